@@ -1,0 +1,37 @@
+//! One chunk through the model. Logits are reduced batch by batch, so memory does not grow with the context.
+
+use super::{compare_rows, sketch_rows};
+use crate::backend::{Keep, Progress};
+use crate::disk::container::Reader;
+use crate::input::Chunk;
+use crate::llama::Context;
+use crate::stats::sketch::Comparison;
+use anyhow::Result;
+use rand::Rng;
+
+pub fn record(context: &mut Context, chunk: &Chunk, keep: &mut Keep, progress: Progress) -> Result<()> {
+    let mut rng = crate::seeded::stream(keep.seed, &crate::disk::digest::of_tokens(&chunk.tokens));
+    feed(context, chunk, progress, |positions, rows| {
+        let next: Vec<_> = positions.iter().map(|position| Some(chunk.tokens[position + 1])).collect();
+        let offsets: Vec<f64> = positions.iter().map(|_| rng.random()).collect();
+        sketch_rows(rows, &next, &offsets, keep.exact)?.iter().try_for_each(|sketch| keep.frames.push(sketch))
+    })
+}
+
+pub fn score(context: &mut Context, chunk: &Chunk, reference: &Reader, frames: &mut impl Iterator<Item = usize>, progress: Progress) -> Result<Vec<Comparison>> {
+    let mut scores = Vec::new();
+    feed(context, chunk, progress, |_, rows| {
+        scores.extend(compare_rows(rows, &frames.take(rows.len()).collect::<Vec<_>>(), reference)?);
+        Ok(())
+    })?;
+    Ok(scores)
+}
+
+fn feed(context: &mut Context, chunk: &Chunk, progress: Progress, mut reduce: impl FnMut(&[usize], &[&[f32]]) -> Result<()>) -> Result<()> {
+    let (step, mut done) = (context.micro_batch, 0);
+    context.feed(0, &chunk.tokens, 0, &chunk.positions(), |positions, rows| {
+        done += step;
+        progress(done as f64 / chunk.tokens.len() as f64);
+        reduce(positions, rows)
+    })
+}

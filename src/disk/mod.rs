@@ -1,0 +1,107 @@
+//! Files: decoding text, hashing, checksummed containers, and writes that cannot lose anything.
+
+pub mod container;
+pub mod digest;
+pub mod text;
+
+use crate::wording::size;
+use anyhow::{Context, Result, ensure};
+use std::fs::{File, Permissions};
+use std::io::{BufWriter, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
+
+/// Starts the name of every file that is still being written.
+pub const PARTIAL_PREFIX: &str = ".refract-partial-";
+
+pub fn cache_folder() -> Result<PathBuf> {
+    let folder = match std::env::var_os("REFRACT_CACHE").filter(|value| !value.is_empty()) {
+        Some(folder) => folder.into(),
+        None => dirs::cache_dir().context("there is no cache folder; set REFRACT_CACHE")?.join("refract-harness"),
+    };
+    Ok(std::path::absolute(folder)?)
+}
+
+/// A folder of the cache, made if need be.
+pub fn cache_subfolder(name: &str) -> Result<PathBuf> {
+    let folder = cache_folder()?.join(name);
+    std::fs::create_dir_all(&folder).with_context(|| {
+        format!("cannot create the cache folder {}; set REFRACT_CACHE to a writable one", folder.display())
+    })?;
+    Ok(folder)
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+/// A temporary file from which a rename reaches `path`. It vanishes when dropped.
+pub fn partial_beside(path: &Path) -> Result<NamedTempFile> {
+    let folder = folder_of(path);
+    let create = || {
+        std::fs::create_dir_all(folder)?;
+        // The umask decides who may read it, as for any other file; caches are shared.
+        tempfile::Builder::new().prefix(PARTIAL_PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+    };
+    create().with_context(|| format!("cannot write in {}; choose a writable folder", folder.display()))
+}
+
+/// Removes the temporary files of killed processes: those that nothing has written to for a day.
+pub fn remove_abandoned(folder: &Path) {
+    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
+        let idle = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) && idle().is_some_and(|idle| idle.as_secs() > 24 * 3600) {
+            let _ = std::fs::remove_file(entry.path());
+        }
+    }
+}
+
+/// Fails now, before any work, if `path` could not be written later.
+pub fn check_writable(path: &Path) -> Result<()> {
+    ensure!(!path.is_dir(), "{} is a folder; name a file", path.display());
+    partial_beside(path).map(drop)
+}
+
+pub fn check_free_space(path: &Path, needed: u64, what: &str) -> Result<()> {
+    let folder = folder_of(path).ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let free = fs4::available_space(folder)?;
+    ensure!(
+        needed <= free,
+        "{what} needs {} of disk, but {} has {} free; free some space or write elsewhere",
+        size(needed), folder.display(), size(free)
+    );
+    Ok(())
+}
+
+pub fn write_with<T>(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<T>) -> Result<T> {
+    let partial = partial_beside(path)?;
+    let mut out = BufWriter::with_capacity(1 << 16, partial.as_file());
+    let written = fill(&mut out).and_then(|value| {
+        out.flush()?;
+        Ok(value)
+    });
+    drop(out);
+    let value = written.with_context(|| format!("while writing {}", path.display()))?;
+    commit(partial, path)?;
+    Ok(value)
+}
+
+pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
+    write_with(path, |out| Ok(out.write_all(contents.as_ref())?))
+}
+
+pub fn commit(partial: NamedTempFile, path: &Path) -> Result<()> {
+    let synced = partial.as_file().sync_data();
+    synced.and_then(|()| partial.persist(path).map(drop).map_err(|failed| failed.error))
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// Keeps other processes from making `path` at the same time, until the result is dropped.
+pub fn lock_for(path: &Path) -> Result<File> {
+    let lock = File::create(path.with_added_extension("lock"))
+        .with_context(|| format!("cannot write beside {}", path.display()))?;
+    // Some cluster file systems have no locks. Writes are atomic, so that only repeats work.
+    let _ = lock.lock();
+    Ok(lock)
+}

@@ -1,0 +1,14 @@
+//! Texts, from users' files to the tokens that every variant is given.
+
+mod chunks;
+mod conversation;
+pub mod corpus;
+pub mod haystack;
+mod json_lines;
+mod material;
+pub mod perturb;
+pub mod prompts;
+pub mod template;
+
+pub use chunks::{Chunk, Origin, Part, Scored};
+pub use material::{Inputs, Material, Pieces, Prepared, Question, Twin, prepare};

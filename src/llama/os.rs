@@ -1,0 +1,48 @@
+//! The few system calls that the standard library has no safe form of.
+
+use anyhow::Result;
+use std::fs::File;
+use std::process::Command;
+
+/// llama.cpp reads some of its settings from the environment, when a context is made.
+pub fn set_variable(name: &str, value: Option<&str>) {
+    // SAFETY: Rust's own readers take a lock. The only other reader is llama.cpp, which this crate
+    // calls from one thread at a time, and this is called from that thread.
+    unsafe {
+        match value {
+            Some(value) => std::env::set_var(name, value),
+            None => std::env::remove_var(name),
+        }
+    }
+}
+
+pub fn kill_group(leader: u32) {
+    // SAFETY: it takes no pointers, and a group that is already gone only gives an error.
+    unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };
+}
+
+/// Puts a child in a process group of its own. On Linux it also dies with the thread that starts it.
+pub fn isolate(command: &mut Command) {
+    use std::os::unix::process::CommandExt;
+    command.process_group(0);
+    #[cfg(target_os = "linux")]
+    // SAFETY: `prctl` is async-signal-safe, and the closure touches nothing else.
+    unsafe {
+        command.pre_exec(|| {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL);
+            Ok(())
+        });
+    }
+}
+
+/// Ends the process without running llama.cpp's destructors under threads that still compute.
+pub fn exit_now(code: i32) -> ! {
+    // SAFETY: it never returns.
+    unsafe { libc::_exit(code) }
+}
+
+/// A read-only view of a whole file.
+pub fn map(file: &File) -> Result<memmap2::Mmap> {
+    // SAFETY: this crate replaces files by rename and never changes one in place.
+    Ok(unsafe { memmap2::Mmap::map(file) }?)
+}

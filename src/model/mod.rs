@@ -1,0 +1,15 @@
+//! Models on disk: GGUF files, their identity, finding and downloading them, and importing safetensors.
+
+pub mod cached;
+pub mod compatibility;
+mod file;
+pub mod gguf;
+pub mod hub;
+pub mod imatrix;
+mod import;
+mod locate;
+mod ollama;
+pub mod wikitext;
+
+pub use file::ModelFile;
+pub use locate::{list_folder, locate};

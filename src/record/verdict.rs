@@ -1,0 +1,63 @@
+//! What `gate` and `pick` concluded.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Verdict {
+    Gate(Gate),
+    Pick(Pick),
+}
+
+/// In order of gravity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub enum Outcome {
+    Pass,
+    Inconclusive,
+    Fail,
+}
+
+impl Outcome {
+    pub fn name(self) -> &'static str {
+        ["pass", "inconclusive", "fail"][self as usize]
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Gate {
+    pub outcome: Outcome,
+    /// Whether `--on-inconclusive` decided the outcome.
+    pub settled: bool,
+    pub checks: Vec<Check>,
+}
+
+/// One limit on one candidate.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    pub candidate: String,
+    pub figure: String,
+    /// Whether the limit is a maximum; else it is a minimum.
+    pub at_most: bool,
+    pub limit: f64,
+    pub value: Option<f64>,
+    /// The interval that decides: wider than the 95% one.
+    pub interval: Option<[f64; 2]>,
+    /// From the interval's worse end to the limit; negative where it lies beyond.
+    pub margin: Option<f64>,
+    pub outcome: Outcome,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Pick {
+    /// Null when nothing is known to qualify.
+    pub label: Option<String>,
+    pub outcome: Outcome,
+    pub reason: String,
+    /// Cells that might have won with more chunks.
+    pub undecided: Vec<String>,
+    /// What to paste to run the choice.
+    pub settings: Option<String>,
+}
