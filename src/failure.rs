@@ -1,4 +1,4 @@
-//! The two errors that are not bad input. Every other error means that nothing was run.
+//! The errors that callers tell apart. Every other error means bad input, and that nothing was run.
 
 /// The run itself broke, after its inputs had been accepted.
 #[derive(Debug, thiserror::Error)]
@@ -19,3 +19,8 @@ impl<T> OrBroke<T> for anyhow::Result<T> {
         self.map_err(|error| if error.is::<Interrupted>() { error } else { Broke(format!("{error:#}")).into() })
     }
 }
+
+/// A variant that cannot run here at all, found only once llama.cpp was asked.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsupported(pub String);

@@ -1,2 +1,54 @@
-pub mod disk; pub mod failure; pub mod interrupt; pub mod llama; pub mod model; pub mod notice; pub mod seeded; pub mod spec; pub mod stats; pub mod wording;
-pub fn main() -> std::process::ExitCode { let m = model::locate(&std::env::args().nth(1).unwrap()).unwrap(); println!("{}", m.path().display()); 0.into() }
+//! refract measures what compressing a language model costs. The library is only the command's entry point.
+
+/// A regular expression that is compiled once.
+macro_rules! pattern {
+    ($literal:literal) => {{
+        static PATTERN: std::sync::LazyLock<regex::Regex> =
+            std::sync::LazyLock::new(|| regex::Regex::new($literal).expect("the pattern is valid"));
+        &*PATTERN
+    }};
+}
+pub(crate) use pattern;
+
+/// Opens private modules under `internals` when that feature is on.
+macro_rules! modules {
+    ($($name:ident)*) => {
+        /// For this crate's own tests, benchmarks and fuzz targets. It promises nothing.
+        #[cfg(feature = "internals")]
+        #[doc(hidden)]
+        pub mod internals {
+            $(pub mod $name { pub use crate::$name::*; })*
+        }
+    };
+}
+
+mod axis;
+mod backend;
+mod cli;
+mod compat;
+mod disk;
+mod failure;
+mod generate;
+mod input;
+mod interrupt;
+mod kv_state;
+mod llama;
+mod model;
+mod notice;
+mod record;
+mod report;
+mod run;
+mod seeded;
+mod serve;
+mod spec;
+mod stats;
+mod ternary;
+mod verdict;
+mod wording;
+
+modules!(backend compat disk generate input kv_state llama model record report seeded spec stats ternary);
+
+/// Runs the command that the process's arguments name.
+pub fn main() -> std::process::ExitCode {
+    cli::main()
+}

@@ -3,6 +3,13 @@
 use crate::wording::printable_lines;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+static BARS_HIDDEN: AtomicBool = AtomicBool::new(false);
+
+pub fn hide_bars() {
+    BARS_HIDDEN.store(true, Ordering::Relaxed);
+}
 
 pub fn note(text: impl AsRef<str>) {
     // A closed stderr must not end a run.
@@ -22,7 +29,7 @@ pub fn byte_bar(title: &str, total: u64) -> ProgressBar {
 }
 
 fn bar(title: &str, total: u64, template: &str) -> ProgressBar {
-    let bar = ProgressBar::new(total)
+    let bar = if BARS_HIDDEN.load(Ordering::Relaxed) { ProgressBar::hidden() } else { ProgressBar::new(total) }
         .with_style(ProgressStyle::with_template(template).expect("the bar templates are valid"))
         .with_message(crate::wording::printable(title))
         .with_finish(ProgressFinish::AndClear);

@@ -30,9 +30,10 @@ pub fn describe(model: &ModelFile, variant: &Variant, at_ctx: usize, measured: &
         buffer_bytes: measured.buffer_bytes,
         memory_bytes: variant.ram.or(resident),
         micro_batch: variant.micro_batch(),
+        spec: crate::wording::without_home(&variant.to_string()),
         ..facts
     };
-    Ok(Description { warnings: surprises(variant, &effective), effective })
+    Ok(Description { warnings: surprises(variant, &effective), effective, streamed_bytes: None })
 }
 
 fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {

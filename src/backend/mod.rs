@@ -21,7 +21,8 @@ pub use description::reads_variable;
 pub type Progress<'a> = &'a mut dyn FnMut(f64);
 
 pub trait Backend {
-    fn describe(&mut self, at_ctx: usize) -> Result<Description>;
+    /// `shapes` are the contexts that the run will need, which a RAM budget must hold.
+    fn describe(&mut self, at_ctx: usize, shapes: &[crate::llama::Shape]) -> Result<Description>;
     fn speed(&mut self) -> Result<Speed>;
     /// As the reference: keeps what later comparisons need.
     fn record_corpus(&mut self, passage: &Passage, keep: &mut Keep, progress: Progress) -> Result<RecordedCorpus>;
@@ -31,6 +32,10 @@ pub trait Backend {
     /// Goes along the reference's answers. `in_one_piece` is the floor's other batch shape.
     fn follow(&mut self, group: &Group, reference: &Kept<Vec<Answer>>, in_one_piece: bool, progress: Progress) -> Result<Vec<Answer>>;
     fn retrieve(&mut self, trials: &[Trial], progress: Progress) -> Result<Vec<Attempt>>;
+    /// What the pager did since this was last asked.
+    fn take_pager_counts(&mut self) -> Option<crate::llama::pager::Counts> {
+        None
+    }
 }
 
 /// Where a reference puts what it keeps, and how.
@@ -67,6 +72,8 @@ pub struct Group {
 pub struct Description {
     pub effective: Effective,
     pub warnings: Vec<String>,
+    /// Under the pager: the weights that do not fit, which a batch that touches them all must read.
+    pub streamed_bytes: Option<u64>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

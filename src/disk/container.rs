@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fs::File;
-use std::io::{BufRead, BufReader, BufWriter, Read, Write};
+use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
@@ -78,11 +78,24 @@ impl Writer {
 pub struct Reader {
     file: File,
     frames: Vec<Range<u64>>,
-    pub checksum: u64,
 }
 
 impl Reader {
     pub fn open(path: &Path, format: &Format) -> Result<Self> {
+        Self::verified(path, format, |file| Self::scan(BufReader::with_capacity(1 << 18, file), file.metadata()?.len()))
+    }
+
+    /// With a view of the whole file, which spares copying one that is needed whole.
+    pub fn open_mapped(path: &Path, format: &Format) -> Result<(Self, memmap2::Mmap)> {
+        let mut view = None;
+        let reader = Self::verified(path, format, |file| {
+            let bytes = view.insert(crate::llama::os::map(file)?);
+            Self::scan(&bytes[..], bytes.len() as u64)
+        })?;
+        Ok((reader, view.context("the file was not mapped")?))
+    }
+
+    fn verified(path: &Path, format: &Format, scan: impl FnOnce(&File) -> Result<Vec<Range<u64>>>) -> Result<Self> {
         let (name, kind) = (path.display(), format.name);
         let file = File::open(path).with_context(|| format!("cannot read {name}; check the path"))?;
         let mut head = [0; 12];
@@ -96,15 +109,14 @@ impl Reader {
             "{name} is a {kind} of format version {version}, and this refract reads up to version {}; upgrade refract",
             format.version
         );
-        match Self::scan(&file) {
-            Ok((frames, checksum)) => Ok(Self { file, frames, checksum }),
+        match scan(&file) {
+            Ok(frames) => Ok(Self { file, frames }),
             Err(cause) => bail!("{name} is truncated or damaged ({cause}); copy or make it again"),
         }
     }
 
-    fn scan(file: &File) -> Result<(Vec<Range<u64>>, u64)> {
-        let end = file.metadata()?.len().saturating_sub(8);
-        let mut input = BufReader::with_capacity(1 << 18, file);
+    fn scan(mut input: impl BufRead, length: u64) -> Result<Vec<Range<u64>>> {
+        let end = length.saturating_sub(8);
         let (mut checksum, mut frames, mut word) = (Xxh3::new(), Vec::new(), [0; 8]);
         hash_next(&mut input, 12, &mut checksum)?;
         let mut at = 12;
@@ -120,7 +132,7 @@ impl Reader {
         }
         input.read_exact(&mut word)?;
         ensure!(u64::from_le_bytes(word) == checksum.digest(), "its checksum does not match");
-        Ok((frames, checksum.digest()))
+        Ok(frames)
     }
 
     pub fn frames(&self) -> usize {

@@ -59,6 +59,15 @@ pub fn of_file(path: &Path) -> Result<String> {
     Ok(hash)
 }
 
+/// The running executable, even if a newer build has replaced its file.
+pub fn this_program() -> Result<std::path::PathBuf> {
+    Ok(if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? })
+}
+
+pub fn of_this_program() -> Result<String> {
+    of_file(&this_program()?)
+}
+
 /// One file's own hash, or the hash of several files' hashes.
 pub fn of_files(paths: &[impl AsRef<Path>]) -> Result<String> {
     let mut hashes = paths.iter().map(|path| of_file(path.as_ref())).collect::<Result<Vec<_>>>()?;

@@ -15,6 +15,9 @@ use tempfile::NamedTempFile;
 /// Starts the name of every file that is still being written.
 pub const PARTIAL_PREFIX: &str = ".refract-partial-";
 
+/// The cache's folder for what a run removes when it ends.
+pub const SCRATCH: &str = "scratch";
+
 pub fn cache_folder() -> Result<PathBuf> {
     let folder = match std::env::var_os("REFRACT_CACHE").filter(|value| !value.is_empty()) {
         Some(folder) => folder.into(),

@@ -50,6 +50,11 @@ pub fn joined(documents: &[Document]) -> String {
     documents.iter().filter_map(Document::text).collect::<Vec<_>>().join("\n\n")
 }
 
+/// The plain documents as a single one, which is all that llama-perplexity can be given.
+pub fn as_one(documents: &[Document]) -> Vec<Document> {
+    documents.first().map(|first| Document::plain(&first.file, joined(documents))).into_iter().collect()
+}
+
 pub fn read(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Document>> {
     let (mut documents, mut bytes) = (Vec::new(), 0);
     let mut read_text = |path: &Path| -> Result<String> {

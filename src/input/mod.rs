@@ -1,7 +1,7 @@
 //! Texts, from users' files to the tokens that every variant is given.
 
 mod chunks;
-mod conversation;
+pub mod conversation;
 pub mod corpus;
 pub mod haystack;
 mod json_lines;

@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 const ROTATION_SWITCH: &str = "LLAMA_ATTN_ROT_DISABLE";
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Shape {
     /// Room for each sequence, or for all together when the cache is `unified`.
     pub tokens: usize,
@@ -63,7 +63,11 @@ impl Context {
         Self::observed(model, variant, shape, Vec::new())
     }
 
-    pub fn observed(model: &Rc<Model>, variant: &Variant, shape: Shape, observers: Vec<SharedObserver>) -> Result<Self> {
+    pub fn observed(model: &Rc<Model>, variant: &Variant, shape: Shape, mut observers: Vec<SharedObserver>) -> Result<Self> {
+        if let Some(pager) = model.pager() {
+            pager.borrow_mut().make_room_for(variant, shape)?;
+            observers.insert(0, pager.clone());
+        }
         ensure!(model.load != Load::Vocabulary, "only the vocabulary is loaded");
         let micro_batch = variant.micro_batch();
         // SAFETY: it returns plain data.

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 pub trait Observer {
     /// Asked before anything has run: should computation pause after this node?
-    fn wants(&mut self, node: &Node) -> bool;
+    fn wants(&mut self, node: &Node) -> Result<bool>;
     /// Called in that pause. The node holds its result, and no later node has run.
     fn visit(&mut self, node: &Node) -> Result<()>;
 }
@@ -37,6 +37,30 @@ impl Node<'_> {
 
     pub fn source(&self, index: usize) -> Option<Self> {
         self.tensor().src.get(index).filter(|raw| !raw.is_null()).map(|&raw| Self { raw, call: PhantomData })
+    }
+
+    pub fn sources(&self) -> impl Iterator<Item = Self> {
+        (0..self.tensor().src.len()).filter_map(|index| self.source(index))
+    }
+
+    /// Tells nodes apart within one graph.
+    pub fn address(&self) -> usize {
+        self.raw as usize
+    }
+
+    /// The layer whose choice of experts this node holds.
+    pub fn routed_layer(&self) -> Option<usize> {
+        self.name().strip_prefix("ffn_moe_topk-")?.parse().ok()
+    }
+
+    /// Makes llama.cpp pass over this node, or compute it again: a graph is used for many batches.
+    pub(super) fn set_skipped(&self, skipped: bool) {
+        const WAS_COMPUTED: i32 = 1 << 30;
+        let (computed, flags) = (sys::GGML_TENSOR_FLAG_COMPUTE as i32, self.tensor().flags);
+        if flags & (computed | WAS_COMPUTED) != 0 {
+            // SAFETY: the graph is live and paused, and ggml leaves the high flags alone.
+            unsafe { (*self.raw).flags = flags & !(computed | WAS_COMPUTED) | if skipped { WAS_COMPUTED } else { computed } };
+        }
     }
 
     /// A product with the weights of routed experts: sources are the weights, the inputs and the experts' ids.
@@ -90,6 +114,19 @@ impl Node<'_> {
         self.read(sys::GGML_TYPE_I32)
     }
 
+    /// After a write of rows into an f16 cache: puts `values` there in place of those that were written.
+    pub fn rewrite_rows(&self, values: &[f32]) -> Result<()> {
+        let indices: Vec<i64> = self.source(1).context("the write has no indices")?.read(sys::GGML_TYPE_I64)?;
+        let (rows, width): (Vec<_>, _) = (self.rows(sys::GGML_TYPE_F16)?.collect(), self.shape()[0]);
+        ensure!(values.len() == indices.len() * width, "{} has another size", self.name());
+        for (index, values) in indices.into_iter().zip(values.chunks(width)) {
+            let (row, encoded) = (rows.get(index as usize).context("a row lies outside the cache")?, TensorType::F16.encode(values)?);
+            // SAFETY: `rows` checked that each is a packed run of `width` f16 in main memory, and nothing computes during a callback.
+            unsafe { std::ptr::copy_nonoverlapping(encoded.as_ptr(), *row, encoded.len()) };
+        }
+        Ok(())
+    }
+
     /// Replaces a computed result, so that later nodes see these values.
     pub fn set_floats(&self, values: &[f32]) -> Result<()> {
         self.write(sys::GGML_TYPE_F32, values)
@@ -114,7 +151,7 @@ impl Hook {
     fn step(&mut self, node: &Node, ask: bool) -> Result<bool> {
         for (observer, interested) in self.observers.iter().zip(&mut self.interested) {
             if ask {
-                *interested = observer.borrow_mut().wants(node);
+                *interested = observer.borrow_mut().wants(node)?;
             } else if *interested {
                 observer.borrow_mut().visit(node)?;
             }

@@ -29,8 +29,12 @@ pub fn set_echo(on: bool) {
     ECHO.store(on, Ordering::Relaxed);
 }
 
+pub fn echoes() -> bool {
+    ECHO.load(Ordering::Relaxed)
+}
+
 pub fn echo(text: &str) {
-    if ECHO.load(Ordering::Relaxed) {
+    if echoes() {
         let _ = std::io::stderr().write_all(crate::wording::printable_lines(text).as_bytes());
     }
 }

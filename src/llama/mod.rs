@@ -6,9 +6,12 @@
 
 mod context;
 pub mod graph;
+pub mod kernel_timing;
+pub mod layers;
 pub mod log;
 mod model;
 pub mod os;
+pub mod pager;
 pub mod quantize;
 pub mod readback;
 mod types;

@@ -4,6 +4,9 @@ use super::log::{self, Log};
 use super::{Vocab, c_path, sys};
 use crate::spec::Variant;
 use anyhow::{Context, Result, ensure};
+use super::pager::Pager;
+use crate::model::ModelFile;
+use std::cell::{OnceCell, RefCell};
 use std::ffi::CString;
 use std::path::Path;
 use std::ptr::{NonNull, null, null_mut};
@@ -21,11 +24,26 @@ pub struct Model {
     pub(super) raw: NonNull<sys::llama_model>,
     pub(super) load: Load,
     pub log: Log,
+    pager: OnceCell<Rc<RefCell<Pager>>>,
     /// llama.cpp keeps pointers into this.
     _placement: Placement,
 }
 
 impl Model {
+    /// Loads the weights, or pages them if the variant has a RAM budget.
+    pub fn open(file: &ModelFile, variant: &Variant) -> Result<Rc<Self>> {
+        if variant.ram.is_none() {
+ return Self::load(file.path(), variant, Load::Weights);
+ }
+        let (model, pager) = Pager::load(file, variant)?;
+        model.pager.get_or_init(|| Rc::new(RefCell::new(pager)));
+        Ok(model)
+    }
+
+    pub fn pager(&self) -> Option<&Rc<RefCell<Pager>>> {
+        self.pager.get()
+    }
+
     pub fn load(path: &Path, variant: &Variant, load: Load) -> Result<Rc<Self>> {
         super::start()?;
         let placement = Placement::of(variant)?;
@@ -36,14 +54,18 @@ impl Model {
         params.n_gpu_layers = variant.ngl.unwrap_or(-1);
         params.tensor_buft_overrides = if placement.patterns.is_empty() { null() } else { placement.overrides.as_ptr() };
         params.tensor_split = if placement.split.is_empty() { null() } else { placement.split.as_ptr() };
+        let mut no_devices = [null_mut()];
+        if variant.ram.is_some() {
+            (params.devices, params.n_gpu_layers, params.use_extra_bufts) = (no_devices.as_mut_ptr(), 0, false);
+        }
         if load == Load::Simulated {
             (params.no_alloc, params.load_mode) = (true, sys::LLAMA_LOAD_MODE_NONE);
         }
         let name = c_path(path)?;
-        // SAFETY: `name` outlives the call, and `placement` outlives the model.
+        // SAFETY: `name` and the list of devices outlive the call, and `placement` outlives the model.
         let (raw, log) = log::capture(|| unsafe { sys::llama_model_load_from_file(name.as_ptr(), params) });
         let raw = NonNull::new(raw).with_context(|| format!("llama.cpp cannot load {}: {}", path.display(), log.cause()))?;
-        Ok(Rc::new(Self { raw, load, log, _placement: placement }))
+        Ok(Rc::new(Self { raw, load, log, pager: OnceCell::new(), _placement: placement }))
     }
 
     /// Refuses placement keys that loading would refuse.
@@ -71,6 +93,10 @@ impl Model {
 
 impl Drop for Model {
     fn drop(&mut self) {
+        // The pager's readers write into the model's memory, so they stop first.
+        if let Some(pager) = self.pager.take() {
+            pager.borrow_mut().close();
+        }
         // SAFETY: every context holds an `Rc` of its model, so none is left.
         unsafe { sys::llama_model_free(self.raw.as_ptr()) };
     }

@@ -44,5 +44,5 @@ pub fn exit_now(code: i32) -> ! {
 /// A read-only view of a whole file.
 pub fn map(file: &File) -> Result<memmap2::Mmap> {
     // SAFETY: this crate replaces files by rename and never changes one in place.
-    Ok(unsafe { memmap2::Mmap::map(file) }?)
+    Ok(unsafe { memmap2::MmapOptions::new().populate().map(file) }?)
 }

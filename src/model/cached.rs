@@ -22,6 +22,8 @@ pub fn path_for(key: &str, name: &str) -> Result<PathBuf> {
 /// The warnings from making the model, if it is there and undamaged.
 pub fn check(path: &Path) -> Option<Vec<String>> {
     let receipt: Receipt = serde_json::from_slice(&std::fs::read(path.with_extension("json")).ok()?).ok()?;
+    // Pruning goes by last use.
+    let _ = std::fs::File::open(path.with_extension("json")).and_then(|file| file.set_modified(std::time::SystemTime::now()));
     (digest::of_file(path).ok()? == receipt.sha256).then_some(receipt.warnings)
 }
 

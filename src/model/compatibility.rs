@@ -34,6 +34,8 @@ pub fn check_native(model: &ModelFile, variant: &Variant) -> Result<()> {
     if let Some(tensor) = model.tensors().find(|tensor| tensor.kind().is_none()) {
         bail!("tensor {} has type {}, which this build does not know; run the fork that made it with --bin-dir", tensor.name, tensor.type_id);
     }
+    ensure!(variant.ram.is_none() || cfg!(target_os = "linux"), "a RAM budget needs Linux; drop `ram`");
+    ensure!(variant.ram.is_none() || variant.ngl.is_none_or(|layers| layers == 0), "a RAM budget pages into main memory only; drop -ngl or `ram`");
     llama::Model::check_placement(variant)
 }
 

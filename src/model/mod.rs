@@ -9,6 +9,8 @@ pub mod imatrix;
 mod import;
 mod locate;
 mod ollama;
+pub mod tiny;
+pub mod tokenizer;
 pub mod wikitext;
 
 pub use file::ModelFile;

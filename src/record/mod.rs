@@ -8,13 +8,16 @@ mod figures;
 pub mod frames;
 mod load;
 pub mod pairing;
+mod ternary;
 mod verdict;
 
 pub use axes::*;
 pub use figures::{ChunkFigures, Scores, kld_score};
 pub use load::{MAX_BYTES, load, parse};
+pub use ternary::*;
 pub use verdict::*;
 
+use crate::spec::Variant;
 use crate::spec::settings::Settings;
 use crate::stats::Estimate;
 use schemars::JsonSchema;
@@ -91,9 +94,15 @@ pub enum Status {
     Failed,
 }
 
+impl Status {
+    pub fn name(self) -> &'static str {
+        ["ok", "unsupported", "failed"][self as usize]
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Candidate {
-    /// The canonical spec.
+    /// The canonical spec, without `name` and `group`.
     pub label: String,
     pub name: String,
     pub group: Option<String>,
@@ -109,19 +118,33 @@ pub struct Candidate {
     pub perturbation: Axis<Perturbation>,
     pub composite: Option<Estimate>,
     pub band: Option<Band>,
+    /// What the pager did, over all axes.
+    pub pager: Option<crate::llama::pager::Counts>,
+    /// How ternary experts were made, and how well they fit.
+    pub ternary: Option<Ternary>,
 }
 
 impl Candidate {
-    pub fn unmeasured(variant: &crate::spec::Variant, status: Status, reason: Option<String>) -> Self {
+    pub fn unmeasured(variant: &Variant, status: Status, reason: Option<String>) -> Self {
         Self {
-            label: crate::wording::without_home(&variant.to_string()), name: crate::wording::without_home(&variant.title()), group: variant.group.clone(),
+            label: crate::wording::without_home(&Variant { name: None, group: None, ..variant.clone() }.to_string()), name: crate::wording::without_home(&variant.title()), group: variant.group.clone(),
             status, reason, log: None, effective: None, speed: None,
-            kld: Axis::Skipped, trajectory: Axis::Skipped, needle: Axis::Skipped, perturbation: Axis::Skipped, composite: None, band: None,
+            kld: Axis::Skipped, trajectory: Axis::Skipped, needle: Axis::Skipped, perturbation: Axis::Skipped, composite: None, band: None, pager: None, ternary: None,
         }
     }
 
     pub fn is_ok(&self) -> bool {
         self.status == Status::Ok
+    }
+
+    /// `pick` leaves sound cells unmeasured.
+    pub fn has_result(&self) -> bool {
+        self.is_ok() && (self.composite.is_some() || self.speed.is_some() || self.needle.ran().is_some() || self.perturbation.ran().is_some())
+    }
+
+    /// For ordering: mean KLD, else the points that the composite lacks. 0 means that it matches the reference.
+    pub fn loss(&self) -> f64 {
+        self.mean_kld().map(|kld| kld.value).or(self.composite.map(|composite| 100.0 - composite.value)).unwrap_or(f64::MAX)
     }
 
     pub fn memory_bytes(&self) -> Option<u64> {
@@ -147,6 +170,8 @@ impl Candidate {
 /// What really ran, read back from llama.cpp. What it does not say is null.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Effective {
+    /// The spec that ran: the label with the shared flags applied.
+    pub spec: String,
     pub ctk: Option<String>,
     pub ctv: Option<String>,
     pub flash_attention: Option<bool>,

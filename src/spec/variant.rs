@@ -12,7 +12,7 @@ use std::str::FromStr;
 
 const MAX_SPEC_BYTES: usize = 16 << 10;
 const KEYS: &[&str] = &[
-    "ctk", "ctv", "attn_rot_disable", "attn_rot_k", "attn_rot_v", "fa", "model", "quant", "imatrix", "ram", "repack", "bin", "ub", "ngl",
+    "ctk", "ctv", "attn_rot_disable", "attn_rot_k", "attn_rot_v", "fa", "model", "quant", "imatrix", "experts", "experts-type", "calibration", "ram", "repack", "bin", "ub", "ngl",
     "n-cpu-moe", "override-tensor", "tensor-split", "name", "group",
 ];
 /// llama.cpp's other spellings of our keys. They must not slip through as unknown flags.
@@ -34,6 +34,10 @@ pub struct Variant {
     pub model: Option<String>,
     pub quant: Option<String>,
     pub imatrix: Option<PathBuf>,
+    /// The percentage of MoE layers whose experts become ternary.
+    pub ternary_pct: Option<f64>,
+    pub experts_type: Option<String>,
+    pub calibration: Option<PathBuf>,
     pub ram: Option<u64>,
     pub repack: bool,
     pub bin: Option<PathBuf>,
@@ -53,7 +57,7 @@ impl Default for Variant {
     fn default() -> Self {
         Self {
             ctk: "f16".into(), ctv: "f16".into(), attn_rot_disable: None, attn_rot_k: None, attn_rot_v: None, flash_attention: true,
-            model: None, quant: None, imatrix: None, ram: None, repack: true, bin: None, ub: None, ngl: None, n_cpu_moe: None,
+            model: None, quant: None, imatrix: None, ternary_pct: None, experts_type: None, calibration: None, ram: None, repack: true, bin: None, ub: None, ngl: None, n_cpu_moe: None,
             override_tensor: None, tensor_split: None, env: BTreeMap::new(), passed_on: BTreeMap::new(), name: None, group: None,
         }
     }
@@ -90,10 +94,35 @@ impl Variant {
         words.chain(rest.map(|(key, value)| format!("{key}={value}"))).collect::<Vec<_>>().join(" ")
     }
 
+    /// This variant with whatever it leaves open taken from flags that all variants share.
+    pub fn over(&self, shared: &Self) -> Self {
+        let own = self.clone();
+        Self {
+            ram: own.ram.or(shared.ram), repack: own.repack && shared.repack, bin: own.bin.or(shared.bin.clone()), ub: own.ub.or(shared.ub),
+            ngl: own.ngl.or(shared.ngl), n_cpu_moe: own.n_cpu_moe.or(shared.n_cpu_moe),
+            override_tensor: own.override_tensor.or(shared.override_tensor.clone()), tensor_split: own.tensor_split.or(shared.tensor_split.clone()),
+            passed_on: shared.passed_on.clone().into_iter().chain(own.passed_on).collect(),
+            ..own
+        }
+    }
+
+    /// This variant with an f16 cache.
+    pub fn with_plain_cache(&self) -> Self {
+        Self { ctk: "f16".into(), ctv: "f16".into(), ..self.clone() }
+    }
+
+    /// Without the keys that only say where its weights and programs come from, or what to call it.
+    pub fn runtime_keys(&self) -> Self {
+        Self {
+            model: None, quant: None, imatrix: None, ternary_pct: None, experts_type: None, calibration: None, bin: None, name: None, group: None,
+            ..self.clone()
+        }
+    }
+
     /// Makes the paths of a variant from a config file relative to that file's folder.
     pub fn anchor(&mut self, folder: &Path) {
         self.model = self.model.take().map(|model| super::config::anchored_model(&model, folder));
-        for path in [&mut self.imatrix, &mut self.bin].into_iter().flatten() {
+        for path in [&mut self.imatrix, &mut self.calibration, &mut self.bin].into_iter().flatten() {
             *path = folder.join(&*path);
         }
     }
@@ -119,6 +148,9 @@ impl Variant {
             ("model", self.model.clone()),
             ("quant", self.quant.clone()),
             ("imatrix", path(&self.imatrix)),
+            ("experts", self.ternary_pct.map(|pct| if pct == 100.0 { "ternary".into() } else { format!("ternary:{pct}%") })),
+            ("experts-type", self.experts_type.clone()),
+            ("calibration", path(&self.calibration)),
             ("ram", self.ram.map(quantity::exact_size)),
             ("repack", (!self.repack).then(|| "0".into())),
             ("bin", path(&self.bin)),
@@ -150,6 +182,9 @@ impl Variant {
             "model" => self.model = Some(with_home(value)),
             "quant" => self.quant = Some(type_name(value)?),
             "imatrix" => self.imatrix = Some(with_home(value).into()),
+            "experts" => self.ternary_pct = Some(ternary_share(value)?),
+            "experts-type" => self.experts_type = Some(type_name(value)?),
+            "calibration" => self.calibration = Some(with_home(value).into()),
             "ram" => self.ram = Some(quantity::size(value)?),
             "repack" => self.repack = switch(key, value)?,
             "bin" => self.bin = Some(with_home(value).into()),
@@ -198,6 +233,10 @@ impl FromStr for Variant {
             rest = after;
         }
         ensure!(variant.imatrix.is_none() || variant.quant.is_some(), "`imatrix` has no effect without `quant`; add quant=TYPE");
+        ensure!(
+            variant.ternary_pct.is_some() || (variant.experts_type.is_none() && variant.calibration.is_none()),
+            "`experts-type` and `calibration` have no effect without `experts`; add experts=ternary"
+        );
         Ok(variant)
     }
 }
@@ -267,6 +306,12 @@ fn canonical_key(typed: &str) -> Result<String> {
 fn type_name(value: &str) -> Result<String> {
     ensure!(value.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'), "`{value}` is not a type name such as q8_0");
     Ok(value.to_ascii_lowercase())
+}
+
+fn ternary_share(value: &str) -> Result<f64> {
+    let (kind, share) = value.split_once(':').unwrap_or((value, "100"));
+    ensure!(kind.trim().eq_ignore_ascii_case("ternary"), "`experts` takes ternary or a share such as ternary:25%, not `{value}`");
+    quantity::percent_up_to_100(share)
 }
 
 fn switch(key: &str, value: &str) -> Result<bool> {

@@ -8,7 +8,7 @@ use super::{Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Ke
 use crate::disk::container::Reader;
 use crate::input::haystack::{ANSWER_ROOM, Trial};
 use crate::llama::readback::{self, Readback};
-use crate::llama::{self, Context, Load, Model, Shape};
+use crate::llama::{self, Context, Load, Model, Shape, pager};
 use crate::model::ModelFile;
 use crate::record::{Effective, Speed};
 use crate::spec::Variant;
@@ -19,6 +19,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 pub use answers::{decode_group, group_shape};
+pub use corpus::{compare_with, sketch_chunk};
 
 /// At this many cells, sizes logged to 0.01 MiB give the bytes of one cell exactly.
 const EXACT_SIZE_CELLS: usize = 1 << 16;
@@ -46,7 +47,7 @@ impl Native {
     pub fn context(&mut self, shape: Shape) -> Result<&mut Context> {
         let model = match &self.model {
             Some(model) => model.clone(),
-            None => self.model.insert(Model::load(self.file.path(), &self.variant, Load::Weights)?).clone(),
+            None => self.model.insert(Model::open(&self.file, &self.variant)?).clone(),
         };
         let context = match self.context.take() {
             Some(context) if context.shape == shape => context,
@@ -66,23 +67,32 @@ impl Native {
 }
 
 impl Backend for Native {
-    fn describe(&mut self, at_ctx: usize) -> Result<Description> {
-        let model = Model::load(self.file.path(), &self.variant, Load::Simulated)?;
+    fn describe(&mut self, at_ctx: usize, shapes: &[Shape]) -> Result<Description> {
+        let model = Model::load(self.file.path(), &self.variant, Load::Simulated).map_err(unsupported)?;
         let simulate = |variant: &Variant, tokens| -> Result<Readback> {
-            Ok(Readback::of(&Context::new(&model, variant, Shape::single(tokens, variant.micro_batch(), self.threads))?.log.text))
+            Ok(Readback::of(&Context::new(&model, variant, Shape::single(tokens, variant.micro_batch(), self.threads)).map_err(unsupported)?.log.text))
         };
         let measured = simulate(&self.variant, at_ctx)?;
         let gpu_layers = readback::gpu_layers(&model.log.text);
         // Attention that leaves the GPU splits the graph more often than it does with an f16 cache.
-        let plain = Variant { ctk: "f16".into(), ctv: "f16".into(), ..self.variant.clone() };
-        let attention_fell_back = gpu_layers > 0 && measured.graph_splits > simulate(&plain, at_ctx)?.graph_splits;
+        let attention_fell_back = gpu_layers > 0 && measured.graph_splits > simulate(&self.variant.with_plain_cache(), at_ctx)?.graph_splits;
         let in_use = llama::devices()?.into_iter().filter(|device| gpu_layers > 0 || !device.is_gpu);
         let facts = Effective {
             device: in_use.map(|device| format!("{}: {}", device.name, device.description)).collect::<Vec<_>>().join("; "),
             gpu_layers, attention_fell_back, cpu_features: llama::cpu_features()?, threads: self.threads, build: llama::version(),
+ build_sha256: crate::disk::digest::of_this_program()?,
             ..Effective::default()
         };
-        super::description::describe(&self.file, &self.variant, at_ctx, &measured, &simulate(&self.variant, EXACT_SIZE_CELLS)?, facts)
+        let mut description = super::description::describe(&self.file, &self.variant, at_ctx, &measured, &simulate(&self.variant, EXACT_SIZE_CELLS)?, facts)?;
+        if let Some(budget) = self.variant.ram {
+            description.streamed_bytes = Some(pager::streamed_bytes(&self.file, &model, &self.variant, shapes)?);
+            description.warnings.extend(pager::shortage(budget));
+        }
+        Ok(description)
+    }
+
+    fn take_pager_counts(&mut self) -> Option<pager::Counts> {
+        self.model.as_ref()?.pager().map(|pager| pager.borrow_mut().take_counts())
     }
 
     fn speed(&mut self) -> Result<Speed> {
@@ -137,6 +147,10 @@ impl Backend for Native {
         let longest = trials.iter().map(|trial| trial.tokens.len()).max().unwrap_or(0);
         needle::retrieve(self.single(longest + ANSWER_ROOM, ANSWER_ROOM)?, trials, true, progress)
     }
+}
+
+fn unsupported(error: anyhow::Error) -> crate::failure::Unsupported {
+    crate::failure::Unsupported(format!("{error:#}"))
 }
 
 /// Sketches rows on all threads. `next` and `offsets` go row by row.

@@ -4,6 +4,8 @@
 //! each scored position: an f32 scale, an f32 minimum, and a u16 for each token, padded to an even count.
 
 use crate::input::Chunk;
+use crate::stats::sketch::Sketch;
+use rand::Rng;
 use anyhow::{Context, Result, ensure};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -73,8 +75,20 @@ impl BaseFile {
         HEADER_BYTES + 4 * self.tokens.len() as u64 + row as u64 * row_bytes(self.vocabulary)
     }
 
+    /// One chunk's rows as the native backend would have kept them.
+    pub fn sketches(&self, chunk: usize, seed: u64) -> Result<Vec<Sketch>> {
+        let mut rng = crate::seeded::stream(seed, &format!("base chunk {chunk}"));
+        (0..self.rows_per_chunk()).map(|row| {
+            let (log_probs, clip) = self.row(chunk, row)?;
+            // A reference with NaN logits writes a file of full size, whose rows are no distributions.
+            let total = crate::stats::log_sum_exp(&log_probs);
+            ensure!(total.abs() < 0.1, "its rows are not probabilities, so the run that made it gave non-finite logits; make it again");
+            Ok(Sketch::of_clipped(&log_probs, clip, self.tokens[chunk * self.ctx + self.ctx / 2 + row + 1], rng.random())?)
+        }).collect()
+    }
+
     /// Log-probabilities, and the minimum to which the smaller ones were raised.
-    pub fn row(&self, chunk: usize, row: usize) -> Result<(Vec<f32>, f32)> {
+    fn row(&self, chunk: usize, row: usize) -> Result<(Vec<f32>, f32)> {
         let mut words = vec![0u16; row_bytes(self.vocabulary) as usize / 2];
         self.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), self.row_offset(chunk * self.rows_per_chunk() + row))?;
         let [scale, minimum]: [f32; 2] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words[..4]));

@@ -72,10 +72,13 @@ fn text_of(path: &Path) -> Result<&str> {
 }
 
 impl Backend for Programs {
-    fn describe(&mut self, at_ctx: usize) -> Result<Description> {
-        let log = self.complete("a", at_ctx, 1, &[], |finished| Ok(finished.stderr.clone()))?;
+    fn describe(&mut self, at_ctx: usize, _: &[llama::Shape]) -> Result<Description> {
+        let log = self.complete("a", at_ctx, 1, &[], |finished| Ok(finished.stderr.clone())).map_err(|error| {
+            let refused = crate::pattern!("Unsupported cache type|error while handling argument|invalid argument").is_match(&error.to_string());
+            if refused { crate::failure::Unsupported(error.to_string()).into() } else { error }
+        })?;
         let (measured, gpu_layers) = (Readback::of(&log), readback::gpu_layers(&log));
-        let plain = Variant { ctk: "f16".into(), ctv: "f16".into(), ..self.variant.clone() };
+        let plain = self.variant.with_plain_cache();
         let mut attention_fell_back = false;
         if gpu_layers > 0 && plain != self.variant {
             let asked = std::mem::replace(&mut self.variant, plain);
@@ -87,6 +90,7 @@ impl Backend for Programs {
         let facts = Effective {
             device: output::gpus(&log).into_iter().chain(processor).collect::<Vec<_>>().join("; "),
             gpu_layers, attention_fell_back, cpu_features: readback::features(&log), threads: self.threads, build: self.build.version.clone(),
+ build_sha256: self.build.sha256.clone(),
             ..Effective::default()
         };
         super::description::describe(&self.file, &self.variant, at_ctx, &measured, &measured, facts)

@@ -159,10 +159,19 @@ impl Tensor {
         self.shape.iter().product()
     }
 
-    /// The N of `blk.N.`.
     pub fn layer(&self) -> Option<usize> {
-        self.name.strip_prefix("blk.")?.split('.').next()?.parse().ok()
+        layer_of(&self.name)
     }
+
+    /// One projection of all of a layer's routed experts, one after another.
+    pub fn is_routed_experts(&self) -> bool {
+        self.name.ends_with("_exps.weight") && self.name.contains(".ffn_") && self.shape.len() == 3 && self.layer().is_some()
+    }
+}
+
+/// The N of `blk.N.`.
+pub fn layer_of(name: &str) -> Option<usize> {
+    name.strip_prefix("blk.")?.split('.').next()?.parse().ok()
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,0 +1,100 @@
+//! Where results go: stdout, `--out`, and GitHub's step summary.
+
+use super::{Exit, path};
+use crate::failure::OrBroke;
+use crate::record::{Outcome, Record, Status, Verdict};
+use crate::report::document::Document;
+use crate::report::{self, html, markdown, terminal};
+use crate::{disk, notice};
+use anyhow::{Context, Result};
+use clap::Args;
+use serde::Serialize;
+use std::io::Write;
+use std::path::PathBuf;
+
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Output")]
+pub struct Output {
+    /// Write the result and every report format into this folder
+    #[arg(long, value_name = "DIR", value_parser = path)]
+    pub out: Option<PathBuf>,
+    /// Print the result as JSON, and nothing else
+    #[arg(long)]
+    pub json: bool,
+    /// Write the HTML page here
+    #[arg(long, value_name = "FILE", value_parser = path, hide_short_help = true)]
+    pub html_out: Option<PathBuf>,
+}
+
+/// A reader that has left is no error.
+pub fn print(text: &str) -> Result<()> {
+    let mut out = std::io::stdout();
+    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
+        _ => Ok(()),
+    }
+}
+
+pub fn json(value: &impl Serialize) -> Result<String> {
+    Ok(serde_json::to_string_pretty(value)? + "\n")
+}
+
+pub fn exit_for(outcome: Outcome) -> Exit {
+    match outcome {
+        Outcome::Pass => Exit::Done,
+        Outcome::Fail => Exit::Failed,
+        Outcome::Inconclusive => Exit::Inconclusive,
+    }
+}
+
+impl Output {
+    /// Before any work.
+    pub fn check(&self) -> Result<()> {
+        self.out.iter().map(|folder| folder.join("run.json")).chain(self.html_out.clone()).try_for_each(|file| disk::check_writable(&file))
+    }
+
+    /// Any result but a run's record. Its files are called `name`.
+    pub fn show(&self, name: &str, value: &impl Serialize, document: &Document) -> Result<Exit> {
+        print(&if self.json { json(value)? } else { terminal::render(document) })?;
+        if let Some(folder) = &self.out {
+            disk::write(&folder.join(format!("{name}.json")), json(value)?).and_then(|()| report::write_document(document, folder, name)).or_broke()?;
+        }
+        self.html_out.iter().try_for_each(|file| disk::write(file, html::render(document)?)).or_broke()?;
+        Ok(Exit::Done)
+    }
+
+    pub fn render(&self, record: &Record) -> Result<()> {
+        record.warnings.iter().for_each(notice::warn);
+        let brief = report::brief(record)?;
+        print(&if self.json { json(record)? } else { terminal::render(&brief) })?;
+        self.save(record, &brief).or_broke()
+    }
+
+    pub fn publish(&self, record: &Record) -> Result<Exit> {
+        self.render(record)?;
+        let failed = record.candidates.iter().chain(&record.floor).find(|cell| cell.status == Status::Failed);
+        if let Some(cell) = failed {
+            notice::note(format!("error: {} failed: {}", cell.name, cell.reason.as_deref().unwrap_or("")));
+        }
+        Ok(match &record.verdict {
+            _ if failed.is_some() => Exit::Broke,
+            Some(Verdict::Gate(gate)) => exit_for(gate.outcome),
+            Some(Verdict::Pick(pick)) => exit_for(pick.outcome),
+            None => Exit::Done,
+        })
+    }
+
+    fn save(&self, record: &Record, brief: &Document) -> Result<()> {
+        if let Some(folder) = &self.out {
+            disk::write(&folder.join("run.json"), serde_json::to_string(record)? + "\n")?;
+            report::write_all(record, folder)?;
+            notice::note(format!("wrote {} and the other formats beside it", folder.join("report.html").display()));
+        }
+        self.html_out.iter().try_for_each(|file| disk::write(file, html::render(&report::full(record)?)?))?;
+        if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
+            let appended = std::fs::OpenOptions::new().create(true).append(true).open(summary).and_then(|mut file| writeln!(file, "{}", markdown::render(brief)));
+            appended.unwrap_or_else(|error| notice::warn(format!("cannot append to GITHUB_STEP_SUMMARY: {error}")));
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! Resolves each variant to files, a build and a store key, or to the reason why it cannot run.
+
+use super::portable::ReferenceFile;
+use super::weights::Weights;
+use super::{Executor, environment};
+use crate::backend::programs::{self, Build};
+use crate::disk::digest;
+use crate::input::Inputs;
+use crate::model::{self, ModelFile, compatibility};
+use crate::spec::Variant;
+use crate::spec::settings::{AxisName, BackendKind, Settings};
+use anyhow::{Context, Result, anyhow, ensure};
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+pub const MAX_CELLS: usize = 10_000;
+const FLOOR_MICRO_BATCH: usize = 32;
+
+pub struct Request {
+    pub model: Rc<ModelFile>,
+    pub reference: Variant,
+    pub reference_file: Option<ReferenceFile>,
+    pub candidates: Vec<Variant>,
+    /// What variants take unless they set it themselves.
+    pub shared: Variant,
+    pub settings: Settings,
+    pub inputs: Inputs,
+    pub prompts_name: String,
+    /// Whether a candidate that cannot run is an error rather than an `unsupported` cell.
+    pub all_must_run: bool,
+    pub no_cache: bool,
+    pub timeout: Option<Duration>,
+    pub executor: Executor,
+    pub command: String,
+    pub warnings: Vec<String>,
+}
+
+/// One variant as a worker needs it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Subject {
+    pub variant: Variant,
+    pub weights: Weights,
+    pub build: Option<Build>,
+    pub timeout: Option<Duration>,
+    /// Of everything about the variant and the machine that can change a logit.
+    pub key: String,
+}
+
+pub struct Cell {
+    /// As it was typed.
+    pub variant: Variant,
+    pub subject: Result<Subject, String>,
+}
+
+pub struct Plan {
+    /// Gives the vocabulary and the chat template.
+    pub reference_model: Rc<ModelFile>,
+    /// `None` when the reference is a file.
+    pub reference: Option<Subject>,
+    pub floor: Option<Subject>,
+    pub reference_key: String,
+    pub cells: Vec<Cell>,
+}
+
+impl Plan {
+    pub fn new(request: &mut Request) -> Result<Self> {
+        let dropped = environment::dropped();
+        if !dropped.is_empty() {
+            crate::notice::note(format!("ignoring {}, which would silently change what is measured; use env.NAME= in a spec to set one", dropped.join(", ")));
+        }
+        // Repacked weights are copies with other kernels, which the pager cannot page.
+        request.shared.repack &= !request.candidates.iter().chain([&request.reference, &request.shared]).any(|variant| variant.ram.is_some());
+        let machine = digest::of_value(&(digest::of_this_program()?, request.executor.device()?, request.settings.threads, environment::kept()));
+        let mut planner = Planner { request, machine, models: HashMap::new(), weights: HashMap::new(), builds: HashMap::new(), warnings: Vec::new() };
+
+        let reference_model = planner.model(&request.reference).context("the reference")?;
+        let (mut reference, mut floor) = (None, None);
+        let reference_key = match &request.reference_file {
+            Some(file) => file.sha256.clone(),
+            None => reference.insert(planner.subject(&request.reference, &reference_model).context("the reference")?).key.clone(),
+        };
+        if let Some(reference) = reference.as_ref().filter(|_| request.settings.floor) {
+            let other = if reference.variant.micro_batch() == FLOOR_MICRO_BATCH { 2 * FLOOR_MICRO_BATCH } else { FLOOR_MICRO_BATCH };
+            floor = Some(planner.subject(&Variant { ub: Some(other), ..request.reference.clone() }, &reference_model)?);
+        }
+        let mut cells = Vec::new();
+        for variant in &request.candidates {
+            let subject = match planner.subject(variant, &reference_model) {
+                Err(error) if request.all_must_run || crate::interrupt::raised() => return Err(error.context(variant.title())),
+                subject => subject.map_err(|error| crate::wording::without_home(&format!("{error:#}"))),
+            };
+            cells.push(Cell { variant: variant.clone(), subject });
+        }
+        let warnings = planner.warnings;
+        request.warnings.extend(warnings);
+        Ok(Self { reference_model, reference, floor, reference_key, cells })
+    }
+
+    pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
+        self.reference.iter().chain(self.cells.iter().flat_map(|cell| &cell.subject))
+    }
+}
+
+/// Remembers what many cells share.
+struct Planner<'a> {
+    request: &'a Request,
+    machine: String,
+    models: Memo<Rc<ModelFile>>,
+    weights: Memo<Weights>,
+    builds: Memo<Build>,
+    warnings: Vec<String>,
+}
+
+type Memo<T> = HashMap<String, Result<T, String>>;
+
+fn remembered<T: Clone>(memo: &mut Memo<T>, key: String, make: impl FnOnce() -> Result<T>) -> Result<T> {
+    let found = memo.entry(key).or_insert_with(|| make().map_err(|error| format!("{error:#}"))).clone();
+    crate::interrupt::check()?;
+    found.map_err(|cause| anyhow!(cause))
+}
+
+impl Planner<'_> {
+    fn model(&mut self, variant: &Variant) -> Result<Rc<ModelFile>> {
+        let Some(name) = &variant.model else { return Ok(self.request.model.clone()) };
+        remembered(&mut self.models, name.clone(), || model::locate(name).map(Rc::new))
+    }
+
+    fn subject(&mut self, typed: &Variant, reference_model: &Rc<ModelFile>) -> Result<Subject> {
+        let variant = Variant { name: None, group: None, ..typed.over(&self.request.shared) };
+        let model = self.model(&variant)?;
+        let build = match self.request.settings.backend {
+            BackendKind::Native => compatibility::check_native(&model, &variant).map(|()| None)?,
+            BackendKind::Llamacpp => {
+                let environment = variant.environment();
+                let build = remembered(&mut self.builds, format!("{:?} {environment:?}", variant.bin), || Build::find(variant.bin.as_deref(), &environment))?;
+                compatibility::check(&model, &variant)?;
+                programs::check_flags(&build, &variant)?;
+                Some(build)
+            }
+        };
+        let recipe = format!("{:?}", (model.path(), &variant.quant, &variant.imatrix, variant.ternary_pct, &variant.experts_type, &variant.calibration));
+        let weights = remembered(&mut self.weights, recipe, || {
+            compatibility::check_same_vocabulary(reference_model, &model)?;
+            if variant.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
+                let scored = crate::input::corpus::joined(&self.request.inputs.corpus);
+                self.warnings.extend(crate::ternary::Options::of_variant(&variant)?.overlap_with(&scored)?);
+            }
+            Weights::of(&model, &variant)
+        })?;
+        let files = build.as_ref().map_or_else(|| digest::this_program().map(|program| vec![program]), |build| Ok(build.files.clone()))?;
+        for name in variant.environment().into_keys().filter(|name| environment::concerns_llama(name)) {
+            if !crate::backend::reads_variable(&files, &name)? {
+                ensure!(build.is_some(), "this build never reads {name}; drop it, or run the fork that does with --bin-dir");
+                self.warnings.push(format!("{}: its build never reads {name}, so that setting has no effect", typed.title()));
+            }
+        }
+        let key = digest::of_value(&(&self.machine, &weights.identity, variant.runtime_keys(), build.as_ref().map(|build| &build.sha256), passed_files(&variant)));
+        Ok(Subject { variant, weights, build, timeout: self.request.timeout, key })
+    }
+}
+
+/// A flag that is passed on may name a file, such as an adapter, whose contents then matter.
+fn passed_files(variant: &Variant) -> Vec<String> {
+    let paths = variant.passed_on.values().chain(variant.env.values()).map(std::path::Path::new).filter(|path| path.is_file());
+    paths.filter_map(|path| digest::of_file(path).ok()).collect()
+}

@@ -1,0 +1,82 @@
+//! A variant's weights: a file as it is, or one made from it once and cached under its recipe.
+
+use crate::disk::digest;
+use crate::llama::quantize::{Preset, quantize};
+use crate::model::{ModelFile, cached, imatrix};
+use crate::record::Ternary;
+use crate::spec::Variant;
+use crate::ternary;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Weights {
+    source: PathBuf,
+    /// The hash of the file, or of the recipe, so that planning never has to make anything.
+    pub identity: String,
+    made: Option<Made>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+struct Made {
+    path: PathBuf,
+    rough_bytes: u64,
+    recipe: Recipe,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+enum Recipe {
+    Quant { name: String, imatrix: Option<PathBuf> },
+    Ternary(ternary::Options),
+}
+
+impl Weights {
+    pub fn of(source: &ModelFile, variant: &Variant) -> Result<Self> {
+        let hash = source.hash()?;
+        let (identity, suffix, rough_bytes, recipe) = if variant.ternary_pct.is_some() {
+            let options = ternary::Options::of_variant(variant)?;
+            (options.identity(source)?, "ternary", ternary::needs(source, &options, 1)?.output_bytes, Recipe::Ternary(options))
+        } else if let Some(name) = &variant.quant {
+            let bits = Preset::named(name, variant.imatrix.is_some())?.rough_bits;
+            let importance = variant.imatrix.as_deref().map(|path| imatrix::read(path).and_then(|_| digest::of_file(path))).transpose()?;
+            let recipe = Recipe::Quant { name: name.clone(), imatrix: variant.imatrix.as_deref().map(std::path::absolute).transpose()? };
+            (digest::of_value(&(crate::llama::BINDINGS, hash, name, importance)), name.as_str(), (source.parameters() as f64 * bits / 8.0) as u64, recipe)
+        } else {
+            return Ok(Self { source: source.path().into(), identity: hash, made: None });
+        };
+        let name = source.name();
+        let stem = crate::pattern!(r"(?i)(-b?f16)?(-\d{5}-of-\d{5})?\.gguf$").replace(&name, "");
+        let path = cached::path_for(&identity, &format!("{stem}-{suffix}"))?;
+        Ok(Self { source: source.path().into(), identity, made: Some(Made { path, rough_bytes, recipe }) })
+    }
+
+    /// The disk that making the file would still take.
+    pub fn bytes_to_make(&self) -> u64 {
+        self.made.as_ref().filter(|made| !made.path.exists()).map_or(0, |made| made.rough_bytes)
+    }
+
+    /// The file, made if need be, and the warnings from making it.
+    pub fn ensure(&self, threads: usize, ram: Option<u64>) -> Result<(ModelFile, Vec<String>)> {
+        let Some(made) = &self.made else { return Ok((ModelFile::open(&self.source)?, Vec::new())) };
+        let warnings = cached::ensure(&made.path, made.rough_bytes, |target| match &made.recipe {
+            Recipe::Quant { name, imatrix } => {
+                let importance = imatrix.as_deref().map(imatrix::read).transpose()?.unwrap_or_default();
+                quantize(&self.source, target, Preset::named(name, imatrix.is_some())?, &importance, threads)
+            }
+            Recipe::Ternary(options) => {
+                // Under a name of its own, so that an interrupted conversion resumes.
+                let converted = made.path.with_extension("converted");
+                let report = ternary::convert(&ModelFile::open(&self.source)?, &converted, options, ternary::Resources { threads, ram })?;
+                crate::disk::write(&made.path.with_extension("report"), serde_json::to_vec(&report)?)?;
+                std::fs::rename(converted, target)?;
+                Ok(report.warnings)
+            }
+        })?;
+        Ok((ModelFile::open(&made.path)?, warnings))
+    }
+
+    pub fn ternary_report(&self) -> Option<Ternary> {
+        serde_json::from_slice(&std::fs::read(self.made.as_ref()?.path.with_extension("report")).ok()?).ok()
+    }
+}

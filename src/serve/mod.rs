@@ -1,0 +1,128 @@
+//! An OpenAI-compatible server. One thread speaks HTTP, and the calling thread owns the model.
+
+mod http;
+mod request;
+mod response;
+
+use crate::generate::profile::Profile;
+use crate::generate::{Engine, Event, Generated, ScoredToken};
+use crate::input::template::Template;
+use crate::llama::pager::Counts;
+use anyhow::{Context, Result, ensure};
+use request::{Prompt, Request};
+use serde::Serialize;
+use std::sync::mpsc::{RecvTimeoutError, sync_channel};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+use tokio::sync::mpsc::UnboundedSender;
+
+/// Rows of logits in one batch, when a prompt's own tokens are scored.
+pub const SCORED_AT_ONCE: usize = 32;
+/// llama.cpp's tokenizer overflows its stack on a much longer run without a space.
+const LONGEST_WORD_BYTES: usize = 8 << 10;
+/// No token is longer on average, so more text cannot fit the context and is not tokenized.
+const MOST_BYTES_PER_TOKEN: usize = 32;
+
+pub struct Settings {
+    pub api_key: Option<String>,
+    pub queue: usize,
+    pub max_body_bytes: usize,
+}
+
+#[derive(Clone, Serialize)]
+pub struct Status {
+    pub model: String,
+    pub variant: String,
+    pub context_tokens: usize,
+    pub ram_budget_bytes: Option<u64>,
+    pub completions: u64,
+    pub cancelled: u64,
+    pub pager: Option<Counts>,
+}
+
+enum Update {
+    Refused(String),
+    Accepted,
+    Text(usize, String),
+    Token(ScoredToken),
+    Done(usize, Box<Generated>),
+    Failed(String),
+}
+
+struct Job {
+    request: Request,
+    updates: UnboundedSender<Update>,
+}
+
+pub struct Server {
+    pub engine: Engine,
+    /// Or why the model has none.
+    pub template: Result<Template>,
+    pub profile: Option<Profile>,
+}
+
+impl Server {
+    /// Serves until Ctrl-C or SIGTERM.
+    pub fn run(mut self, listener: std::net::TcpListener, settings: Settings, status: Status) -> Result<()> {
+        let ((jobs, queue), status) = (sync_channel::<Job>(settings.queue), Arc::new(Mutex::new(status)));
+        let shared = http::Shared { jobs, status: status.clone(), settings };
+        let http = std::thread::spawn(move || http::serve(listener, shared));
+        while !crate::interrupt::raised() {
+            match queue.recv_timeout(Duration::from_millis(100)) {
+                Ok(job) if !job.updates.is_closed() => self.answer(&job, &status),
+                Ok(_) | Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+        }
+        // Those who still wait are told that the server is stopping.
+        drop(queue);
+        http.join().ok().context("the HTTP thread panicked")?
+    }
+
+    fn tokens(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+        let text = match prompt {
+            Prompt::Tokens(tokens) => return self.engine.check_prompt(tokens).map(|()| tokens.clone()),
+            Prompt::Text(text) => text.clone(),
+            Prompt::Messages(messages) => self.template.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?.render(messages, None, true)?,
+        };
+        let room = self.engine.context.shape.tokens;
+        ensure!(text.len() <= room * MOST_BYTES_PER_TOKEN, "the prompt is far longer than the context of {room} tokens; shorten it");
+        ensure!(text.split([' ', '\n']).all(|word| word.len() <= LONGEST_WORD_BYTES), "the prompt runs for more than {LONGEST_WORD_BYTES} bytes without a space or a line break");
+        let tokens = self.engine.vocab().prompt(&text)?;
+        self.engine.check_prompt(&tokens).map(|()| tokens)
+    }
+
+    fn answer(&mut self, job: &Job, status: &Mutex<Status>) {
+        let send = |update| job.updates.send(update).is_ok();
+        let prompts = match job.request.prompts.iter().map(|prompt| self.tokens(prompt)).collect::<Result<Vec<_>>>() {
+            Ok(prompts) => prompts,
+            Err(error) => return drop(send(Update::Refused(format!("{error:#}")))),
+        };
+        send(Update::Accepted);
+        for (index, prompt) in prompts.iter().flat_map(|prompt| std::iter::repeat_n(prompt, job.request.choices)).enumerate() {
+            let mut options = job.request.options.clone();
+            options.sampling.seed = options.sampling.seed.wrapping_add((index % job.request.choices) as u64);
+            let text = self.engine.vocab().text(prompt);
+            let warmed = self.profile.as_ref().map(|profile| profile.warm(&self.engine, job.request.query().unwrap_or(&text))).transpose();
+            let mut echo = options.score_prompt.then_some(text);
+            let generated = warmed.and_then(|_| self.engine.generate(prompt, &options, &mut |event| match event {
+                Event::Token(token) => send(Update::Token(token)),
+                Event::Text(piece) => match echo.take().unwrap_or_default() + piece {
+                    text if text.is_empty() => !job.updates.is_closed(),
+                    text => send(Update::Text(index, text)),
+                },
+            }));
+            let generated = match generated {
+                Ok(generated) => generated,
+                Err(error) => return drop(send(Update::Failed(if crate::interrupt::raised() { "the server is stopping".into() } else { format!("{error:#}") }))),
+            };
+            if let Ok(mut status) = status.lock() {
+                status.pager = generated.pager.map(|counts| counts.plus(status.pager.unwrap_or_default()));
+                *(if job.updates.is_closed() { &mut status.cancelled } else { &mut status.completions }) += 1;
+            }
+            if !send(Update::Done(index, Box::new(generated))) {
+                return;
+            }
+        }
+    }
+}

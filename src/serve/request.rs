@@ -1,0 +1,97 @@
+//! The bodies of OpenAI's two completion requests.
+
+use crate::generate::{Options, Sampling};
+use crate::input::conversation::openai_form;
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+const MOST_CHOICES: usize = 256;
+const MOST_ALTERNATIVES: usize = 20;
+const MOST_STOP_STRINGS: usize = 16;
+const LONGEST_STOP_BYTES: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Chat,
+    Completion,
+}
+
+pub enum Prompt {
+    Text(String),
+    Tokens(Vec<u32>),
+    Messages(Vec<Value>),
+}
+
+pub struct Request {
+    pub prompts: Vec<Prompt>,
+    /// For each prompt.
+    pub choices: usize,
+    pub options: Options,
+    pub stream: bool,
+    pub stream_usage: bool,
+}
+
+struct Body(Map<String, Value>);
+
+impl Body {
+    fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
+        self.0.get(key).filter(|value| !value.is_null()).map(|value| T::deserialize(value).with_context(|| format!("`{key}` is not valid"))).transpose()
+    }
+}
+
+impl Request {
+    pub fn parse(kind: Kind, bytes: &[u8]) -> Result<Self> {
+        let body = Body(serde_json::from_slice(bytes).context("the body is not a JSON object")?);
+        // Ignoring one of these would give an answer that only looks right.
+        for key in ["tools", "functions", "logit_bias", "suffix", "response_format"] {
+            let is_idle = |value: &Value| ["null", "[]", "{}", "\"\"", r#"{"type":"text"}"#].contains(&value.to_string().as_str());
+            ensure!(body.0.get(key).is_none_or(is_idle), "`{key}` is not supported; leave it out");
+        }
+        let (prompts, log_probs) = match kind {
+            Kind::Chat => {
+                let messages: Vec<Value> = body.get("messages")?.filter(|messages: &Vec<_>| !messages.is_empty()).context("`messages` must hold at least one message")?;
+                let messages = messages.iter().enumerate().map(|(index, turn)| openai_form(turn).with_context(|| format!("messages[{index}]"))).collect::<Result<_>>()?;
+                (vec![Prompt::Messages(messages)], body.get("logprobs")?.unwrap_or(false).then_some(body.get("top_logprobs")?.unwrap_or(0)))
+            }
+            Kind::Completion => (prompts(&body)?, body.get("logprobs")?),
+        };
+        let stop_strings: Vec<String> = body.get("stop").or_else(|_| body.get("stop").map(|one: Option<String>| one.map(|stop| vec![stop])))?.unwrap_or_default();
+        let choices = body.get("n")?.unwrap_or(1);
+        ensure!((1..=MOST_CHOICES).contains(&prompts.len().saturating_mul(choices)), "a request takes from 1 to {MOST_CHOICES} prompts times `n`");
+        ensure!(log_probs.is_none_or(|count| count <= MOST_ALTERNATIVES), "at most {MOST_ALTERNATIVES} log-probabilities can be given for a token");
+        ensure!(stop_strings.len() <= MOST_STOP_STRINGS && stop_strings.iter().all(|stop| stop.len() <= LONGEST_STOP_BYTES), "`stop` takes at most {MOST_STOP_STRINGS} strings of {LONGEST_STOP_BYTES} bytes");
+        let now = || std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+        let sampling = Sampling {
+            temperature: body.get("temperature")?.unwrap_or(1.0),
+            top_k: body.get::<i64>("top_k")?.unwrap_or(0).clamp(0, u16::MAX.into()) as u16,
+            top_p: body.get("top_p")?.unwrap_or(1.0),
+            repeat_penalty: body.get("repeat_penalty")?.or(body.get("repetition_penalty")?).unwrap_or(1.0),
+            frequency_penalty: body.get("frequency_penalty")?.unwrap_or(0.0),
+            presence_penalty: body.get("presence_penalty")?.unwrap_or(0.0),
+            penalty_window: body.get("repeat_last_n")?.unwrap_or(Sampling::default().penalty_window),
+            seed: body.get("seed")?.unwrap_or_else(now) as u64,
+        };
+        sampling.check()?;
+        let options = Options {
+            max_tokens: body.get("max_completion_tokens")?.or(body.get("max_tokens")?).or((kind == Kind::Completion).then_some(16)),
+            sampling, stop_strings, log_probs,
+            stop_tokens: body.get("stop_token_ids")?.unwrap_or_default(),
+            ignore_end: body.get("ignore_eos")?.unwrap_or(false),
+            score_prompt: kind == Kind::Completion && body.get("echo")?.unwrap_or(false),
+        };
+        let stream_usage = body.get::<Value>("stream_options")?.is_some_and(|options| options["include_usage"] == true);
+        Ok(Self { prompts, choices, options, stream: body.get("stream")?.unwrap_or(false), stream_usage })
+    }
+
+    /// A chat's last message.
+    pub fn query(&self) -> Option<&str> {
+        if let Some(Prompt::Messages(messages)) = self.prompts.first() { messages.last()?["content"].as_str() } else { None }
+    }
+}
+
+fn prompts(body: &Body) -> Result<Vec<Prompt>> {
+    let one = |value: &Value| value.as_str().map(|text| Prompt::Text(text.into())).or_else(|| serde::Deserialize::deserialize(value).ok().map(Prompt::Tokens));
+    let found = body.0.get("prompt").and_then(|value| one(value).map(|prompt| vec![prompt]).or_else(|| value.as_array()?.iter().map(one).collect()));
+    found.context("`prompt` must be text, an array of token ids, or an array of either")
+}
