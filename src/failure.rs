@@ -16,7 +16,9 @@ pub trait OrBroke<T> {
 
 impl<T> OrBroke<T> for anyhow::Result<T> {
     fn or_broke(self) -> anyhow::Result<T> {
-        self.map_err(|error| if error.is::<Interrupted>() { error } else { Broke(format!("{error:#}")).into() })
+        self.map_err(
+            |error| if error.is::<Interrupted>() { error } else { Broke(format!("{error:#}")).into() },
+        )
     }
 }
 

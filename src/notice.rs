@@ -29,10 +29,11 @@ pub fn byte_bar(title: &str, total: u64) -> ProgressBar {
 }
 
 fn bar(title: &str, total: u64, template: &str) -> ProgressBar {
-    let bar = if BARS_HIDDEN.load(Ordering::Relaxed) { ProgressBar::hidden() } else { ProgressBar::new(total) }
-        .with_style(ProgressStyle::with_template(template).expect("the bar templates are valid"))
-        .with_message(crate::wording::printable(title))
-        .with_finish(ProgressFinish::AndClear);
+    let bar =
+        if BARS_HIDDEN.load(Ordering::Relaxed) { ProgressBar::hidden() } else { ProgressBar::new(total) }
+            .with_style(ProgressStyle::with_template(template).expect("the bar templates are valid"))
+            .with_message(crate::wording::printable(title))
+            .with_finish(ProgressFinish::AndClear);
     bar.tick();
     bar
 }

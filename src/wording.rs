@@ -29,7 +29,8 @@ pub fn count(number: usize, noun: &str) -> String {
 /// One line of text that cannot steer a terminal or reorder what surrounds it.
 pub fn printable(text: &str) -> String {
     let steers = |c: char| {
-        c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
+        c.is_control()
+            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
     };
     let mut shown = String::with_capacity(text.len());
     for c in text.chars() {
@@ -53,14 +54,23 @@ pub fn shortened(text: &str, characters: usize) -> String {
 
 pub fn last_lines(text: &str, lines: usize) -> String {
     let all: Vec<_> = text.lines().filter(|line| !line.trim().is_empty()).collect();
-    all[all.len().saturating_sub(lines)..].iter().map(|line| shortened(line, 300)).collect::<Vec<_>>().join("\n")
+    all[all.len().saturating_sub(lines)..]
+        .iter()
+        .map(|line| shortened(line, 300))
+        .collect::<Vec<_>>()
+        .join("\n")
 }
 
 /// Words as a shell would need them typed.
 pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     let quote = |word: &str| {
-        let plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,%+@".contains(c));
-        if plain { word.to_string() } else { shlex::try_quote(word).map_or_else(|_| printable(word), Into::into) }
+        let plain =
+            !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=,%+@".contains(c));
+        if plain {
+            word.to_string()
+        } else {
+            shlex::try_quote(word).map_or_else(|_| printable(word), Into::into)
+        }
     };
     words.into_iter().map(|word| quote(word.as_ref())).collect::<Vec<_>>().join(" ")
 }
@@ -70,7 +80,8 @@ pub fn without_home(text: &str) -> String {
     match dirs::home_dir().filter(|home| home.parent().is_some()) {
         Some(home) => {
             let at_start_of_path = format!(r#"(^|[\s='",(]){}/"#, regex::escape(&home.to_string_lossy()));
-            regex::Regex::new(&at_start_of_path).map_or(text.into(), |home| home.replace_all(text, "$1~/").into())
+            regex::Regex::new(&at_start_of_path)
+                .map_or(text.into(), |home| home.replace_all(text, "$1~/").into())
         }
         None => text.into(),
     }

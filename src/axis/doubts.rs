@@ -16,8 +16,10 @@ const STEPS_COMPARED: usize = 8;
 
 pub fn about_candidate(candidate: &Candidate) -> Vec<String> {
     let mut doubts = Vec::new();
-    if let Some(kld) = candidate.kld.ok().filter(|kld| kld.mean.value > 100.0 * kld.resolution.unwrap_or(0.0)) {
-        let variation = Mean::weighted(kld.per_chunk.iter().map(|chunk| (chunk.kld, chunk.tokens as f64))).variation();
+    if let Some(kld) = candidate.kld.ok().filter(|kld| kld.mean.value > 100.0 * kld.resolution.unwrap_or(0.0))
+    {
+        let variation =
+            Mean::weighted(kld.per_chunk.iter().map(|chunk| (chunk.kld, chunk.tokens as f64))).variation();
         doubts.extend(variation.filter(|variation| *variation > HIGHEST_TRUSTED_VARIATION).map(|variation| {
             format!("KLD varies widely between chunks (coefficient of variation {variation:.2}), so its interval may be too narrow; raise --chunks")
         }));
@@ -36,14 +38,25 @@ pub fn about_candidate(candidate: &Candidate) -> Vec<String> {
         }));
     }
     if let Some(needle) = candidate.needle.ran() {
-        let errors = needle.cells.iter().flat_map(|cell| &cell.trials).filter(|trial| [trial.outcome, trial.reference_outcome].contains(&Retrieval::Error)).count();
-        doubts.extend((errors > 0).then(|| format!("{errors} needle trials ended in an error and count for neither side; the record has each one")));
+        let errors = needle
+            .cells
+            .iter()
+            .flat_map(|cell| &cell.trials)
+            .filter(|trial| [trial.outcome, trial.reference_outcome].contains(&Retrieval::Error))
+            .count();
+        doubts.extend((errors > 0).then(|| {
+            format!(
+                "{errors} needle trials ended in an error and count for neither side; the record has each one"
+            )
+        }));
     }
     if let Axis::Uninformative(needle) = &candidate.needle {
         doubts.extend(needle.reason.iter().map(|reason| format!("the needle axis has no score: {reason}")));
     }
     if let Axis::Uninformative(perturbation) = &candidate.perturbation {
-        doubts.extend(perturbation.reason.iter().map(|reason| format!("the perturbation axis has no score: {reason}")));
+        doubts.extend(
+            perturbation.reason.iter().map(|reason| format!("the perturbation axis has no score: {reason}")),
+        );
     }
     doubts
 }
@@ -57,7 +70,8 @@ fn jump(trajectory: &Trajectory) -> Option<usize> {
         sorted[(share * (sorted.len() - 1) as f64) as usize]
     };
     (STEPS_COMPARED..=klds.len().checked_sub(STEPS_COMPARED)?).find(|&step| {
-        quantile(&klds[step..step + STEPS_COMPARED], 0.0) > SUSPICIOUS_FACTOR * quantile(&klds[step.saturating_sub(64)..step], 0.5).max(NOISE_KLD)
+        quantile(&klds[step..step + STEPS_COMPARED], 0.0)
+            > SUSPICIOUS_FACTOR * quantile(&klds[step.saturating_sub(64)..step], 0.5).max(NOISE_KLD)
     })
 }
 
@@ -76,8 +90,13 @@ pub fn about_twins(reference: &Variant, cells: &[(&Variant, &Candidate)]) -> Vec
     let (mut seen, mut doubts) = (HashMap::new(), Vec::new());
     for &(variant, candidate) in cells {
         let Some(kld) = candidate.kld.ok() else { continue };
-        let figures: Vec<_> = kld.per_chunk.iter().map(|chunk| (chunk.kld.to_bits(), chunk.nll.to_bits())).collect();
-        let twin = if kld.max.value == 0.0 { (reference, "the reference") } else { *seen.entry(figures).or_insert((variant, candidate.name.as_str())) };
+        let figures: Vec<_> =
+            kld.per_chunk.iter().map(|chunk| (chunk.kld.to_bits(), chunk.nll.to_bits())).collect();
+        let twin = if kld.max.value == 0.0 {
+            (reference, "the reference")
+        } else {
+            *seen.entry(figures).or_insert((variant, candidate.name.as_str()))
+        };
         if essence(twin.0) != essence(variant) {
             doubts.push(format!("{} gives exactly the figures of {}, so what sets them apart had no effect on this model and build", candidate.name, twin.1));
         }
@@ -93,10 +112,18 @@ mod tests {
 
     #[test]
     fn a_lasting_jump_is_found_and_one_bad_step_is_not() {
-        let with = |kld: fn(usize) -> f64| jump(&Trajectory {
-            score: Estimate::bare(0.0), mean_kld: None, floor_multiple: None, full_match_pct: Estimate::bare(0.0), compared_on: ComparedOn::Tokens,
-            agreeing_pct_by_step: Vec::new(), kld_by_step: Some((0..64).map(kld).collect()), per_prompt: Vec::new(),
-        });
+        let with = |kld: fn(usize) -> f64| {
+            jump(&Trajectory {
+                score: Estimate::bare(0.0),
+                mean_kld: None,
+                floor_multiple: None,
+                full_match_pct: Estimate::bare(0.0),
+                compared_on: ComparedOn::Tokens,
+                agreeing_pct_by_step: Vec::new(),
+                kld_by_step: Some((0..64).map(kld).collect()),
+                per_prompt: Vec::new(),
+            })
+        };
         assert_eq!(with(|step| if step >= 40 { 0.5 } else { 0.01 }), Some(40));
         assert_eq!(with(|step| if step == 40 { 5.0 } else { 0.01 }), None);
     }

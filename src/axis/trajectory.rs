@@ -9,34 +9,69 @@ use crate::stats::interval::wilson;
 use anyhow::{Result, ensure};
 
 /// `free` holds the candidate's own answers, where it gave them apart from `followed`.
-pub fn summarise(reference: &[Answer], followed: &[Answer], free: Option<&[Answer]>, basis: Basis) -> Result<Trajectory> {
+pub fn summarise(
+    reference: &[Answer],
+    followed: &[Answer],
+    free: Option<&[Answer]>,
+    basis: Basis,
+) -> Result<Trajectory> {
     let steps = reference.iter().map(|answer| answer.tokens.len()).max().unwrap_or(0);
     ensure!(steps > 0, "the reference wrote no text for any prompt; check its chat template, or use --raw");
-    let per_prompt: Vec<_> = basis.material.questions.iter().enumerate().map(|(index, question)| {
-        let own = free.map(|free| &free[index]).or(Some(&followed[index]).filter(|answer| answer.retokenized));
-        compare(question, &reference[index], &followed[index], own, basis)
-    }).collect();
+    let per_prompt: Vec<_> = basis
+        .material
+        .questions
+        .iter()
+        .enumerate()
+        .map(|(index, question)| {
+            let own =
+                free.map(|free| &free[index]).or(Some(&followed[index]).filter(|answer| answer.retokenized));
+            compare(question, &reference[index], &followed[index], own, basis)
+        })
+        .collect();
 
-    let still_agreeing = |step: usize| per_prompt.iter().filter(|prompt| prompt.divergence.as_ref().is_none_or(|found| found.step > step)).count();
+    let still_agreeing = |step: usize| {
+        per_prompt
+            .iter()
+            .filter(|prompt| prompt.divergence.as_ref().is_none_or(|found| found.step > step))
+            .count()
+    };
     let klds: Option<Vec<&Vec<f64>>> = followed.iter().map(|answer| answer.klds.as_ref()).collect();
-    let mean_at = |klds: &[&Vec<f64>], step: usize| crate::stats::interval::Mean::of(klds.iter().filter_map(|klds| klds.get(step).copied())).value;
+    let mean_at = |klds: &[&Vec<f64>], step: usize| {
+        crate::stats::interval::Mean::of(klds.iter().filter_map(|klds| klds.get(step).copied())).value
+    };
     let prompts = per_prompt.len();
     Ok(Trajectory {
         score: basis.scores().trajectory(&per_prompt).out_of_100(),
         mean_kld: Scores::decode_kld(&per_prompt),
         floor_multiple: None,
-        full_match_pct: wilson(still_agreeing(usize::MAX) as f64 / prompts as f64, prompts).map(|share| 100.0 * share),
-        compared_on: if followed.iter().any(|answer| answer.retokenized) { ComparedOn::RetokenizedText } else { ComparedOn::Tokens },
-        agreeing_pct_by_step: (0..steps).map(|step| 100.0 * still_agreeing(step) as f64 / prompts as f64).collect(),
+        full_match_pct: wilson(still_agreeing(usize::MAX) as f64 / prompts as f64, prompts)
+            .map(|share| 100.0 * share),
+        compared_on: if followed.iter().any(|answer| answer.retokenized) {
+            ComparedOn::RetokenizedText
+        } else {
+            ComparedOn::Tokens
+        },
+        agreeing_pct_by_step: (0..steps)
+            .map(|step| 100.0 * still_agreeing(step) as f64 / prompts as f64)
+            .collect(),
         kld_by_step: klds.map(|klds| (0..steps).map(|step| mean_at(&klds, step)).collect()),
         per_prompt,
     })
 }
 
-fn compare(question: &Question, reference: &Answer, followed: &Answer, own: Option<&Answer>, basis: Basis) -> PromptValues {
-    let shared = |other: &Answer| reference.tokens.iter().zip(&other.tokens).take_while(|(a, b)| a == b).count();
+fn compare(
+    question: &Question,
+    reference: &Answer,
+    followed: &Answer,
+    own: Option<&Answer>,
+    basis: Basis,
+) -> PromptValues {
+    let shared =
+        |other: &Answer| reference.tokens.iter().zip(&other.tokens).take_while(|(a, b)| a == b).count();
     let step = shared(followed);
-    let text = |answer: &Answer, range: std::ops::Range<usize>| basis.pieces.text(answer.tokens.get(range).unwrap_or(&[]));
+    let text = |answer: &Answer, range: std::ops::Range<usize>| {
+        basis.pieces.text(answer.tokens.get(range).unwrap_or(&[]))
+    };
     PromptValues {
         id: question.prompt.id.clone(),
         category: question.prompt.category.clone(),
@@ -45,22 +80,36 @@ fn compare(question: &Question, reference: &Answer, followed: &Answer, own: Opti
         reference_steps: reference.tokens.len(),
         agreeing_steps: step,
         mean_kld: followed.klds.as_ref().map(|klds| klds.iter().sum::<f64>() / klds.len() as f64),
-        agreed_text: if followed.tokens == reference.tokens { reference.text.clone() } else { text(reference, 0..step) },
+        agreed_text: if followed.tokens == reference.tokens {
+            reference.text.clone()
+        } else {
+            text(reference, 0..step)
+        },
         divergence: (followed.tokens != reference.tokens).then(|| Divergence {
             step,
             reference_token: text(reference, step..step + 1),
             candidate_token: text(followed, step..step + 1),
             reference_rest: reference.text.strip_prefix(&text(reference, 0..step + 1)).unwrap_or("").into(),
         }),
-        free_answer: own.map(|own| FreeAnswer { text: own.text.clone(), steps: own.tokens.len(), agreeing_steps: shared(own) }),
+        free_answer: own.map(|own| FreeAnswer {
+            text: own.text.clone(),
+            steps: own.tokens.len(),
+            agreeing_steps: shared(own),
+        }),
     }
 }
 
 /// How many of the reference's answers were still thinking when they ran out of tokens.
 pub fn unfinished_thoughts(reference: &[Answer], basis: Basis) -> usize {
     let is_open = |text: &str| text.rfind("<think>") > text.rfind("</think>");
-    basis.material.questions.iter().zip(reference).filter(|(question, answer)| {
-        let opened_by_template = question.rendered.trim_end().ends_with("<think>");
-        is_open(&format!("{}{}", if opened_by_template { "<think>" } else { "" }, answer.text))
-    }).count()
+    basis
+        .material
+        .questions
+        .iter()
+        .zip(reference)
+        .filter(|(question, answer)| {
+            let opened_by_template = question.rendered.trim_end().ends_with("<think>");
+            is_open(&format!("{}{}", if opened_by_template { "<think>" } else { "" }, answer.text))
+        })
+        .count()
 }

@@ -9,13 +9,29 @@ use anyhow::Result;
 use std::path::PathBuf;
 
 /// `measured` is a context at `at_ctx`; `large` is one big enough that rounded MiB give exact bytes a token.
-pub fn describe(model: &ModelFile, variant: &Variant, at_ctx: usize, measured: &Readback, large: &Readback, facts: Effective) -> Result<Description> {
+pub fn describe(
+    model: &ModelFile,
+    variant: &Variant,
+    at_ctx: usize,
+    measured: &Readback,
+    large: &Readback,
+    facts: Effective,
+) -> Result<Description> {
     let first = measured.sections.first();
-    let windows = measured.sections.iter().filter(|section| section.is_window).map(|section| section.bytes as u64);
-    let global = large.sections.iter().filter(|section| !section.is_window).map(|section| section.bytes / section.cells.max(1) as f64);
-    let kv_bytes = (first.is_some() || measured.recurrent_bytes > 0)
-        .then(|| KvBytes { fixed: measured.recurrent_bytes + windows.sum::<u64>(), per_token: global.sum::<f64>().round() as u64 });
-    let resident = kv_bytes.zip(measured.buffer_bytes).map(|(kv, buffers)| model.weight_bytes() + kv.at(at_ctx) + buffers);
+    let windows =
+        measured.sections.iter().filter(|section| section.is_window).map(|section| section.bytes as u64);
+    let global = large
+        .sections
+        .iter()
+        .filter(|section| !section.is_window)
+        .map(|section| section.bytes / section.cells.max(1) as f64);
+    let kv_bytes = (first.is_some() || measured.recurrent_bytes > 0).then(|| KvBytes {
+        fixed: measured.recurrent_bytes + windows.sum::<u64>(),
+        per_token: global.sum::<f64>().round() as u64,
+    });
+    let resident = kv_bytes
+        .zip(measured.buffer_bytes)
+        .map(|(kv, buffers)| model.weight_bytes() + kv.at(at_ctx) + buffers);
     let effective = Effective {
         ctk: first.map(|section| section.k_type.clone()),
         ctv: first.map(|section| section.v_type.clone()),
@@ -40,20 +56,31 @@ fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
     let mut warnings = Vec::new();
     for (side, asked, got) in [("K", &variant.ctk, &effective.ctk), ("V", &variant.ctv, &effective.ctv)] {
         match got {
-            Some(got) if got != asked => warnings.push(format!("the {side} cache was asked to be {asked}, but llama.cpp made it {got}")),
-            None if asked != "f16" => warnings.push(format!("llama.cpp reported no {side} cache, so {asked} may have had no effect")),
+            Some(got) if got != asked => warnings
+                .push(format!("the {side} cache was asked to be {asked}, but llama.cpp made it {got}")),
+            None if asked != "f16" => warnings
+                .push(format!("llama.cpp reported no {side} cache, so {asked} may have had no effect")),
             _ => {}
         }
     }
-    let placed = variant.ngl.is_some_and(|layers| layers != 0) || variant.tensor_split.is_some() || variant.n_cpu_moe.is_some() || variant.override_tensor.is_some();
+    let placed = variant.ngl.is_some_and(|layers| layers != 0)
+        || variant.tensor_split.is_some()
+        || variant.n_cpu_moe.is_some()
+        || variant.override_tensor.is_some();
     let checks = [
-        (effective.flash_attention == Some(!variant.flash_attention), "llama.cpp overrode the flash attention setting for this model"),
+        (
+            effective.flash_attention == Some(!variant.flash_attention),
+            "llama.cpp overrode the flash attention setting for this model",
+        ),
         (
             effective.flash_attention == Some(true) && (variant.ctk == "f32" || variant.ctv == "f32"),
             "flash attention casts an f32 cache to f16 before using it; add fa=off to measure f32",
         ),
         (placed && effective.gpu_layers == 0, "no layer is on a GPU, so the offload settings had no effect"),
-        (effective.attention_fell_back, "the GPU has no kernel for this KV type, so attention moved to the CPU, which is slow; use equal K and V types of f16, q8_0 or q4_0"),
+        (
+            effective.attention_fell_back,
+            "the GPU has no kernel for this KV type, so attention moved to the CPU, which is slow; use equal K and V types of f16, q8_0 or q4_0",
+        ),
     ];
     warnings.extend(checks.into_iter().filter(|check| check.0).map(|check| check.1.to_string()));
     warnings

@@ -25,12 +25,28 @@ pub trait Backend {
     fn describe(&mut self, at_ctx: usize, shapes: &[crate::llama::Shape]) -> Result<Description>;
     fn speed(&mut self) -> Result<Speed>;
     /// As the reference: keeps what later comparisons need.
-    fn record_corpus(&mut self, passage: &Passage, keep: &mut Keep, progress: Progress) -> Result<RecordedCorpus>;
-    fn score_corpus(&mut self, passage: &Passage, reference: &Kept<RecordedCorpus>, progress: Progress) -> Result<CorpusScores>;
+    fn record_corpus(
+        &mut self,
+        passage: &Passage,
+        keep: &mut Keep,
+        progress: Progress,
+    ) -> Result<RecordedCorpus>;
+    fn score_corpus(
+        &mut self,
+        passage: &Passage,
+        reference: &Kept<RecordedCorpus>,
+        progress: Progress,
+    ) -> Result<CorpusScores>;
     /// Answers greedily. With `keep`, as the reference.
     fn answer(&mut self, group: &Group, keep: Option<&mut Keep>, progress: Progress) -> Result<Vec<Answer>>;
     /// Goes along the reference's answers. `in_one_piece` is the floor's other batch shape.
-    fn follow(&mut self, group: &Group, reference: &Kept<Vec<Answer>>, in_one_piece: bool, progress: Progress) -> Result<Vec<Answer>>;
+    fn follow(
+        &mut self,
+        group: &Group,
+        reference: &Kept<Vec<Answer>>,
+        in_one_piece: bool,
+        progress: Progress,
+    ) -> Result<Vec<Answer>>;
     fn retrieve(&mut self, trials: &[Trial], progress: Progress) -> Result<Vec<Attempt>>;
     /// What the pager did since this was last asked.
     fn take_pager_counts(&mut self) -> Option<crate::llama::pager::Counts> {
@@ -86,7 +102,11 @@ pub struct RecordedCorpus {
 pub enum CorpusScores {
     /// For each chunk, every scored position.
     Tokens(Vec<Vec<Comparison>>),
-    Summary { figures: BTreeMap<String, Printed>, chunks: Vec<ChunkValues>, resolution: f64 },
+    Summary {
+        figures: BTreeMap<String, Printed>,
+        chunks: Vec<ChunkValues>,
+        resolution: f64,
+    },
 }
 
 /// Reference files store this.
@@ -117,5 +137,9 @@ const SPEED_DECODE_TOKENS: usize = 24;
 /// Repeats a run that gives tokens a second for prefill and for decoding.
 fn repeated_speed(mut run: impl FnMut() -> Result<(f64, f64)>) -> Result<Speed> {
     let (prefill, decode): (Vec<_>, Vec<_>) = (0..SPEED_RUNS).map(|_| run()).collect::<Result<_>>()?;
-    Ok(Speed { runs: SPEED_RUNS, prefill_tokens_per_s: Mean::of(prefill).multiplicative(), decode_tokens_per_s: Mean::of(decode).multiplicative() })
+    Ok(Speed {
+        runs: SPEED_RUNS,
+        prefill_tokens_per_s: Mean::of(prefill).multiplicative(),
+        decode_tokens_per_s: Mean::of(decode).multiplicative(),
+    })
 }

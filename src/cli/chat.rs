@@ -55,9 +55,24 @@ pub struct Generation {
 
 impl Generation {
     pub fn options(&self) -> Result<Options> {
-        let sampling = Sampling { temperature: self.temp, top_k: self.top_k, top_p: self.top_p, repeat_penalty: self.repeat_penalty, penalty_window: self.repeat_last_n, seed: self.seed, ..Sampling::default() };
+        let sampling = Sampling {
+            temperature: self.temp,
+            top_k: self.top_k,
+            top_p: self.top_p,
+            repeat_penalty: self.repeat_penalty,
+            penalty_window: self.repeat_last_n,
+            seed: self.seed,
+            ..Sampling::default()
+        };
         sampling.check()?;
-        Ok(Options { max_tokens: Some(self.n_predict), sampling, stop_strings: self.stop.clone(), stop_tokens: self.stop_token.clone(), ignore_end: self.ignore_eos, ..Options::default() })
+        Ok(Options {
+            max_tokens: Some(self.n_predict),
+            sampling,
+            stop_strings: self.stop.clone(),
+            stop_tokens: self.stop_token.clone(),
+            ignore_end: self.ignore_eos,
+            ..Options::default()
+        })
     }
 }
 
@@ -65,7 +80,10 @@ impl Generation {
 pub fn stream(engine: &mut Engine, prompt: &[u32], options: &Options, quiet: bool) -> Result<Generated> {
     use std::io::Write;
     let generated = engine.generate(prompt, options, &mut |event| match event {
-        Event::Text(text) if !quiet => std::io::stdout().write_all(printable_lines(text).as_bytes()).and_then(|()| std::io::stdout().flush()).is_ok(),
+        Event::Text(text) if !quiet => std::io::stdout()
+            .write_all(printable_lines(text).as_bytes())
+            .and_then(|()| std::io::stdout().flush())
+            .is_ok(),
         _ => true,
     });
     print(if quiet { "" } else { "\n" })?;
@@ -88,7 +106,11 @@ pub struct Conversing {
 
 impl Conversing {
     pub fn template(&self, file: &ModelFile, vocab: Vocab) -> Result<Result<Template>> {
-        let source = self.chat_template.as_deref().map(|path| crate::disk::text::read(path, template::MAX_BYTES)).transpose()?;
+        let source = self
+            .chat_template
+            .as_deref()
+            .map(|path| crate::disk::text::read(path, template::MAX_BYTES))
+            .transpose()?;
         Ok(Template::of_model(file, vocab, source.as_deref(), &self.chat_template_kwargs))
     }
 
@@ -97,7 +119,10 @@ impl Conversing {
         ensure!(is_paged, "--profile has no effect without --ram");
         let profile = Profile::load(path)?;
         if profile.model_sha256 != file.hash()? {
-            notice::warn(format!("the profile was made from {}, so it may warm the wrong experts", profile.model));
+            notice::warn(format!(
+                "the profile was made from {}, so it may warm the wrong experts",
+                profile.model
+            ));
         }
         Ok(Some(profile))
     }
@@ -138,32 +163,56 @@ pub fn default_context(file: &ModelFile, is_paged: bool) -> usize {
 impl Chat {
     pub fn run(self) -> Result<Exit> {
         let (options, (file, variant)) = (self.generation.options()?, self.runtime.open()?);
-        let (profile, model) = (self.conversing.profile(&file, variant.ram.is_some())?, Model::open(&file, &variant)?);
+        let (profile, model) =
+            (self.conversing.profile(&file, variant.ram.is_some())?, Model::open(&file, &variant)?);
         let template = if self.raw { None } else { Some(self.conversing.template(&file, model.vocab())??) };
         let mut messages = Vec::from_iter(self.system.as_deref().map(|text| message("system", text)));
-        let tokens = |messages: &[serde_json::Value], last: &str| model.vocab().prompt(&template.as_ref().map_or(Ok(last.into()), |template| template.render(messages, None, true))?);
-        let needed = self.prompt.as_ref().map(|text| tokens(&[&messages[..], &[message("user", text)]].concat(), text)).transpose()?.map(|prompt| prompt.len() + self.generation.n_predict);
+        let tokens = |messages: &[serde_json::Value], last: &str| {
+            model.vocab().prompt(
+                &template
+                    .as_ref()
+                    .map_or(Ok(last.into()), |template| template.render(messages, None, true))?,
+            )
+        };
+        let needed = self
+            .prompt
+            .as_ref()
+            .map(|text| tokens(&[&messages[..], &[message("user", text)]].concat(), text))
+            .transpose()?
+            .map(|prompt| prompt.len() + self.generation.n_predict);
         let room = self.ctx.or(needed).unwrap_or(default_context(&file, variant.ram.is_some()));
-        let mut engine = Engine::on(&model, &variant, Shape::single(room, 1, self.runtime.machine.threads()))?;
+        let mut engine =
+            Engine::on(&model, &variant, Shape::single(room, 1, self.runtime.machine.threads()))?;
         model.pager().inspect(|pager| pager.borrow_mut().set_policy(self.cache_policy));
 
-        let (opening, mut answer) = (messages.len(), |messages: &mut Vec<serde_json::Value>, opening: usize, text: &str| -> Result<()> {
-            messages.push(message("user", text));
-            let mut prompt = tokens(messages, text)?;
-            while prompt.len() + self.generation.n_predict.min(room / 2) > room && messages.len() > opening + 2 {
-                messages.drain(opening..opening + 2);
-                prompt = tokens(messages, text)?;
-                notice::note("[the oldest turn no longer fits the context, and was dropped]");
-            }
-            engine.check_prompt(&prompt)?;
-            if let Some(route) = profile.as_ref().map(|profile| profile.warm(&engine, text)).transpose()? {
-                notice::note(format!("[topic: {}, confidence {:.2}]", route.topic, route.confidence));
-            }
-            let generated = stream(&mut engine, &prompt, &options, self.json)?;
-            if self.json { print(&json(&generated)?)? } else { notice::note(figures(&generated)) }
-            messages.push(message("assistant", &generated.text));
-            Ok(())
-        });
+        let (opening, mut answer) = (
+            messages.len(),
+            |messages: &mut Vec<serde_json::Value>, opening: usize, text: &str| -> Result<()> {
+                messages.push(message("user", text));
+                let mut prompt = tokens(messages, text)?;
+                while prompt.len() + self.generation.n_predict.min(room / 2) > room
+                    && messages.len() > opening + 2
+                {
+                    messages.drain(opening..opening + 2);
+                    prompt = tokens(messages, text)?;
+                    notice::note("[the oldest turn no longer fits the context, and was dropped]");
+                }
+                engine.check_prompt(&prompt)?;
+                if let Some(route) =
+                    profile.as_ref().map(|profile| profile.warm(&engine, text)).transpose()?
+                {
+                    notice::note(format!("[topic: {}, confidence {:.2}]", route.topic, route.confidence));
+                }
+                let generated = stream(&mut engine, &prompt, &options, self.json)?;
+                if self.json {
+                    print(&json(&generated)?)?
+                } else {
+                    notice::note(figures(&generated))
+                }
+                messages.push(message("assistant", &generated.text));
+                Ok(())
+            },
+        );
         if let Some(text) = &self.prompt {
             return answer(&mut messages, opening, text).map(|()| Exit::Done);
         }
@@ -187,7 +236,11 @@ impl Chat {
                 text => match answer(&mut messages, opening, text) {
                     Err(error) if is_typed => {
                         messages.pop();
-                        notice::note(if interrupt::raised() { "[stopped]".into() } else { format!("error: {error:#}") });
+                        notice::note(if interrupt::raised() {
+                            "[stopped]".into()
+                        } else {
+                            format!("error: {error:#}")
+                        });
                         interrupt::set(false);
                     }
                     answered => answered?,
@@ -199,10 +252,26 @@ impl Chat {
 
 fn figures(generated: &Generated) -> String {
     let parts = [
-        generated.prefill_tokens_per_s.map(|speed| format!("prefill {speed:.1} tok/s ({} tokens, {} reused)", generated.prompt_tokens, generated.reused_tokens)),
-        generated.decode_tokens_per_s.map(|speed| format!("decode {speed:.1} tok/s ({} tokens)", generated.tokens.len())),
-        generated.hit_rate.zip(generated.read_bytes_per_token).map(|(hits, bytes)| format!("{:.1}% hits and {} read a token", 100.0 * hits, size(bytes as u64))),
-        generated.pager.map(|counts| format!("{} loads, {} evictions, {} read in all", counts.loads, counts.evictions, size(counts.bytes_read))),
+        generated.prefill_tokens_per_s.map(|speed| {
+            format!(
+                "prefill {speed:.1} tok/s ({} tokens, {} reused)",
+                generated.prompt_tokens, generated.reused_tokens
+            )
+        }),
+        generated
+            .decode_tokens_per_s
+            .map(|speed| format!("decode {speed:.1} tok/s ({} tokens)", generated.tokens.len())),
+        generated.hit_rate.zip(generated.read_bytes_per_token).map(|(hits, bytes)| {
+            format!("{:.1}% hits and {} read a token", 100.0 * hits, size(bytes as u64))
+        }),
+        generated.pager.map(|counts| {
+            format!(
+                "{} loads, {} evictions, {} read in all",
+                counts.loads,
+                counts.evictions,
+                size(counts.bytes_read)
+            )
+        }),
     ];
     format!("[{}]", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
 }

@@ -16,7 +16,8 @@ pub fn expanded(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     if let Ok(Some(path)) = typed.try_get_one::<PathBuf>("config") {
         let text = crate::disk::text::read(path, config::MAX_BYTES)?;
         let is_typed = |id: &str| typed.value_source(id) == Some(ValueSource::CommandLine);
-        let flags = flags(name, &text, path.parent().unwrap_or(Path::new("")), is_typed).with_context(|| path.display().to_string())?;
+        let flags = flags(name, &text, path.parent().unwrap_or(Path::new("")), is_typed)
+            .with_context(|| path.display().to_string())?;
         words.extend(flags.into_iter().map(Into::into));
     }
     Ok(words)
@@ -26,10 +27,26 @@ pub fn flags(name: &str, text: &str, folder: &Path, is_typed: impl Fn(&str) -> b
     let mut root = Cli::command();
     root.build();
     let (command, mut flags) = (root.find_subcommand(name).context("there is no such command")?, Vec::new());
-    let settable = || command.get_arguments().filter(|argument| argument.get_long().is_some_and(|long| !["config", "help"].contains(&long)));
+    let settable = || {
+        command
+            .get_arguments()
+            .filter(|argument| argument.get_long().is_some_and(|long| !["config", "help"].contains(&long)))
+    };
     for config::Entry { key, line, values } in config::parse(text)? {
-        let found = settable().find(|argument| argument.get_long() == Some(&key) || argument.get_all_aliases().is_some_and(|aliases| aliases.contains(&key.as_str())));
-        let argument = found.with_context(|| format!("line {line}: unknown key `{}`; {}", crate::wording::shortened(&key, 60), suggestion(&crate::wording::shortened(&key, 60), &settable().filter_map(|argument| argument.get_long()).collect::<Vec<_>>())))?;
+        let found = settable().find(|argument| {
+            argument.get_long() == Some(&key)
+                || argument.get_all_aliases().is_some_and(|aliases| aliases.contains(&key.as_str()))
+        });
+        let argument = found.with_context(|| {
+            format!(
+                "line {line}: unknown key `{}`; {}",
+                crate::wording::shortened(&key, 60),
+                suggestion(
+                    &crate::wording::shortened(&key, 60),
+                    &settable().filter_map(|argument| argument.get_long()).collect::<Vec<_>>()
+                )
+            )
+        })?;
         let flag = |value: &String| -> Result<Option<String>> {
             if !argument.get_action().takes_values() {
                 ensure!(["true", "false"].contains(&value.as_str()), "it takes true or false");
@@ -47,11 +64,29 @@ pub fn flags(name: &str, text: &str, folder: &Path, is_typed: impl Fn(&str) -> b
             };
             Ok(Some(format!("--{key}={value}")))
         };
-        let parsed = values.iter().filter_map(|value| flag(value).transpose()).collect::<Result<Vec<_>>>().and_then(|own| {
-            let fault = command.clone().try_get_matches_from([name.to_string()].iter().chain(&own)).err().filter(|error| error.kind() != clap::error::ErrorKind::MissingRequiredArgument);
-            fault.map_or(Ok(own), |error| Err(anyhow!("{}", error.to_string().split("\n\n").next().unwrap_or("").trim_start_matches("error: "))))
-        });
-        flags.extend(parsed.with_context(|| format!("line {line}: `{key}`"))?.into_iter().filter(|_| !is_typed(argument.get_id().as_str())));
+        let parsed = values
+            .iter()
+            .filter_map(|value| flag(value).transpose())
+            .collect::<Result<Vec<_>>>()
+            .and_then(|own| {
+                let fault = command
+                    .clone()
+                    .try_get_matches_from([name.to_string()].iter().chain(&own))
+                    .err()
+                    .filter(|error| error.kind() != clap::error::ErrorKind::MissingRequiredArgument);
+                fault.map_or(Ok(own), |error| {
+                    Err(anyhow!(
+                        "{}",
+                        error.to_string().split("\n\n").next().unwrap_or("").trim_start_matches("error: ")
+                    ))
+                })
+            });
+        flags.extend(
+            parsed
+                .with_context(|| format!("line {line}: `{key}`"))?
+                .into_iter()
+                .filter(|_| !is_typed(argument.get_id().as_str())),
+        );
     }
     Ok(flags)
 }

@@ -36,19 +36,32 @@ pub struct Gate {
 impl Gate {
     pub fn run(self) -> Result<Exit> {
         let rules = self.limits.rules()?;
-        ensure!(!rules.is_empty(), "a gate needs a limit; add one, such as --max-kld 0.005 or --baseline RUN.json");
+        ensure!(
+            !rules.is_empty(),
+            "a gate needs a limit; add one, such as --max-kld 0.005 or --baseline RUN.json"
+        );
         self.output.check()?;
         if let Some(file) = &self.run {
             return self.output.publish(&judged(record::load(file)?, &rules)?);
         }
-        ensure!(!self.candidate.is_empty(), "there is nothing to judge; give a saved RUN.json, or -m MODEL and --candidate SPEC");
+        ensure!(
+            !self.candidate.is_empty(),
+            "there is nothing to judge; give a saved RUN.json, or -m MODEL and --candidate SPEC"
+        );
         let is_limited = |test: fn(Figure) -> bool| rules.limits.iter().any(|(figure, _)| test(*figure));
-        ensure!(!(self.measuring.no_floor && is_limited(|figure| figure == Figure::FloorMultiple)), "--max-floor-multiple needs the floor; drop --no-floor");
-        let mut request = self.measuring.request_for(self.candidate.clone(), Some(axes_for(&rules, self.measuring.chosen_axes())?))?;
+        ensure!(
+            !(self.measuring.no_floor && is_limited(|figure| figure == Figure::FloorMultiple)),
+            "--max-floor-multiple needs the floor; drop --no-floor"
+        );
+        let mut request = self
+            .measuring
+            .request_for(self.candidate.clone(), Some(axes_for(&rules, self.measuring.chosen_axes())?))?;
         request.settings.speed |= is_limited(Figure::is_speed);
         let mut run = super::score::start(&self.measuring, request)?;
         rules.baseline.iter().try_for_each(|baseline| baseline.check_comparable(&run.record()?))?;
-        let record = run.measure_until(!self.no_early_stop, |record| Ok(rules.weigh(&record.candidates, record.floor.as_ref()).0 != Outcome::Inconclusive))?;
+        let record = run.measure_until(!self.no_early_stop, |record| {
+            Ok(rules.weigh(&record.candidates, record.floor.as_ref()).0 != Outcome::Inconclusive)
+        })?;
         self.output.publish(&judged(record, &rules)?)
     }
 }

@@ -12,7 +12,10 @@ use clap::{Args, ValueEnum};
 use std::path::{Path, PathBuf};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Place { Local, Slurm }
+enum Place {
+    Local,
+    Slurm,
+}
 
 #[derive(Args)]
 #[command(next_help_heading = "Cells")]
@@ -71,10 +74,22 @@ impl Grid {
         }
         let [ctk, ctv] = [listed(&self.ctk), listed(&self.ctv)];
         let has_types = !(ctk.is_empty() && ctv.is_empty());
-        let size = ctk.len().max(1).saturating_mul(ctv.len().max(1)).saturating_mul(weights.len().max(1)).saturating_add(self.candidate.len());
-        ensure!(size <= MAX_CELLS, "the grid has {size} cells, more than the limit of {MAX_CELLS}; split it into several sweeps");
+        let size = ctk
+            .len()
+            .max(1)
+            .saturating_mul(ctv.len().max(1))
+            .saturating_mul(weights.len().max(1))
+            .saturating_add(self.candidate.len());
+        ensure!(
+            size <= MAX_CELLS,
+            "the grid has {size} cells, more than the limit of {MAX_CELLS}; split it into several sweeps"
+        );
         let [ctk, ctv] = [ctk, ctv].map(|names| if names.is_empty() { vec!["f16"] } else { names });
-        let caches: Vec<[&str; 2]> = if has_types || usual.is_empty() || !self.candidate.is_empty() { ctk.iter().flat_map(|k| ctv.iter().map(move |v| [*k, *v])).collect() } else { usual.to_vec() };
+        let caches: Vec<[&str; 2]> = if has_types || usual.is_empty() || !self.candidate.is_empty() {
+            ctk.iter().flat_map(|k| ctv.iter().map(move |v| [*k, *v])).collect()
+        } else {
+            usual.to_vec()
+        };
         if weights.is_empty() && (has_types || caches.len() > 1) {
             weights.push(Variant::default());
         }
@@ -82,7 +97,10 @@ impl Grid {
         for (base, [k, v]) in weights.iter().flat_map(|base| caches.iter().map(move |cache| (base, cache))) {
             let mut cell = base.clone();
             cell.set("ctk", k).and_then(|()| cell.set("ctv", v))?;
-            cell.group = cell.group.filter(|_| base.model.is_some() || caches.len() > 1).or((ctk.len() > 1 && ctv.len() > 1).then(|| format!("K {}", cell.ctk)));
+            cell.group = cell
+                .group
+                .filter(|_| base.model.is_some() || caches.len() > 1)
+                .or((ctk.len() > 1 && ctv.len() > 1).then(|| format!("K {}", cell.ctk)));
             cells.push(cell);
         }
         cells.extend(self.candidate.iter().cloned());
@@ -98,7 +116,12 @@ impl Grid {
         Ok(cells)
     }
 
-    pub fn request(&self, measuring: &Measuring, cells: Vec<Variant>, axes: Option<Vec<AxisName>>) -> Result<Request> {
+    pub fn request(
+        &self,
+        measuring: &Measuring,
+        cells: Vec<Variant>,
+        axes: Option<Vec<AxisName>>,
+    ) -> Result<Request> {
         let on_slurm = self.executor == Some(Place::Slurm);
         ensure!(on_slurm || self.slurm_arg.is_empty(), "--slurm-arg has no effect without --executor slurm");
         let executor = if on_slurm { Executor::Slurm(self.slurm_arg.clone()) } else { Executor::Local };
@@ -112,6 +135,18 @@ fn ready_made(source: &str) -> Result<Vec<Variant>> {
     ensure!(is_remote || path.exists(), "there is no file or folder at {source}; check --models");
     let files = if path.is_dir() { crate::model::list_folder(path)? } else { vec![path.into()] };
     ensure!(!files.is_empty(), "{source} holds no GGUF model; check --models");
-    let group = |file: &Path| std::fs::canonicalize(crate::disk::folder_of(file)).ok().filter(|_| !is_remote).map(|folder| file_name(&folder));
-    Ok(files.iter().map(|file| Variant { model: Some(file.to_string_lossy().into()), group: group(file), ..Variant::default() }).collect())
+    let group = |file: &Path| {
+        std::fs::canonicalize(crate::disk::folder_of(file))
+            .ok()
+            .filter(|_| !is_remote)
+            .map(|folder| file_name(&folder))
+    };
+    Ok(files
+        .iter()
+        .map(|file| Variant {
+            model: Some(file.to_string_lossy().into()),
+            group: group(file),
+            ..Variant::default()
+        })
+        .collect())
 }

@@ -35,7 +35,12 @@ pub struct Prompt {
 
 impl Prompt {
     fn text(&self) -> Result<Option<String>> {
-        Ok(self.file.as_deref().map(|file| disk::text::read(file, 256 << 20)).transpose()?.or(self.prompt.clone()))
+        Ok(self
+            .file
+            .as_deref()
+            .map(|file| disk::text::read(file, 256 << 20))
+            .transpose()?
+            .or(self.prompt.clone()))
     }
 
     fn tokens_or_corpus(&self, vocab: Vocab) -> Result<Vec<u32>> {
@@ -44,9 +49,12 @@ impl Prompt {
 }
 
 #[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "only one is ever made")]
 pub enum Kv {
     /// Prefill a prompt and save the cache
-    #[command(after_help = "Example:\n  refract kv save -m model.gguf --kv ctk=q8_0,ctv=q8_0 -f manual.txt -o manual.kv")]
+    #[command(
+        after_help = "Example:\n  refract kv save -m model.gguf --kv ctk=q8_0,ctv=q8_0 -f manual.txt -o manual.kv"
+    )]
     Save {
         /// The file to write
         #[arg(short = 'o', long = "output", value_name = "STATE", value_parser = path)]
@@ -105,7 +113,9 @@ pub enum Kv {
         gguf_order: bool,
     },
     /// Compare a candidate's cache with the reference's, by layer and head
-    #[command(after_help = "Example:\n  refract kv diff -m model.gguf --kv ctk=q4_0,ctv=q4_0 --attribute --out diff")]
+    #[command(
+        after_help = "Example:\n  refract kv diff -m model.gguf --kv ctk=q4_0,ctv=q4_0 --attribute --out diff"
+    )]
     Diff {
         /// The same as --kv
         #[arg(long, value_name = "SPEC", conflicts_with = "kv")]
@@ -151,7 +161,13 @@ pub enum Kv {
 }
 
 /// An empty engine with room for `tokens`, and the header that its state would have.
-fn engine(model: &Rc<Model>, file: &ModelFile, variant: &Variant, tokens: usize, runtime: &Runtime) -> Result<(Engine, Header)> {
+fn engine(
+    model: &Rc<Model>,
+    file: &ModelFile,
+    variant: &Variant,
+    tokens: usize,
+    runtime: &Runtime,
+) -> Result<(Engine, Header)> {
     if let Some(trained) = file.trained_context().filter(|trained| tokens > *trained) {
         notice::warn(format!("{tokens} tokens are more than the {trained} that the model was trained on"));
     }
@@ -160,11 +176,22 @@ fn engine(model: &Rc<Model>, file: &ModelFile, variant: &Variant, tokens: usize,
     Ok((engine, header))
 }
 
-fn prefilled(model: &Rc<Model>, file: &ModelFile, variant: &Variant, tokens: &[u32], runtime: &Runtime) -> Result<(Engine, Header)> {
+fn prefilled(
+    model: &Rc<Model>,
+    file: &ModelFile,
+    variant: &Variant,
+    tokens: &[u32],
+    runtime: &Runtime,
+) -> Result<(Engine, Header)> {
     let (mut engine, header) = engine(model, file, variant, tokens.len(), runtime)?;
     engine.check_prompt(tokens)?;
     let bar = notice::work_bar("prefilling", tokens.len().div_ceil(variant.micro_batch()) as u64);
-    engine.prefill(tokens, None, &mut |_| { bar.inc(1); true }).or_broke()?;
+    engine
+        .prefill(tokens, None, &mut |_| {
+            bar.inc(1);
+            true
+        })
+        .or_broke()?;
     Ok((engine, Header { tokens: tokens.to_vec(), ..header }))
 }
 
@@ -172,40 +199,99 @@ impl Kv {
     pub fn run(self) -> Result<Exit> {
         match self {
             Self::Save { state, json, prompt, runtime } => save(&state, json, &prompt, &runtime),
-            Self::Restore { state, whole_prompt, json, prompt, runtime, generation } => restore(&Saved::open(&state)?, whole_prompt, json, &prompt, runtime, &generation),
+            Self::Restore { state, whole_prompt, json, prompt, runtime, generation } => {
+                restore(&Saved::open(&state)?, whole_prompt, json, &prompt, runtime, &generation)
+            }
             Self::Inspect { state, model, output } => inspect(state, model, &output),
             Self::Export { state, file, model, gguf_order } => {
                 let saved = Saved::open(&state)?;
                 if let Some(model) = model {
-                    ensure!(super::machine::locate(Some(&model))?.hash()? == saved.header.model_sha256, "the state was saved from another model, {}; drop -m", saved.header.model);
+                    ensure!(
+                        super::machine::locate(Some(&model))?.hash()? == saved.header.model_sha256,
+                        "the state was saved from another model, {}; drop -m",
+                        saved.header.model
+                    );
                 }
-                ensure!(std::fs::canonicalize(&file).ok() != std::fs::canonicalize(&state).ok(), "the output is the state itself; write it elsewhere");
+                ensure!(
+                    std::fs::canonicalize(&file).ok() != std::fs::canonicalize(&state).ok(),
+                    "the output is the state itself; write it elsewhere"
+                );
                 saved.header.shape.plain_sections()?;
-                let written = tensors::export(&saved.header, &tensors::layers(&saved.header, &saved.sections()?)?, &file, gguf_order)?;
-                print(&written.iter().map(|(name, shape)| format!("{name}: f32 {shape:?} (layers, KV heads, tokens, head size)\n")).collect::<String>()).map(|()| Exit::Done)
+                let written = tensors::export(
+                    &saved.header,
+                    &tensors::layers(&saved.header, &saved.sections()?)?,
+                    &file,
+                    gguf_order,
+                )?;
+                print(
+                    &written
+                        .iter()
+                        .map(|(name, shape)| {
+                            format!("{name}: f32 {shape:?} (layers, KV heads, tokens, head size)\n")
+                        })
+                        .collect::<String>(),
+                )
+                .map(|()| Exit::Done)
             }
             Self::Diff { candidate, reference, attribute, ctx, chunks, prompt, runtime, output } => {
-                let runtime = Runtime { kv: Some(candidate.or(runtime.kv.clone()).context("no candidate was given; add one, such as --kv ctk=q4_0,ctv=q4_0")?), ..runtime };
-                diff(&Runtime { kv: reference, ..runtime.clone() }, &runtime, &prompt, ctx, attribute.then_some(chunks), &output)
+                let runtime = Runtime {
+                    kv: Some(
+                        candidate
+                            .or(runtime.kv.clone())
+                            .context("no candidate was given; add one, such as --kv ctk=q4_0,ctv=q4_0")?,
+                    ),
+                    ..runtime
+                };
+                diff(
+                    &Runtime { kv: reference, ..runtime.clone() },
+                    &runtime,
+                    &prompt,
+                    ctx,
+                    attribute.then_some(chunks),
+                    &output,
+                )
             }
             Self::Ttft { lengths, types, runs, prompt, runtime, output } => {
                 output.check()?;
                 let (file, variant) = runtime.open()?;
                 let model = Model::open(&file, &variant)?;
-                let typed = types.iter().map(|name| Variant { ctk: name.trim().to_lowercase(), ctv: name.trim().to_lowercase(), ..variant.clone() });
+                let typed = types.iter().map(|name| Variant {
+                    ctk: name.trim().to_lowercase(),
+                    ctv: name.trim().to_lowercase(),
+                    ..variant.clone()
+                });
                 let variants = if types.is_empty() { vec![variant.clone()] } else { typed.collect() };
-                variants.iter().try_for_each(|variant| crate::model::compatibility::check_native(&file, variant))?;
+                variants
+                    .iter()
+                    .try_for_each(|variant| crate::model::compatibility::check_native(&file, variant))?;
                 let (text, mut rows) = (prompt.tokens_or_corpus(model.vocab())?, Vec::new());
                 ensure!(!text.is_empty(), "the prompt is empty; give it some text");
                 let bar = notice::work_bar("timing", (variants.len() * lengths.iter().sum::<usize>()) as u64);
-                for (variant, &length) in variants.iter().flat_map(|variant| lengths.iter().map(move |length| (variant, length))) {
+                for (variant, &length) in
+                    variants.iter().flat_map(|variant| lengths.iter().map(move |length| (variant, length)))
+                {
                     let (mut engine, header) = engine(&model, &file, variant, length, &runtime)?;
                     // The time does not depend on the words, so a short text is repeated.
-                    rows.push(ttft::measure(&mut engine, &header, &text.iter().copied().cycle().take(length).collect::<Vec<_>>(), runs).or_broke()?);
+                    rows.push(
+                        ttft::measure(
+                            &mut engine,
+                            &header,
+                            &text.iter().copied().cycle().take(length).collect::<Vec<_>>(),
+                            runs,
+                        )
+                        .or_broke()?,
+                    );
                     bar.inc(length as u64);
                 }
                 drop(bar);
-                output.show("ttft", &json!({ "rows": rows }), &Document { title: format!("Time to the first token of {}", file.name()), blocks: report::first_token(&rows) })
+                output.show(
+                    "ttft",
+                    &json!({ "rows": rows }),
+                    &Document {
+                        title: format!("Time to the first token of {}", file.name()),
+                        blocks: report::first_token(&rows),
+                    },
+                )
             }
         }
     }
@@ -216,39 +302,76 @@ fn save(state: &Path, as_json: bool, prompt: &Prompt, runtime: &Runtime) -> Resu
     disk::check_writable(state)?;
     let (file, variant) = runtime.open()?;
     let inputs = file.shards.iter().map(|shard| &shard.path).chain(&prompt.file);
-    ensure!(std::fs::canonicalize(state).ok().is_none_or(|state| inputs.flat_map(std::fs::canonicalize).all(|input| input != state)), "{} is an input; write the state elsewhere", state.display());
+    ensure!(
+        std::fs::canonicalize(state)
+            .ok()
+            .is_none_or(|state| inputs.flat_map(std::fs::canonicalize).all(|input| input != state)),
+        "{} is an input; write the state elsewhere",
+        state.display()
+    );
     let model = Model::open(&file, &variant)?;
     let (mut engine, header) = prefilled(&model, &file, &variant, &model.vocab().prompt(&text)?, runtime)?;
     let (bytes, tokens) = (file::save(state, &header, &mut engine).or_broke()?, header.tokens.len());
-    let said = crate::wording::printable(&format!("saved {tokens} tokens of {} to {} ({})", header.variant.title(), state.display(), size(bytes))) + "\n";
-    print(&if as_json { json(&json!({ "tokens": tokens, "bytes": bytes, "variant": header.variant }))? } else { said }).map(|()| Exit::Done)
+    let said = crate::wording::printable(&format!(
+        "saved {tokens} tokens of {} to {} ({})",
+        header.variant.title(),
+        state.display(),
+        size(bytes)
+    )) + "\n";
+    print(&if as_json {
+        json(&json!({ "tokens": tokens, "bytes": bytes, "variant": header.variant }))?
+    } else {
+        said
+    })
+    .map(|()| Exit::Done)
 }
 
-fn restore(saved: &Saved, whole_prompt: bool, as_json: bool, prompt: &Prompt, runtime: Runtime, generation: &Generation) -> Result<Exit> {
+fn restore(
+    saved: &Saved,
+    whole_prompt: bool,
+    as_json: bool,
+    prompt: &Prompt,
+    runtime: Runtime,
+    generation: &Generation,
+) -> Result<Exit> {
     let (options, text) = (generation.options()?, prompt.text()?.unwrap_or_default());
-    let runtime = Runtime { model: runtime.model.clone().or(Some(saved.header.model.clone())), kv: runtime.kv.clone().or(Some(saved.header.variant.clone())), ..runtime };
+    let runtime = Runtime {
+        model: runtime.model.clone().or(Some(saved.header.model.clone())),
+        kv: runtime.kv.clone().or(Some(saved.header.variant.clone())),
+        ..runtime
+    };
     let (file, variant) = runtime.open()?;
     let model = Model::open(&file, &variant)?;
     let (vocab, held) = (model.vocab(), &saved.header.tokens);
     let (before, typed) = (vocab.text(held), vocab.without_opening(&text));
     let before = vocab.without_opening(&before).trim_start();
     let is_whole = whole_prompt || (!before.is_empty() && typed.trim_start().starts_with(before));
-    let tokens = if is_whole { vocab.prompt(&text)? } else { [&held[..], &vocab.fragment(&text, true)?].concat() };
-    let (mut engine, ours) = engine(&model, &file, &variant, held.len().max(tokens.len() + generation.n_predict), &runtime)?;
+    let tokens =
+        if is_whole { vocab.prompt(&text)? } else { [&held[..], &vocab.fragment(&text, true)?].concat() };
+    let (mut engine, ours) =
+        engine(&model, &file, &variant, held.len().max(tokens.len() + generation.n_predict), &runtime)?;
     if !saved.restore(&ours, &mut engine)? {
-        notice::warn(format!("the state was saved by llama.cpp {}, not {}, so it is rebuilt from its tokens; save it again to restore it quickly", saved.header.llama_cpp, ours.llama_cpp));
+        notice::warn(format!(
+            "the state was saved by llama.cpp {}, not {}, so it is rebuilt from its tokens; save it again to restore it quickly",
+            saved.header.llama_cpp, ours.llama_cpp
+        ));
     }
     engine.check_prompt(&tokens)?;
     let generated = stream(&mut engine, &tokens, &options, as_json)?;
     let (mut value, recomputed) = (json!(generated), generated.prompt_tokens - generated.reused_tokens);
     value["recomputed_tokens"] = recomputed.into();
-    if as_json { print(&json(&value)?)? } else { notice::note(format!("[{} tokens reused, {recomputed} recomputed]", generated.reused_tokens)) }
+    if as_json {
+        print(&json(&value)?)?
+    } else {
+        notice::note(format!("[{} tokens reused, {recomputed} recomputed]", generated.reused_tokens))
+    }
     Ok(Exit::Done)
 }
 
 fn inspect(state: Option<PathBuf>, model: Option<String>, output: &Output) -> Result<Exit> {
     output.check()?;
-    let is_model = |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
+    let is_model =
+        |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
     let saved = state.as_ref().filter(|path| !is_model(path)).map(|path| Saved::open(path)).transpose()?;
     let shape = match (&saved, state.or(model.clone().map(PathBuf::from)).filter(|path| path.is_file())) {
         (Some(saved), _) => saved.header.shape.clone(),
@@ -262,31 +385,68 @@ fn inspect(state: Option<PathBuf>, model: Option<String>, output: &Output) -> Re
     if let Some(Saved { header, .. }) = &saved {
         let bytes = saved.as_ref().map_or(0, Saved::bytes);
         value["state"] = json!({ "tokens": header.tokens.len(), "bytes": bytes, "variant": header.variant, "rotations": header.rotations, "rope": header.rope, "model": header.model, "model_sha256": header.model_sha256, "llama_cpp": header.llama_cpp });
-        blocks.push(Block::Text(format!("The state holds {} tokens as {} in {}, from {} (SHA-256 {:.12}) and llama.cpp {}.", header.tokens.len(), header.variant, size(bytes), header.model, header.model_sha256, header.llama_cpp)));
+        blocks.push(Block::Text(format!(
+            "The state holds {} tokens as {} in {}, from {} (SHA-256 {:.12}) and llama.cpp {}.",
+            header.tokens.len(),
+            header.variant,
+            size(bytes),
+            header.model,
+            header.model_sha256,
+            header.llama_cpp
+        )));
     }
     output.show("inspect", &value, &Document { title: "The KV cache".into(), blocks })
 }
 
-fn diff(reference: &Runtime, candidate: &Runtime, prompt: &Prompt, ctx: Option<usize>, attribute: Option<usize>, output: &Output) -> Result<Exit> {
+fn diff(
+    reference: &Runtime,
+    candidate: &Runtime,
+    prompt: &Prompt,
+    ctx: Option<usize>,
+    attribute: Option<usize>,
+    output: &Output,
+) -> Result<Exit> {
     output.check()?;
     let ((their_file, theirs), (file, ours)) = (reference.open()?, candidate.open()?);
     crate::model::compatibility::check_same_vocabulary(&their_file, &file)?;
     CacheShape::of(&file)?.plain_sections()?;
     let model = Model::open(&their_file, &theirs)?;
     let all = prompt.tokens_or_corpus(model.vocab())?;
-    let tokens = &all[..all.len().min(ctx.unwrap_or(if prompt.text()?.is_some() { usize::MAX } else { 512 }))];
-    let state = |model: &Rc<Model>, file, variant| prefilled(model, file, variant, tokens, candidate).and_then(|(mut engine, header)| Ok((engine.context.state()?, header)));
+    let tokens =
+        &all[..all.len().min(ctx.unwrap_or(if prompt.text()?.is_some() { usize::MAX } else { 512 }))];
+    let state = |model: &Rc<Model>, file, variant| {
+        prefilled(model, file, variant, tokens, candidate)
+            .and_then(|(mut engine, header)| Ok((engine.context.state()?, header)))
+    };
     let (their_state, their_header) = state(&model, &their_file, &theirs)?;
     drop(model);
     let model = Model::open(&file, &ours)?;
     let (our_state, header) = state(&model, &file, &ours)?;
-    let (a, b) = (layout::parse(&their_state, header.cell_extra_bytes)?, layout::parse(&our_state, header.cell_extra_bytes)?);
-    let differences = tensors::differences(&tensors::layers(&their_header, &a)?, &tensors::layers(&header, &b)?)?;
+    let (a, b) = (
+        layout::parse(&their_state, header.cell_extra_bytes)?,
+        layout::parse(&our_state, header.cell_extra_bytes)?,
+    );
+    let differences =
+        tensors::differences(&tensors::layers(&their_header, &a)?, &tensors::layers(&header, &b)?)?;
     let length = ctx.unwrap_or(512).min(all.len());
     ensure!(attribute.is_none() || length >= 8, "--attribute needs a prompt of at least 8 tokens");
-    let chunks = |most| all.chunks_exact(length).take(most).map(|tokens| Chunk::plain(tokens, length / 2, model.vocab().added_bos())).collect::<Vec<_>>();
-    let attribution = attribute.map(|most| attribution::attribute(&model, &ours, &chunks(most), candidate.machine.threads())).transpose()?;
-    let mut blocks = vec![Block::Lead(format!("The cache of {} against {}, over {} tokens.", ours.title(), theirs.title(), tokens.len()))];
-    blocks.extend(report::differences(&differences).into_iter().chain(attribution.iter().flat_map(report::attribution)));
+    let chunks = |most| {
+        all.chunks_exact(length)
+            .take(most)
+            .map(|tokens| Chunk::plain(tokens, length / 2, model.vocab().added_bos()))
+            .collect::<Vec<_>>()
+    };
+    let attribution = attribute
+        .map(|most| attribution::attribute(&model, &ours, &chunks(most), candidate.machine.threads()))
+        .transpose()?;
+    let mut blocks = vec![Block::Lead(format!(
+        "The cache of {} against {}, over {} tokens.",
+        ours.title(),
+        theirs.title(),
+        tokens.len()
+    ))];
+    blocks.extend(
+        report::differences(&differences).into_iter().chain(attribution.iter().flat_map(report::attribution)),
+    );
     output.show("diff", &json!({ "reference": theirs, "candidate": ours, "tokens": tokens.len(), "layers": differences, "attribution": attribution }), &Document { title: format!("Where {} loses precision", file.name()), blocks })
 }

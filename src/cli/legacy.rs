@@ -52,28 +52,47 @@ pub struct Legacy {
 
 impl Legacy {
     /// `their_layout` says whether a report in their layout will be written.
-    pub fn request(&self, measuring: &Measuring, candidates: Vec<Variant>, their_layout: bool) -> Result<Request> {
+    pub fn request(
+        &self,
+        measuring: &Measuring,
+        candidates: Vec<Variant>,
+        their_layout: bool,
+    ) -> Result<Request> {
         let (mut measuring, chosen) = (measuring.clone(), measuring.chosen_axes());
-        let (added, skipped) = ([false, false, self.axis_rniah, self.axis_plad], [self.skip_kld, self.skip_gtm, false, false]);
+        let (added, skipped) =
+            ([false, false, self.axis_rniah, self.axis_plad], [self.skip_kld, self.skip_gtm, false, false]);
         let usual = chosen.clone().unwrap_or(vec![AxisName::Kld, AxisName::Trajectory]);
-        let axes: Vec<_> = AxisName::ALL.into_iter().filter(|&axis| (usual.contains(&axis) || added[axis as usize]) && !skipped[axis as usize]).collect();
+        let axes: Vec<_> = AxisName::ALL
+            .into_iter()
+            .filter(|&axis| (usual.contains(&axis) || added[axis as usize]) && !skipped[axis as usize])
+            .collect();
         ensure!(!axes.is_empty(), "every axis is skipped; drop --skip-gtm or --skip-kld");
         let on_embedded = measuring.corpus.is_empty() && axes.contains(&AxisName::Kld);
         ensure!(!(self.no_auto_fetch && on_embedded), "--no-auto-fetch needs --corpus FILE");
-        ensure!(self.rniah_positions.iter().all(|share| *share <= 1.0), "--rniah-positions takes fractions from 0 to 1");
+        ensure!(
+            self.rniah_positions.iter().all(|share| *share <= 1.0),
+            "--rniah-positions takes fractions from 0 to 1"
+        );
         measuring.needle_depths.extend(self.rniah_positions.iter().map(|share| 100.0 * share));
         if let Some(most) = self.rniah_up_to.or(self.rniah_ctx_max) {
             if measuring.needle_lengths.is_empty() {
-                measuring.needle_lengths = std::iter::successors(Some(most.min(4096)), |length| Some(2 * length)).take_while(|length| *length <= most).collect();
+                measuring.needle_lengths =
+                    std::iter::successors(Some(most.min(4096)), |length| Some(2 * length))
+                        .take_while(|length| *length <= most)
+                        .collect();
             }
             measuring.needle_lengths.retain(|length| *length <= self.rniah_ctx_max.unwrap_or(usize::MAX));
-            ensure!(!measuring.needle_lengths.is_empty(), "--rniah-ctx-max leaves no needle length; raise it");
+            ensure!(
+                !measuring.needle_lengths.is_empty(),
+                "--rniah-ctx-max leaves no needle length; raise it"
+            );
             measuring.needle_trials.get_or_insert(1);
         }
         if self.no_progress {
             crate::notice::hide_bars();
         }
-        let mut request = measuring.request_for(candidates, if axes == usual { chosen } else { Some(axes) })?;
+        let mut request =
+            measuring.request_for(candidates, if axes == usual { chosen } else { Some(axes) })?;
         request.settings.free_answers = their_layout;
         if their_layout && on_embedded && request.reference_file.is_none() {
             request.warnings.push("this used the embedded corpus, while refract-llm's default is WikiText-2; for figures that compare, pass --corpus \"$(refract fetch)\"".into());

@@ -95,25 +95,49 @@ impl Limits {
         let baseline = self.baseline.as_deref().map(record::load).transpose()?;
         Ok(Rules {
             limits: self.figures.given(),
-            baseline: baseline.map(|record| Baseline { record, max_regression_pct: self.max_regression, max_reference_drift_pct: self.max_reference_drift }),
-            on_inconclusive: self.on_inconclusive.as_ref().map(|outcome| if outcome == "pass" { Outcome::Pass } else { Outcome::Fail }),
+            baseline: baseline.map(|record| Baseline {
+                record,
+                max_regression_pct: self.max_regression,
+                max_reference_drift_pct: self.max_reference_drift,
+            }),
+            on_inconclusive: self
+                .on_inconclusive
+                .as_ref()
+                .map(|outcome| if outcome == "pass" { Outcome::Pass } else { Outcome::Fail }),
         })
     }
 }
 
 /// The axes that were chosen, which must cover the limits, or else just those that the limits need.
 pub fn axes_for(rules: &Rules, chosen: Option<Vec<AxisName>>) -> Result<Vec<AxisName>> {
-    let is_limited = |axis| rules.limits.iter().any(|(figure, _)| figure.axis() == Some(axis)) || (axis == AxisName::Kld && rules.baseline.is_some());
-    let in_composite = |axis| axis <= AxisName::Trajectory && rules.limits.iter().any(|(figure, _)| *figure == Figure::Composite);
-    let Some(chosen) = chosen else { return Ok(AxisName::ALL.into_iter().filter(|&axis| is_limited(axis) || in_composite(axis)).collect()) };
+    let is_limited = |axis| {
+        rules.limits.iter().any(|(figure, _)| figure.axis() == Some(axis))
+            || (axis == AxisName::Kld && rules.baseline.is_some())
+    };
+    let in_composite = |axis| {
+        axis <= AxisName::Trajectory && rules.limits.iter().any(|(figure, _)| *figure == Figure::Composite)
+    };
+    let Some(chosen) = chosen else {
+        return Ok(AxisName::ALL.into_iter().filter(|&axis| is_limited(axis) || in_composite(axis)).collect());
+    };
     let missing = AxisName::ALL.into_iter().find(|axis| is_limited(*axis) && !chosen.contains(axis));
-    ensure!(missing.is_none(), "a limit needs the {} axis, which --axes leaves out; add it", missing.map_or("", AxisName::name));
+    ensure!(
+        missing.is_none(),
+        "a limit needs the {} axis, which --axes leaves out; add it",
+        missing.map_or("", AxisName::name)
+    );
     Ok(chosen)
 }
 
 pub fn judged(mut record: Record, rules: &Rules) -> Result<Record> {
     rules.baseline.iter().try_for_each(|baseline| baseline.check_comparable(&record))?;
-    record.warnings.extend(rules.warnings(record.floor.as_ref()).into_iter().filter(|warning| !record.warnings.contains(warning)).collect::<Vec<_>>());
+    record.warnings.extend(
+        rules
+            .warnings(record.floor.as_ref())
+            .into_iter()
+            .filter(|warning| !record.warnings.contains(warning))
+            .collect::<Vec<_>>(),
+    );
     record.verdict = Some(Verdict::Gate(rules.judge(&record.candidates, record.floor.as_ref())));
     Ok(record)
 }

@@ -18,7 +18,13 @@ pub struct Machine {
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
     pub ram: Option<u64>,
     /// Layers on the GPU (-ngl) [default: all]
-    #[arg(long, alias = "n-gpu-layers", alias = "gpu-layers", value_name = "N", allow_negative_numbers = true)]
+    #[arg(
+        long,
+        alias = "n-gpu-layers",
+        alias = "gpu-layers",
+        value_name = "N",
+        allow_negative_numbers = true
+    )]
     ngl: Option<String>,
     /// Micro-batch size (-ub) [default: 512]
     #[arg(long, alias = "ubatch-size", value_name = "N")]
@@ -42,7 +48,13 @@ impl Machine {
     pub fn shared(&self) -> Result<Variant> {
         let mut shared = Variant { ram: self.ram, ..Variant::default() };
         let overrides = Some(self.override_tensor.join(",")).filter(|rules| !rules.is_empty());
-        for (key, value) in [("ngl", &self.ngl), ("ub", &self.ub), ("n-cpu-moe", &self.n_cpu_moe), ("override-tensor", &overrides), ("tensor-split", &self.tensor_split)] {
+        for (key, value) in [
+            ("ngl", &self.ngl),
+            ("ub", &self.ub),
+            ("n-cpu-moe", &self.n_cpu_moe),
+            ("override-tensor", &overrides),
+            ("tensor-split", &self.tensor_split),
+        ] {
             value.iter().try_for_each(|value| shared.set(key, value))?;
         }
         Ok(shared)

@@ -15,7 +15,17 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub enum BackendChoice { Auto, Native, Llamacpp, #[value(hide = true)] Mlx, #[value(hide = true)] Vllm, #[value(hide = true)] Sglang }
+pub enum BackendChoice {
+    Auto,
+    Native,
+    Llamacpp,
+    #[value(hide = true)]
+    Mlx,
+    #[value(hide = true)]
+    Vllm,
+    #[value(hide = true)]
+    Sglang,
+}
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Backend")]
@@ -32,24 +42,46 @@ pub struct Backends {
 }
 
 fn duration(text: &str) -> Result<Duration> {
-    Ok(text.parse().map_or_else(|_| humantime::parse_duration(text).map_err(anyhow::Error::from), |seconds| Ok(Duration::try_from_secs_f64(seconds)?))?)
+    Ok(match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds)?,
+        Err(_) => humantime::parse_duration(text)?,
+    })
 }
 
 impl Backends {
     /// The backend, and the programs' folder. `native_only` names what the programs could not do.
-    pub fn choose(&self, spec_names_programs: bool, native_only: Option<&str>) -> Result<(BackendKind, Option<PathBuf>)> {
-        let inherited = std::env::var_os("LLAMA_CPP_BIN_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+    pub fn choose(
+        &self,
+        spec_names_programs: bool,
+        native_only: Option<&str>,
+    ) -> Result<(BackendKind, Option<PathBuf>)> {
+        let inherited =
+            std::env::var_os("LLAMA_CPP_BIN_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
         let wants_programs = match self.backend.unwrap_or(BackendChoice::Auto) {
-            BackendChoice::Auto => self.bin_dir.is_some() || spec_names_programs || (inherited.is_some() && native_only.is_none()),
+            BackendChoice::Auto => {
+                self.bin_dir.is_some()
+                    || spec_names_programs
+                    || (inherited.is_some() && native_only.is_none())
+            }
             BackendChoice::Native => false,
             BackendChoice::Llamacpp => true,
-            other => bail!("this refract has no {} backend; use native or llamacpp, with a GGUF model", other.to_possible_value().unwrap_or_else(|| "such".into()).get_name()),
+            other => bail!(
+                "this refract has no {} backend; use native or llamacpp, with a GGUF model",
+                other.to_possible_value().unwrap_or_else(|| "such".into()).get_name()
+            ),
         };
         if !wants_programs {
-            ensure!(self.bin_dir.is_none() && self.timeout.is_none(), "--bin-dir and --timeout are for llama.cpp's programs; drop them, or use --backend llamacpp");
+            ensure!(
+                self.bin_dir.is_none() && self.timeout.is_none(),
+                "--bin-dir and --timeout are for llama.cpp's programs; drop them, or use --backend llamacpp"
+            );
             return Ok((BackendKind::Native, None));
         }
-        ensure!(native_only.is_none(), "{} needs the native backend, since llama.cpp's programs cannot do it; drop it, or use --backend native", native_only.unwrap_or(""));
+        ensure!(
+            native_only.is_none(),
+            "{} needs the native backend, since llama.cpp's programs cannot do it; drop it, or use --backend native",
+            native_only.unwrap_or("")
+        );
         Ok((BackendKind::Llamacpp, self.bin_dir.clone().or(inherited)))
     }
 }
@@ -146,7 +178,8 @@ pub struct Measuring {
 
 impl Measuring {
     pub fn chosen_axes(&self) -> Option<Vec<AxisName>> {
-        let axes: Vec<_> = AxisName::ALL.into_iter().filter(|axis| self.full || self.axes.contains(axis)).collect();
+        let axes: Vec<_> =
+            AxisName::ALL.into_iter().filter(|axis| self.full || self.axes.contains(axis)).collect();
         (!axes.is_empty()).then_some(axes)
     }
 
@@ -159,50 +192,108 @@ impl Measuring {
         let (mut warnings, reference) = (Vec::new(), self.reference.clone().unwrap_or_default());
         self.save_reference.iter().try_for_each(|file| crate::disk::check_writable(file))?;
         let inputs = Inputs {
-            corpus: if self.corpus.is_empty() { corpus::embedded() } else { corpus::read(&self.corpus, &mut warnings)? },
+            corpus: if self.corpus.is_empty() {
+                corpus::embedded()
+            } else {
+                corpus::read(&self.corpus, &mut warnings)?
+            },
             prompts: self.prompts.as_deref().map_or_else(prompts::embedded, prompts::read)?,
             haystack: self.haystack.as_deref().map(|file| text::read(file, 256 << 20)).transpose()?,
-            chat_template: self.chat_template.as_deref().map(|file| text::read(file, template::MAX_BYTES)).transpose()?,
+            chat_template: self
+                .chat_template
+                .as_deref()
+                .map(|file| text::read(file, template::MAX_BYTES))
+                .transpose()?,
         };
-        let (extra, extra_threads) = crate::compat::extra_flags(&std::env::var("REFRACT_LLAMA_EXTRA_FLAGS").unwrap_or_default()).context("REFRACT_LLAMA_EXTRA_FLAGS")?;
+        let (extra, extra_threads) =
+            crate::compat::extra_flags(&std::env::var("REFRACT_LLAMA_EXTRA_FLAGS").unwrap_or_default())
+                .context("REFRACT_LLAMA_EXTRA_FLAGS")?;
         let mut shared = extra.over(&self.machine.shared()?);
         let variants = || candidates.iter().chain([&reference]);
         let native_only = [
-            (shared.ram.is_some() || variants().any(|variant| variant.ram.is_some()), "a RAM budget"), (self.exact, "--exact"), (self.depth.is_some(), "--depth"),
-            (self.per_token, "--per-token"), (self.parse_special, "--parse-special"), (self.save_reference.is_some(), "--save-reference"), (self.reference_file.is_some(), "--reference-file"),
+            (shared.ram.is_some() || variants().any(|variant| variant.ram.is_some()), "a RAM budget"),
+            (self.exact, "--exact"),
+            (self.depth.is_some(), "--depth"),
+            (self.per_token, "--per-token"),
+            (self.parse_special, "--parse-special"),
+            (self.save_reference.is_some(), "--save-reference"),
+            (self.reference_file.is_some(), "--reference-file"),
             (inputs.corpus.iter().any(|document| document.text().is_none()), "a corpus of conversations"),
         ];
         let backend;
-        (backend, shared.bin) = self.backends.choose(variants().any(|variant| variant.bin.is_some()), native_only.iter().find(|need| need.0).map(|need| need.1))?;
+        (backend, shared.bin) = self.backends.choose(
+            variants().any(|variant| variant.bin.is_some()),
+            native_only.iter().find(|need| need.0).map(|need| need.1),
+        )?;
         let reference_file = self.reference_file.as_deref().map(ReferenceFile::open).transpose()?;
         let model = locate(self.model.as_deref())?;
 
-        let mut settings = self.settings(backend, axes.clone(), model.trained_context().unwrap_or(usize::MAX));
+        let mut settings =
+            self.settings(backend, axes.clone(), model.trained_context().unwrap_or(usize::MAX));
         settings.threads = self.machine.threads.or(extra_threads).unwrap_or(settings.threads);
         if let Some(file) = &reference_file {
             settings = self.under(file, &settings, axes)?;
         }
         let scored = (settings.ctx - 1 - settings.depth).saturating_mul(settings.chunks.unwrap_or(2).min(4));
-        ensure!(backend == BackendKind::Native || !settings.runs(AxisName::Kld) || scored >= LEAST_SCORED_TOKENS, "llama-perplexity prints no summary for so few scored tokens; raise --ctx or --chunks");
+        ensure!(
+            backend == BackendKind::Native || !settings.runs(AxisName::Kld) || scored >= LEAST_SCORED_TOKENS,
+            "llama-perplexity prints no summary for so few scored tokens; raise --ctx or --chunks"
+        );
         Ok(Request {
-            model: model.into(), reference, reference_file, candidates, shared, settings, inputs, all_must_run: true, no_cache: self.no_cache, timeout: self.backends.timeout,
-            prompts_name: self.prompts.as_deref().map_or("embedded".into(), crate::wording::file_name), executor: Executor::Local, command: super::typed_command(), warnings,
+            model: model.into(),
+            reference,
+            reference_file,
+            candidates,
+            shared,
+            settings,
+            inputs,
+            all_must_run: true,
+            no_cache: self.no_cache,
+            timeout: self.backends.timeout,
+            prompts_name: self.prompts.as_deref().map_or("embedded".into(), crate::wording::file_name),
+            executor: Executor::Local,
+            command: super::typed_command(),
+            warnings,
         })
     }
 
     fn settings(&self, backend: BackendKind, axes: Option<Vec<AxisName>>, trained: usize) -> Settings {
         let ctx = self.ctx.unwrap_or(512);
         let depth = self.depth.unwrap_or(ctx / 2);
-        let mut lengths = if self.needle_lengths.is_empty() { [1024, 4096].map(|length| length.min(trained.saturating_sub(32))).into() } else { self.needle_lengths.clone() };
+        let mut lengths = if self.needle_lengths.is_empty() {
+            [1024, 4096].map(|length| length.min(trained.saturating_sub(32))).into()
+        } else {
+            self.needle_lengths.clone()
+        };
         lengths.sort_unstable();
         lengths.dedup();
         Settings {
-            backend, axes: axes.unwrap_or(vec![AxisName::Kld, AxisName::Trajectory]), ctx: ctx.max(depth + ctx / 2), depth,
-            chunks: Some(self.chunks.unwrap_or(32)).filter(|chunks| *chunks != usize::MAX), n_predict: self.n_predict.unwrap_or(128), seed: self.seed.unwrap_or(42),
-            exact: self.exact, floor: !self.no_floor, threads: self.machine.threads(), at_ctx: self.at_ctx.unwrap_or(trained.clamp(256, 8192)), raw: self.raw,
-            parse_special: self.parse_special, chat_template_kwargs: self.chat_template_kwargs.clone().unwrap_or_default(),
-            needle: NeedleGrid { lengths, depths_pct: if self.needle_depths.is_empty() { vec![10.0, 50.0, 90.0] } else { self.needle_depths.clone() }, trials: self.needle_trials.unwrap_or(3) },
-            per_token: self.per_token, speed: self.speed, free_answers: false,
+            backend,
+            axes: axes.unwrap_or(vec![AxisName::Kld, AxisName::Trajectory]),
+            ctx: ctx.max(depth + ctx / 2),
+            depth,
+            chunks: Some(self.chunks.unwrap_or(32)).filter(|chunks| *chunks != usize::MAX),
+            n_predict: self.n_predict.unwrap_or(128),
+            seed: self.seed.unwrap_or(42),
+            exact: self.exact,
+            floor: !self.no_floor,
+            threads: self.machine.threads(),
+            at_ctx: self.at_ctx.unwrap_or(trained.clamp(256, 8192)),
+            raw: self.raw,
+            parse_special: self.parse_special,
+            chat_template_kwargs: self.chat_template_kwargs.clone().unwrap_or_default(),
+            needle: NeedleGrid {
+                lengths,
+                depths_pct: if self.needle_depths.is_empty() {
+                    vec![10.0, 50.0, 90.0]
+                } else {
+                    self.needle_depths.clone()
+                },
+                trials: self.needle_trials.unwrap_or(3),
+            },
+            per_token: self.per_token,
+            speed: self.speed,
+            free_answers: false,
         }
     }
 
@@ -210,9 +301,18 @@ impl Measuring {
     fn under(&self, file: &ReferenceFile, ours: &Settings, axes: Option<Vec<AxisName>>) -> Result<Settings> {
         let fixed = file.settings(ours);
         let clashes = [
-            (self.ctx.is_some() && ours.ctx != fixed.ctx, "--ctx"), (self.depth.is_some() && ours.depth != fixed.depth, "--depth"), (self.seed.is_some() && ours.seed != fixed.seed, "--seed"),
-            (self.n_predict.is_some() && ours.n_predict != fixed.n_predict, "--n-predict"), (self.exact && !fixed.exact, "--exact"), (self.raw && !fixed.raw, "--raw"),
-            (self.parse_special && !fixed.parse_special, "--parse-special"), (self.chat_template_kwargs.is_some() && ours.chat_template_kwargs != fixed.chat_template_kwargs, "--chat-template-kwargs"),
+            (self.ctx.is_some() && ours.ctx != fixed.ctx, "--ctx"),
+            (self.depth.is_some() && ours.depth != fixed.depth, "--depth"),
+            (self.seed.is_some() && ours.seed != fixed.seed, "--seed"),
+            (self.n_predict.is_some() && ours.n_predict != fixed.n_predict, "--n-predict"),
+            (self.exact && !fixed.exact, "--exact"),
+            (self.raw && !fixed.raw, "--raw"),
+            (self.parse_special && !fixed.parse_special, "--parse-special"),
+            (
+                self.chat_template_kwargs.is_some()
+                    && ours.chat_template_kwargs != fixed.chat_template_kwargs,
+                "--chat-template-kwargs",
+            ),
         ];
         if let Some((_, flag)) = clashes.iter().find(|clash| clash.0) {
             bail!("the reference file was made with another {flag}; drop the flag");
@@ -220,6 +320,10 @@ impl Measuring {
         if let Some(axis) = axes.iter().flatten().find(|axis| !fixed.runs(**axis)) {
             bail!("the reference file does not hold the {} axis; save it again with that axis", axis.name());
         }
-        Ok(Settings { axes: axes.unwrap_or(fixed.axes.clone()), chunks: if self.chunks.is_some() { ours.chunks } else { fixed.chunks }, ..fixed })
+        Ok(Settings {
+            axes: axes.unwrap_or(fixed.axes.clone()),
+            chunks: if self.chunks.is_some() { ours.chunks } else { fixed.chunks },
+            ..fixed
+        })
     }
 }

@@ -31,7 +31,14 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 #[derive(Clone, Copy, PartialEq)]
-enum Exit { Done = 0, Failed = 1, Usage = 2, Inconclusive = 3, Broke = 4, Interrupted = 130 }
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    Usage = 2,
+    Inconclusive = 3,
+    Broke = 4,
+    Interrupted = 130,
+}
 
 /// Measures what compressing a language model costs: KLD, perplexity and drift, each with an interval
 #[derive(Parser)]
@@ -50,16 +57,24 @@ enum Command {
     #[command(after_help = "Example:\n  refract demo --out demo-report")]
     Demo(output::Output),
     /// Measure one candidate against the reference
-    #[command(after_help = "Example:\n  refract score -m model.gguf --candidate ctk=q8_0,ctv=q4_0 --out report")]
+    #[command(
+        after_help = "Example:\n  refract score -m model.gguf --candidate ctk=q8_0,ctv=q4_0 --out report"
+    )]
     Score(Box<score::Score>),
     /// Measure a grid of weights, K types and V types
-    #[command(after_help = "Example:\n  refract sweep -m model.gguf --ctk f16,q8_0,q4_0 --ctv f16,q8_0,q4_0 --out report")]
+    #[command(
+        after_help = "Example:\n  refract sweep -m model.gguf --ctk f16,q8_0,q4_0 --ctv f16,q8_0,q4_0 --out report"
+    )]
     Sweep(Box<sweep::Sweep>),
     /// Find the smallest variant under a KLD, or the most faithful one that fits in memory
-    #[command(after_help = "Examples:\n  refract pick -m model.gguf --max-kld 0.005\n  refract pick -m model.gguf --quant q8_0,q4_k_m --max-memory 8G --at-ctx 32768")]
+    #[command(
+        after_help = "Examples:\n  refract pick -m model.gguf --max-kld 0.005\n  refract pick -m model.gguf --quant q8_0,q4_k_m --max-memory 8G --at-ctx 32768"
+    )]
     Pick(Box<pick::Pick>),
     /// Pass or fail a candidate, or a saved run, against limits
-    #[command(after_help = "Examples:\n  refract gate -m model.gguf --candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005\n  refract gate new/run.json --baseline old/run.json --max-regression 10%\n\nExit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 the run broke")]
+    #[command(
+        after_help = "Examples:\n  refract gate -m model.gguf --candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005\n  refract gate new/run.json --baseline old/run.json --max-regression 10%\n\nExit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 the run broke"
+    )]
     Gate(Box<gate::Gate>),
     /// Set saved runs side by side
     #[command(after_help = "Example:\n  refract compare old/run.json new/run.json --out comparison")]
@@ -80,19 +95,28 @@ enum Command {
     #[command(after_help = "Example:\n  refract cache prune --older-than 30d --max-size 20G")]
     Cache(cache::Cache),
     /// Save, restore and look inside the KV cache
-    #[command(subcommand, after_help = "Example:\n  refract kv save -m model.gguf -f manual.txt -o manual.kv")]
+    #[command(
+        subcommand,
+        after_help = "Example:\n  refract kv save -m model.gguf -f manual.txt -o manual.kv"
+    )]
     Kv(Box<kv::Kv>),
     /// Talk to a model, within a RAM budget if need be
-    #[command(after_help = "Example:\n  refract chat -m model.gguf --ram 900MiB -p 'Why is the sky blue?' -n 128")]
+    #[command(
+        after_help = "Example:\n  refract chat -m model.gguf --ram 900MiB -p 'Why is the sky blue?' -n 128"
+    )]
     Chat(Box<chat::Chat>),
     /// Serve a model over OpenAI's API
     #[command(after_help = "Example:\n  refract serve -m model.gguf --kv ctk=q8_0,ctv=q8_0 --port 8080")]
     Serve(Box<serve::Serve>),
     /// Record which experts fire for each topic, or route a query to its topic
-    #[command(after_help = "Examples:\n  refract profile -m moe.gguf --out profile\n  refract profile --route 'Fix this Python function'")]
+    #[command(
+        after_help = "Examples:\n  refract profile -m moe.gguf --out profile\n  refract profile --route 'Fix this Python function'"
+    )]
     Profile(Box<profile::Profile>),
     /// Re-encode a mixture-of-experts model's experts as -1, 0 and +1, and score the result
-    #[command(after_help = "Example:\n  refract ternary -m moe.gguf -o ternary.gguf --share 25% --rest q8_0 --compare quant=q4_k_m")]
+    #[command(
+        after_help = "Example:\n  refract ternary -m moe.gguf -o ternary.gguf --share 25% --rest q8_0 --compare quant=q4_k_m"
+    )]
     Ternary(Box<ternary::Ternary>),
     /// Print a script of shell completions
     #[command(after_help = "Example:\n  source <(refract completions bash)")]
@@ -101,7 +125,11 @@ enum Command {
     #[command(after_help = "Example:\n  refract schema > run.schema.json")]
     Schema,
     #[command(hide = true)]
-    Worker { job: PathBuf, #[arg(long)] detached: bool },
+    Worker {
+        job: PathBuf,
+        #[arg(long)]
+        detached: bool,
+    },
 }
 
 pub fn main() -> ExitCode {
@@ -147,7 +175,9 @@ fn run() -> Result<Exit> {
             output::print(&String::from_utf8_lossy(&script)).map(|()| Exit::Done)
         }
         Command::Schema => output::print(&crate::record::json_schema()).map(|()| Exit::Done),
-        Command::Worker { job, detached } => Ok(if crate::run::worker::main(&job, detached) { Exit::Done } else { Exit::Broke }),
+        Command::Worker { job, detached } => {
+            Ok(if crate::run::worker::main(&job, detached) { Exit::Done } else { Exit::Broke })
+        }
     }
 }
 
@@ -182,8 +212,16 @@ mod tests {
     fn every_command_is_consistent_and_has_an_example() {
         Cli::command().debug_assert();
         let root = Cli::command();
-        for command in root.get_subcommands().chain(root.find_subcommand("kv").unwrap().get_subcommands()).filter(|command| !command.is_hide_set()) {
-            assert!(command.get_after_help().is_some_and(|help| help.to_string().contains(command.get_name())), "{}", command.get_name());
+        for command in root
+            .get_subcommands()
+            .chain(root.find_subcommand("kv").unwrap().get_subcommands())
+            .filter(|command| !command.is_hide_set())
+        {
+            assert!(
+                command.get_after_help().is_some_and(|help| help.to_string().contains(command.get_name())),
+                "{}",
+                command.get_name()
+            );
         }
     }
 }

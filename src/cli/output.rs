@@ -30,7 +30,9 @@ pub struct Output {
 pub fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout();
     match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error).context("cannot write to stdout"),
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
+            Err(error).context("cannot write to stdout")
+        }
         _ => Ok(()),
     }
 }
@@ -50,14 +52,20 @@ pub fn exit_for(outcome: Outcome) -> Exit {
 impl Output {
     /// Before any work.
     pub fn check(&self) -> Result<()> {
-        self.out.iter().map(|folder| folder.join("run.json")).chain(self.html_out.clone()).try_for_each(|file| disk::check_writable(&file))
+        self.out
+            .iter()
+            .map(|folder| folder.join("run.json"))
+            .chain(self.html_out.clone())
+            .try_for_each(|file| disk::check_writable(&file))
     }
 
     /// Any result but a run's record. Its files are called `name`.
     pub fn show(&self, name: &str, value: &impl Serialize, document: &Document) -> Result<Exit> {
         print(&if self.json { json(value)? } else { terminal::render(document) })?;
         if let Some(folder) = &self.out {
-            disk::write(&folder.join(format!("{name}.json")), json(value)?).and_then(|()| report::write_document(document, folder, name)).or_broke()?;
+            disk::write(&folder.join(format!("{name}.json")), json(value)?)
+                .and_then(|()| report::write_document(document, folder, name))
+                .or_broke()?;
         }
         self.html_out.iter().try_for_each(|file| disk::write(file, html::render(document)?)).or_broke()?;
         Ok(Exit::Done)
@@ -88,12 +96,21 @@ impl Output {
         if let Some(folder) = &self.out {
             disk::write(&folder.join("run.json"), serde_json::to_string(record)? + "\n")?;
             report::write_all(record, folder)?;
-            notice::note(format!("wrote {} and the other formats beside it", folder.join("report.html").display()));
+            notice::note(format!(
+                "wrote {} and the other formats beside it",
+                folder.join("report.html").display()
+            ));
         }
         self.html_out.iter().try_for_each(|file| disk::write(file, html::render(&report::full(record)?)?))?;
         if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
-            let appended = std::fs::OpenOptions::new().create(true).append(true).open(summary).and_then(|mut file| writeln!(file, "{}", markdown::render(brief)));
-            appended.unwrap_or_else(|error| notice::warn(format!("cannot append to GITHUB_STEP_SUMMARY: {error}")));
+            let appended = std::fs::OpenOptions::new()
+                .create(true)
+                .append(true)
+                .open(summary)
+                .and_then(|mut file| writeln!(file, "{}", markdown::render(brief)));
+            appended.unwrap_or_else(|error| {
+                notice::warn(format!("cannot append to GITHUB_STEP_SUMMARY: {error}"))
+            });
         }
         Ok(())
     }

@@ -46,17 +46,62 @@ impl Profile {
         self.output.check()?;
         let prompts = self.prompts.as_deref().map_or_else(topics::embedded, crate::input::prompts::read)?;
         if let Some(query) = &self.route {
-            let route = self.profile.as_deref().map_or_else(|| Classifier::train(&prompts), |path| Ok(profile::Profile::load(path)?.classifier))?.route(query);
-            let reason = if route.reason.is_empty() { "no word speaks for any topic".into() } else { format!("because of: {}", route.reason.join(", ")) };
-            return self.output.show("route", &route, &Document { title: "Topic".into(), blocks: vec![Block::Text(format!("{} (confidence {:.2}), {reason}", route.topic, route.confidence))] });
+            let route = self
+                .profile
+                .as_deref()
+                .map_or_else(
+                    || Classifier::train(&prompts),
+                    |path| Ok(profile::Profile::load(path)?.classifier),
+                )?
+                .route(query);
+            let reason = if route.reason.is_empty() {
+                "no word speaks for any topic".into()
+            } else {
+                format!("because of: {}", route.reason.join(", "))
+            };
+            return self.output.show(
+                "route",
+                &route,
+                &Document {
+                    title: "Topic".into(),
+                    blocks: vec![Block::Text(format!(
+                        "{} (confidence {:.2}), {reason}",
+                        route.topic, route.confidence
+                    ))],
+                },
+            );
         }
         self.file.iter().try_for_each(|file| disk::check_writable(file))?;
         let (model, variant) = self.runtime.open()?;
-        let found = profile::Profile::measure(&model, &variant, &prompts, self.n_predict, Shape::single(self.ctx, 1, self.runtime.machine.threads()), self.raw)?;
+        let found = profile::Profile::measure(
+            &model,
+            &variant,
+            &prompts,
+            self.n_predict,
+            Shape::single(self.ctx, 1, self.runtime.machine.threads()),
+            self.raw,
+        )?;
         let chosen = self.file.clone().or(self.output.out.as_ref().map(|folder| folder.join("profile.json")));
-        let file = chosen.map_or_else(|| disk::cache_subfolder(crate::run::cache::PROFILES).map(|folder| folder.join(format!("{}.json", found.model_sha256))), Ok)?;
+        let file = chosen.map_or_else(
+            || {
+                disk::cache_subfolder(crate::run::cache::PROFILES)
+                    .map(|folder| folder.join(format!("{}.json", found.model_sha256)))
+            },
+            Ok,
+        )?;
         disk::write(&file, json(&found)?)?;
-        notice::note(format!("wrote {}; give it to chat or serve with --profile{}", file.display(), if self.output.out.is_some() { "" } else { ", and add --out DIR for heat maps" }));
-        self.output.show("profile", &found, &Document { title: format!("Which experts of {} fire", found.model), blocks: crate::report::profile::blocks(&found) })
+        notice::note(format!(
+            "wrote {}; give it to chat or serve with --profile{}",
+            file.display(),
+            if self.output.out.is_some() { "" } else { ", and add --out DIR for heat maps" }
+        ));
+        self.output.show(
+            "profile",
+            &found,
+            &Document {
+                title: format!("Which experts of {} fire", found.model),
+                blocks: crate::report::profile::blocks(&found),
+            },
+        )
     }
 }

@@ -47,35 +47,85 @@ struct Spread {
 }
 
 fn spread(figure: Figure, runs: &[Candidate]) -> Option<Spread> {
-    let values: Vec<f64> = runs.iter().map(|run| Some(figure.evidence(run, None)?.estimate.value)).collect::<Option<_>>()?;
+    let values: Vec<f64> =
+        runs.iter().map(|run| Some(figure.evidence(run, None)?.estimate.value)).collect::<Option<_>>()?;
     // Around the first value, so that identical runs give exactly 0.
-    let standard_deviation = Mean::of(values.iter().map(|value| value - values[0])).standard_error? * (values.len() as f64).sqrt();
-    Some(Spread { figure: figure.name(), min: values.iter().copied().reduce(f64::min)?, median: median(values.clone()), max: values.iter().copied().reduce(f64::max)?, standard_deviation, values })
+    let standard_deviation =
+        Mean::of(values.iter().map(|value| value - values[0])).standard_error? * (values.len() as f64).sqrt();
+    Some(Spread {
+        figure: figure.name(),
+        min: values.iter().copied().reduce(f64::min)?,
+        median: median(values.clone()),
+        max: values.iter().copied().reduce(f64::max)?,
+        standard_deviation,
+        values,
+    })
 }
 
 impl Repeatability {
     pub fn run(self) -> Result<Exit> {
-        ensure!(self.legacy.json_out.is_none() && !self.legacy.measure_floor && self.measuring.save_reference.is_none(), "--json-out, --measure-floor and --save-reference belong to `score`; use --out-dir here");
+        ensure!(
+            self.legacy.json_out.is_none()
+                && !self.legacy.measure_floor
+                && self.measuring.save_reference.is_none(),
+            "--json-out, --measure-floor and --save-reference belong to `score`; use --out-dir here"
+        );
         self.output.check()?;
-        let (file, mut runs) = (|number: usize| self.out_dir.as_ref().map(|folder| folder.join(format!("run{number:02}.json"))), Vec::new());
+        let (file, mut runs) = (
+            |number: usize| self.out_dir.as_ref().map(|folder| folder.join(format!("run{number:02}.json"))),
+            Vec::new(),
+        );
         file(1).iter().try_for_each(|file| crate::disk::check_writable(file))?;
         for number in 1..=self.runs {
-            let mut request = self.legacy.request(&self.measuring, vec![self.candidate.clone()], self.out_dir.is_some())?;
+            let mut request =
+                self.legacy.request(&self.measuring, vec![self.candidate.clone()], self.out_dir.is_some())?;
             (request.no_cache, request.settings.floor) = (true, false);
             let mut record = Run::start(request)?.measure_all()?;
             record.warnings.iter().filter(|_| number == 1).for_each(crate::notice::warn);
-            ensure!(record.candidates[0].is_ok(), Broke(format!("run {number} failed: {}", record.candidates[0].reason.as_deref().unwrap_or(""))));
-            file(number).iter().try_for_each(|file| crate::disk::write(file, json(&crate::compat::report(&record, &record.candidates[0], None))?))?;
+            ensure!(
+                record.candidates[0].is_ok(),
+                Broke(format!(
+                    "run {number} failed: {}",
+                    record.candidates[0].reason.as_deref().unwrap_or("")
+                ))
+            );
+            file(number).iter().try_for_each(|file| {
+                crate::disk::write(file, json(&crate::compat::report(&record, &record.candidates[0], None))?)
+            })?;
             runs.push(record.candidates.swap_remove(0));
         }
-        let figures = [Figure::MeanKld, Figure::PplRatio, Figure::SameTop, Figure::DecodeKld].into_iter().chain(AxisName::ALL.map(Figure::Score)).chain([Figure::Composite, Figure::PrefillSpeed, Figure::DecodeSpeed]);
+        let figures = [Figure::MeanKld, Figure::PplRatio, Figure::SameTop, Figure::DecodeKld]
+            .into_iter()
+            .chain(AxisName::ALL.map(Figure::Score))
+            .chain([Figure::Composite, Figure::PrefillSpeed, Figure::DecodeSpeed]);
         let spreads: Vec<Spread> = figures.filter_map(|figure| spread(figure, &runs)).collect();
-        let identical = spreads.iter().all(|spread| spread.min == spread.max || spread.figure.contains("tokens/s"));
+        let identical =
+            spreads.iter().all(|spread| spread.min == spread.max || spread.figure.contains("tokens/s"));
         let rows = spreads.iter().map(|spread| {
-            [(&spread.figure).into()].into_iter().chain([spread.min, spread.median, spread.max].map(|value| Cell::number(value, FIVE_DIGITS))).chain([Cell::number(spread.standard_deviation, THREE_DIGITS)]).collect()
+            [(&spread.figure).into()]
+                .into_iter()
+                .chain([spread.min, spread.median, spread.max].map(|value| Cell::number(value, FIVE_DIGITS)))
+                .chain([Cell::number(spread.standard_deviation, THREE_DIGITS)])
+                .collect()
         });
-        let lead = format!("{} runs of {} gave {}.", self.runs, runs[0].name, if identical { "identical figures" } else { "different figures; a difference between variants means nothing below this spread" });
-        let blocks = vec![Block::Lead(lead), Block::table(&["Figure", "Least", "Median", "Most", "Standard deviation"], rows)];
-        self.output.show("repeatability", &serde_json::json!({ "runs": self.runs, "identical": identical, "figures": spreads }), &Document { title: "Repeatability".into(), blocks })
+        let lead = format!(
+            "{} runs of {} gave {}.",
+            self.runs,
+            runs[0].name,
+            if identical {
+                "identical figures"
+            } else {
+                "different figures; a difference between variants means nothing below this spread"
+            }
+        );
+        let blocks = vec![
+            Block::Lead(lead),
+            Block::table(&["Figure", "Least", "Median", "Most", "Standard deviation"], rows),
+        ];
+        self.output.show(
+            "repeatability",
+            &serde_json::json!({ "runs": self.runs, "identical": identical, "figures": spreads }),
+            &Document { title: "Repeatability".into(), blocks },
+        )
     }
 }

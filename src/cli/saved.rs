@@ -46,9 +46,16 @@ impl Compare {
         self.output.check()?;
         let runs = self.runs.iter().map(|file| {
             let text = crate::disk::text::read(file, record::MAX_BYTES)?;
-            let run = Foreign::parse(&text).map_or_else(|| record::parse(&text).map(|record| Run::Ours(record.into())), |report| Ok(Run::Foreign(report)));
-            let is_unique = self.runs.iter().filter(|other| short_name(other) == short_name(file)).count() == 1;
-            Ok((if is_unique { short_name(file) } else { without_home(&file.to_string_lossy()) }, run.with_context(|| file.display().to_string())?))
+            let run = Foreign::parse(&text).map_or_else(
+                || record::parse(&text).map(|record| Run::Ours(record.into())),
+                |report| Ok(Run::Foreign(report)),
+            );
+            let is_unique =
+                self.runs.iter().filter(|other| short_name(other) == short_name(file)).count() == 1;
+            Ok((
+                if is_unique { short_name(file) } else { without_home(&file.to_string_lossy()) },
+                run.with_context(|| file.display().to_string())?,
+            ))
         });
         let comparison = Comparison::of(&runs.collect::<Result<Vec<_>>>()?);
         comparison.warnings.iter().filter(|_| self.output.json).for_each(crate::notice::warn);

@@ -1,9 +1,9 @@
 //! `refract score`.
 
+use super::Exit;
 use super::legacy::Legacy;
 use super::measuring::Measuring;
 use super::output::{Output, json};
-use super::Exit;
 use crate::failure::{Broke, OrBroke};
 use crate::run::{Request, Run};
 use crate::spec::Variant;
@@ -33,19 +33,37 @@ pub fn start(measuring: &Measuring, request: Request) -> Result<Run> {
     let mut run = Run::start(request)?;
     if let Some(file) = &measuring.save_reference {
         run.save_reference(file).or_broke()?;
-        notice::note(format!("wrote the reference to {} ({})", file.display(), crate::wording::size(std::fs::metadata(file)?.len())));
+        notice::note(format!(
+            "wrote the reference to {} ({})",
+            file.display(),
+            crate::wording::size(std::fs::metadata(file)?.len())
+        ));
     }
     Ok(run)
 }
 
 impl Score {
     pub fn run(self) -> Result<Exit> {
-        ensure!(self.candidate.is_some() || self.measuring.save_reference.is_some(), "no candidate was given; add one, such as --candidate ctk=q8_0,ctv=q8_0");
+        ensure!(
+            self.candidate.is_some() || self.measuring.save_reference.is_some(),
+            "no candidate was given; add one, such as --candidate ctk=q8_0,ctv=q8_0"
+        );
         self.output.check()?;
         self.legacy.json_out.iter().try_for_each(|file| disk::check_writable(file))?;
-        let mut run = start(&self.measuring, self.legacy.request(&self.measuring, Vec::from_iter(self.candidate.clone()), self.legacy.json_out.is_some())?)?;
+        let mut run = start(
+            &self.measuring,
+            self.legacy.request(
+                &self.measuring,
+                Vec::from_iter(self.candidate.clone()),
+                self.legacy.json_out.is_some(),
+            )?,
+        )?;
         if self.candidate.is_none() {
-            return if self.output.json || self.output.out.is_some() { self.output.publish(&run.record()?) } else { Ok(Exit::Done) };
+            return if self.output.json || self.output.out.is_some() {
+                self.output.publish(&run.record()?)
+            } else {
+                Ok(Exit::Done)
+            };
         }
         let rerun = self.legacy.measure_floor.then(|| self.rerun_reference()).transpose()?;
         let record = run.measure_all()?;
@@ -58,11 +76,25 @@ impl Score {
 
     /// A stored result would hide the very thing that this looks for.
     fn rerun_reference(&self) -> Result<f64> {
-        let mut request = self.legacy.request(&self.measuring, vec![self.measuring.reference.clone().unwrap_or_default()], false)?;
+        let mut request = self.legacy.request(
+            &self.measuring,
+            vec![self.measuring.reference.clone().unwrap_or_default()],
+            false,
+        )?;
         (request.no_cache, request.settings.floor) = (true, false);
         let itself = Run::start(request)?.measure_all()?.candidates.swap_remove(0);
-        let score = itself.composite.ok_or_else(|| Broke(format!("the reference's rerun failed: {}", itself.reason.unwrap_or_default())))?.value;
-        ensure!(score >= compat::FLOOR_MIN, Broke(format!("the reference scores only {score:.2} against an identical rerun, so this build is not deterministic; try the CPU")));
+        let score = itself
+            .composite
+            .ok_or_else(|| {
+                Broke(format!("the reference's rerun failed: {}", itself.reason.unwrap_or_default()))
+            })?
+            .value;
+        ensure!(
+            score >= compat::FLOOR_MIN,
+            Broke(format!(
+                "the reference scores only {score:.2} against an identical rerun, so this build is not deterministic; try the CPU"
+            ))
+        );
         notice::note(format!("the reference scores {score:.2} against an identical rerun"));
         Ok(score)
     }

@@ -39,15 +39,38 @@ pub struct Serve {
 impl Serve {
     pub fn run(self) -> Result<Exit> {
         let (file, variant) = self.runtime.open()?;
-        let listener = std::net::TcpListener::bind((self.host.as_str(), self.port)).with_context(|| format!("cannot listen on {}:{}; choose another --port or --host", self.host, self.port))?;
-        let (address, context_tokens) = (listener.local_addr()?, self.ctx.unwrap_or(default_context(&file, variant.ram.is_some())));
+        let listener = std::net::TcpListener::bind((self.host.as_str(), self.port)).with_context(|| {
+            format!("cannot listen on {}:{}; choose another --port or --host", self.host, self.port)
+        })?;
+        let (address, context_tokens) =
+            (listener.local_addr()?, self.ctx.unwrap_or(default_context(&file, variant.ram.is_some())));
         if !address.ip().is_loopback() && self.api_key.is_none() {
             notice::warn("anyone who can reach this address can use the model; set --api-key");
         }
-        let engine = Engine::open(&file, &variant, context_tokens, SCORED_AT_ONCE, self.runtime.machine.threads())?;
-        let server = Server { template: self.conversing.template(&file, engine.vocab())?, profile: self.conversing.profile(&file, variant.ram.is_some())?, engine };
-        let status = Status { model: file.name(), variant: crate::wording::without_home(&variant.to_string()), context_tokens, ram_budget_bytes: variant.ram, completions: 0, cancelled: 0, pager: variant.ram.map(|_| Default::default()) };
+        let engine =
+            Engine::open(&file, &variant, context_tokens, SCORED_AT_ONCE, self.runtime.machine.threads())?;
+        let server = Server {
+            template: self.conversing.template(&file, engine.vocab())?,
+            profile: self.conversing.profile(&file, variant.ram.is_some())?,
+            engine,
+        };
+        let status = Status {
+            model: file.name(),
+            variant: crate::wording::without_home(&variant.to_string()),
+            context_tokens,
+            ram_budget_bytes: variant.ram,
+            completions: 0,
+            cancelled: 0,
+            pager: variant.ram.map(|_| Default::default()),
+        };
         notice::note(format!("listening on http://{address}/v1"));
-        server.run(listener, Settings { api_key: self.api_key, queue: self.queue, max_body_bytes: self.max_body as usize }, status).or_broke().map(|()| Exit::Done)
+        server
+            .run(
+                listener,
+                Settings { api_key: self.api_key, queue: self.queue, max_body_bytes: self.max_body as usize },
+                status,
+            )
+            .or_broke()
+            .map(|()| Exit::Done)
     }
 }

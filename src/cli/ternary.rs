@@ -82,34 +82,70 @@ pub struct Ternary {
 
 fn layer_range(text: &str) -> Result<std::ops::RangeInclusive<usize>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    Some(whole::<0, 4096>(first)?..=whole::<0, 4096>(last)?).filter(|range| !range.is_empty()).context("a range must ascend")
+    Some(whole::<0, 4096>(first)?..=whole::<0, 4096>(last)?)
+        .filter(|range| !range.is_empty())
+        .context("a range must ascend")
 }
 
 fn bandwidth(text: &str) -> Result<f64> {
-    Some(1e9 * quantity::non_negative(text.to_lowercase().trim_end_matches("gb/s"))?).filter(|rate| (1.0..1e18).contains(rate)).context("a bandwidth must be above 0")
+    Some(1e9 * quantity::non_negative(text.to_lowercase().trim_end_matches("gb/s"))?)
+        .filter(|rate| (1.0..1e18).contains(rate))
+        .context("a bandwidth must be above 0")
 }
 
 impl Ternary {
     pub fn run(self) -> Result<Exit> {
         let selection = match self.max_size {
-            _ if !self.layers.is_empty() => Selection::Layers(self.layers.iter().cloned().flatten().collect()),
+            _ if !self.layers.is_empty() => {
+                Selection::Layers(self.layers.iter().cloned().flatten().collect())
+            }
             Some(bytes) => Selection::MaxSize(bytes),
             None => Selection::Share(self.share.unwrap_or(100.0)),
         };
         let calibration_tokens = if self.no_calibration { 0 } else { self.calibration_tokens };
-        let options = Options { experts_type: self.kind.clone(), rest: self.rest.clone(), selection, calibration: self.calibration.clone(), calibration_tokens };
-        let (rules, resources) = (self.limits.rules()?, Resources { threads: self.measuring.machine.threads(), ram: self.measuring.machine.ram });
-        ensure!(rules.is_empty() || !(self.dry_run || self.bench || self.sample.is_some()), "--dry-run, --sample and --bench give no verdict; drop them or the limits");
+        let options = Options {
+            experts_type: self.kind.clone(),
+            rest: self.rest.clone(),
+            selection,
+            calibration: self.calibration.clone(),
+            calibration_tokens,
+        };
+        let (rules, resources) = (
+            self.limits.rules()?,
+            Resources { threads: self.measuring.machine.threads(), ram: self.measuring.machine.ram },
+        );
+        ensure!(
+            rules.is_empty() || !(self.dry_run || self.bench || self.sample.is_some()),
+            "--dry-run, --sample and --bench give no verdict; drop them or the limits"
+        );
         self.output.check()?;
         self.measuring.machine.start_pool();
-        let header = self.measuring.model.as_deref().map(Path::new).filter(|path| path.is_file() && (self.dry_run || (self.bench && self.target.is_none())));
-        let source = header.map_or_else(|| locate(self.measuring.model.as_deref()), ModelFile::open_headers)?;
+        let header = self
+            .measuring
+            .model
+            .as_deref()
+            .map(Path::new)
+            .filter(|path| path.is_file() && (self.dry_run || (self.bench && self.target.is_none())));
+        let source =
+            header.map_or_else(|| locate(self.measuring.model.as_deref()), ModelFile::open_headers)?;
         let needs = ternary::needs(&source, &options, resources.threads)?;
-        let show = |value, blocks| self.output.show("ternary", &value, &Document { title: format!("Ternary experts for {}", source.name()), blocks });
+        let show = |value, blocks| {
+            self.output.show(
+                "ternary",
+                &value,
+                &Document { title: format!("Ternary experts for {}", source.name()), blocks },
+            )
+        };
         if self.dry_run {
             let said = format!(
                 "{} of {} MoE layers would become {} (llama.cpp runs it on: {}). The output, and so the disk needed, is about {}, against the source's {}. Converting needs up to {} of memory.",
-                needs.ternary_layers, needs.moe_layers, self.kind, needs.devices, size(needs.output_bytes), size(source.weight_bytes()), size(needs.memory_bytes)
+                needs.ternary_layers,
+                needs.moe_layers,
+                self.kind,
+                needs.devices,
+                size(needs.output_bytes),
+                size(source.weight_bytes()),
+                size(needs.memory_bytes)
             );
             return show(json!(needs), vec![Block::Text(said)]);
         }
@@ -121,24 +157,61 @@ impl Ternary {
             if let Some(target) = self.target.as_ref().filter(|target| !target.exists()) {
                 ternary::convert(&source, target, &options, resources)?;
             }
-            let machine = speed::Machine { memory_bandwidth: self.memory_bandwidth, link_bandwidth: self.link_bandwidth, prefetch_accuracy: self.prefetch_accuracy / 100.0 };
-            let speeds = speed::measure(&source, self.target.as_deref().map(ModelFile::open).transpose()?.as_ref(), &options, machine, resources)?;
+            let machine = speed::Machine {
+                memory_bandwidth: self.memory_bandwidth,
+                link_bandwidth: self.link_bandwidth,
+                prefetch_accuracy: self.prefetch_accuracy / 100.0,
+            };
+            let speeds = speed::measure(
+                &source,
+                self.target.as_deref().map(ModelFile::open).transpose()?.as_ref(),
+                &options,
+                machine,
+                resources,
+            )?;
             return show(json!(speeds), blocks::speeds(&speeds));
         }
         let target = self.target.as_ref().context("no output was given; add -o OUT.gguf")?;
-        let ours = Variant { model: Some(target.to_string_lossy().into()), name: Some("ternary".into()), ..Variant::default() };
+        let ours = Variant {
+            model: Some(target.to_string_lossy().into()),
+            name: Some("ternary".into()),
+            ..Variant::default()
+        };
         if !self.no_score {
             return self.convert_and_score(&source, ours, &options, resources, &rules);
         }
         let converted = ternary::convert(&source, target, &options, resources)?;
         converted.warnings.iter().for_each(crate::notice::warn);
-        let verdict = (!rules.is_empty()).then(|| rules.judge(&[Candidate { ternary: Some(converted.clone()), ..Candidate::unmeasured(&ours, Status::Ok, None) }], None));
-        let (exit, verdict) = (verdict.as_ref().map_or(Exit::Done, |gate| exit_for(gate.outcome)), verdict.map(Verdict::Gate));
-        let parts = blocks::layers(&converted).into_iter().chain([blocks::headline(&converted)]).chain(blocks::plots(&converted).into_iter().map(Block::Plot));
-        show(json!({ "ternary": converted, "verdict": verdict }), parts.chain(verdict.iter().flat_map(report::verdict_blocks)).collect()).map(|_| exit)
+        let verdict = (!rules.is_empty()).then(|| {
+            rules.judge(
+                &[Candidate {
+                    ternary: Some(converted.clone()),
+                    ..Candidate::unmeasured(&ours, Status::Ok, None)
+                }],
+                None,
+            )
+        });
+        let (exit, verdict) =
+            (verdict.as_ref().map_or(Exit::Done, |gate| exit_for(gate.outcome)), verdict.map(Verdict::Gate));
+        let parts = blocks::layers(&converted)
+            .into_iter()
+            .chain([blocks::headline(&converted)])
+            .chain(blocks::plots(&converted).into_iter().map(Block::Plot));
+        show(
+            json!({ "ternary": converted, "verdict": verdict }),
+            parts.chain(verdict.iter().flat_map(report::verdict_blocks)).collect(),
+        )
+        .map(|_| exit)
     }
 
-    fn convert_and_score(&self, source: &ModelFile, ours: Variant, options: &Options, resources: Resources, rules: &Rules) -> Result<Exit> {
+    fn convert_and_score(
+        &self,
+        source: &ModelFile,
+        ours: Variant,
+        options: &Options,
+        resources: Resources,
+        rules: &Rules,
+    ) -> Result<Exit> {
         let mut axes = super::limits::axes_for(rules, self.measuring.chosen_axes())?;
         if !axes.contains(&AxisName::Kld) {
             axes.insert(0, AxisName::Kld);
@@ -146,13 +219,25 @@ impl Ternary {
         let request = |candidates| self.measuring.request_for(candidates, Some(axes.clone()));
         // Whatever would stop the scoring must show before the conversion, not after it.
         crate::run::Run::start(request(self.compare.clone())?)?;
-        let converted = ternary::convert(source, ours.model.as_deref().unwrap_or_default().as_ref(), options, resources)?;
+        let converted =
+            ternary::convert(source, ours.model.as_deref().unwrap_or_default().as_ref(), options, resources)?;
         let mut request = request([ours].into_iter().chain(self.compare.clone()).collect())?;
         request.settings.speed |= rules.limits.iter().any(|(figure, _)| figure.is_speed());
-        request.warnings.extend(converted.warnings.iter().cloned().chain(options.overlap_with(&crate::input::corpus::joined(&request.inputs.corpus))?));
+        request.warnings.extend(
+            converted
+                .warnings
+                .iter()
+                .cloned()
+                .chain(options.overlap_with(&crate::input::corpus::joined(&request.inputs.corpus))?),
+        );
         let mut record = super::score::start(&self.measuring, request)?.measure_all()?;
         record.candidates[0].ternary = Some(converted);
-        record.warnings.extend(record.candidates[1..].iter().filter_map(|other| beats(other, &record.candidates[0])).collect::<Vec<_>>());
+        record.warnings.extend(
+            record.candidates[1..]
+                .iter()
+                .filter_map(|other| beats(other, &record.candidates[0]))
+                .collect::<Vec<_>>(),
+        );
         if !rules.is_empty() {
             // The limits are on the ternary model alone.
             let others = record.candidates.split_off(1);
@@ -164,7 +249,13 @@ impl Ternary {
 }
 
 fn beats(other: &Candidate, ours: &Candidate) -> Option<String> {
-    let [(bytes, kld), (our_bytes, our_kld)] = [other, ours].map(|cell| Some((cell.effective.as_ref()?.weight_bytes, cell.mean_kld()?.value))).into_iter().collect::<Option<Vec<_>>>()?[..] else { return None };
+    let [(bytes, kld), (our_bytes, our_kld)] = [other, ours]
+        .map(|cell| Some((cell.effective.as_ref()?.weight_bytes, cell.mean_kld()?.value)))
+        .into_iter()
+        .collect::<Option<Vec<_>>>()?[..]
+    else {
+        return None;
+    };
     (bytes <= our_bytes && kld < our_kld && !record::pairing::indistinguishable(other, ours)).then(|| {
         format!("{} is both smaller ({} against {}) and closer (mean KLD {} against {}) than the ternary model; use it instead", other.name, size(bytes), size(our_bytes), THREE_DIGITS(kld), THREE_DIGITS(our_kld))
     })

@@ -19,10 +19,22 @@ pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>) -> Val
         })),
     }));
     let found = [
-        ("gtm", "How long greedy answers agree with the reference's.", candidate.trajectory.ok().and_then(|trajectory| gtm(trajectory, record.settings.n_predict))),
+        (
+            "gtm",
+            "How long greedy answers agree with the reference's.",
+            candidate.trajectory.ok().and_then(|trajectory| gtm(trajectory, record.settings.n_predict)),
+        ),
         ("kld", "How far the next-token distribution is from the reference's.", kld),
-        ("rniah", "Retrieval from a long context, against the reference's.", candidate.needle.ran().map(rniah)),
-        ("plad", "Steadiness under small changes to a prompt, against the reference's.", candidate.perturbation.ran().map(plad)),
+        (
+            "rniah",
+            "Retrieval from a long context, against the reference's.",
+            candidate.needle.ran().map(rniah),
+        ),
+        (
+            "plad",
+            "Steadiness under small changes to a prompt, against the reference's.",
+            candidate.perturbation.ran().map(plad),
+        ),
     ];
     let (mut axes, mut detail, mut scores) = (json!({}), json!({}), Vec::new());
     for (name, description, axis) in found {
@@ -30,12 +42,22 @@ pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>) -> Val
         detail[format!("{name}_score")] = score.into();
         scores.extend(score);
         if let Some(mut axis) = axis.or(matches!(name, "gtm" | "kld").then(|| json!({ "score": null }))) {
-            (axis["band"], axis["skipped"], axis["description"]) = (score.map_or("skipped", |score| Band::of(score).name()).into(), score.is_none().into(), description.into());
+            (axis["band"], axis["skipped"], axis["description"]) = (
+                score.map_or("skipped", |score| Band::of(score).name()).into(),
+                score.is_none().into(),
+                description.into(),
+            );
             axes[name] = axis;
         }
     }
-    (detail["floor_score"], detail["floor_ok"], detail["floor_min"], detail["notes"]) = (rerun.into(), rerun.map(|score| score >= FLOOR_MIN).into(), FLOOR_MIN.into(), json!(record.warnings));
-    let composite = (!scores.is_empty()).then(|| scores.len() as f64 / scores.iter().map(|score| score.recip()).sum::<f64>());
+    (detail["floor_score"], detail["floor_ok"], detail["floor_min"], detail["notes"]) = (
+        rerun.into(),
+        rerun.map(|score| score >= FLOOR_MIN).into(),
+        FLOOR_MIN.into(),
+        json!(record.warnings),
+    );
+    let composite = (!scores.is_empty())
+        .then(|| scores.len() as f64 / scores.iter().map(|score| score.recip()).sum::<f64>());
     let summary = composite.map_or("No axis has a score.", |composite| match Band::of(composite) {
         Band::Excellent => "Close to the reference, taken over the axes that ran.",
         Band::Pass => "Some drift from the reference.",
@@ -59,7 +81,11 @@ pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>) -> Val
 }
 
 fn gtm(trajectory: &Trajectory, n_predict: usize) -> Option<Value> {
-    let pairs: Vec<_> = trajectory.per_prompt.iter().map(|prompt| Some((prompt, prompt.free_answer.as_ref()?))).collect::<Option<_>>()?;
+    let pairs: Vec<_> = trajectory
+        .per_prompt
+        .iter()
+        .map(|prompt| Some((prompt, prompt.free_answer.as_ref()?)))
+        .collect::<Option<_>>()?;
     let per_prompt: Vec<Value> = pairs.iter().map(|(prompt, own)| {
         let matched = own.agreeing_steps == own.steps && own.steps == prompt.reference_steps;
         let rest = prompt.divergence.as_ref().map_or(String::new(), |found| format!("{}{}", found.reference_token, found.reference_rest));
@@ -72,7 +98,8 @@ fn gtm(trajectory: &Trajectory, n_predict: usize) -> Option<Value> {
     }).collect();
     let all = |key: &str| per_prompt.iter().filter_map(|prompt| prompt[key].as_f64()).collect::<Vec<f64>>();
     let mean = |key: &str| all(key).iter().sum::<f64>() / per_prompt.len() as f64;
-    let (diverged, agreeing, length) = (all("first_divergence"), mean("prefix_agreement_length"), mean("cand_length"));
+    let (diverged, agreeing, length) =
+        (all("first_divergence"), mean("prefix_agreement_length"), mean("cand_length"));
     Some(json!({
         "score": if length > 0.0 { 100.0 * agreeing / length } else { 0.0 },
         "full_match_rate": 1.0 - diverged.len() as f64 / per_prompt.len() as f64,
@@ -100,14 +127,17 @@ fn rniah(needle: &Needle) -> Value {
 fn plad(perturbation: &Perturbation) -> Value {
     let name = |change: Change| ["typo", "case", "punct", "paraphrase"][change as usize];
     let by_change = Change::ALL.map(|change| {
-        let scores: Vec<f64> = perturbation.pairs.iter().filter(|pair| pair.change == change).map(|pair| pair.score()).collect();
+        let scores: Vec<f64> =
+            perturbation.pairs.iter().filter(|pair| pair.change == change).map(|pair| pair.score()).collect();
         (name(change), (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64))
     });
-    let per_prompt = perturbation.pairs.iter().map(|pair| json!({
-        "prompt_id": pair.id, "perturbation": name(pair.change), "perturbed_prompt": pair.perturbed,
-        "ref_drift": pair.reference_drift, "cand_drift": pair.drift,
-        "excess_drift": (pair.drift - pair.reference_drift).max(0.0), "plad_pp": pair.score(),
-    }));
+    let per_prompt = perturbation.pairs.iter().map(|pair| {
+        json!({
+            "prompt_id": pair.id, "perturbation": name(pair.change), "perturbed_prompt": pair.perturbed,
+            "ref_drift": pair.reference_drift, "cand_drift": pair.drift,
+            "excess_drift": (pair.drift - pair.reference_drift).max(0.0), "plad_pp": pair.score(),
+        })
+    });
     json!({
         "score": perturbation.score.map(|score| score.value), "per_perturbation_score": by_change.into_iter().collect::<Value>(),
         "per_prompt": per_prompt.collect::<Value>(), "n_prompts": (perturbation.pairs.len() + perturbation.skipped) / Change::ALL.len(),

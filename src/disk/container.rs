@@ -82,7 +82,9 @@ pub struct Reader {
 
 impl Reader {
     pub fn open(path: &Path, format: &Format) -> Result<Self> {
-        Self::verified(path, format, |file| Self::scan(BufReader::with_capacity(1 << 18, file), file.metadata()?.len()))
+        Self::verified(path, format, |file| {
+            Self::scan(BufReader::with_capacity(1 << 18, file), file.metadata()?.len())
+        })
     }
 
     /// With a view of the whole file, which spares copying one that is needed whole.
@@ -95,7 +97,11 @@ impl Reader {
         Ok((reader, view.context("the file was not mapped")?))
     }
 
-    fn verified(path: &Path, format: &Format, scan: impl FnOnce(&File) -> Result<Vec<Range<u64>>>) -> Result<Self> {
+    fn verified(
+        path: &Path,
+        format: &Format,
+        scan: impl FnOnce(&File) -> Result<Vec<Range<u64>>>,
+    ) -> Result<Self> {
         let (name, kind) = (path.display(), format.name);
         let file = File::open(path).with_context(|| format!("cannot read {name}; check the path"))?;
         let mut head = [0; 12];

@@ -30,7 +30,8 @@ pub fn of_file(path: &Path) -> Result<String> {
     let unreadable = || format!("cannot read {}", path.display());
     let file = std::fs::File::open(path).with_context(unreadable)?;
     let meta = file.metadata()?;
-    let identity = of_value(&(meta.dev(), meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec(), meta.mtime()));
+    let identity =
+        of_value(&(meta.dev(), meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec(), meta.mtime()));
     let memo = super::cache_folder()?.join("hashes").join(&identity);
     // The second half seals the first, so a damaged memo is never believed.
     let sealed = |hash: &str| format!("{hash}{}", of_value(&(&identity, hash)));

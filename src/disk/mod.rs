@@ -21,7 +21,9 @@ pub const SCRATCH: &str = "scratch";
 pub fn cache_folder() -> Result<PathBuf> {
     let folder = match std::env::var_os("REFRACT_CACHE").filter(|value| !value.is_empty()) {
         Some(folder) => folder.into(),
-        None => dirs::cache_dir().context("there is no cache folder; set REFRACT_CACHE")?.join("refract-harness"),
+        None => {
+            dirs::cache_dir().context("there is no cache folder; set REFRACT_CACHE")?.join("refract-harness")
+        }
     };
     Ok(std::path::absolute(folder)?)
 }
@@ -45,7 +47,10 @@ pub fn partial_beside(path: &Path) -> Result<NamedTempFile> {
     let create = || {
         std::fs::create_dir_all(folder)?;
         // The umask decides who may read it, as for any other file; caches are shared.
-        tempfile::Builder::new().prefix(PARTIAL_PREFIX).permissions(Permissions::from_mode(0o666)).tempfile_in(folder)
+        tempfile::Builder::new()
+            .prefix(PARTIAL_PREFIX)
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)
     };
     create().with_context(|| format!("cannot write in {}; choose a writable folder", folder.display()))
 }
@@ -54,7 +59,9 @@ pub fn partial_beside(path: &Path) -> Result<NamedTempFile> {
 pub fn remove_abandoned(folder: &Path) {
     for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
         let idle = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX) && idle().is_some_and(|idle| idle.as_secs() > 24 * 3600) {
+        if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX)
+            && idle().is_some_and(|idle| idle.as_secs() > 24 * 3600)
+        {
             let _ = std::fs::remove_file(entry.path());
         }
     }
@@ -72,7 +79,9 @@ pub fn check_free_space(path: &Path, needed: u64, what: &str) -> Result<()> {
     ensure!(
         needed <= free,
         "{what} needs {} of disk, but {} has {} free; free some space or write elsewhere",
-        size(needed), folder.display(), size(free)
+        size(needed),
+        folder.display(),
+        size(free)
     );
     Ok(())
 }
@@ -96,7 +105,8 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 
 pub fn commit(partial: NamedTempFile, path: &Path) -> Result<()> {
     let synced = partial.as_file().sync_data();
-    synced.and_then(|()| partial.persist(path).map(drop).map_err(|failed| failed.error))
+    synced
+        .and_then(|()| partial.persist(path).map(drop).map_err(|failed| failed.error))
         .with_context(|| format!("cannot write {}", path.display()))
 }
 

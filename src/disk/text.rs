@@ -35,7 +35,8 @@ pub fn normalised(text: &str) -> String {
 }
 
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
-    serde_json::from_str(&read(path, limit)?).with_context(|| format!("{} is not the JSON expected", path.display()))
+    serde_json::from_str(&read(path, limit)?)
+        .with_context(|| format!("{} is not the JSON expected", path.display()))
 }
 
 #[cfg(test)]
@@ -50,9 +51,16 @@ mod tests {
 
     #[test]
     fn every_way_of_saving_gives_the_same_text() {
-        let utf16 = |to_bytes: fn(u16) -> [u8; 2]| "\u{feff}é\r\n\r\nb\r\n".encode_utf16().flat_map(to_bytes).collect();
-        let saved: [Vec<u8>; 5] =
-            ["é\n\nb".into(), "é\n\nb\n".into(), "\u{feff}é\r\n\r\nb\r\n".into(), utf16(u16::to_le_bytes), utf16(u16::to_be_bytes)];
+        let utf16 = |to_bytes: fn(u16) -> [u8; 2]| {
+            "\u{feff}é\r\n\r\nb\r\n".encode_utf16().flat_map(to_bytes).collect()
+        };
+        let saved: [Vec<u8>; 5] = [
+            "é\n\nb".into(),
+            "é\n\nb\n".into(),
+            "\u{feff}é\r\n\r\nb\r\n".into(),
+            utf16(u16::to_le_bytes),
+            utf16(u16::to_be_bytes),
+        ];
         for bytes in saved {
             assert_eq!(read_bytes(&bytes, 99).unwrap(), "é\n\nb");
         }

@@ -80,7 +80,13 @@ pub struct Engine {
 
 impl Engine {
     /// `outputs` is how many rows of logits one batch may ask for.
-    pub fn open(file: &ModelFile, variant: &Variant, tokens: usize, outputs: usize, threads: usize) -> Result<Self> {
+    pub fn open(
+        file: &ModelFile,
+        variant: &Variant,
+        tokens: usize,
+        outputs: usize,
+        threads: usize,
+    ) -> Result<Self> {
         Self::on(&Model::open(file, variant)?, variant, Shape::single(tokens, outputs, threads))
     }
 
@@ -108,8 +114,16 @@ impl Engine {
     pub fn check_prompt(&self, prompt: &[u32]) -> Result<()> {
         let room = self.context.shape.tokens;
         ensure!(!prompt.is_empty(), "the prompt is empty; give it some text");
-        ensure!(prompt.len() <= room, "the prompt has {} tokens, but the context holds {room}; shorten it, or raise --ctx", prompt.len());
-        ensure!(prompt.iter().all(|&token| self.vocab().holds(token)), "the prompt holds a token id outside the vocabulary of {}", self.vocab().size());
+        ensure!(
+            prompt.len() <= room,
+            "the prompt has {} tokens, but the context holds {room}; shorten it, or raise --ctx",
+            prompt.len()
+        );
+        ensure!(
+            prompt.iter().all(|&token| self.vocab().holds(token)),
+            "the prompt holds a token id outside the vocabulary of {}",
+            self.vocab().size()
+        );
         Ok(())
     }
 
@@ -118,18 +132,35 @@ impl Engine {
     }
 
     /// Brings the cache to `prompt`, reusing the start that it already holds. Returns the tokens reused, or `None` if cancelled.
-    pub fn prefill(&mut self, prompt: &[u32], scored: Option<usize>, emit: &mut dyn FnMut(Event) -> bool) -> Result<Option<usize>> {
+    pub fn prefill(
+        &mut self,
+        prompt: &[u32],
+        scored: Option<usize>,
+        emit: &mut dyn FnMut(Event) -> bool,
+    ) -> Result<Option<usize>> {
         self.check_prompt(prompt)?;
         if scored.is_none() && self.held == prompt && !self.logits.is_empty() {
             return Ok(Some(prompt.len()));
         }
-        let shared = if scored.is_some() { 0 } else { self.held.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count() };
+        let shared = if scored.is_some() {
+            0
+        } else {
+            self.held.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count()
+        };
         // Until a batch has succeeded, nothing is known to be held.
         self.assume(Vec::new(), Vec::new());
         let (reused, model) = (self.context.rewind(shared), self.context.model().clone());
-        let step = if scored.is_some() { self.context.shape.outputs.min(self.context.micro_batch) } else { self.context.micro_batch };
+        let step = if scored.is_some() {
+            self.context.shape.outputs.min(self.context.micro_batch)
+        } else {
+            self.context.micro_batch
+        };
         if scored.is_some() {
-            emit(Event::Token(ScoredToken { bytes: model.vocab().piece(prompt[0]), log_prob: None, likeliest: Vec::new() }));
+            emit(Event::Token(ScoredToken {
+                bytes: model.vocab().piece(prompt[0]),
+                log_prob: None,
+                likeliest: Vec::new(),
+            }));
         }
         for start in (reused..prompt.len()).step_by(step) {
             if !emit(Event::Text("")) {
@@ -137,11 +168,14 @@ impl Engine {
                 return Ok(None);
             }
             let end = prompt.len().min(start + step);
-            let wanted = Vec::from_iter(if scored.is_some() { start..end } else { (prompt.len() - 1).min(end)..end });
+            let wanted =
+                Vec::from_iter(if scored.is_some() { start..end } else { (prompt.len() - 1).min(end)..end });
             self.context.feed(0, &prompt[..end], start, &wanted, |positions, rows| {
                 for (position, row) in positions.iter().zip(rows) {
                     match prompt.get(position + 1) {
-                        Some(&next) => drop(emit(Event::Token(score(model.vocab(), row, next, scored.unwrap_or(0))?))),
+                        Some(&next) => {
+                            drop(emit(Event::Token(score(model.vocab(), row, next, scored.unwrap_or(0))?)))
+                        }
                         None => self.logits = row.to_vec(),
                     }
                 }
@@ -153,11 +187,18 @@ impl Engine {
     }
 
     /// `emit` returns false to cancel.
-    pub fn generate(&mut self, prompt: &[u32], options: &Options, emit: &mut dyn FnMut(Event) -> bool) -> Result<Generated> {
+    pub fn generate(
+        &mut self,
+        prompt: &[u32],
+        options: &Options,
+        emit: &mut dyn FnMut(Event) -> bool,
+    ) -> Result<Generated> {
         let started = Instant::now();
         let reused = self.prefill(prompt, options.log_probs.filter(|_| options.score_prompt), emit)?;
-        let (prefill_time, prefill_counts, model) = (started.elapsed(), self.take_counts(), self.context.model().clone());
-        let (mut sampler, mut stream) = (options.sampling.start(model.vocab().size(), prompt), TextStream::new(&options.stop_strings));
+        let (prefill_time, prefill_counts, model) =
+            (started.elapsed(), self.take_counts(), self.context.model().clone());
+        let (mut sampler, mut stream) =
+            (options.sampling.start(model.vocab().size(), prompt), TextStream::new(&options.stop_strings));
         let most = options.max_tokens.unwrap_or(usize::MAX).min(self.context.shape.tokens + 1 - prompt.len());
         let (mut tokens, mut text, started) = (Vec::new(), String::new(), Instant::now());
         let mut finish = if reused.is_some() { Finish::Length } else { Finish::Cancelled };
@@ -173,17 +214,34 @@ impl Engine {
             if let Some(count) = options.log_probs {
                 emit(Event::Token(score(model.vocab(), &self.logits, token, count)?));
             }
-            let ends = (model.vocab().ends_generation(token) && !options.ignore_end) || options.stop_tokens.contains(&token);
-            let piece = stream.push(&if ends { Vec::new() } else { model.vocab().piece(token) }, ends || tokens.len() == most);
+            let ends = (model.vocab().ends_generation(token) && !options.ignore_end)
+                || options.stop_tokens.contains(&token);
+            let piece = stream.push(
+                &if ends { Vec::new() } else { model.vocab().piece(token) },
+                ends || tokens.len() == most,
+            );
             text += &piece;
             let goes_on = emit(Event::Text(&piece));
-            finish = if ends || stream.stopped { Finish::Stop } else if goes_on { Finish::Length } else { Finish::Cancelled };
+            finish = if ends || stream.stopped {
+                Finish::Stop
+            } else if goes_on {
+                Finish::Length
+            } else {
+                Finish::Cancelled
+            };
         }
-        let (decoded, counts, reused_tokens) = (tokens.len().saturating_sub(1), self.take_counts(), reused.unwrap_or(0));
+        let (decoded, counts, reused_tokens) =
+            (tokens.len().saturating_sub(1), self.take_counts(), reused.unwrap_or(0));
         let per = |amount: f64, tokens: usize| (tokens > 0).then(|| amount / tokens as f64);
         Ok(Generated {
-            text, tokens, finish_reason: finish, prompt_tokens: prompt.len(), reused_tokens,
-            prefill_tokens_per_s: reused.and(per(prefill_time.as_secs_f64(), prompt.len() - reused_tokens)).map(f64::recip),
+            text,
+            tokens,
+            finish_reason: finish,
+            prompt_tokens: prompt.len(),
+            reused_tokens,
+            prefill_tokens_per_s: reused
+                .and(per(prefill_time.as_secs_f64(), prompt.len() - reused_tokens))
+                .map(f64::recip),
             decode_tokens_per_s: per(started.elapsed().as_secs_f64(), decoded).map(f64::recip),
             hit_rate: counts.and_then(|counts| counts.hit_rate()),
             read_bytes_per_token: counts.and_then(|counts| per(counts.bytes_read as f64, decoded)),
@@ -197,6 +255,10 @@ fn score(vocab: Vocab, logits: &[f32], token: u32, alternatives: usize) -> Resul
     arg_max(logits)?;
     let total = log_sum_exp(logits);
     let log_prob = |token: u32| (f64::from(logits[token as usize]) - total).min(0.0);
-    let likeliest = likeliest(logits, alternatives.max(1)).into_iter().take(alternatives).map(|other| (vocab.piece(other), log_prob(other))).collect();
+    let likeliest = likeliest(logits, alternatives.max(1))
+        .into_iter()
+        .take(alternatives)
+        .map(|other| (vocab.piece(other), log_prob(other)))
+        .collect();
     Ok(ScoredToken { bytes: vocab.piece(token), log_prob: Some(log_prob(token)), likeliest })
 }

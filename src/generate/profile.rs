@@ -46,38 +46,81 @@ impl Observer for Tally {
 
     fn visit(&mut self, node: &Node) -> Result<()> {
         let counts = self.firing.entry(node.routed_layer().unwrap_or(0)).or_insert(vec![0; self.experts]);
-        node.indices()?.into_iter().try_for_each(|expert| counts.get_mut(expert as usize).map(|count| *count += 1)).context("the router chose an expert that the model lacks")
+        node.indices()?
+            .into_iter()
+            .try_for_each(|expert| counts.get_mut(expert as usize).map(|count| *count += 1))
+            .context("the router chose an expert that the model lacks")
     }
 }
 
 impl Profile {
     /// Counts over each prompt and the first `n_predict` tokens of its answer.
-    pub fn measure(file: &ModelFile, variant: &Variant, prompts: &[Prompt], n_predict: usize, shape: Shape, raw: bool) -> Result<Self> {
+    pub fn measure(
+        file: &ModelFile,
+        variant: &Variant,
+        prompts: &[Prompt],
+        n_predict: usize,
+        shape: Shape,
+        raw: bool,
+    ) -> Result<Self> {
         let experts = file.count("expert_count").filter(|count| (1..=1 << 16).contains(count));
-        let experts = experts.with_context(|| format!("{} is a dense model, which has no experts to profile; use a mixture-of-experts model", file.name()))? as usize;
+        let experts = experts.with_context(|| {
+            format!(
+                "{} is a dense model, which has no experts to profile; use a mixture-of-experts model",
+                file.name()
+            )
+        })? as usize;
         let classifier = Classifier::train(prompts)?;
-        let (model, tally) = (Model::open(file, &Variant { ngl: Some(0), ..variant.clone() })?, Rc::new(RefCell::new(Tally { experts, firing: Firing::new() })));
-        let template = (!raw).then(|| Template::of_model(file, model.vocab(), None, &Default::default())).transpose()?;
-        let mut engine = Engine { context: Context::observed(&model, variant, shape, vec![tally.clone()])?, held: Vec::new(), logits: Vec::new() };
+        let (model, tally) = (
+            Model::open(file, &Variant { ngl: Some(0), ..variant.clone() })?,
+            Rc::new(RefCell::new(Tally { experts, firing: Firing::new() })),
+        );
+        let template =
+            (!raw).then(|| Template::of_model(file, model.vocab(), None, &Default::default())).transpose()?;
+        let mut engine = Engine {
+            context: Context::observed(&model, variant, shape, vec![tally.clone()])?,
+            held: Vec::new(),
+            logits: Vec::new(),
+        };
         let (mut firing, bar) = (BTreeMap::new(), crate::notice::work_bar("profiling", prompts.len() as u64));
         for topic in &classifier.topics {
             for prompt in prompts.iter().filter(|prompt| prompt.category.as_ref() == Some(topic)) {
-                let tokens = template.as_ref().map_or(model.vocab().prompt(&prompt.text), |template| engine.conversation(template, &[message("user", &prompt.text)]))?;
-                engine.generate(&tokens, &Options { max_tokens: Some(n_predict), ..Options::default() }, &mut |_| true).with_context(|| format!("prompt {}", prompt.id))?;
+                let tokens = template.as_ref().map_or(model.vocab().prompt(&prompt.text), |template| {
+                    engine.conversation(template, &[message("user", &prompt.text)])
+                })?;
+                engine
+                    .generate(
+                        &tokens,
+                        &Options { max_tokens: Some(n_predict), ..Options::default() },
+                        &mut |_| true,
+                    )
+                    .with_context(|| format!("prompt {}", prompt.id))?;
                 bar.inc(1);
             }
             firing.insert(topic.clone(), std::mem::take(&mut tally.borrow_mut().firing));
         }
         Ok(Self {
-            schema: SCHEMA.into(), model: file.name(), model_sha256: file.hash()?, experts_used: file.count("expert_used_count").unwrap_or(1), firing, classifier,
+            schema: SCHEMA.into(),
+            model: file.name(),
+            model_sha256: file.hash()?,
+            experts_used: file.count("expert_used_count").unwrap_or(1),
+            firing,
+            classifier,
             held_out_accuracy: super::topics::held_out_accuracy(prompts)?,
         })
     }
 
     pub fn load(path: &Path) -> Result<Self> {
         let value: serde_json::Value = crate::disk::text::read_json(path, MAX_BYTES)?;
-        ensure!(value["schema"] == SCHEMA, "{} is not a profile of format {SCHEMA}; make it with `refract profile`, or upgrade refract", path.display());
-        serde_json::from_value(value).ok().filter(|profile: &Self| profile.classifier.is_sound()).with_context(|| format!("{} is damaged; make it again", path.display()))
+        ensure!(
+            value["schema"] == SCHEMA,
+            "{} is not a profile of format {SCHEMA}; make it with `refract profile`, or upgrade refract",
+            path.display()
+        );
+        serde_json::from_value(value)
+            .ok()
+            .filter(|profile: &Self| profile.classifier.is_sound())
+            .with_context(|| format!("{} is damaged; make it again", path.display()))
     }
 
     /// Reads the experts of the query's topic ahead. It never changes the output.
@@ -85,8 +128,12 @@ impl Profile {
         let route = self.classifier.route(query);
         if let (Some(pager), Some(firing)) = (engine.context.model().pager(), self.firing.get(&route.topic)) {
             let experts = firing.iter().flat_map(|(&layer, counts)| {
-                let tokens = counts.iter().map(|&count| count as f64).sum::<f64>().max(1.0) / self.experts_used.clamp(1, 1 << 16) as f64;
-                counts.iter().enumerate().map(move |(expert, &count)| (layer, expert, HINT_TOKENS * count as f64 / tokens))
+                let tokens = counts.iter().map(|&count| count as f64).sum::<f64>().max(1.0)
+                    / self.experts_used.clamp(1, 1 << 16) as f64;
+                counts
+                    .iter()
+                    .enumerate()
+                    .map(move |(expert, &count)| (layer, expert, HINT_TOKENS * count as f64 / tokens))
             });
             pager.borrow_mut().warm(experts.collect())?;
         }

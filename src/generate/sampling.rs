@@ -24,7 +24,16 @@ pub struct Sampling {
 
 impl Default for Sampling {
     fn default() -> Self {
-        Self { temperature: 0.0, top_k: 0, top_p: 1.0, repeat_penalty: 1.0, frequency_penalty: 0.0, presence_penalty: 0.0, penalty_window: 64, seed: 42 }
+        Self {
+            temperature: 0.0,
+            top_k: 0,
+            top_p: 1.0,
+            repeat_penalty: 1.0,
+            frequency_penalty: 0.0,
+            presence_penalty: 0.0,
+            penalty_window: 64,
+            seed: 42,
+        }
     }
 }
 
@@ -34,21 +43,37 @@ pub struct Sampler(Option<LlamaSampler>);
 impl Sampling {
     pub fn check(&self) -> Result<()> {
         let ranges = [
-            ("the temperature", self.temperature, 0.0..=100.0), ("top-p", self.top_p, 0.0..=1.0), ("the repetition penalty", self.repeat_penalty, 0.01..=100.0),
-            ("the frequency penalty", self.frequency_penalty, -2.0..=2.0), ("the presence penalty", self.presence_penalty, -2.0..=2.0),
+            ("the temperature", self.temperature, 0.0..=100.0),
+            ("top-p", self.top_p, 0.0..=1.0),
+            ("the repetition penalty", self.repeat_penalty, 0.01..=100.0),
+            ("the frequency penalty", self.frequency_penalty, -2.0..=2.0),
+            ("the presence penalty", self.presence_penalty, -2.0..=2.0),
         ];
         for (name, value, range) in ranges {
-            ensure!(range.contains(&value), "{name} must be from {} to {}, not {value}", range.start(), range.end());
+            ensure!(
+                range.contains(&value),
+                "{name} must be from {} to {}, not {value}",
+                range.start(),
+                range.end()
+            );
         }
         Ok(())
     }
 
     pub(super) fn start(&self, vocabulary: usize, prompt: &[u32]) -> Sampler {
-        if (self.temperature, self.repeat_penalty, self.frequency_penalty, self.presence_penalty) == (0.0, 1.0, 0.0, 0.0) {
+        if (self.temperature, self.repeat_penalty, self.frequency_penalty, self.presence_penalty)
+            == (0.0, 1.0, 0.0, 0.0)
+        {
             return Sampler(None);
         }
         let mut chain = LlamaSampler::chain_simple([
-            LlamaSampler::penalties(vocabulary as i32, self.penalty_window.into(), self.repeat_penalty, self.frequency_penalty, self.presence_penalty),
+            LlamaSampler::penalties(
+                vocabulary as i32,
+                self.penalty_window.into(),
+                self.repeat_penalty,
+                self.frequency_penalty,
+                self.presence_penalty,
+            ),
             LlamaSampler::top_k(self.top_k.into()),
             LlamaSampler::top_p(self.top_p, 1),
             // Dividing by less would overflow, and changes nothing from greedy.
@@ -65,7 +90,10 @@ impl Sampler {
     pub fn next(&mut self, logits: &[f32]) -> Result<u32> {
         let likeliest = arg_max(logits)?;
         let Some(chain) = &mut self.0 else { return Ok(likeliest) };
-        let mut candidates = LlamaTokenDataArray::from_iter((0..).zip(logits).map(|(id, &logit)| LlamaTokenData::new(LlamaToken(id), logit, 0.0)), false);
+        let mut candidates = LlamaTokenDataArray::from_iter(
+            (0..).zip(logits).map(|(id, &logit)| LlamaTokenData::new(LlamaToken(id), logit, 0.0)),
+            false,
+        );
         chain.apply(&mut candidates);
         let token = candidates.selected_token().context("the sampler chose no token")?;
         chain.accept(token);
@@ -89,7 +117,10 @@ mod tests {
         assert!((1850..2150).contains(&firsts), "{firsts}");
         assert_eq!(draws(Sampling { top_k: 2, ..warm.clone() }, 500).into_iter().max(), Some(1));
         assert_eq!(draws(Sampling { top_p: 0.9, ..warm.clone() }, 500).into_iter().max(), Some(2));
-        assert_eq!(draws(Sampling { repeat_penalty: 5.0, penalty_window: 2, ..Sampling::default() }, 5), [0, 1, 2, 0, 1]);
+        assert_eq!(
+            draws(Sampling { repeat_penalty: 5.0, penalty_window: 2, ..Sampling::default() }, 5),
+            [0, 1, 2, 0, 1]
+        );
         assert_eq!(draws(warm.clone(), 50), draws(warm.clone(), 50));
         assert_ne!(draws(Sampling { seed: 1, ..warm.clone() }, 50), draws(warm, 50));
     }

@@ -10,7 +10,12 @@ pub struct TextStream<'a> {
 
 impl<'a> TextStream<'a> {
     pub fn new(stops: &'a [String]) -> Self {
-        Self { decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(), stops, held_back: String::new(), stopped: false }
+        Self {
+            decoder: encoding_rs::UTF_8.new_decoder_without_bom_handling(),
+            stops,
+            held_back: String::new(),
+            stopped: false,
+        }
     }
 
     /// Nothing may be pushed after the last bytes, or once it has stopped.
@@ -19,7 +24,10 @@ impl<'a> TextStream<'a> {
         let _ = self.decoder.decode_to_string(bytes, &mut self.held_back, is_last);
         let (text, stops) = (&self.held_back, self.stops.iter().filter(|stop| !stop.is_empty()));
         let stop_at = stops.clone().filter_map(|stop| text.find(stop)).min();
-        let may_start_at = text.char_indices().map(|(at, _)| at).find(|&at| !is_last && stops.clone().any(|stop| stop.starts_with(&text[at..])));
+        let may_start_at = text
+            .char_indices()
+            .map(|(at, _)| at)
+            .find(|&at| !is_last && stops.clone().any(|stop| stop.starts_with(&text[at..])));
         self.stopped = stop_at.is_some();
         let end = stop_at.or(may_start_at).unwrap_or(text.len());
         self.held_back.drain(..end).collect()

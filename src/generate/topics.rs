@@ -32,17 +32,38 @@ pub struct Route {
 
 /// Each distinct stem, with a word that has it. Every number is one word.
 fn words(text: &str) -> BTreeMap<String, &str> {
-    let found = crate::pattern!(r"\p{L}+|\p{N}+|[=+^{}()?]").find_iter(text).map(|word| word.as_str()).take(2000);
-    found.map(|word| (if word.starts_with(char::is_numeric) { "0".into() } else { word.to_lowercase().chars().take(STEM_LETTERS).collect() }, word)).collect()
+    let found =
+        crate::pattern!(r"\p{L}+|\p{N}+|[=+^{}()?]").find_iter(text).map(|word| word.as_str()).take(2000);
+    found
+        .map(|word| {
+            (
+                if word.starts_with(char::is_numeric) {
+                    "0".into()
+                } else {
+                    word.to_lowercase().chars().take(STEM_LETTERS).collect()
+                },
+                word,
+            )
+        })
+        .collect()
 }
 
 impl Classifier {
     pub fn train(prompts: &[Prompt]) -> Result<Self> {
-        let categories = prompts.iter().map(|prompt| prompt.category.clone().with_context(|| format!("prompt {} has no `category`; give every prompt one", prompt.id)));
+        let categories = prompts.iter().map(|prompt| {
+            prompt
+                .category
+                .clone()
+                .with_context(|| format!("prompt {} has no `category`; give every prompt one", prompt.id))
+        });
         let topics = Vec::from_iter(categories.collect::<Result<BTreeSet<_>>>()?);
         let mut classifier = Self { words: BTreeMap::new(), totals: vec![0; topics.len()], topics };
         for (index, topic) in classifier.topics.iter().enumerate() {
-            for stem in prompts.iter().filter(|prompt| prompt.category.as_ref() == Some(topic)).flat_map(|prompt| words(&prompt.text).into_keys()) {
+            for stem in prompts
+                .iter()
+                .filter(|prompt| prompt.category.as_ref() == Some(topic))
+                .flat_map(|prompt| words(&prompt.text).into_keys())
+            {
                 classifier.words.entry(stem).or_insert(vec![0; classifier.totals.len()])[index] += 1;
                 classifier.totals[index] += 1;
             }
@@ -51,16 +72,34 @@ impl Classifier {
     }
 
     pub fn is_sound(&self) -> bool {
-        !self.topics.is_empty() && self.words.values().chain([&self.totals]).all(|counts| counts.len() == self.topics.len())
+        !self.topics.is_empty()
+            && self.words.values().chain([&self.totals]).all(|counts| counts.len() == self.topics.len())
     }
 
     pub fn route(&self, text: &str) -> Route {
-        let likelihood = |counts: &[u32], topic: usize| ((f64::from(counts[topic]) + SMOOTHING) / (f64::from(self.totals[topic]) + SMOOTHING * self.words.len() as f64)).ln();
-        let known: Vec<_> = words(text).into_iter().filter_map(|(stem, word)| Some((word, self.words.get(&stem)?))).collect();
-        let scores: Vec<f64> = (0..self.topics.len()).map(|topic| known.iter().map(|(_, counts)| likelihood(counts, topic)).sum()).collect();
+        let likelihood = |counts: &[u32], topic: usize| {
+            ((f64::from(counts[topic]) + SMOOTHING)
+                / (f64::from(self.totals[topic]) + SMOOTHING * self.words.len() as f64))
+                .ln()
+        };
+        let known: Vec<_> =
+            words(text).into_iter().filter_map(|(stem, word)| Some((word, self.words.get(&stem)?))).collect();
+        let scores: Vec<f64> = (0..self.topics.len())
+            .map(|topic| known.iter().map(|(_, counts)| likelihood(counts, topic)).sum())
+            .collect();
         let best = (0..scores.len()).rev().max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0);
-        let lead = |counts: &[u32]| likelihood(counts, best) - (0..scores.len()).filter(|&topic| topic != best).map(|topic| likelihood(counts, topic)).fold(f64::MIN, f64::max);
-        let mut telling: Vec<_> = known.iter().map(|(word, counts)| (lead(counts), *word)).filter(|(lead, _)| *lead > 0.0).collect();
+        let lead = |counts: &[u32]| {
+            likelihood(counts, best)
+                - (0..scores.len())
+                    .filter(|&topic| topic != best)
+                    .map(|topic| likelihood(counts, topic))
+                    .fold(f64::MIN, f64::max)
+        };
+        let mut telling: Vec<_> = known
+            .iter()
+            .map(|(word, counts)| (lead(counts), *word))
+            .filter(|(lead, _)| *lead > 0.0)
+            .collect();
         telling.sort_by(|a, b| b.0.total_cmp(&a.0));
         Route {
             topic: self.topics[best].clone(),
@@ -74,9 +113,21 @@ impl Classifier {
 pub fn held_out_accuracy(prompts: &[Prompt]) -> Result<f64> {
     let mut right = 0;
     for fold in 0..10.min(prompts.len()) {
-        let others: Vec<Prompt> = prompts.iter().enumerate().filter(|(index, _)| index % 10 != fold).map(|(_, prompt)| prompt.clone()).collect();
+        let others: Vec<Prompt> = prompts
+            .iter()
+            .enumerate()
+            .filter(|(index, _)| index % 10 != fold)
+            .map(|(_, prompt)| prompt.clone())
+            .collect();
         let classifier = Classifier::train(&others)?;
-        right += prompts.iter().skip(fold).step_by(10).filter(|prompt| classifier.is_sound() && Some(classifier.route(&prompt.text).topic) == prompt.category).count();
+        right += prompts
+            .iter()
+            .skip(fold)
+            .step_by(10)
+            .filter(|prompt| {
+                classifier.is_sound() && Some(classifier.route(&prompt.text).topic) == prompt.category
+            })
+            .count();
     }
     Ok(right as f64 / prompts.len() as f64)
 }

@@ -52,7 +52,9 @@ impl Chunk {
         let mut scored: Vec<Scored> = Vec::new();
         for (position, (origin, part)) in (1..tokens.len()).filter_map(|next| Some((next - 1, mark(next)?))) {
             match scored.last_mut() {
-                Some(run) if (run.positions.end, run.origin, run.part) == (position, origin, part) => run.positions.end += 1,
+                Some(run) if (run.positions.end, run.origin, run.part) == (position, origin, part) => {
+                    run.positions.end += 1
+                }
                 _ => scored.push(Scored { positions: position..position + 1, origin, part }),
             }
         }
@@ -72,8 +74,17 @@ pub struct Cut {
     pub tokens: usize,
 }
 
-pub fn cut(documents: &[Document], vocab: Vocab, template: &dyn Fn() -> Result<Template>, settings: &Settings, warnings: &mut Vec<String>) -> Result<Cut> {
-    ensure!(!vocab.adds_eos(), "this model appends an end token to all text, which the KLD protocol cannot score; use --axes trajectory");
+pub fn cut(
+    documents: &[Document],
+    vocab: Vocab,
+    template: &dyn Fn() -> Result<Template>,
+    settings: &Settings,
+    warnings: &mut Vec<String>,
+) -> Result<Cut> {
+    ensure!(
+        !vocab.adds_eos(),
+        "this model appends an end token to all text, which the KLD protocol cannot score; use --axes trajectory"
+    );
     let mut origins = Vec::new();
     let mut known = std::collections::HashMap::new();
     // Plain documents are packed into one stream, and each token remembers its origin.
@@ -96,8 +107,13 @@ pub fn cut(documents: &[Document], vocab: Vocab, template: &dyn Fn() -> Result<T
         }
     }
     let windows = stream.chunks_exact(settings.ctx).zip(stream_origins.chunks_exact(settings.ctx));
-    let mut chunks: Vec<Chunk> =
-        windows.map(|(tokens, origins)| Chunk::marked(tokens, vocab.added_bos(), |next| (next > settings.depth).then(|| (origins[next], Part::Text)))).collect();
+    let mut chunks: Vec<Chunk> = windows
+        .map(|(tokens, origins)| {
+            Chunk::marked(tokens, vocab.added_bos(), |next| {
+                (next > settings.depth).then(|| (origins[next], Part::Text))
+            })
+        })
+        .collect();
     if chunks.is_empty() && !stream.is_empty() && !conversations.is_empty() {
         warnings.push(format!("the corpus's plain text is shorter than one chunk of {} tokens, so only its conversations are scored", settings.ctx));
     }
@@ -106,12 +122,22 @@ pub fn cut(documents: &[Document], vocab: Vocab, template: &dyn Fn() -> Result<T
     if !conversations.is_empty() {
         let (template, mut cut, mut unscored, mut dropped_calls) = (template()?, 0, 0, 0);
         for &(document, conversation, origin) in &conversations {
-            let marked = mark_assistant(conversation, &template, vocab).with_context(|| format!("{}: {}", document.file, document.place))?;
-            let has_calls = conversation.messages.iter().any(|turn| turn["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty()));
-            dropped_calls += usize::from(has_calls && !marked.iter().any(|(_, part)| *part == Some(Part::ToolCall)));
+            let marked = mark_assistant(conversation, &template, vocab)
+                .with_context(|| format!("{}: {}", document.file, document.place))?;
+            let has_calls = conversation
+                .messages
+                .iter()
+                .any(|turn| turn["tool_calls"].as_array().is_some_and(|calls| !calls.is_empty()));
+            dropped_calls +=
+                usize::from(has_calls && !marked.iter().any(|(_, part)| *part == Some(Part::ToolCall)));
             tokens += marked.len();
             cut += usize::from(marked.len() > settings.ctx);
-            match marked.iter().take(settings.ctx).rposition(|(_, part)| part.is_some()).filter(|last| *last > 0) {
+            match marked
+                .iter()
+                .take(settings.ctx)
+                .rposition(|(_, part)| part.is_some())
+                .filter(|last| *last > 0)
+            {
                 Some(last) => {
                     let kept: Vec<u32> = marked[..=last].iter().map(|(token, _)| *token).collect();
                     chunks.push(Chunk::marked(&kept, None, |next| Some((origin, marked[next].1?))));
@@ -120,31 +146,57 @@ pub fn cut(documents: &[Document], vocab: Vocab, template: &dyn Fn() -> Result<T
             }
         }
         let notes = [
-            (cut, format!("were longer than the context and were cut after their first {} tokens; raise --ctx to keep more", settings.ctx)),
+            (
+                cut,
+                format!(
+                    "were longer than the context and were cut after their first {} tokens; raise --ctx to keep more",
+                    settings.ctx
+                ),
+            ),
             (unscored, "have no assistant token within the context and were left out".into()),
-            (dropped_calls, "have tool calls that the chat template does not render, so those are not scored".into()),
+            (
+                dropped_calls,
+                "have tool calls that the chat template does not render, so those are not scored".into(),
+            ),
         ];
-        warnings.extend(notes.into_iter().filter(|note| note.0 > 0).map(|(number, what)| format!("{number} of {} conversations {what}", conversations.len())));
+        warnings.extend(
+            notes
+                .into_iter()
+                .filter(|note| note.0 > 0)
+                .map(|(number, what)| format!("{number} of {} conversations {what}", conversations.len())),
+        );
     }
 
     let least = settings.chunks.unwrap_or(2).min(2);
     if chunks.len() < least {
-        bail!("the corpus is too short: its {tokens} tokens make {} of {} tokens, and an interval takes 2; give more text, or lower --ctx", count(chunks.len(), "chunk"), settings.ctx);
+        bail!(
+            "the corpus is too short: its {tokens} tokens make {} of {} tokens, and an interval takes 2; give more text, or lower --ctx",
+            count(chunks.len(), "chunk"),
+            settings.ctx
+        );
     }
     let wanted = settings.chunks.unwrap_or(chunks.len());
     if wanted > chunks.len() {
-        warnings.push(format!("the corpus holds only {} of the {wanted} chunks asked for; all of them are scored", chunks.len()));
+        warnings.push(format!(
+            "the corpus holds only {} of the {wanted} chunks asked for; all of them are scored",
+            chunks.len()
+        ));
     } else if documents.len() == 1 {
         chunks.truncate(wanted);
     } else {
         // The first chunks alone would come from the first files alone.
-        chunks = (0..wanted).map(|index| chunks[(2 * index + 1) * chunks.len() / (2 * wanted)].clone()).collect();
+        chunks =
+            (0..wanted).map(|index| chunks[(2 * index + 1) * chunks.len() / (2 * wanted)].clone()).collect();
     }
     Ok(Cut { chunks, origins, tokens })
 }
 
 /// Each token, with its part if the assistant wrote it. The token that ends a turn counts as written.
-fn mark_assistant(conversation: &Conversation, template: &Template, vocab: Vocab) -> Result<Vec<(u32, Option<Part>)>> {
+fn mark_assistant(
+    conversation: &Conversation,
+    template: &Template,
+    vocab: Vocab,
+) -> Result<Vec<(u32, Option<Part>)>> {
     let rendered = conversation.render(template)?;
     let (text, mut at, mut marked) = (rendered.text.as_bytes(), 0, Vec::new());
     for token in vocab.prompt(&rendered.text)? {
@@ -155,14 +207,22 @@ fn mark_assistant(conversation: &Conversation, template: &Template, vocab: Vocab
         let length = match piece.strip_prefix(b" ") {
             _ if rest.starts_with(&piece) => piece.len(),
             Some(bare) if rest.starts_with(bare) => bare.len(),
-            _ if rest[spaces..].starts_with(piece.trim_ascii_start()) => spaces + piece.trim_ascii_start().len(),
+            _ if rest[spaces..].starts_with(piece.trim_ascii_start()) => {
+                spaces + piece.trim_ascii_start().len()
+            }
             _ if marked.is_empty() => 0,
-            _ => bail!("the tokenizer rewrites this text near byte {at}, so the assistant's tokens cannot be found; remove this conversation"),
+            _ => bail!(
+                "the tokenizer rewrites this text near byte {at}, so the assistant's tokens cannot be found; remove this conversation"
+            ),
         };
         let span = rendered.spans.iter().rev().find(|(span, _)| {
-            (at < span.end && span.start < at + length && !span.is_empty()) || (at == span.end && vocab.ends_generation(token))
+            (at < span.end && span.start < at + length && !span.is_empty())
+                || (at == span.end && vocab.ends_generation(token))
         });
-        marked.push((token, span.filter(|(span, part)| !span.is_empty() || *part == Part::Answer).map(|(_, part)| *part)));
+        marked.push((
+            token,
+            span.filter(|(span, part)| !span.is_empty() || *part == Part::Answer).map(|(_, part)| *part),
+        ));
         at += length;
     }
     Ok(marked)

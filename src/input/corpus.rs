@@ -60,7 +60,11 @@ pub fn read(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Documen
     let mut read_text = |path: &Path| -> Result<String> {
         let text = text::read(path, MAX_BYTES)?;
         bytes += text.len() as u64;
-        ensure!(bytes <= MAX_BYTES, "the corpus is larger than the limit of {}; use a part of it", size(MAX_BYTES));
+        ensure!(
+            bytes <= MAX_BYTES,
+            "the corpus is larger than the limit of {}; use a part of it",
+            size(MAX_BYTES)
+        );
         Ok(text)
     };
     for path in paths {
@@ -70,18 +74,31 @@ pub fn read(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Documen
             for file in files_in(path)? {
                 match read_text(&file) {
                     Err(error) if error.is::<NotText>() => skipped += 1,
-                    text => documents.extend(from_file(&file, &file.strip_prefix(path)?.to_string_lossy(), text?)?),
+                    text => documents.extend(from_file(
+                        &file,
+                        &file.strip_prefix(path)?.to_string_lossy(),
+                        text?,
+                    )?),
                 }
             }
             if skipped > 0 {
-                warnings.push(format!("skipped {} in {} that {} not UTF-8 text", count(skipped, "file"), path.display(), if skipped == 1 { "is" } else { "are" }));
+                warnings.push(format!(
+                    "skipped {} in {} that {} not UTF-8 text",
+                    count(skipped, "file"),
+                    path.display(),
+                    if skipped == 1 { "is" } else { "are" }
+                ));
             }
         } else {
             let shares_name = paths.iter().filter(|other| other.file_name() == path.file_name()).count() > 1;
             let name = if shares_name { path.to_string_lossy().into() } else { file_name(path) };
             documents.extend(from_file(path, &name, read_text(path)?)?);
         }
-        ensure!(documents.len() > before, "the corpus {} is empty; give it some text, or drop --corpus for the embedded one", path.display());
+        ensure!(
+            documents.len() > before,
+            "the corpus {} is empty; give it some text, or drop --corpus for the embedded one",
+            path.display()
+        );
     }
     Ok(documents)
 }
@@ -89,11 +106,16 @@ pub fn read(paths: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Documen
 fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_content = |entry: &walkdir::DirEntry| {
         let name = entry.file_name().to_string_lossy();
-        entry.depth() == 0 || !(name.starts_with('.') || (entry.file_type().is_dir() && GENERATED_FOLDERS.contains(&&*name)))
+        entry.depth() == 0
+            || !(name.starts_with('.') || (entry.file_type().is_dir() && GENERATED_FOLDERS.contains(&&*name)))
     };
     let entries = walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_content);
     let paths = entries.map(|entry| entry.map(walkdir::DirEntry::into_path)).collect::<Result<Vec<_>, _>>();
-    Ok(paths.with_context(|| format!("cannot list {}", folder.display()))?.into_iter().filter(|path| path.is_file()).collect())
+    Ok(paths
+        .with_context(|| format!("cannot list {}", folder.display()))?
+        .into_iter()
+        .filter(|path| path.is_file())
+        .collect())
 }
 
 fn from_file(path: &Path, name: &str, text: String) -> Result<Vec<Document>> {
@@ -101,8 +123,12 @@ fn from_file(path: &Path, name: &str, text: String) -> Result<Vec<Document>> {
         return Ok(Vec::new());
     }
     // A `.json` file is data if it opens like a list of documents; in a source tree it is mostly just text.
-    let opens_like_data = || crate::pattern!(r#"(?i)\A\s*(\[\s*)?\{[^\[\{]*"(text|messages|conversations)"\s*:"#).is_match(&text);
-    if has_json_extension(path, &["jsonl", "ndjson"]) || (has_json_extension(path, &["json"]) && opens_like_data()) {
+    let opens_like_data = || {
+        crate::pattern!(r#"(?i)\A\s*(\[\s*)?\{[^\[\{]*"(text|messages|conversations)"\s*:"#).is_match(&text)
+    };
+    if has_json_extension(path, &["jsonl", "ndjson"])
+        || (has_json_extension(path, &["json"]) && opens_like_data())
+    {
         parse_documents(&text, name).with_context(|| path.display().to_string())
     } else {
         Ok(vec![Document::plain(name, text)])
@@ -114,7 +140,14 @@ pub fn parse_documents(text: &str, file: &str) -> Result<Vec<Document>> {
     for (place, item) in json_lines::parse(text)? {
         let body = match Conversation::from_json(&item).with_context(|| place.clone())? {
             Some(conversation) => Body::Conversation(conversation),
-            None => Body::Text(item["text"].as_str().with_context(|| format!("{place}: it has none of `text`, `messages` and `conversations`"))?.into()),
+            None => Body::Text(
+                item["text"]
+                    .as_str()
+                    .with_context(|| {
+                        format!("{place}: it has none of `text`, `messages` and `conversations`")
+                    })?
+                    .into(),
+            ),
         };
         if body != Body::Text(String::new()) {
             documents.push(Document { file: file.into(), place, category: label(&item["category"]), body });

@@ -30,13 +30,22 @@ pub fn is_answered(text: &str) -> bool {
 }
 
 /// The trials of each length, deepest first: each then shares the longest possible start with the one before.
-pub fn trials(given: Option<&str>, vocab: Vocab, template: Option<&Template>, settings: &Settings) -> Result<Vec<Vec<Trial>>> {
+pub fn trials(
+    given: Option<&str>,
+    vocab: Vocab,
+    template: Option<&Template>,
+    settings: &Settings,
+) -> Result<Vec<Vec<Trial>>> {
     let grid = &settings.needle;
     let longest = grid.lengths.iter().copied().max().unwrap_or(0);
     // No tokenizer makes tokens of this many characters on average.
     let start = given.map(|text| text.chars().take(longest * 16).collect::<String>());
     let haystack = vocab.fragment(&start.unwrap_or_else(|| generated(longest, settings.seed)), false)?;
-    ensure!(haystack.len() >= longest, "the haystack holds {} tokens, fewer than the needle length of {longest}; give a longer one, or lower --needle-lengths", haystack.len());
+    ensure!(
+        haystack.len() >= longest,
+        "the haystack holds {} tokens, fewer than the needle length of {longest}; give a longer one, or lower --needle-lengths",
+        haystack.len()
+    );
     let mut depths = grid.depths_pct.clone();
     depths.sort_by(|a, b| b.total_cmp(a));
 
@@ -45,21 +54,35 @@ pub fn trials(given: Option<&str>, vocab: Vocab, template: Option<&Template>, se
         let (vault, code) = (pick(VAULTS, &mut rng), rng.random_range(100_000..1_000_000).to_string());
         let question = format!("{HAYSTACK_MARK}\n\nWhat is the secret code of the {vault} vault?");
         let framed = template.map_or(Ok(format!("{question}\n")), |template| template.ask(&question))?;
-        let (before, after) = framed.split_once(HAYSTACK_MARK).context("the chat template drops the user's text; use --raw")?;
+        let (before, after) =
+            framed.split_once(HAYSTACK_MARK).context("the chat template drops the user's text; use --raw")?;
         let opening = format!("The secret code of the {vault} vault is");
         let (head, tail) = (vocab.prompt(before)?, vocab.fragment(&format!("{after}{opening}"), true)?);
         let needle = vocab.fragment(&format!(" {opening} {code}."), false)?;
-        let room = length.checked_sub(head.len() + needle.len() + tail.len())
-            .with_context(|| format!("a needle length of {length} leaves no room for a haystack; raise --needle-lengths"))?;
+        let room = length.checked_sub(head.len() + needle.len() + tail.len()).with_context(|| {
+            format!("a needle length of {length} leaves no room for a haystack; raise --needle-lengths")
+        })?;
         let exact = (room as f64 * depth_pct / 100.0).round() as usize;
-        let after_sentence = (exact.saturating_sub(SENTENCE_REACH).max(1)..=exact).rev().find(|&at| vocab.piece(haystack[at - 1]).ends_with(b"."));
+        let after_sentence = (exact.saturating_sub(SENTENCE_REACH).max(1)..=exact)
+            .rev()
+            .find(|&at| vocab.piece(haystack[at - 1]).ends_with(b"."));
         let at = after_sentence.unwrap_or(exact);
         // The answer's tokens are those that follow the opening words in running text.
-        let answer = vocab.fragment(&format!("{opening} {code}"), false)?.split_off(vocab.fragment(&opening, false)?.len());
-        Ok(Trial { depth_pct, tokens: [&head, &haystack[..at], &needle, &haystack[at..room], &tail].concat(), code, answer })
+        let answer = vocab
+            .fragment(&format!("{opening} {code}"), false)?
+            .split_off(vocab.fragment(&opening, false)?.len());
+        Ok(Trial {
+            depth_pct,
+            tokens: [&head, &haystack[..at], &needle, &haystack[at..room], &tail].concat(),
+            code,
+            answer,
+        })
     };
     let cells = || depths.iter().flat_map(|&depth| (0..grid.trials).map(move |number| (depth, number)));
-    grid.lengths.iter().map(|&length| cells().map(|(depth, number)| trial(length, depth, number)).collect()).collect()
+    grid.lengths
+        .iter()
+        .map(|&length| cells().map(|(depth, number)| trial(length, depth, number)).collect())
+        .collect()
 }
 
 const VAULTS: &str = "amber|cedar|copper|crimson|falcon|granite|harbor|ivory|lantern|maple|meadow|orchid|raven|silver|thistle|willow";
@@ -79,7 +102,11 @@ fn generated(words: usize, seed: u64) -> String {
     ];
     let mut rng = seeded::stream(seed, "haystack");
     let sentences = (0..words / 8 + 1).map(|number| {
-        format!("{}.{}", SLOTS.map(|slot| pick(slot, &mut rng)).join(" "), if number % 6 == 5 { "\n\n" } else { " " })
+        format!(
+            "{}.{}",
+            SLOTS.map(|slot| pick(slot, &mut rng)).join(" "),
+            if number % 6 == 5 { "\n\n" } else { " " }
+        )
     });
     sentences.collect()
 }

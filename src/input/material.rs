@@ -56,7 +56,8 @@ pub struct Pieces {
 
 impl Pieces {
     pub fn text(&self, tokens: &[u32]) -> String {
-        let bytes: Vec<u8> = tokens.iter().filter_map(|&token| self.bytes.get(token as usize)).flatten().copied().collect();
+        let bytes: Vec<u8> =
+            tokens.iter().filter_map(|&token| self.bytes.get(token as usize)).flatten().copied().collect();
         String::from_utf8_lossy(&bytes).into()
     }
 }
@@ -70,13 +71,19 @@ pub struct Prepared {
 
 pub fn prepare(model: &ModelFile, vocab: Vocab, inputs: &Inputs, settings: &Settings) -> Result<Prepared> {
     let (mut material, mut warnings) = (Material::default(), Vec::new());
-    let template = || Template::of_model(model, vocab, inputs.chat_template.as_deref(), &settings.chat_template_kwargs);
-    let pieces = Pieces { bytes: (0..vocab.size() as u32).map(|token| vocab.piece(token)).collect(), added_bos: vocab.added_bos() };
+    let template =
+        || Template::of_model(model, vocab, inputs.chat_template.as_deref(), &settings.chat_template_kwargs);
+    let pieces = Pieces {
+        bytes: (0..vocab.size() as u32).map(|token| vocab.piece(token)).collect(),
+        added_bos: vocab.added_bos(),
+    };
 
     if settings.runs(AxisName::Kld) {
         let cut = chunks::cut(&inputs.corpus, vocab, &template, settings, &mut warnings)?;
         (material.chunks, material.origins, material.corpus_tokens) = (cut.chunks, cut.origins, cut.tokens);
-        if let Some(marker) = chat_marker(&corpus::joined(&inputs.corpus), vocab).filter(|_| !settings.parse_special) {
+        if let Some(marker) =
+            chat_marker(&corpus::joined(&inputs.corpus), vocab).filter(|_| !settings.parse_special)
+        {
             warnings.push(format!(
                 "the plain text holds the chat marker {marker}, which is read as ordinary characters; pass --parse-special to read it as a token, or give conversations as JSONL"
             ));
@@ -84,8 +91,14 @@ pub fn prepare(model: &ModelFile, vocab: Vocab, inputs: &Inputs, settings: &Sett
     }
     let asks = settings.axes.iter().any(|axis| *axis != AxisName::Kld);
     let chat = if asks && !settings.raw { Some(template()?) } else { None };
-    for name in settings.chat_template_kwargs.keys().filter(|name| !template().is_ok_and(|template| template.reads(name))) {
-        warnings.push(format!("the chat template never reads `{name}`, so that entry of --chat-template-kwargs has no effect"));
+    for name in settings
+        .chat_template_kwargs
+        .keys()
+        .filter(|name| !template().is_ok_and(|template| template.reads(name)))
+    {
+        warnings.push(format!(
+            "the chat template never reads `{name}`, so that entry of --chat-template-kwargs has no effect"
+        ));
     }
     let question = |prompt: Prompt| -> Result<Question> {
         let rendered = chat.as_ref().map_or(Ok(prompt.text.clone()), |chat| chat.ask(&prompt.text))?;
@@ -99,9 +112,14 @@ pub fn prepare(model: &ModelFile, vocab: Vocab, inputs: &Inputs, settings: &Sett
     if settings.runs(AxisName::Perturbation) {
         for (of, prompt) in inputs.prompts.iter().enumerate() {
             for change in Change::ALL {
-                let mut rng = crate::seeded::stream(settings.seed, &format!("{} {}", change.name(), prompt.text));
+                let mut rng =
+                    crate::seeded::stream(settings.seed, &format!("{} {}", change.name(), prompt.text));
                 if let Some(text) = change.apply(&prompt.text, &mut rng) {
-                    material.twins.push(Twin { of, change, question: question(Prompt { text, ..prompt.clone() })? });
+                    material.twins.push(Twin {
+                        of,
+                        change,
+                        question: question(Prompt { text, ..prompt.clone() })?,
+                    });
                 }
             }
         }
@@ -115,7 +133,9 @@ pub fn prepare(model: &ModelFile, vocab: Vocab, inputs: &Inputs, settings: &Sett
 /// A control token of a chat template that the text spells out.
 fn chat_marker(text: &str, vocab: Vocab) -> Option<String> {
     let mut seen = std::collections::HashSet::new();
-    let shaped = crate::pattern!(r"<[|｜][^\s<>]{1,40}[|｜]>|<(?:start|end)_of_turn>|\[/?INST\]").find_iter(text).map(|found| found.as_str());
+    let shaped = crate::pattern!(r"<[|｜][^\s<>]{1,40}[|｜]>|<(?:start|end)_of_turn>|\[/?INST\]")
+        .find_iter(text)
+        .map(|found| found.as_str());
     shaped.filter(|marker| seen.insert(*marker))
         .find(|marker| matches!(vocab.fragment(marker, true).as_deref(), Ok(&[token]) if vocab.is_control(token)))
         .map(Into::into)

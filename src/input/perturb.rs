@@ -30,10 +30,16 @@ impl Change {
             let replacement = match self {
                 Self::Typo => swapped(word, rng),
                 Self::Case => (word.chars().count() > 1).then(|| recased(word)),
-                Self::Punctuation => (word.len() < text.len() && ("。，？！、".contains(word) || (".,?!:;".contains(word) && is_free_standing))).then(String::new),
+                Self::Punctuation => (word.len() < text.len()
+                    && ("。，？！、".contains(word) || (".,?!:;".contains(word) && is_free_standing)))
+                    .then(String::new),
                 Self::Synonym => synonym(word),
             };
-            options.extend(replacement.filter(|replacement| replacement != word).map(|replacement| (at..at + word.len(), replacement)));
+            options.extend(
+                replacement
+                    .filter(|replacement| replacement != word)
+                    .map(|replacement| (at..at + word.len(), replacement)),
+            );
         }
         let (range, replacement) = options.choose(rng)?;
         Some([&text[..range.start], replacement, &text[range.end..]].concat())
@@ -44,7 +50,8 @@ impl Change {
 fn swapped(word: &str, rng: &mut Rng) -> Option<String> {
     let mut letters: Vec<&str> = word.graphemes(true).collect();
     let is_word = letters.len() >= 4 && letters.iter().all(|letter| letter.starts_with(char::is_alphabetic));
-    let places: Vec<usize> = (1..letters.len() - 1).filter(|&at| is_word && letters[at] != letters[at + 1]).collect();
+    let places: Vec<usize> =
+        (1..letters.len() - 1).filter(|&at| is_word && letters[at] != letters[at + 1]).collect();
     let at = *places.choose(rng)?;
     letters.swap(at, at + 1);
     Some(letters.concat())
@@ -60,7 +67,8 @@ fn capitalised(word: &str) -> String {
 
 fn synonym(word: &str) -> Option<String> {
     let pairs = include_str!("../../corpora/synonyms.txt").lines().filter_map(|line| line.split_once(' '));
-    let (_, other) = pairs.flat_map(|(a, b)| [(a, b), (b, a)]).find(|(listed, _)| listed.eq_ignore_ascii_case(word))?;
+    let (_, other) =
+        pairs.flat_map(|(a, b)| [(a, b), (b, a)]).find(|(listed, _)| listed.eq_ignore_ascii_case(word))?;
     Some(if word.starts_with(char::is_uppercase) { capitalised(other) } else { other.into() })
 }
 

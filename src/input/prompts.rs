@@ -23,27 +23,42 @@ pub fn embedded() -> Result<Vec<Prompt>> {
 
 pub fn read(path: &Path) -> Result<Vec<Prompt>> {
     let text = text::read(path, MAX_BYTES)?;
-    let opens_with_json = text.lines().map(str::trim).find(|line| !line.is_empty())
-        .is_some_and(|line| line == "[" || line.starts_with("{\"") || line.starts_with("[\"") || line.starts_with("[{"));
-    parse(&text, opens_with_json || json_lines::has_json_extension(path, &["json", "jsonl", "ndjson"])).with_context(|| path.display().to_string())
+    let opens_with_json = text.lines().map(str::trim).find(|line| !line.is_empty()).is_some_and(|line| {
+        line == "[" || line.starts_with("{\"") || line.starts_with("[\"") || line.starts_with("[{")
+    });
+    parse(&text, opens_with_json || json_lines::has_json_extension(path, &["json", "jsonl", "ndjson"]))
+        .with_context(|| path.display().to_string())
 }
 
 pub fn parse(text: &str, is_json: bool) -> Result<Vec<Prompt>> {
     let items = if is_json {
         json_lines::parse(text)?
     } else {
-        text.lines().filter(|line| !line.trim().is_empty()).map(|line| (String::new(), Value::from(line))).collect()
+        text.lines()
+            .filter(|line| !line.trim().is_empty())
+            .map(|line| (String::new(), Value::from(line)))
+            .collect()
     };
     ensure!(!items.is_empty(), "it holds no prompts; write one a line, or JSONL with a `prompt` key");
-    ensure!(items.len() <= MAX_PROMPTS, "it holds more than the limit of {MAX_PROMPTS} prompts; use a part of it");
-    (1..).zip(items).map(|(number, (place, item))| {
-        let text = item.as_str().or(item["prompt"].as_str()).or(item["text"].as_str()).filter(|text| !text.trim().is_empty());
-        Ok(Prompt {
-            id: label(&item["id"]).unwrap_or(format!("prompt-{number}")),
-            category: label(&item["category"]),
-            text: text.with_context(|| format!("{place}: there is no text under `prompt`"))?.into(),
+    ensure!(
+        items.len() <= MAX_PROMPTS,
+        "it holds more than the limit of {MAX_PROMPTS} prompts; use a part of it"
+    );
+    (1..)
+        .zip(items)
+        .map(|(number, (place, item))| {
+            let text = item
+                .as_str()
+                .or(item["prompt"].as_str())
+                .or(item["text"].as_str())
+                .filter(|text| !text.trim().is_empty());
+            Ok(Prompt {
+                id: label(&item["id"]).unwrap_or(format!("prompt-{number}")),
+                category: label(&item["category"]),
+                text: text.with_context(|| format!("{place}: there is no text under `prompt`"))?.into(),
+            })
         })
-    }).collect()
+        .collect()
 }
 
 #[cfg(test)]

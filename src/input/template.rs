@@ -19,7 +19,12 @@ pub struct Template {
 
 impl Template {
     /// The model's own template, unless `replacement` is given. There is no fallback.
-    pub fn of_model(model: &ModelFile, vocab: Vocab, replacement: Option<&str>, settings: &Map<String, Value>) -> Result<Self> {
+    pub fn of_model(
+        model: &ModelFile,
+        vocab: Vocab,
+        replacement: Option<&str>,
+        settings: &Map<String, Value>,
+    ) -> Result<Self> {
         let source = replacement.or(model.metadata.text("tokenizer.chat_template")).with_context(|| {
             format!("{} has no chat template; give one with --chat-template FILE, or use prompts as they are with --raw", model.name())
         })?;
@@ -36,17 +41,26 @@ impl Template {
         environment.set_lstrip_blocks(true);
         environment.set_fuel(Some(MAX_STEPS));
         environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-        environment.add_function("raise_exception", |message: String| Err::<(), _>(Error::new(ErrorKind::InvalidOperation, message)));
+        environment.add_function("raise_exception", |message: String| {
+            Err::<(), _>(Error::new(ErrorKind::InvalidOperation, message))
+        });
         environment.add_function("strftime_now", frozen_date);
         environment.add_filter("tojson", python_json);
         // `generation` blocks only mark the assistant's text for training.
-        let source = crate::pattern!(r"(\{%[-+]?\s*)generation(\s*[-+]?%\})").replace_all(source, "${1}if true$2");
-        let source = crate::pattern!(r"(\{%[-+]?\s*)endgeneration(\s*[-+]?%\})").replace_all(&source, "${1}endif$2");
+        let source =
+            crate::pattern!(r"(\{%[-+]?\s*)generation(\s*[-+]?%\})").replace_all(source, "${1}if true$2");
+        let source =
+            crate::pattern!(r"(\{%[-+]?\s*)endgeneration(\s*[-+]?%\})").replace_all(&source, "${1}endif$2");
         environment.add_template_owned("chat", source.into_owned()).map_err(failure)?;
         Ok(Self { environment, variables })
     }
 
-    pub fn render(&self, messages: &[Value], tools: Option<&Value>, add_generation_prompt: bool) -> Result<String> {
+    pub fn render(
+        &self,
+        messages: &[Value],
+        tools: Option<&Value>,
+        add_generation_prompt: bool,
+    ) -> Result<String> {
         let mut variables = self.variables.clone();
         variables.insert("messages".into(), messages.into());
         variables.insert("add_generation_prompt".into(), add_generation_prompt.into());
@@ -62,7 +76,9 @@ impl Template {
 
     /// Whether the template ever reads this variable.
     pub fn reads(&self, name: &str) -> bool {
-        self.environment.get_template("chat").is_ok_and(|template| template.undeclared_variables(false).contains(name))
+        self.environment
+            .get_template("chat")
+            .is_ok_and(|template| template.undeclared_variables(false).contains(name))
     }
 }
 
@@ -71,16 +87,33 @@ pub fn message(role: &str, content: &str) -> Value {
 }
 
 fn failure(error: Error) -> anyhow::Error {
-    anyhow!("the chat template failed: {error}; fix the messages, or give another template with --chat-template FILE")
+    anyhow!(
+        "the chat template failed: {error}; fix the messages, or give another template with --chat-template FILE"
+    )
 }
 
 /// Always Wednesday 1 January 2025, so that a prompt has the same tokens on any day.
 fn frozen_date(format: &str) -> String {
-    let fields = crate::pattern!(r"%-?.").replace_all(format, |field: &regex::Captures| match &field[0] {
-        "%Y" => "2025", "%y" => "25", "%m" | "%d" => "01", "%-m" | "%-d" => "1", "%e" => " 1", "%B" => "January", "%b" => "Jan",
-        "%A" => "Wednesday", "%a" => "Wed", "%H" | "%M" | "%S" => "00", "%I" => "12", "%p" => "AM", "%F" => "2025-01-01", "%%" => "%",
-        other => other,
-    }.to_string());
+    let fields = crate::pattern!(r"%-?.").replace_all(format, |field: &regex::Captures| {
+        match &field[0] {
+            "%Y" => "2025",
+            "%y" => "25",
+            "%m" | "%d" => "01",
+            "%-m" | "%-d" => "1",
+            "%e" => " 1",
+            "%B" => "January",
+            "%b" => "Jan",
+            "%A" => "Wednesday",
+            "%a" => "Wed",
+            "%H" | "%M" | "%S" => "00",
+            "%I" => "12",
+            "%p" => "AM",
+            "%F" => "2025-01-01",
+            "%%" => "%",
+            other => other,
+        }
+        .to_string()
+    });
     fields.into()
 }
 
@@ -88,10 +121,18 @@ fn frozen_date(format: &str) -> String {
 fn python_json(value: minijinja::Value, options: Kwargs) -> Result<String, Error> {
     struct Spaced;
     impl serde_json::ser::Formatter for Spaced {
-        fn begin_array_value<W: ?Sized + std::io::Write>(&mut self, out: &mut W, first: bool) -> std::io::Result<()> {
+        fn begin_array_value<W: ?Sized + std::io::Write>(
+            &mut self,
+            out: &mut W,
+            first: bool,
+        ) -> std::io::Result<()> {
             out.write_all(if first { b"" } else { b", " })
         }
-        fn begin_object_key<W: ?Sized + std::io::Write>(&mut self, out: &mut W, first: bool) -> std::io::Result<()> {
+        fn begin_object_key<W: ?Sized + std::io::Write>(
+            &mut self,
+            out: &mut W,
+            first: bool,
+        ) -> std::io::Result<()> {
             self.begin_array_value(out, first)
         }
         fn begin_object_value<W: ?Sized + std::io::Write>(&mut self, out: &mut W) -> std::io::Result<()> {
@@ -103,15 +144,20 @@ fn python_json(value: minijinja::Value, options: Kwargs) -> Result<String, Error
     if options.get::<Option<bool>>("sort_keys")? == Some(true) {
         value.sort_all_objects();
     }
-    let is_compact = options.get::<Option<Vec<String>>>("separators")?.is_some_and(|separators| separators == [",", ":"]);
+    let is_compact =
+        options.get::<Option<Vec<String>>>("separators")?.is_some_and(|separators| separators == [",", ":"]);
     let mut out = Vec::new();
     match options.get::<Option<usize>>("indent")? {
         Some(width) => {
             let indent = " ".repeat(width.min(64));
-            value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, serde_json::ser::PrettyFormatter::with_indent(indent.as_bytes())))
+            value.serialize(&mut serde_json::Serializer::with_formatter(
+                &mut out,
+                serde_json::ser::PrettyFormatter::with_indent(indent.as_bytes()),
+            ))
         }
         None if is_compact => serde_json::to_writer(&mut out, &value),
         None => value.serialize(&mut serde_json::Serializer::with_formatter(&mut out, Spaced)),
-    }.map_err(invalid)?;
+    }
+    .map_err(invalid)?;
     Ok(String::from_utf8_lossy(&out).into())
 }

@@ -53,7 +53,8 @@ impl Observer for Rounder {
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {
-        let ((kind, rotation), rows) = self.rule(node).zip(node.source(0)).context("a write into the cache has no rows")?;
+        let ((kind, rotation), rows) =
+            self.rule(node).zip(node.source(0)).context("a write into the cache has no rows")?;
         let mut values = rows.floats()?;
         rotate(&mut values, rotation);
         let mut rounded = kind.decode(&kind.encode(&values)?)?;
@@ -62,16 +63,28 @@ impl Observer for Rounder {
     }
 }
 
-pub fn attribute(model: &Rc<Model>, candidate: &Variant, chunks: &[Chunk], threads: usize) -> Result<Attribution> {
+pub fn attribute(
+    model: &Rc<Model>,
+    candidate: &Variant,
+    chunks: &[Chunk],
+    threads: usize,
+) -> Result<Attribution> {
     ensure!(candidate.flash_attention, "--attribute needs flash attention; drop fa=off");
     let shape = Shape::single(chunks[0].tokens.len(), chunks[0].positions().len(), threads);
     let (plain, rounder) = (candidate.with_plain_cache(), Rc::new(RefCell::new(Rounder::default())));
     let sketches = {
         let mut context = Context::new(model, &plain, shape)?;
-        chunks.iter().map(|chunk| crate::backend::native::sketch_chunk(&mut context, chunk)).collect::<Result<Vec<Vec<Sketch>>>>()?
+        chunks
+            .iter()
+            .map(|chunk| crate::backend::native::sketch_chunk(&mut context, chunk))
+            .collect::<Result<Vec<Vec<Sketch>>>>()?
     };
     let divergence = |context: &mut Context| {
-        let means = chunks.iter().zip(&sketches).map(|(chunk, sketches)| compare_with(context, chunk, sketches)).collect::<Result<Vec<_>>>()?;
+        let means = chunks
+            .iter()
+            .zip(&sketches)
+            .map(|(chunk, sketches)| compare_with(context, chunk, sketches))
+            .collect::<Result<Vec<_>>>()?;
         anyhow::Ok(Mean::of(means).multiplicative())
     };
     let floor = divergence(&mut Context::new(model, &Variant { ub: Some(32), ..plain.clone() }, shape)?)?;
@@ -80,22 +93,44 @@ pub fn attribute(model: &Rc<Model>, candidate: &Variant, chunks: &[Chunk], threa
 
     let mut rules = Vec::new();
     for section in Readback::of(&context.log.text).sections {
-        for (side, (name, rotation)) in SIDES.into_iter().zip([(&section.k_type, section.k_rotation), (&section.v_type, section.v_rotation)]) {
+        for (side, (name, rotation)) in SIDES
+            .into_iter()
+            .zip([(&section.k_type, section.k_rotation), (&section.v_type, section.v_rotation)])
+        {
             let kind = TensorType::for_cache(name)?;
-            rules.extend(section.layers.iter().filter(|_| ![TensorType::F16, TensorType::F32].contains(&kind)).map(|&layer| (layer, side, (kind, rotation.unwrap_or(0) as usize))));
+            rules.extend(
+                section
+                    .layers
+                    .iter()
+                    .filter(|_| ![TensorType::F16, TensorType::F32].contains(&kind))
+                    .map(|&layer| (layer, side, (kind, rotation.unwrap_or(0) as usize))),
+            );
         }
     }
-    ensure!(!rules.is_empty(), "the candidate rounds neither K nor V; give one such as --kv ctk=q4_0,ctv=q4_0");
+    ensure!(
+        !rules.is_empty(),
+        "the candidate rounds neither K nor V; give one such as --kv ctk=q4_0,ctv=q4_0"
+    );
     drop(context);
-    let (mut context, bar) = (Context::observed(model, &plain, shape, vec![rounder.clone()])?, crate::notice::work_bar("rounding each layer", rules.len() as u64 + 1));
+    let (mut context, bar) = (
+        Context::observed(model, &plain, shape, vec![rounder.clone()])?,
+        crate::notice::work_bar("rounding each layer", rules.len() as u64 + 1),
+    );
     let mut with_rounded = |rules: &[(usize, &str, (TensorType, usize))]| {
-        rounder.borrow_mut().0 = rules.iter().map(|(layer, side, rule)| (format!("cache_{side}_l{layer}"), *rule)).collect();
+        rounder.borrow_mut().0 =
+            rules.iter().map(|(layer, side, rule)| (format!("cache_{side}_l{layer}"), *rule)).collect();
         bar.inc(1);
         divergence(&mut context)
     };
     let all_layers = with_rounded(&rules)?;
-    ensure!(all_layers.value > 0.0, "this architecture writes its cache in a way that --attribute cannot follow");
-    let mut layers = rules.iter().map(|rule| Ok(LayerCost { layer: rule.0, side: rule.1, mean_kld: with_rounded(&[*rule])? })).collect::<Result<Vec<_>>>()?;
+    ensure!(
+        all_layers.value > 0.0,
+        "this architecture writes its cache in a way that --attribute cannot follow"
+    );
+    let mut layers = rules
+        .iter()
+        .map(|rule| Ok(LayerCost { layer: rule.0, side: rule.1, mean_kld: with_rounded(&[*rule])? }))
+        .collect::<Result<Vec<_>>>()?;
     layers.sort_by(|a, b| b.mean_kld.value.total_cmp(&a.mean_kld.value));
     Ok(Attribution { simulated: true, chunks: chunks.len(), layers, all_layers, real, floor })
 }

@@ -33,14 +33,20 @@ pub struct Header {
 impl Header {
     /// For a model and its context, before any token.
     pub fn of(file: &ModelFile, variant: &Variant, engine: &Engine) -> Result<Self> {
-        let rope = file.metadata.0.iter().filter(|(key, _)| key.contains(".rope.")).filter_map(|(key, value)| Some((key.clone(), value.as_number().filter(|number| number.is_finite())?)));
+        let rope =
+            file.metadata.0.iter().filter(|(key, _)| key.contains(".rope.")).filter_map(|(key, value)| {
+                Some((key.clone(), value.as_number().filter(|number| number.is_finite())?))
+            });
         let sections = Readback::of(&engine.context.log.text).sections;
         let Variant { ctk, ctv, attn_rot_disable, flash_attention, .. } = variant.clone();
         Ok(Self {
             model: crate::wording::without_home(&file.path().to_string_lossy()),
             model_sha256: file.hash()?,
             variant: Variant { ctk, ctv, attn_rot_disable, flash_attention, ..Variant::default() },
-            rotations: sections.iter().map(|section| [section.k_rotation, section.v_rotation].map(|size| size.unwrap_or(0))).collect(),
+            rotations: sections
+                .iter()
+                .map(|section| [section.k_rotation, section.v_rotation].map(|size| size.unwrap_or(0)))
+                .collect(),
             rope: rope.collect(),
             llama_cpp: crate::llama::version(),
             shape: CacheShape::of(file)?,
@@ -51,12 +57,31 @@ impl Header {
 
     /// Refuses by name what llama.cpp would load and then turn into garbage.
     pub fn check_fits(&self, ours: &Self) -> Result<()> {
-        let name = |header: &Self| format!("{} (SHA-256 {:.12})", crate::wording::file_name(Path::new(&header.model)), header.model_sha256);
-        ensure!(self.model_sha256 == ours.model_sha256, "the state was saved from another model: {}, not {}; give that model, or save it again", name(self), name(ours));
+        let name = |header: &Self| {
+            format!(
+                "{} (SHA-256 {:.12})",
+                crate::wording::file_name(Path::new(&header.model)),
+                header.model_sha256
+            )
+        };
+        ensure!(
+            self.model_sha256 == ours.model_sha256,
+            "the state was saved from another model: {}, not {}; give that model, or save it again",
+            name(self),
+            name(ours)
+        );
         ensure!(self.rope == ours.rope, "the state was saved with other RoPE settings; save it again");
         let cache = |header: &Self| Variant { attn_rot_disable: None, ..header.variant.clone() };
-        ensure!(cache(self) == cache(ours), "the state was saved with {}, not {}; drop --kv, or save it again", self.variant, ours.variant);
-        ensure!(self.rotations == ours.rotations || self.llama_cpp != ours.llama_cpp, "the state was saved with another rotation of K and V; drop --kv and LLAMA_ATTN_ROT_DISABLE, or save it again");
+        ensure!(
+            cache(self) == cache(ours),
+            "the state was saved with {}, not {}; drop --kv, or save it again",
+            self.variant,
+            ours.variant
+        );
+        ensure!(
+            self.rotations == ours.rotations || self.llama_cpp != ours.llama_cpp,
+            "the state was saved with another rotation of K and V; drop --kv and LLAMA_ATTN_ROT_DISABLE, or save it again"
+        );
         Ok(())
     }
 }
@@ -86,7 +111,12 @@ impl Saved {
         let (reader, view) = Reader::open_mapped(path, &FORMAT)?;
         let read = || {
             let state = reader.span(2)?;
-            anyhow::Ok(Self { header: reader.get_json(0)?, logits: bytemuck::pod_collect_to_vec(&reader.bytes(1)?), view, state: state.start as usize..state.end as usize })
+            anyhow::Ok(Self {
+                header: reader.get_json(0)?,
+                logits: bytemuck::pod_collect_to_vec(&reader.bytes(1)?),
+                view,
+                state: state.start as usize..state.end as usize,
+            })
         };
         read().with_context(|| format!("{} is damaged; save it again", path.display()))
     }
@@ -96,12 +126,16 @@ impl Saved {
     }
 
     pub fn sections(&self) -> Result<Vec<Section<'_>>> {
-        let sections = layout::parse(&self.view[self.state.clone()], self.header.cell_extra_bytes.min(12)).context("the state is damaged")?;
+        let sections = layout::parse(&self.view[self.state.clone()], self.header.cell_extra_bytes.min(12))
+            .context("the state is damaged")?;
         for section in &sections {
             let mut positions = section.positions.clone();
             positions.sort_unstable();
             let expected = self.header.tokens.len().saturating_sub(positions.len())..self.header.tokens.len();
-            ensure!(positions.into_iter().map(|position| position as usize).eq(expected), "the state is damaged: its cells do not match its tokens");
+            ensure!(
+                positions.into_iter().map(|position| position as usize).eq(expected),
+                "the state is damaged: its cells do not match its tokens"
+            );
         }
         Ok(sections)
     }
@@ -113,7 +147,10 @@ impl Saved {
         if self.header.llama_cpp != ours.llama_cpp {
             return Ok(false);
         }
-        ensure!(self.logits.len() == engine.vocab().size(), "the state is damaged: its logits do not fit the vocabulary");
+        ensure!(
+            self.logits.len() == engine.vocab().size(),
+            "the state is damaged: its logits do not fit the vocabulary"
+        );
         if ours.shape.plain_sections().is_ok() && ours.cell_extra_bytes == 0 {
             self.sections()?;
         }

@@ -37,9 +37,17 @@ impl<'a> Cursor<'a> {
 
     fn stored(&mut self, cells: u64, transposed: bool) -> Result<Stored<'a>> {
         let kind = TensorType::from_id(self.number()?).context("it names an unknown type")?;
-        let row_bytes = if transposed { u64::from(self.number()?) * u64::from(self.number()?) } else { u64::from_ne_bytes(self.take(8)?.try_into()?) };
+        let row_bytes = if transposed {
+            u64::from(self.number()?) * u64::from(self.number()?)
+        } else {
+            u64::from_ne_bytes(self.take(8)?.try_into()?)
+        };
         ensure!(row_bytes > 0 && !(transposed && kind.is_quantized()), "a row has an impossible size");
-        Ok(Stored { kind, transposed, data: self.take(row_bytes.checked_mul(cells).context("a size overflows")?)? })
+        Ok(Stored {
+            kind,
+            transposed,
+            data: self.take(row_bytes.checked_mul(cells).context("a size overflows")?)?,
+        })
     }
 }
 
@@ -76,7 +84,8 @@ mod tests {
 
     /// Two cells of one layer: K in f32 rows of one value, V transposed.
     fn sample() -> Vec<u8> {
-        bytemuck::cast_slice(&[MAGIC, 0, 1, 2, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0, 4, 0, 7, 8, 0, 4, 1, 9, 10]).to_vec()
+        bytemuck::cast_slice(&[MAGIC, 0, 1, 2, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0, 4, 0, 7, 8, 0, 4, 1, 9, 10])
+            .to_vec()
     }
 
     #[test]
@@ -84,7 +93,10 @@ mod tests {
         let bytes = sample();
         let [section] = &parse(&bytes, 0).unwrap()[..] else { panic!() };
         assert_eq!(section.positions, [1, 0]);
-        assert_eq!(section.sides.each_ref().map(|side| (side[0].transposed, side[0].data[0])), [(false, 7), (true, 9)]);
+        assert_eq!(
+            section.sides.each_ref().map(|side| (side[0].transposed, side[0].data[0])),
+            [(false, 7), (true, 9)]
+        );
         assert!((9..bytes.len()).all(|length| parse(&bytes[..length], 0).is_err()));
     }
 

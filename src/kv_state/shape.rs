@@ -31,12 +31,20 @@ pub struct SectionShape {
 impl CacheShape {
     pub fn of(file: &ModelFile) -> Result<Self> {
         let layers = file.count("block_count").filter(|layers| *layers <= 4096);
-        let layers = layers.with_context(|| format!("{} does not say how many layers it has, so its cache is unknown", file.name()))? as usize;
+        let layers = layers.with_context(|| {
+            format!("{} does not say how many layers it has, so its cache is unknown", file.name())
+        })? as usize;
         let section = |sliding: bool, layers: Vec<usize>| SectionShape {
             sliding,
             window_tokens: file.count("attention.sliding_window").filter(|_| sliding),
             // The GGUF format defines a missing count of KV heads as that of all heads.
-            kv_heads: layers.iter().map(|&layer| file.count_in_layer("attention.head_count_kv", layer).or(file.count_in_layer("attention.head_count", layer))).collect(),
+            kv_heads: layers
+                .iter()
+                .map(|&layer| {
+                    file.count_in_layer("attention.head_count_kv", layer)
+                        .or(file.count_in_layer("attention.head_count", layer))
+                })
+                .collect(),
             k_head_size: file.head_size("key", sliding),
             v_head_size: if file.is_mla() { Some(0) } else { file.head_size("value", sliding) },
             layers,
@@ -48,16 +56,25 @@ impl CacheShape {
             Ok(Readback::of(&Context::new(&model, &Default::default(), Shape::single(256, 1, 1))?.log.text))
         });
         let sections = match asked {
-            Ok(found) => Some(found.sections.into_iter().map(|found| section(found.is_window, found.layers)).collect()),
-            Err(_) => (!recurrent && file.setting("attention.sliding_window").is_none()).then(|| vec![section(false, (0..layers).collect())]),
+            Ok(found) => {
+                Some(found.sections.into_iter().map(|found| section(found.is_window, found.layers)).collect())
+            }
+            Err(_) => (!recurrent && file.setting("attention.sliding_window").is_none())
+                .then(|| vec![section(false, (0..layers).collect())]),
         };
         Ok(Self { architecture: file.architecture().into(), layers, sections, mla: file.is_mla(), recurrent })
     }
 
     /// The sections, if each is plain K and V whose sizes are known.
     pub fn plain_sections(&self) -> Result<&[SectionShape]> {
-        anyhow::ensure!(!self.mla, "this model uses MLA, whose cache holds compressed rows and no K and V by head; it can only be saved and restored");
-        anyhow::ensure!(!self.recurrent, "this model keeps recurrent state, which has no K and V by token; it can only be saved and restored");
+        anyhow::ensure!(
+            !self.mla,
+            "this model uses MLA, whose cache holds compressed rows and no K and V by head; it can only be saved and restored"
+        );
+        anyhow::ensure!(
+            !self.recurrent,
+            "this model keeps recurrent state, which has no K and V by token; it can only be saved and restored"
+        );
         self.sections.as_deref().context("the shape of this model's cache is unknown")
     }
 }

@@ -46,11 +46,32 @@ pub fn layers<'a>(header: &Header, sections: &'a [Section<'a>]) -> Result<Vec<La
     for (shape, section) in shapes.iter().zip(sections) {
         for (side, head_size) in [shape.k_head_size, shape.v_head_size].into_iter().enumerate() {
             ensure!(section.sides[side].len() == shape.layers.len(), misfit);
-            for ((&layer, heads), stored) in shape.layers.iter().zip(&shape.kv_heads).zip(&section.sides[side]) {
-                let (heads, head_size) = heads.zip(head_size).context("the model's metadata does not give the size of its heads")?;
-                let (values, rotation) = (heads.saturating_mul(head_size).saturating_mul(section.positions.len() as u64), section.rotations[side]);
-                ensure!(stored.kind.bytes(values) == Some(stored.data.len() as u64) && (rotation == 0 || (rotation.is_power_of_two() && head_size.is_multiple_of(rotation as u64))), misfit);
-                layers.push(Layer { section: shape.name(), side, layer, heads: heads as usize, head_size: head_size as usize, rotation, positions: &section.positions, stored });
+            for ((&layer, heads), stored) in
+                shape.layers.iter().zip(&shape.kv_heads).zip(&section.sides[side])
+            {
+                let (heads, head_size) = heads
+                    .zip(head_size)
+                    .context("the model's metadata does not give the size of its heads")?;
+                let (values, rotation) = (
+                    heads.saturating_mul(head_size).saturating_mul(section.positions.len() as u64),
+                    section.rotations[side],
+                );
+                ensure!(
+                    stored.kind.bytes(values) == Some(stored.data.len() as u64)
+                        && (rotation == 0
+                            || (rotation.is_power_of_two() && head_size.is_multiple_of(rotation as u64))),
+                    misfit
+                );
+                layers.push(Layer {
+                    section: shape.name(),
+                    side,
+                    layer,
+                    heads: heads as usize,
+                    head_size: head_size as usize,
+                    rotation,
+                    positions: &section.positions,
+                    stored,
+                });
             }
         }
     }
@@ -63,11 +84,15 @@ impl Layer<'_> {
         let (stored, cells) = (self.stored.kind.decode(self.stored.data)?, self.positions.len());
         let mut order = Vec::from_iter(0..cells);
         order.sort_by_key(|&cell| self.positions[cell]);
-        let (cell_step, value_step) = if self.stored.transposed { (1, cells) } else { (self.heads * self.head_size, 1) };
+        let (cell_step, value_step) =
+            if self.stored.transposed { (1, cells) } else { (self.heads * self.head_size, 1) };
         let mut values = Vec::with_capacity(stored.len());
         for head in 0..self.heads {
             for cell in &order {
-                values.extend((0..self.head_size).map(|index| stored[cell * cell_step + (head * self.head_size + index) * value_step]));
+                values
+                    .extend((0..self.head_size).map(|index| {
+                        stored[cell * cell_step + (head * self.head_size + index) * value_step]
+                    }));
             }
         }
         rotate(&mut values, self.rotation);
@@ -96,23 +121,38 @@ impl safetensors::View for Stack<'_> {
 }
 
 /// Writes f32 tensors of `[layers, kv_heads, tokens, head_dim]`, and returns their names and shapes.
-pub fn export(header: &Header, layers: &[Layer], path: &Path, gguf_order: bool) -> Result<Vec<(String, Vec<usize>)>> {
+pub fn export(
+    header: &Header,
+    layers: &[Layer],
+    path: &Path,
+    gguf_order: bool,
+) -> Result<Vec<(String, Vec<usize>)>> {
     use std::io::Write;
     let mut groups: BTreeMap<_, Vec<&Layer>> = BTreeMap::new();
-    layers.iter().for_each(|layer| groups.entry((layer.section, layer.heads, layer.side)).or_default().push(layer));
+    layers
+        .iter()
+        .for_each(|layer| groups.entry((layer.section, layer.heads, layer.side)).or_default().push(layer));
     let split_halves = !gguf_order && INTERLEAVED.contains(&header.shape.architecture.as_str());
     let mut notes = HashMap::from([
-        ("model_sha256".to_string(), header.model_sha256.clone()), ("variant".into(), header.variant.to_string()), ("tokens".into(), serde_json::to_string(&header.tokens)?),
+        ("model_sha256".to_string(), header.model_sha256.clone()),
+        ("variant".into(), header.variant.to_string()),
+        ("tokens".into(), serde_json::to_string(&header.tokens)?),
         ("k_order".into(), if split_halves { "transformers" } else { "gguf" }.into()),
     ]);
-    let bytes: usize = layers.iter().map(|layer| 4 * layer.heads * layer.head_size * layer.positions.len()).sum();
+    let bytes: usize =
+        layers.iter().map(|layer| 4 * layer.heads * layer.head_size * layer.positions.len()).sum();
     crate::disk::check_free_space(path, 2 * bytes as u64, "the export")?;
     // A long context dequantized can be larger than memory, so each tensor is gathered on disk.
     let mut gathered = Vec::new();
     for (&(section, heads, side), group) in &groups {
         let mut name = SIDES[side].to_string();
         name.extend(groups.keys().any(|other| other.0 != section).then(|| format!(".{section}")));
-        name.extend(groups.keys().any(|other| other.0 == section && other.1 != heads).then(|| format!(".{heads}_heads")));
+        name.extend(
+            groups
+                .keys()
+                .any(|other| other.0 == section && other.1 != heads)
+                .then(|| format!(".{heads}_heads")),
+        );
         let (mut scratch, size) = (crate::disk::partial_beside(path)?.into_file(), group[0].head_size);
         for layer in group {
             let mut values = layer.values()?;
@@ -123,11 +163,22 @@ pub fn export(header: &Header, layers: &[Layer], path: &Path, gguf_order: bool) 
             }
             scratch.write_all(bytemuck::cast_slice(&values))?;
         }
-        notes.insert(format!("{name}.layers"), serde_json::to_string(&group.iter().map(|layer| layer.layer).collect::<Vec<_>>())?);
-        gathered.push((name, vec![group.len(), heads, group[0].positions.len(), size], crate::llama::os::map(&scratch)?));
+        notes.insert(
+            format!("{name}.layers"),
+            serde_json::to_string(&group.iter().map(|layer| layer.layer).collect::<Vec<_>>())?,
+        );
+        gathered.push((
+            name,
+            vec![group.len(), heads, group[0].positions.len(), size],
+            crate::llama::os::map(&scratch)?,
+        ));
     }
     let partial = crate::disk::partial_beside(path)?.into_temp_path();
-    safetensors::serialize_to_file(gathered.iter().map(|(name, shape, data)| (name, Stack { shape: shape.clone(), data })), Some(notes), &partial)?;
+    safetensors::serialize_to_file(
+        gathered.iter().map(|(name, shape, data)| (name, Stack { shape: shape.clone(), data })),
+        Some(notes),
+        &partial,
+    )?;
     partial.persist(path)?;
     Ok(gathered.into_iter().map(|(name, shape, _)| (name, shape)).collect())
 }
@@ -143,17 +194,30 @@ pub struct LayerDifference {
 }
 
 pub fn differences(reference: &[Layer], candidate: &[Layer]) -> Result<Vec<LayerDifference>> {
-    ensure!(reference.len() == candidate.len(), "the two caches have different layers; compare variants of one model");
-    let mut found = reference.iter().zip(candidate).map(|(theirs, ours)| {
-        let (a, b) = (theirs.values()?, ours.values()?);
-        ensure!(a.len() == b.len(), "the two caches hold different tokens in layer {}", ours.layer);
-        let per_head = a.len() / theirs.heads;
-        Ok(LayerDifference {
-            layer: ours.layer, side: SIDES[ours.side],
-            whole: Closeness::between(&a, &b).with_context(|| format!("the cache of layer {} is zero or not finite", ours.layer))?,
-            heads: a.chunks(per_head).zip(b.chunks(per_head)).map(|(a, b)| Closeness::between(a, b)).collect(),
+    ensure!(
+        reference.len() == candidate.len(),
+        "the two caches have different layers; compare variants of one model"
+    );
+    let mut found = reference
+        .iter()
+        .zip(candidate)
+        .map(|(theirs, ours)| {
+            let (a, b) = (theirs.values()?, ours.values()?);
+            ensure!(a.len() == b.len(), "the two caches hold different tokens in layer {}", ours.layer);
+            let per_head = a.len() / theirs.heads;
+            Ok(LayerDifference {
+                layer: ours.layer,
+                side: SIDES[ours.side],
+                whole: Closeness::between(&a, &b)
+                    .with_context(|| format!("the cache of layer {} is zero or not finite", ours.layer))?,
+                heads: a
+                    .chunks(per_head)
+                    .zip(b.chunks(per_head))
+                    .map(|(a, b)| Closeness::between(a, b))
+                    .collect(),
+            })
         })
-    }).collect::<Result<Vec<_>>>()?;
+        .collect::<Result<Vec<_>>>()?;
     found.sort_by_key(|difference| (difference.layer, difference.side));
     Ok(found)
 }

@@ -21,10 +21,14 @@ pub struct Row {
 
 /// The state holds all of the prompt but its last token, so that both ways end by decoding something new.
 pub fn measure(engine: &mut Engine, ours: &Header, prompt: &[u32], runs: usize) -> Result<Row> {
-    let folder = tempfile::Builder::new().prefix("run-").tempdir_in(crate::disk::cache_subfolder(crate::disk::SCRATCH)?)?;
+    let folder = tempfile::Builder::new()
+        .prefix("run-")
+        .tempdir_in(crate::disk::cache_subfolder(crate::disk::SCRATCH)?)?;
     let (path, start) = (folder.path().join("state"), &prompt[..prompt.len() - 1]);
     let (mut cold, mut restored, mut state_bytes) = (Vec::new(), Vec::new(), 0);
-    let first_token = |engine: &mut Engine, tokens: &[u32]| engine.prefill(tokens, None, &mut |_| true).and_then(|_| Ok(arg_max(engine.logits())?));
+    let first_token = |engine: &mut Engine, tokens: &[u32]| {
+        engine.prefill(tokens, None, &mut |_| true).and_then(|_| Ok(arg_max(engine.logits())?))
+    };
     // The first decode reads the weights in, which is no part of either.
     first_token(engine, &prompt[..1])?;
     for run in 0..runs {
@@ -45,5 +49,13 @@ pub fn measure(engine: &mut Engine, ours: &Header, prompt: &[u32], runs: usize) 
         restored.push(started.elapsed().as_secs_f64() * 1e3);
     }
     let (cold_ms, restored_ms) = (median(cold), median(restored));
-    Ok(Row { kv: ours.variant.title(), tokens: prompt.len(), state_bytes, runs, cold_ms, restored_ms, speedup: cold_ms / restored_ms })
+    Ok(Row {
+        kv: ours.variant.title(),
+        tokens: prompt.len(),
+        state_bytes,
+        runs,
+        cold_ms,
+        restored_ms,
+        speedup: cold_ms / restored_ms,
+    })
 }

@@ -63,7 +63,12 @@ impl Context {
         Self::observed(model, variant, shape, Vec::new())
     }
 
-    pub fn observed(model: &Rc<Model>, variant: &Variant, shape: Shape, mut observers: Vec<SharedObserver>) -> Result<Self> {
+    pub fn observed(
+        model: &Rc<Model>,
+        variant: &Variant,
+        shape: Shape,
+        mut observers: Vec<SharedObserver>,
+    ) -> Result<Self> {
         if let Some(pager) = model.pager() {
             pager.borrow_mut().make_room_for(variant, shape)?;
             observers.insert(0, pager.clone());
@@ -77,7 +82,8 @@ impl Context {
         params.n_batch = micro_batch.max(shape.sequences) as u32;
         params.n_ubatch = micro_batch as u32;
         params.n_seq_max = shape.sequences as u32;
-        params.n_outputs_max = (shape.outputs.max(shape.sequences) as u32).min(params.n_batch).min(params.n_ctx);
+        params.n_outputs_max =
+            (shape.outputs.max(shape.sequences) as u32).min(params.n_batch).min(params.n_ctx);
         params.n_outputs_max_per_seq = 0;
         params.kv_unified = shape.unified;
         // As llama.cpp's programs have it; the library's default keeps expired cells.
@@ -85,7 +91,11 @@ impl Context {
         (params.n_threads, params.n_threads_batch) = (shape.threads as i32, shape.threads as i32);
         params.type_k = TensorType::for_cache(&variant.ctk)?.id();
         params.type_v = TensorType::for_cache(&variant.ctv)?.id();
-        params.flash_attn_type = if variant.flash_attention { sys::LLAMA_FLASH_ATTN_TYPE_ENABLED } else { sys::LLAMA_FLASH_ATTN_TYPE_DISABLED };
+        params.flash_attn_type = if variant.flash_attention {
+            sys::LLAMA_FLASH_ATTN_TYPE_ENABLED
+        } else {
+            sys::LLAMA_FLASH_ATTN_TYPE_DISABLED
+        };
         let observed = !observers.is_empty();
         let hook = Box::new(RefCell::new(Hook::new(observers)));
         if observed {
@@ -93,7 +103,8 @@ impl Context {
             params.cb_eval_user_data = std::ptr::from_ref(&*hook).cast_mut().cast();
         }
 
-        let (inherited, wanted) = (std::env::var(ROTATION_SWITCH).ok(), variant.environment().remove(ROTATION_SWITCH));
+        let (inherited, wanted) =
+            (std::env::var(ROTATION_SWITCH).ok(), variant.environment().remove(ROTATION_SWITCH));
         let switched = wanted.is_some() && wanted != inherited;
         if switched {
             super::os::set_variable(ROTATION_SWITCH, wanted.as_deref());
@@ -103,8 +114,18 @@ impl Context {
         if switched {
             super::os::set_variable(ROTATION_SWITCH, inherited.as_deref());
         }
-        let raw = NonNull::new(raw).with_context(|| format!("llama.cpp refuses these settings: {}", log.cause()))?;
-        Ok(Self { raw, model: model.clone(), hook, shape, most_outputs: params.n_outputs_max as usize, micro_batch, log, busy: Duration::ZERO })
+        let raw = NonNull::new(raw)
+            .with_context(|| format!("llama.cpp refuses these settings: {}", log.cause()))?;
+        Ok(Self {
+            raw,
+            model: model.clone(),
+            hook,
+            shape,
+            most_outputs: params.n_outputs_max as usize,
+            micro_batch,
+            log,
+            busy: Duration::ZERO,
+        })
     }
 
     pub fn model(&self) -> &Rc<Model> {
@@ -113,11 +134,15 @@ impl Context {
 
     /// Returns the rows of logits that the batch asked for, in its order.
     pub fn decode(&mut self, mut batch: Batch) -> Result<Vec<&[f32]>> {
-        let wanted: Vec<i32> = (0..).zip(&batch.wanted).filter(|(_, wanted)| **wanted != 0).map(|(index, _)| index).collect();
+        let wanted: Vec<i32> =
+            (0..).zip(&batch.wanted).filter(|(_, wanted)| **wanted != 0).map(|(index, _)| index).collect();
         // SAFETY: the context is live.
         let most = unsafe { sys::llama_n_batch(self.raw.as_ptr()) } as usize;
         ensure!(self.model.load == Load::Weights, "the model's weights are not loaded");
-        ensure!(batch.tokens.len() <= most && wanted.len() <= self.most_outputs, "the batch is larger than the context allows");
+        ensure!(
+            batch.tokens.len() <= most && wanted.len() <= self.most_outputs,
+            "the batch is larger than the context allows"
+        );
 
         let mut ones = vec![1; batch.tokens.len()];
         let mut sequences: Vec<*mut i32> = batch.sequences.iter_mut().map(std::ptr::from_mut).collect();
@@ -145,18 +170,26 @@ impl Context {
         ensure!(status == 0, "llama.cpp failed to decode: {}", log.cause());
 
         let vocabulary = self.model.vocab().size();
-        wanted.into_iter().map(|index| {
-            // SAFETY: the context is live, and logits were requested at this index.
-            let row = NonNull::new(unsafe { sys::llama_get_logits_ith(self.raw.as_ptr(), index) }).context("llama.cpp gave no logits")?;
-            // SAFETY: a row holds one float for each token; the borrow of `self` rules out the next decode.
-            Ok(unsafe { std::slice::from_raw_parts(row.as_ptr().cast_const(), vocabulary) })
-        }).collect()
+        wanted
+            .into_iter()
+            .map(|index| {
+                // SAFETY: the context is live, and logits were requested at this index.
+                let row = NonNull::new(unsafe { sys::llama_get_logits_ith(self.raw.as_ptr(), index) })
+                    .context("llama.cpp gave no logits")?;
+                // SAFETY: a row holds one float for each token; the borrow of `self` rules out the next decode.
+                Ok(unsafe { std::slice::from_raw_parts(row.as_ptr().cast_const(), vocabulary) })
+            })
+            .collect()
     }
 
     /// Decodes `tokens[from..]` into a sequence that holds those before, a micro-batch at a time.
     /// `receive` gets each micro-batch's share of the ascending positions `wanted`, with their logits.
     pub fn feed(
-        &mut self, sequence: usize, tokens: &[u32], from: usize, mut wanted: &[usize],
+        &mut self,
+        sequence: usize,
+        tokens: &[u32],
+        from: usize,
+        mut wanted: &[usize],
         mut receive: impl FnMut(&[usize], &[&[f32]]) -> Result<()>,
     ) -> Result<()> {
         for start in (from..tokens.len()).step_by(self.micro_batch) {
@@ -233,7 +266,8 @@ impl Context {
         // SAFETY: the context is live.
         let mut bytes = vec![0u8; unsafe { sys::llama_state_seq_get_size(self.raw.as_ptr(), 0) }];
         // SAFETY: the buffer is passed with its true length.
-        let written = unsafe { sys::llama_state_seq_get_data(self.raw.as_ptr(), bytes.as_mut_ptr(), bytes.len(), 0) };
+        let written =
+            unsafe { sys::llama_state_seq_get_data(self.raw.as_ptr(), bytes.as_mut_ptr(), bytes.len(), 0) };
         ensure!(written > 0 && written == bytes.len(), "llama.cpp could not write its state");
         Ok(bytes)
     }
@@ -242,7 +276,9 @@ impl Context {
     pub fn restore(&mut self, state: &[u8]) -> Result<()> {
         self.clear();
         // SAFETY: the buffer is passed with its true length.
-        let (read, log) = log::capture(|| unsafe { sys::llama_state_seq_set_data(self.raw.as_ptr(), state.as_ptr(), state.len(), 0) });
+        let (read, log) = log::capture(|| unsafe {
+            sys::llama_state_seq_set_data(self.raw.as_ptr(), state.as_ptr(), state.len(), 0)
+        });
         ensure!(read > 0 && read == state.len(), "llama.cpp refuses the state: {}", log.cause());
         Ok(())
     }

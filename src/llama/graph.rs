@@ -28,7 +28,10 @@ impl Node<'_> {
     }
 
     pub fn name(&self) -> &str {
-        CStr::from_bytes_until_nul(bytemuck::cast_slice(&self.tensor().name)).ok().and_then(|name| name.to_str().ok()).unwrap_or("")
+        CStr::from_bytes_until_nul(bytemuck::cast_slice(&self.tensor().name))
+            .ok()
+            .and_then(|name| name.to_str().ok())
+            .unwrap_or("")
     }
 
     pub fn shape(&self) -> [usize; 4] {
@@ -59,7 +62,10 @@ impl Node<'_> {
         let (computed, flags) = (sys::GGML_TENSOR_FLAG_COMPUTE as i32, self.tensor().flags);
         if flags & (computed | WAS_COMPUTED) != 0 {
             // SAFETY: the graph is live and paused, and ggml leaves the high flags alone.
-            unsafe { (*self.raw).flags = flags & !(computed | WAS_COMPUTED) | if skipped { WAS_COMPUTED } else { computed } };
+            unsafe {
+                (*self.raw).flags =
+                    flags & !(computed | WAS_COMPUTED) | if skipped { WAS_COMPUTED } else { computed }
+            };
         }
     }
 
@@ -77,13 +83,19 @@ impl Node<'_> {
     fn rows(&self, kind: sys::ggml_type) -> Result<impl Iterator<Item = *mut u8>> {
         let tensor = self.tensor();
         // SAFETY: the buffer of a node in a running graph is null or live.
-        let in_memory = !tensor.buffer.is_null() && unsafe { sys::ggml_backend_buffer_is_host(tensor.buffer) };
+        let in_memory =
+            !tensor.buffer.is_null() && unsafe { sys::ggml_backend_buffer_is_host(tensor.buffer) };
         ensure!(in_memory && !tensor.data.is_null(), "{} is not in main memory; run on the CPU", self.name());
         let size = TensorType::from_id(kind).and_then(|kind| kind.bytes(1)).context("not a plain type")?;
-        ensure!(tensor.type_ == kind && tensor.nb[0] as u64 == size, "{} has an unexpected layout", self.name());
+        ensure!(
+            tensor.type_ == kind && tensor.nb[0] as u64 == size,
+            "{} has an unexpected layout",
+            self.name()
+        );
         let ([_, rows, planes, cubes], step) = (self.shape(), tensor.nb);
         Ok((0..rows * planes * cubes).map(move |row| {
-            let offset = row % rows * step[1] + row / rows % planes * step[2] + row / (rows * planes) * step[3];
+            let offset =
+                row % rows * step[1] + row / rows % planes * step[2] + row / (rows * planes) * step[3];
             tensor.data.cast::<u8>().wrapping_add(offset)
         }))
     }
@@ -116,11 +128,15 @@ impl Node<'_> {
 
     /// After a write of rows into an f16 cache: puts `values` there in place of those that were written.
     pub fn rewrite_rows(&self, values: &[f32]) -> Result<()> {
-        let indices: Vec<i64> = self.source(1).context("the write has no indices")?.read(sys::GGML_TYPE_I64)?;
+        let indices: Vec<i64> =
+            self.source(1).context("the write has no indices")?.read(sys::GGML_TYPE_I64)?;
         let (rows, width): (Vec<_>, _) = (self.rows(sys::GGML_TYPE_F16)?.collect(), self.shape()[0]);
         ensure!(values.len() == indices.len() * width, "{} has another size", self.name());
         for (index, values) in indices.into_iter().zip(values.chunks(width)) {
-            let (row, encoded) = (rows.get(index as usize).context("a row lies outside the cache")?, TensorType::F16.encode(values)?);
+            let (row, encoded) = (
+                rows.get(index as usize).context("a row lies outside the cache")?,
+                TensorType::F16.encode(values)?,
+            );
             // SAFETY: `rows` checked that each is a packed run of `width` f16 in main memory, and nothing computes during a callback.
             unsafe { std::ptr::copy_nonoverlapping(encoded.as_ptr(), *row, encoded.len()) };
         }

@@ -63,8 +63,16 @@ impl Stepper {
     pub fn open(file: &ModelFile, tokens: usize, threads: usize) -> Result<Self> {
         let (model, memory) = Memory::load(file, &Variant::default())?;
         let gate = Rc::new(RefCell::new(Gate { memory, resident: HashSet::new(), pass: Pass::default() }));
-        let context = Context::observed(&model, &Variant { ub: Some(tokens), ..Variant::default() }, Shape::single(tokens, tokens, threads), vec![gate.clone()])?;
-        let layers = file.count("block_count").context("the model does not say how many layers it has")?.saturating_sub(file.count("nextn_predict_layers").unwrap_or(0));
+        let context = Context::observed(
+            &model,
+            &Variant { ub: Some(tokens), ..Variant::default() },
+            Shape::single(tokens, tokens, threads),
+            vec![gate.clone()],
+        )?;
+        let layers = file
+            .count("block_count")
+            .context("the model does not say how many layers it has")?
+            .saturating_sub(file.count("nextn_predict_layers").unwrap_or(0));
         Ok(Self { gate, context, layers: layers as usize })
     }
 
@@ -77,23 +85,50 @@ impl Stepper {
         let stops_early = matches!(experts, Experts::Inputs);
         self.decode(layer, tokens, hidden, experts, |_| Ok(()))?;
         let step = std::mem::take(&mut self.gate.borrow_mut().pass.step);
-        ensure!(stops_early || !step.hidden.is_empty(), "this architecture cannot be run one layer at a time, which converting it needs");
-        ensure!(step.hidden.iter().all(|value| value.is_finite()), "layer {layer} gives values that are not finite");
+        ensure!(
+            stops_early || !step.hidden.is_empty(),
+            "this architecture cannot be run one layer at a time, which converting it needs"
+        );
+        ensure!(
+            step.hidden.iter().all(|value| value.is_finite()),
+            "layer {layer} gives values that are not finite"
+        );
         Ok(step)
     }
 
     /// Gives `receive` the logits that follow from the state after the last layer.
-    pub fn finish<T>(&mut self, tokens: &[u32], hidden: &[f32], receive: impl FnOnce(&[&[f32]]) -> Result<T>) -> Result<T> {
+    pub fn finish<T>(
+        &mut self,
+        tokens: &[u32],
+        hidden: &[f32],
+        receive: impl FnOnce(&[&[f32]]) -> Result<T>,
+    ) -> Result<T> {
         self.decode(self.layers, tokens, hidden, Experts::Run, receive)
     }
 
-    fn decode<T>(&mut self, layer: usize, tokens: &[u32], hidden: &[f32], experts: Experts, receive: impl FnOnce(&[&[f32]]) -> Result<T>) -> Result<T> {
+    fn decode<T>(
+        &mut self,
+        layer: usize,
+        tokens: &[u32],
+        hidden: &[f32],
+        experts: Experts,
+        receive: impl FnOnce(&[&[f32]]) -> Result<T>,
+    ) -> Result<T> {
         crate::interrupt::check()?;
         let entry = layer.checked_sub(1).map(|before| format!("l_out-{before}"));
-        self.gate.borrow_mut().pass = Pass { layer, entry, exit: format!("l_out-{layer}"), hidden: hidden.to_vec(), experts, ..Pass::default() };
+        self.gate.borrow_mut().pass = Pass {
+            layer,
+            entry,
+            exit: format!("l_out-{layer}"),
+            hidden: hidden.to_vec(),
+            experts,
+            ..Pass::default()
+        };
         let mut batch = Batch::default();
         // The last layer computes only the rows whose logits are wanted.
-        tokens.iter().enumerate().for_each(|(position, &token)| batch.push(token, position, 0, layer + 1 >= self.layers || position == 0));
+        tokens.iter().enumerate().for_each(|(position, &token)| {
+            batch.push(token, position, 0, layer + 1 >= self.layers || position == 0)
+        });
         self.context.clear();
         receive(&self.context.decode(batch)?)
     }
@@ -143,8 +178,10 @@ impl Observer for Gate {
             Some(layer) => layer != pass.layer,
             None => source.name() == "token_embd.weight" && pass.entry.is_some() && !pass.entered,
         };
-        let skipped = pass.done || node.sources().any(|source| is_foreign(&source) || pass.skipped.contains(&source.address()));
-        let is_last_product = node.is_expert_product() && node.source(0).is_some_and(|weights| weights.name().contains("ffn_down"));
+        let skipped = pass.done
+            || node.sources().any(|source| is_foreign(&source) || pass.skipped.contains(&source.address()));
+        let is_last_product = node.is_expert_product()
+            && node.source(0).is_some_and(|weights| weights.name().contains("ffn_down"));
         let stops_here = !skipped && is_last_product && matches!(pass.experts, Experts::Inputs);
         node.set_skipped(skipped || stops_here);
         if skipped {
@@ -153,12 +190,19 @@ impl Observer for Gate {
         }
         pass.done = stops_here || node.name() == pass.exit;
         for source in node.sources().filter(|_| !stops_here) {
-            if let Some(span) = self.memory.span(source.name()).cloned().filter(|_| self.resident.insert(source.name().into())) {
+            if let Some(span) = self
+                .memory
+                .span(source.name())
+                .cloned()
+                .filter(|_| self.resident.insert(source.name().into()))
+            {
                 self.memory.read(&span, 0);
                 self.memory.wait(None)?;
             }
         }
-        Ok(pass.done || (!matches!(pass.experts, Experts::Run) && (node.is_expert_product() || holds_route_weights(node))))
+        Ok(pass.done
+            || (!matches!(pass.experts, Experts::Run)
+                && (node.is_expert_product() || holds_route_weights(node))))
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {
@@ -170,11 +214,21 @@ impl Observer for Gate {
         } else if holds_route_weights(node) {
             pass.step.route_weights = node.floats()?;
         } else {
-            let [weights, inputs, ids] = [0, 1, 2].map(|index| node.source(index).context("an expert product lacks a source"));
-            let (inputs, outputs) = (inputs?, if matches!(pass.experts, Experts::Watch) { node.floats()? } else { Vec::new() });
-            let product = Product { weights: weights?.name().into(), experts: ids?.indices()?, width: inputs.shape()[0], inputs: inputs.floats()?, outputs };
+            let [weights, inputs, ids] =
+                [0, 1, 2].map(|index| node.source(index).context("an expert product lacks a source"));
+            let (inputs, outputs) =
+                (inputs?, if matches!(pass.experts, Experts::Watch) { node.floats()? } else { Vec::new() });
+            let product = Product {
+                weights: weights?.name().into(),
+                experts: ids?.indices()?,
+                width: inputs.shape()[0],
+                inputs: inputs.floats()?,
+                outputs,
+            };
             match &pass.experts {
-                Experts::Replace(outputs) if outputs.contains_key(&product.weights) => node.set_floats(&outputs[&product.weights])?,
+                Experts::Replace(outputs) if outputs.contains_key(&product.weights) => {
+                    node.set_floats(&outputs[&product.weights])?
+                }
                 _ => pass.step.products.push(product),
             }
         }

@@ -76,7 +76,10 @@ pub struct Device {
 pub fn devices() -> Result<Vec<Device>> {
     start()?;
     let devices = llama_cpp_2::list_llama_ggml_backend_devices().into_iter().map(|device| Device {
-        is_gpu: matches!(device.device_type, LlamaBackendDeviceType::Gpu | LlamaBackendDeviceType::IntegratedGpu),
+        is_gpu: matches!(
+            device.device_type,
+            LlamaBackendDeviceType::Gpu | LlamaBackendDeviceType::IntegratedGpu
+        ),
         name: device.name,
         description: device.description.trim().into(),
     });
@@ -85,7 +88,11 @@ pub fn devices() -> Result<Vec<Device>> {
 
 /// This machine's devices in one line.
 pub fn hardware() -> Result<String> {
-    Ok(devices()?.iter().map(|device| format!("{}: {}", device.name, device.description)).collect::<Vec<_>>().join("; "))
+    Ok(devices()?
+        .iter()
+        .map(|device| format!("{}: {}", device.name, device.description))
+        .collect::<Vec<_>>()
+        .join("; "))
 }
 
 /// # Safety
@@ -104,6 +111,9 @@ mod tests {
     #[test]
     fn the_recorded_bindings_are_the_pinned_ones() {
         let version = super::BINDINGS.split(' ').next_back().unwrap();
-        assert!(include_str!("../../Cargo.toml").contains(&format!("llama-cpp-sys-2 = {{ version = \"={version}\"")));
+        assert!(
+            include_str!("../../Cargo.toml")
+                .contains(&format!("llama-cpp-sys-2 = {{ version = \"={version}\""))
+        );
     }
 }

@@ -1,11 +1,11 @@
 //! A loaded model.
 
 use super::log::{self, Log};
+use super::pager::Pager;
 use super::{Vocab, c_path, sys};
+use crate::model::ModelFile;
 use crate::spec::Variant;
 use anyhow::{Context, Result, ensure};
-use super::pager::Pager;
-use crate::model::ModelFile;
 use std::cell::{OnceCell, RefCell};
 use std::ffi::CString;
 use std::path::Path;
@@ -33,8 +33,8 @@ impl Model {
     /// Loads the weights, or pages them if the variant has a RAM budget.
     pub fn open(file: &ModelFile, variant: &Variant) -> Result<Rc<Self>> {
         if variant.ram.is_none() {
- return Self::load(file.path(), variant, Load::Weights);
- }
+            return Self::load(file.path(), variant, Load::Weights);
+        }
         let (model, pager) = Pager::load(file, variant)?;
         model.pager.get_or_init(|| Rc::new(RefCell::new(pager)));
         Ok(model)
@@ -52,11 +52,13 @@ impl Model {
         params.vocab_only = load == Load::Vocabulary;
         params.use_extra_bufts = variant.repack;
         params.n_gpu_layers = variant.ngl.unwrap_or(-1);
-        params.tensor_buft_overrides = if placement.patterns.is_empty() { null() } else { placement.overrides.as_ptr() };
+        params.tensor_buft_overrides =
+            if placement.patterns.is_empty() { null() } else { placement.overrides.as_ptr() };
         params.tensor_split = if placement.split.is_empty() { null() } else { placement.split.as_ptr() };
         let mut no_devices = [null_mut()];
         if variant.ram.is_some() {
-            (params.devices, params.n_gpu_layers, params.use_extra_bufts) = (no_devices.as_mut_ptr(), 0, false);
+            (params.devices, params.n_gpu_layers, params.use_extra_bufts) =
+                (no_devices.as_mut_ptr(), 0, false);
         }
         if load == Load::Simulated {
             (params.no_alloc, params.load_mode) = (true, sys::LLAMA_LOAD_MODE_NONE);
@@ -64,7 +66,8 @@ impl Model {
         let name = c_path(path)?;
         // SAFETY: `name` and the list of devices outlive the call, and `placement` outlives the model.
         let (raw, log) = log::capture(|| unsafe { sys::llama_model_load_from_file(name.as_ptr(), params) });
-        let raw = NonNull::new(raw).with_context(|| format!("llama.cpp cannot load {}: {}", path.display(), log.cause()))?;
+        let raw = NonNull::new(raw)
+            .with_context(|| format!("llama.cpp cannot load {}: {}", path.display(), log.cause()))?;
         Ok(Rc::new(Self { raw, load, log, pager: OnceCell::new(), _placement: placement }))
     }
 
@@ -82,12 +85,16 @@ impl Model {
     /// The sliding window in tokens, if any layer has one.
     pub fn window(&self) -> Option<usize> {
         // SAFETY: the model is live.
-        usize::try_from(unsafe { sys::llama_model_n_swa(self.raw.as_ptr()) }).ok().filter(|window| *window > 0)
+        usize::try_from(unsafe { sys::llama_model_n_swa(self.raw.as_ptr()) })
+            .ok()
+            .filter(|window| *window > 0)
     }
 
     pub fn has_recurrent_state(&self) -> bool {
         // SAFETY: the model is live.
-        unsafe { sys::llama_model_is_recurrent(self.raw.as_ptr()) || sys::llama_model_is_hybrid(self.raw.as_ptr()) }
+        unsafe {
+            sys::llama_model_is_recurrent(self.raw.as_ptr()) || sys::llama_model_is_hybrid(self.raw.as_ptr())
+        }
     }
 }
 
@@ -114,10 +121,15 @@ impl Placement {
         let buffers = buffer_types();
         let mut rules = Vec::new();
         for rule in variant.override_tensor.iter().flat_map(|rules| rules.split(',')) {
-            let (pattern, buffer) = rule.rsplit_once('=').with_context(|| format!("override-tensor `{rule}` is not PATTERN=BUFFER, such as exps=CPU"))?;
+            let (pattern, buffer) = rule.rsplit_once('=').with_context(|| {
+                format!("override-tensor `{rule}` is not PATTERN=BUFFER, such as exps=CPU")
+            })?;
             rules.push((pattern.to_string(), buffer));
         }
-        rules.extend((0..variant.n_cpu_moe.unwrap_or(0)).map(|layer| (format!(r"blk\.{layer}\.ffn_(up|down|gate|gate_up)_(ch|)exps"), "CPU")));
+        rules.extend(
+            (0..variant.n_cpu_moe.unwrap_or(0))
+                .map(|layer| (format!(r"blk\.{layer}\.ffn_(up|down|gate|gate_up)_(ch|)exps"), "CPU")),
+        );
 
         let (mut patterns, mut overrides) = (Vec::new(), Vec::new());
         for (pattern, buffer) in rules {

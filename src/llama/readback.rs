@@ -1,7 +1,5 @@
 //! Reads what llama.cpp set up from its log, which its programs print in the same words.
 
-use crate::pattern;
-
 const MIB: f64 = 1_048_576.0;
 
 /// One KV cache. A sliding-window model has a global section and then a window section.
@@ -73,10 +71,17 @@ impl Readback {
 }
 
 pub fn gpu_layers(log: &str) -> u32 {
-    pattern!(r"offloaded (\d+)/\d+ layers to GPU").captures_iter(log).last().and_then(|found| found[1].parse().ok()).unwrap_or(0)
+    pattern!(r"offloaded (\d+)/\d+ layers to GPU")
+        .captures_iter(log)
+        .last()
+        .and_then(|found| found[1].parse().ok())
+        .unwrap_or(0)
 }
 
 /// The switches that are on in a `system_info` line.
 pub fn features(system_info: &str) -> Vec<String> {
-    pattern!(r"\b([A-Z][A-Z0-9_]+) = 1 \|").captures_iter(system_info).map(|found| found[1].to_string()).collect()
+    pattern!(r"\b([A-Z][A-Z0-9_]+) = 1 \|")
+        .captures_iter(system_info)
+        .map(|found| found[1].to_string())
+        .collect()
 }

@@ -22,7 +22,9 @@ impl TensorType {
     }
 
     pub fn named(name: &str) -> Option<Self> {
-        (0..sys::GGML_TYPE_COUNT).filter_map(Self::from_id).find(|known| known.to_string().eq_ignore_ascii_case(name))
+        (0..sys::GGML_TYPE_COUNT)
+            .filter_map(Self::from_id)
+            .find(|known| known.to_string().eq_ignore_ascii_case(name))
     }
 
     pub fn for_cache(name: &str) -> Result<Self> {
@@ -81,8 +83,11 @@ impl TensorType {
         if self == Self::F32 {
             return Ok(bytemuck::cast_slice(values).to_vec());
         }
-        let length = self.bytes(values.len() as u64).with_context(|| format!("{} values are not whole {self} blocks", values.len()))?;
-        let from_float = self.traits().from_float_ref.with_context(|| format!("ggml cannot encode {self} directly"))?;
+        let length = self
+            .bytes(values.len() as u64)
+            .with_context(|| format!("{} values are not whole {self} blocks", values.len()))?;
+        let from_float =
+            self.traits().from_float_ref.with_context(|| format!("ggml cannot encode {self} directly"))?;
         super::start()?;
         let mut aligned = vec![0u32; (length as usize).div_ceil(4)];
         // SAFETY: the values are whole blocks, the output has room for them, and the type's tables are set up first.

@@ -42,12 +42,23 @@ impl Vocab<'_> {
     }
 
     fn tokenize(&self, text: &str, add_special: bool, parse_special: bool) -> Result<Vec<u32>> {
-        let length = i32::try_from(text.len()).ok().filter(|length| *length < i32::MAX / 4).context("the text is too long to tokenize")?;
+        let length = i32::try_from(text.len())
+            .ok()
+            .filter(|length| *length < i32::MAX / 4)
+            .context("the text is too long to tokenize")?;
         let mut tokens = vec![0u32; text.len() + 8];
         loop {
             // SAFETY: both buffers are passed with their true lengths, and a token has the layout of a u32.
             let count = unsafe {
-                sys::llama_tokenize(self.raw, text.as_ptr().cast(), length, tokens.as_mut_ptr().cast(), tokens.len() as i32, add_special, parse_special)
+                sys::llama_tokenize(
+                    self.raw,
+                    text.as_ptr().cast(),
+                    length,
+                    tokens.as_mut_ptr().cast(),
+                    tokens.len() as i32,
+                    add_special,
+                    parse_special,
+                )
             };
             tokens.resize(count.unsigned_abs() as usize, 0);
             if count >= 0 {
@@ -61,7 +72,16 @@ impl Vocab<'_> {
         let mut bytes = vec![0u8; 32];
         while self.holds(token) {
             // SAFETY: the token is in range and the buffer is passed with its true length.
-            let length = unsafe { sys::llama_token_to_piece(self.raw, token as i32, bytes.as_mut_ptr().cast(), bytes.len() as i32, 0, true) };
+            let length = unsafe {
+                sys::llama_token_to_piece(
+                    self.raw,
+                    token as i32,
+                    bytes.as_mut_ptr().cast(),
+                    bytes.len() as i32,
+                    0,
+                    true,
+                )
+            };
             bytes.resize(length.unsigned_abs() as usize, 0);
             if length >= 0 {
                 return bytes;
@@ -72,7 +92,8 @@ impl Vocab<'_> {
 
     /// Pieces joined. llama.cpp's own detokenizer would strip spaces before punctuation.
     pub fn text(&self, tokens: &[u32]) -> String {
-        String::from_utf8_lossy(&tokens.iter().flat_map(|&token| self.piece(token)).collect::<Vec<_>>()).into()
+        String::from_utf8_lossy(&tokens.iter().flat_map(|&token| self.piece(token)).collect::<Vec<_>>())
+            .into()
     }
 
     pub fn holds(&self, token: u32) -> bool {

@@ -16,19 +16,27 @@ struct Receipt {
 
 /// `models/KEY/NAME.gguf`, so that the file has a name that people recognise.
 pub fn path_for(key: &str, name: &str) -> Result<PathBuf> {
-    Ok(disk::cache_folder()?.join(FOLDER).join(&key[..32]).join(format!("{}.gguf", crate::wording::shortened(name, 60))))
+    Ok(disk::cache_folder()?
+        .join(FOLDER)
+        .join(&key[..32])
+        .join(format!("{}.gguf", crate::wording::shortened(name, 60))))
 }
 
 /// The warnings from making the model, if it is there and undamaged.
 pub fn check(path: &Path) -> Option<Vec<String>> {
     let receipt: Receipt = serde_json::from_slice(&std::fs::read(path.with_extension("json")).ok()?).ok()?;
     // Pruning goes by last use.
-    let _ = std::fs::File::open(path.with_extension("json")).and_then(|file| file.set_modified(std::time::SystemTime::now()));
+    let _ = std::fs::File::open(path.with_extension("json"))
+        .and_then(|file| file.set_modified(std::time::SystemTime::now()));
     (digest::of_file(path).ok()? == receipt.sha256).then_some(receipt.warnings)
 }
 
 /// Makes the model unless it is there. `make` writes the file that it is given, and returns its warnings.
-pub fn ensure(path: &Path, rough_bytes: u64, make: impl FnOnce(&Path) -> Result<Vec<String>>) -> Result<Vec<String>> {
+pub fn ensure(
+    path: &Path,
+    rough_bytes: u64,
+    make: impl FnOnce(&Path) -> Result<Vec<String>>,
+) -> Result<Vec<String>> {
     if let Some(warnings) = check(path) {
         return Ok(warnings);
     }

@@ -9,15 +9,22 @@ use anyhow::{Result, bail, ensure};
 pub fn check(model: &ModelFile, variant: &Variant) -> Result<()> {
     for (key, side, name) in [("ctk", "key", &variant.ctk), ("ctv", "value", &variant.ctv)] {
         let Some(kind) = TensorType::named(name).filter(|kind| kind.is_quantized()) else { continue };
-        ensure!(key == "ctk" || variant.flash_attention, "a quantized V cache needs flash attention; drop fa=off, or use ctv=f16");
+        ensure!(
+            key == "ctk" || variant.flash_attention,
+            "a quantized V cache needs flash attention; drop fa=off, or use ctv=f16"
+        );
         for head in [false, true].into_iter().filter_map(|in_window| model.head_size(side, in_window)) {
             ensure!(
                 kind.bytes(head).is_some(),
-                "{name} works in blocks of {}, which do not divide this model's head size of {head}; use {key}=f16 or bf16", kind.block()
+                "{name} works in blocks of {}, which do not divide this model's head size of {head}; use {key}=f16 or bf16",
+                kind.block()
             );
         }
     }
-    ensure!(!model.is_mla() || variant.ctk == variant.ctv, "this model uses MLA, which keeps K and V in one cache; give ctk and ctv the same type");
+    ensure!(
+        !model.is_mla() || variant.ctk == variant.ctv,
+        "this model uses MLA, which keeps K and V in one cache; give ctk and ctv the same type"
+    );
     Ok(())
 }
 
@@ -27,15 +34,28 @@ pub fn check_native(model: &ModelFile, variant: &Variant) -> Result<()> {
     TensorType::for_cache(&variant.ctk)?;
     TensorType::for_cache(&variant.ctv)?;
     check(model, variant)?;
-    ensure!(variant.bin.is_none(), "`bin` names llama.cpp's programs, which the native backend does not use; drop it, or use --backend llamacpp");
+    ensure!(
+        variant.bin.is_none(),
+        "`bin` names llama.cpp's programs, which the native backend does not use; drop it, or use --backend llamacpp"
+    );
     for (key, switch) in [("attn_rot_k", variant.attn_rot_k), ("attn_rot_v", variant.attn_rot_v)] {
-        ensure!(switch.is_none(), "this build ignores `{key}`, which only forks have; use attn_rot_disable=1, or run the fork with --bin-dir");
+        ensure!(
+            switch.is_none(),
+            "this build ignores `{key}`, which only forks have; use attn_rot_disable=1, or run the fork with --bin-dir"
+        );
     }
     if let Some(tensor) = model.tensors().find(|tensor| tensor.kind().is_none()) {
-        bail!("tensor {} has type {}, which this build does not know; run the fork that made it with --bin-dir", tensor.name, tensor.type_id);
+        bail!(
+            "tensor {} has type {}, which this build does not know; run the fork that made it with --bin-dir",
+            tensor.name,
+            tensor.type_id
+        );
     }
     ensure!(variant.ram.is_none() || cfg!(target_os = "linux"), "a RAM budget needs Linux; drop `ram`");
-    ensure!(variant.ram.is_none() || variant.ngl.is_none_or(|layers| layers == 0), "a RAM budget pages into main memory only; drop -ngl or `ram`");
+    ensure!(
+        variant.ram.is_none() || variant.ngl.is_none_or(|layers| layers == 0),
+        "a RAM budget pages into main memory only; drop -ngl or `ram`"
+    );
     llama::Model::check_placement(variant)
 }
 
@@ -46,5 +66,9 @@ pub fn check_same_vocabulary(reference: &ModelFile, other: &ModelFile) -> Result
         Some(token) => format!("token {token} differs"),
         None => return Ok(()),
     };
-    bail!("{} has another vocabulary than {} ({difference}); compare files made from the same model", other.name(), reference.name())
+    bail!(
+        "{} has another vocabulary than {} ({difference}); compare files made from the same model",
+        other.name(),
+        reference.name()
+    )
 }

@@ -34,7 +34,13 @@ impl ModelFile {
         for shard in &model.shards {
             let needed = shard.tensors.iter().map(|tensor| tensor.offset + tensor.bytes).max().unwrap_or(0);
             let length = std::fs::metadata(&shard.path)?.len();
-            ensure!(length >= needed, "{} is truncated: it has {} of {}; download it again", shard.path.display(), size(length), size(needed));
+            ensure!(
+                length >= needed,
+                "{} is truncated: it has {} of {}; download it again",
+                shard.path.display(),
+                size(length),
+                size(needed)
+            );
         }
         Ok(model)
     }
@@ -55,11 +61,13 @@ impl ModelFile {
         let parts = model.metadata.count("split.count").unwrap_or(1).max(1);
         ensure!(
             parts == model.shards.len() as u64,
-            "{} is one of {parts} parts; keep them together, named NAME-00001-of-{parts:05}.gguf and so on", path.display()
+            "{} is one of {parts} parts; keep them together, named NAME-00001-of-{parts:05}.gguf and so on",
+            path.display()
         );
         ensure!(
             model.is_language_model(),
-            "{} holds no language model (it may be a projector, an adapter or an importance matrix); give the model's own GGUF", path.display()
+            "{} holds no language model (it may be a projector, an adapter or an importance matrix); give the model's own GGUF",
+            path.display()
         );
         Ok(model)
     }
@@ -107,8 +115,9 @@ impl ModelFile {
     /// The head size of `key` or `value`, with the default that the GGUF format defines.
     pub fn head_size(&self, side: &str, in_window: bool) -> Option<u64> {
         let windowed = self.count(&format!("attention.{side}_length_swa")).filter(|_| in_window);
-        windowed.or(self.count(&format!("attention.{side}_length")))
-            .or_else(|| self.count("embedding_length")?.checked_div(self.count_in_layer("attention.head_count", 0)?))
+        windowed.or(self.count(&format!("attention.{side}_length"))).or_else(|| {
+            self.count("embedding_length")?.checked_div(self.count_in_layer("attention.head_count", 0)?)
+        })
     }
 
     /// Multi-head latent attention, which caches one compressed row in place of K and V.

@@ -15,8 +15,14 @@ pub fn locate(source: &str) -> Result<ModelFile> {
     } else if Path::new(source).is_dir() {
         from_folder(Path::new(source))?
     } else {
-        ensure!(Path::new(source).exists(), "there is no model at {source}; check the path, or write hf:owner/name to download one");
-        ensure!(!source.ends_with(".safetensors"), "{source} is only a part of a model; give the folder that holds it and config.json");
+        ensure!(
+            Path::new(source).exists(),
+            "there is no model at {source}; check the path, or write hf:owner/name to download one"
+        );
+        ensure!(
+            !source.ends_with(".safetensors"),
+            "{source} is only a part of a model; give the folder that holds it and config.json"
+        );
         source.into()
     };
     ModelFile::open(&path)
@@ -29,8 +35,16 @@ fn from_folder(folder: &Path) -> Result<PathBuf> {
     }
     match &list_folder(folder)?[..] {
         [only] => Ok(only.clone()),
-        [] => bail!("{} holds neither a GGUF nor config.json with safetensors; check the path", folder.display()),
-        several => bail!("{} holds {} models; name one, such as {}", folder.display(), several.len(), several[0].display()),
+        [] => bail!(
+            "{} holds neither a GGUF nor config.json with safetensors; check the path",
+            folder.display()
+        ),
+        several => bail!(
+            "{} holds {} models; name one, such as {}",
+            folder.display(),
+            several.len(),
+            several[0].display()
+        ),
     }
 }
 
@@ -42,7 +56,11 @@ fn from_hub(name: &str) -> Result<PathBuf> {
     };
     let snapshot = hub::Snapshot::open(hub::Kind::Model, &repository)?;
     let with_shards = |file: &str| {
-        let paths = shard_names(file).unwrap_or(vec![file.into()]).iter().map(|shard| snapshot.get(shard)).collect::<Result<Vec<_>>>()?;
+        let paths = shard_names(file)
+            .unwrap_or(vec![file.into()])
+            .iter()
+            .map(|shard| snapshot.get(shard))
+            .collect::<Result<Vec<_>>>()?;
         Ok(paths[0].clone())
     };
     if let Some(file) = file {
@@ -60,11 +78,18 @@ fn from_hub(name: &str) -> Result<PathBuf> {
         }
         return import::through_cache(&snapshot.folder, repository.rsplit('/').next().unwrap_or(&repository));
     }
-    let models: Vec<_> = snapshot.files.iter().filter(|file| file.ends_with(".gguf") && !is_later_shard(file) && !file.contains("mmproj")).collect();
+    let models: Vec<_> = snapshot
+        .files
+        .iter()
+        .filter(|file| file.ends_with(".gguf") && !is_later_shard(file) && !file.contains("mmproj"))
+        .collect();
     match models[..] {
         [only] => with_shards(only),
         [] => bail!("hf:{repository} holds neither a GGUF nor safetensors; check the name"),
-        _ => bail!("hf:{repository} holds several models; add one to the name: {}", models.iter().map(|file| format!("/{file}")).collect::<Vec<_>>().join(", ")),
+        _ => bail!(
+            "hf:{repository} holds several models; add one to the name: {}",
+            models.iter().map(|file| format!("/{file}")).collect::<Vec<_>>().join(", ")
+        ),
     }
 }
 
@@ -75,17 +100,28 @@ fn is_later_shard(name: &str) -> bool {
 /// The models in a folder and below it, each once. A damaged file is listed, so that it gets its reason.
 pub fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut models = Vec::new();
-    let entries = walkdir::WalkDir::new(folder).follow_links(true).max_depth(3).sort_by_file_name().into_iter();
-    for entry in entries.filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")) {
+    let entries =
+        walkdir::WalkDir::new(folder).follow_links(true).max_depth(3).sort_by_file_name().into_iter();
+    for entry in entries
+        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    {
         let path = entry.with_context(|| format!("cannot list {}", folder.display()))?.into_path();
-        if !path.is_file() || !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf")) {
+        if !path.is_file()
+            || !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+        {
             continue;
         }
-        let first = shard_names(&file_name(&path)).map_or(path.clone(), |names| path.with_file_name(&names[0]));
-        let is_accessory = || Header::read(&first).is_ok_and(|header| {
-            header.metadata.text("general.architecture") == Some("clip")
-                || matches!(header.metadata.text("general.type"), Some("mmproj" | "projector" | "imatrix" | "adapter"))
-        });
+        let first =
+            shard_names(&file_name(&path)).map_or(path.clone(), |names| path.with_file_name(&names[0]));
+        let is_accessory = || {
+            Header::read(&first).is_ok_and(|header| {
+                header.metadata.text("general.architecture") == Some("clip")
+                    || matches!(
+                        header.metadata.text("general.type"),
+                        Some("mmproj" | "projector" | "imatrix" | "adapter")
+                    )
+            })
+        };
         if !models.contains(&first) && !is_accessory() {
             models.push(first);
         }

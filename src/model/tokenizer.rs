@@ -8,7 +8,8 @@ use std::rc::Rc;
 
 /// Loads a copy of the vocabulary alone, so that neither the architecture nor a tensor's type matters.
 pub fn load(model: &ModelFile) -> Result<Rc<Model>> {
-    let kept = model.metadata.0.iter().filter(|(key, _)| key.starts_with("tokenizer.") || key == "general.name");
+    let kept =
+        model.metadata.0.iter().filter(|(key, _)| key.starts_with("tokenizer.") || key == "general.name");
     let mut metadata = Metadata(kept.cloned().collect());
     metadata.set("general.architecture", "llama");
     let copy = tempfile::NamedTempFile::new()?;

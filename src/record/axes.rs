@@ -14,7 +14,9 @@ pub enum Axis<T> {
     Skipped,
     /// It ran, but its score would mean nothing. Its `reason` says why.
     Uninformative(T),
-    Failed { reason: String },
+    Failed {
+        reason: String,
+    },
 }
 
 impl<T> Axis<T> {
@@ -231,8 +233,14 @@ pub struct NeedleCell {
 impl NeedleCell {
     /// The candidate's hits, the reference's, and the trials that neither side ended in an error.
     pub fn tally(&self) -> (usize, usize, usize) {
-        let sound = || self.trials.iter().filter(|trial| trial.outcome != Retrieval::Error && trial.reference_outcome != Retrieval::Error);
-        let hits = |outcome: fn(&NeedleTrial) -> Retrieval| sound().filter(|trial| outcome(trial) == Retrieval::Hit).count();
+        let sound = || {
+            self.trials.iter().filter(|trial| {
+                trial.outcome != Retrieval::Error && trial.reference_outcome != Retrieval::Error
+            })
+        };
+        let hits = |outcome: fn(&NeedleTrial) -> Retrieval| {
+            sound().filter(|trial| outcome(trial) == Retrieval::Hit).count()
+        };
         (hits(|trial| trial.outcome), hits(|trial| trial.reference_outcome), sound().count())
     }
 }

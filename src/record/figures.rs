@@ -18,7 +18,8 @@ pub struct ChunkFigures {
 impl ChunkFigures {
     pub fn of(chunks: &[ChunkValues], resolution: Option<f64>, seed: u64) -> Self {
         let mean = |value: fn(&ChunkValues) -> f64| {
-            Mean::weighted(chunks.iter().map(|chunk| (value(chunk), chunk.tokens as f64))).widened(resolution.unwrap_or(0.0))
+            Mean::weighted(chunks.iter().map(|chunk| (value(chunk), chunk.tokens as f64)))
+                .widened(resolution.unwrap_or(0.0))
         };
         let resamples = Resamples::new(chunks.len(), seed, "chunks");
         Self {
@@ -27,7 +28,9 @@ impl ChunkFigures {
             ppl_reference: mean(|chunk| chunk.nll_reference).symmetric().map(perplexity),
             ppl_ratio: mean(|chunk| chunk.nll - chunk.nll_reference).symmetric().map(perplexity),
             same_top_pct: over_tokens(&resamples, chunks, |chunk| chunk.same_top_pct).out_of_100(),
-            rms_dp_pct: over_tokens(&resamples, chunks, |chunk| chunk.mean_square_dp).map(|square| 100.0 * square.max(0.0).sqrt()).out_of_100(),
+            rms_dp_pct: over_tokens(&resamples, chunks, |chunk| chunk.mean_square_dp)
+                .map(|square| 100.0 * square.max(0.0).sqrt())
+                .out_of_100(),
         }
     }
 }
@@ -38,7 +41,12 @@ fn perplexity(mean_loss: f64) -> f64 {
 }
 
 fn over_tokens(resamples: &Resamples, chunks: &[ChunkValues], value: fn(&ChunkValues) -> f64) -> Replicated {
-    resamples.ratio(&chunks.iter().map(|chunk| (value(chunk) * chunk.tokens as f64, chunk.tokens as f64)).collect::<Vec<_>>())
+    resamples.ratio(
+        &chunks
+            .iter()
+            .map(|chunk| (value(chunk) * chunk.tokens as f64, chunk.tokens as f64))
+            .collect::<Vec<_>>(),
+    )
 }
 
 pub fn kld_score(mean_kld: f64) -> f64 {
@@ -52,43 +60,63 @@ pub struct Scores {
 
 impl Scores {
     pub fn trajectory(&self, prompts: &[PromptValues]) -> Replicated {
-        let units: Vec<_> = prompts.iter().map(|prompt| (prompt.agreeing_steps as f64, prompt.reference_steps as f64)).collect();
+        let units: Vec<_> = prompts
+            .iter()
+            .map(|prompt| (prompt.agreeing_steps as f64, prompt.reference_steps as f64))
+            .collect();
         Resamples::new(units.len(), self.seed, "prompts").ratio(&units).map(|share| 100.0 * share)
     }
 
     pub fn decode_kld(prompts: &[PromptValues]) -> Option<Estimate> {
-        let units = prompts.iter().map(|prompt| Some((prompt.mean_kld?, prompt.reference_steps as f64))).collect::<Option<Vec<_>>>()?;
+        let units = prompts
+            .iter()
+            .map(|prompt| Some((prompt.mean_kld?, prompt.reference_steps as f64)))
+            .collect::<Option<Vec<_>>>()?;
         Some(Mean::weighted(units).multiplicative())
     }
 
     fn needle_cells(&self, cells: &[NeedleCell]) -> Replicated {
         let tallies = cells.iter().map(NeedleCell::tally).filter(|tally| tally.2 > 0);
-        let units: Vec<_> = tallies.map(|(hits, reference, trials)| (reference.saturating_sub(hits) as f64 / trials as f64, 1.0)).collect();
+        let units: Vec<_> = tallies
+            .map(|(hits, reference, trials)| (reference.saturating_sub(hits) as f64 / trials as f64, 1.0))
+            .collect();
         Resamples::new(units.len(), self.seed, "needle cells").ratio(&units).map(|lost| 100.0 * (1.0 - lost))
     }
 
     /// With Wilson's interval: a bootstrap would call a few trials without a loss a certain 100.
     pub fn needle(&self, cells: &[NeedleCell]) -> Estimate {
         let trials = cells.iter().map(|cell| cell.tally().2).sum();
-        wilson((self.needle_cells(cells).estimate().value / 100.0).max(0.0), trials).map(|share| 100.0 * share)
+        wilson((self.needle_cells(cells).estimate().value / 100.0).max(0.0), trials)
+            .map(|share| 100.0 * share)
     }
 
     pub fn perturbation(&self, pairs: &[PerturbedPair]) -> Replicated {
         let by_prompt = pairs.chunk_by(|a, b| a.prompt == b.prompt);
-        let units: Vec<_> = by_prompt.map(|pairs| (pairs.iter().map(PerturbedPair::score).sum(), pairs.len() as f64)).collect();
+        let units: Vec<_> = by_prompt
+            .map(|pairs| (pairs.iter().map(PerturbedPair::score).sum(), pairs.len() as f64))
+            .collect();
         Resamples::new(units.len(), self.seed, "prompts").ratio(&units)
     }
 
     /// The harmonic mean of the axes that have a score.
     pub fn composite(&self, candidate: &Candidate) -> Option<Estimate> {
         let parts = [
-            candidate.kld.ok().map(|kld| over_tokens(&Resamples::new(kld.per_chunk.len(), self.seed, "chunks"), &kld.per_chunk, |chunk| chunk.kld).map(kld_score)),
+            candidate.kld.ok().map(|kld| {
+                over_tokens(
+                    &Resamples::new(kld.per_chunk.len(), self.seed, "chunks"),
+                    &kld.per_chunk,
+                    |chunk| chunk.kld,
+                )
+                .map(kld_score)
+            }),
             candidate.trajectory.ok().map(|trajectory| self.trajectory(&trajectory.per_prompt)),
             candidate.needle.ok().map(|needle| self.needle_cells(&needle.cells)),
             candidate.perturbation.ok().map(|perturbation| self.perturbation(&perturbation.pairs)),
         ];
         let parts: Vec<_> = parts.into_iter().flatten().filter(|_| candidate.is_ok()).collect();
-        let harmonic = |scores: &[f64]| 100.0 * scores.len() as f64 / scores.iter().map(|score| 100.0 / score).sum::<f64>();
+        let harmonic = |scores: &[f64]| {
+            100.0 * scores.len() as f64 / scores.iter().map(|score| 100.0 / score).sum::<f64>()
+        };
         Replicated::combine(&parts, harmonic).map(|composite| composite.out_of_100())
     }
 }

@@ -20,7 +20,9 @@ pub fn parse(text: &str) -> Result<Record> {
     let damaged = "it is truncated or is not a run record; copy it again, or make it with --out";
     match serde_json::from_str::<Versioned>(text).context(damaged)?.schema {
         Some(schema) if schema == SCHEMA => {}
-        Some(schema) if schema.starts_with("refract.run.") => bail!("its format is {schema}, and this refract reads {SCHEMA}; upgrade refract"),
+        Some(schema) if schema.starts_with("refract.run.") => {
+            bail!("its format is {schema}, and this refract reads {SCHEMA}; upgrade refract")
+        }
         _ => bail!("it is not a run record; give the run.json that --out writes"),
     }
     let record: Record = serde_json::from_str(text).context(damaged)?;
@@ -44,7 +46,12 @@ struct Tolerance {
 const EXACT: Tolerance = Tolerance { relative: 1e-9, absolute: 1e-15, ends: 1e-6 };
 const RESAMPLED: Tolerance = Tolerance { ends: 0.3, ..EXACT };
 
-fn agree(name: &str, stored: Option<Estimate>, expected: Option<Estimate>, tolerance: Tolerance) -> Result<()> {
+fn agree(
+    name: &str,
+    stored: Option<Estimate>,
+    expected: Option<Estimate>,
+    tolerance: Tolerance,
+) -> Result<()> {
     let same = match (stored, expected) {
         (Some(stored), Some(expected)) => {
             let slack = tolerance.absolute + tolerance.relative * expected.value.abs();
@@ -69,8 +76,16 @@ fn audit(candidate: &Candidate, record: &Record) -> Result<()> {
         }
     }
     if let Some(trajectory) = candidate.trajectory.ran() {
-        ensure!(trajectory.per_prompt.iter().all(|prompt| prompt.agreeing_steps <= prompt.reference_steps), "`agreeing_steps` is impossible");
-        agree("trajectory.score", Some(trajectory.score), Some(scores.trajectory(&trajectory.per_prompt).out_of_100()), RESAMPLED)?;
+        ensure!(
+            trajectory.per_prompt.iter().all(|prompt| prompt.agreeing_steps <= prompt.reference_steps),
+            "`agreeing_steps` is impossible"
+        );
+        agree(
+            "trajectory.score",
+            Some(trajectory.score),
+            Some(scores.trajectory(&trajectory.per_prompt).out_of_100()),
+            RESAMPLED,
+        )?;
         agree("trajectory.mean_kld", trajectory.mean_kld, Scores::decode_kld(&trajectory.per_prompt), EXACT)?;
     }
     if let Some(needle) = candidate.needle.ok() {
@@ -78,22 +93,43 @@ fn audit(candidate: &Candidate, record: &Record) -> Result<()> {
         agree("needle.score", needle.score, Some(scores.needle(&needle.cells)), EXACT)?;
     }
     if let Some(perturbation) = candidate.perturbation.ok() {
-        agree("perturbation.score", perturbation.score, Some(scores.perturbation(&perturbation.pairs).out_of_100()), RESAMPLED)?;
+        agree(
+            "perturbation.score",
+            perturbation.score,
+            Some(scores.perturbation(&perturbation.pairs).out_of_100()),
+            RESAMPLED,
+        )?;
     }
     agree("composite", candidate.composite, scores.composite(candidate), RESAMPLED)?;
-    ensure!(candidate.band == candidate.composite.map(|composite| super::Band::of(composite.value)), "`band` differs");
+    ensure!(
+        candidate.band == candidate.composite.map(|composite| super::Band::of(composite.value)),
+        "`band` differs"
+    );
     Ok(())
 }
 
 fn audit_kld(kld: &Kld, seed: u64) -> Result<()> {
     let tokens = kld.per_chunk.iter().map(|chunk| chunk.tokens).fold(0, usize::saturating_add);
-    ensure!(kld.chunks == kld.per_chunk.len() && kld.tokens == tokens && tokens > 0, "the numbers of chunks or tokens differ");
-    ensure!(kld.chunks <= kld.chunks_planned && kld.stopped_early == (kld.chunks < kld.chunks_planned), "`stopped_early` differs");
+    ensure!(
+        kld.chunks == kld.per_chunk.len() && kld.tokens == tokens && tokens > 0,
+        "the numbers of chunks or tokens differ"
+    );
+    ensure!(
+        kld.chunks <= kld.chunks_planned && kld.stopped_early == (kld.chunks < kld.chunks_planned),
+        "`stopped_early` differs"
+    );
     let figures = ChunkFigures::of(&kld.per_chunk, kld.resolution, seed);
     // llama-perplexity's summary has more digits than its rows.
-    let allowing = |tolerance: Tolerance, relative, absolute| if kld.resolution.is_some() { Tolerance { relative, absolute, ends: 0.3 } } else { tolerance };
+    let allowing = |tolerance: Tolerance, relative, absolute| {
+        if kld.resolution.is_some() { Tolerance { relative, absolute, ends: 0.3 } } else { tolerance }
+    };
     let mean = crate::stats::interval::Mean { value: kld.mean.value, ..figures.mean };
-    agree("kld.mean", Some(Estimate::bare(kld.mean.value)), Some(Estimate::bare(figures.mean.value)), allowing(EXACT, 0.0, 1e-5))?;
+    agree(
+        "kld.mean",
+        Some(Estimate::bare(kld.mean.value)),
+        Some(Estimate::bare(figures.mean.value)),
+        allowing(EXACT, 0.0, 1e-5),
+    )?;
     agree("kld.mean", Some(kld.mean), Some(mean.multiplicative()), EXACT)?;
     agree("kld.score", Some(kld.score), Some(kld.mean.map(kld_score)), EXACT)?;
     let summaries = [
@@ -110,8 +146,15 @@ fn audit_kld(kld: &Kld, seed: u64) -> Result<()> {
         agree("kld.max", Some(kld.max), Some(Estimate::bare(largest)), EXACT)?;
     }
     let tails = [(50.0, kld.median), (90.0, kld.p90), (99.0, kld.p99), (99.9, kld.p999), (100.0, kld.max)];
-    let listed = |&(pct, tail): &(f64, Estimate)| kld.percentiles.iter().any(|listed| listed.pct == pct && listed.estimate == tail);
+    let listed = |&(pct, tail): &(f64, Estimate)| {
+        kld.percentiles.iter().any(|listed| listed.pct == pct && listed.estimate == tail)
+    };
     let well_formed = |(_, tail): &(f64, Estimate)| tail.low() <= tail.value && tail.value <= tail.high();
-    ensure!(tails.iter().all(listed) && tails.iter().all(well_formed) && tails.is_sorted_by_key(|tail| tail.1.value), "the percentiles differ");
+    ensure!(
+        tails.iter().all(listed)
+            && tails.iter().all(well_formed)
+            && tails.is_sorted_by_key(|tail| tail.1.value),
+        "the percentiles differ"
+    );
     Ok(())
 }

@@ -127,9 +127,24 @@ pub struct Candidate {
 impl Candidate {
     pub fn unmeasured(variant: &Variant, status: Status, reason: Option<String>) -> Self {
         Self {
-            label: crate::wording::without_home(&Variant { name: None, group: None, ..variant.clone() }.to_string()), name: crate::wording::without_home(&variant.title()), group: variant.group.clone(),
-            status, reason, log: None, effective: None, speed: None,
-            kld: Axis::Skipped, trajectory: Axis::Skipped, needle: Axis::Skipped, perturbation: Axis::Skipped, composite: None, band: None, pager: None, ternary: None,
+            label: crate::wording::without_home(
+                &Variant { name: None, group: None, ..variant.clone() }.to_string(),
+            ),
+            name: crate::wording::without_home(&variant.title()),
+            group: variant.group.clone(),
+            status,
+            reason,
+            log: None,
+            effective: None,
+            speed: None,
+            kld: Axis::Skipped,
+            trajectory: Axis::Skipped,
+            needle: Axis::Skipped,
+            perturbation: Axis::Skipped,
+            composite: None,
+            band: None,
+            pager: None,
+            ternary: None,
         }
     }
 
@@ -139,12 +154,19 @@ impl Candidate {
 
     /// `pick` leaves sound cells unmeasured.
     pub fn has_result(&self) -> bool {
-        self.is_ok() && (self.composite.is_some() || self.speed.is_some() || self.needle.ran().is_some() || self.perturbation.ran().is_some())
+        self.is_ok()
+            && (self.composite.is_some()
+                || self.speed.is_some()
+                || self.needle.ran().is_some()
+                || self.perturbation.ran().is_some())
     }
 
     /// For ordering: mean KLD, else the points that the composite lacks. 0 means that it matches the reference.
     pub fn loss(&self) -> f64 {
-        self.mean_kld().map(|kld| kld.value).or(self.composite.map(|composite| 100.0 - composite.value)).unwrap_or(f64::MAX)
+        self.mean_kld()
+            .map(|kld| kld.value)
+            .or(self.composite.map(|composite| 100.0 - composite.value))
+            .unwrap_or(f64::MAX)
     }
 
     pub fn memory_bytes(&self) -> Option<u64> {
@@ -208,7 +230,8 @@ pub struct KvBytes {
 impl KvBytes {
     /// llama.cpp allocates cells in steps of 256.
     pub fn at(&self, tokens: usize) -> u64 {
-        self.fixed.saturating_add(self.per_token.saturating_mul(tokens.div_ceil(256) as u64).saturating_mul(256))
+        self.fixed
+            .saturating_add(self.per_token.saturating_mul(tokens.div_ceil(256) as u64).saturating_mul(256))
     }
 }
 
@@ -231,7 +254,10 @@ pub enum Band {
 
 impl Band {
     pub fn of(score: f64) -> Self {
-        [(90.0, Self::Excellent), (80.0, Self::Pass), (60.0, Self::Degraded)].into_iter().find(|(from, _)| score >= *from).map_or(Self::Fail, |(_, band)| band)
+        [(90.0, Self::Excellent), (80.0, Self::Pass), (60.0, Self::Degraded)]
+            .into_iter()
+            .find(|(from, _)| score >= *from)
+            .map_or(Self::Fail, |(_, band)| band)
     }
 
     pub fn name(self) -> &'static str {

@@ -15,7 +15,10 @@ pub fn chunks<'a>(ours: &'a Kld, theirs: &'a Kld) -> Vec<(&'a ChunkValues, &'a C
 pub fn difference(ours: &Kld, theirs: &Kld, factor: f64) -> Option<Mean> {
     let pairs = chunks(ours, theirs);
     let resolution = ours.resolution.unwrap_or(0.0) + theirs.resolution.unwrap_or(0.0);
-    (!pairs.is_empty()).then(|| Mean::weighted(pairs.iter().map(|(a, b)| (a.kld - factor * b.kld, a.tokens as f64))).widened(resolution))
+    (!pairs.is_empty()).then(|| {
+        Mean::weighted(pairs.iter().map(|(a, b)| (a.kld - factor * b.kld, a.tokens as f64)))
+            .widened(resolution)
+    })
 }
 
 /// Whether a paired test fails to tell the two apart in KLD.
@@ -26,13 +29,24 @@ pub fn indistinguishable(a: &Candidate, b: &Candidate) -> bool {
 
 /// `None` when the floor is 0, or lost in a program's rounding.
 pub fn floor_multiple(kld: &Kld, floor: &Kld) -> Option<Estimate> {
-    let units = chunks(kld, floor).into_iter().map(|(ours, floor)| (ours.kld * ours.tokens as f64, floor.kld * ours.tokens as f64));
+    let units = chunks(kld, floor)
+        .into_iter()
+        .map(|(ours, floor)| (ours.kld * ours.tokens as f64, floor.kld * ours.tokens as f64));
     multiple(units.collect()).filter(|_| floor.mean.value > floor.resolution.unwrap_or(0.0))
 }
 
 pub fn decode_floor_multiple(trajectory: &Trajectory, floor: &Trajectory) -> Option<Estimate> {
     let pairs = trajectory.per_prompt.iter().zip(&floor.per_prompt);
-    multiple(pairs.map(|(ours, floor)| Some((ours.mean_kld? * ours.reference_steps as f64, floor.mean_kld? * floor.reference_steps as f64))).collect::<Option<_>>()?)
+    multiple(
+        pairs
+            .map(|(ours, floor)| {
+                Some((
+                    ours.mean_kld? * ours.reference_steps as f64,
+                    floor.mean_kld? * floor.reference_steps as f64,
+                ))
+            })
+            .collect::<Option<_>>()?,
+    )
 }
 
 fn multiple(units: Vec<(f64, f64)>) -> Option<Estimate> {

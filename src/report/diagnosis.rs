@@ -17,20 +17,40 @@ pub fn findings(record: &Record) -> Option<String> {
 }
 
 fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<String> {
-    let loss = |axis| Some((floor.and_then(|floor| floor.score(axis)).map_or(100.0, |floor| floor.value) - candidate.score(axis)?.high(), axis));
-    let (_, axis) = AxisName::ALL.into_iter().filter_map(loss).filter(|(loss, _)| *loss > SUFFERING && candidate.is_ok()).max_by(|a, b| a.0.total_cmp(&b.0))?;
+    let loss = |axis| {
+        Some((
+            floor.and_then(|floor| floor.score(axis)).map_or(100.0, |floor| floor.value)
+                - candidate.score(axis)?.high(),
+            axis,
+        ))
+    };
+    let (_, axis) = AxisName::ALL
+        .into_iter()
+        .filter_map(loss)
+        .filter(|(loss, _)| *loss > SUFFERING && candidate.is_ok())
+        .max_by(|a, b| a.0.total_cmp(&b.0))?;
     let symptom = match axis {
         AxisName::Kld => "The KLD axis suffers most: the next-token distribution itself has moved.",
-        AxisName::Trajectory => "The trajectory axis suffers most: greedy answers leave the reference's early, though they need not be worse.",
+        AxisName::Trajectory => {
+            "The trajectory axis suffers most: greedy answers leave the reference's early, though they need not be worse."
+        }
         AxisName::Needle => "The needle axis suffers most: facts deep in the context get lost.",
-        AxisName::Perturbation => "The perturbation axis suffers most: small changes to a prompt move the answers more than they should.",
+        AxisName::Perturbation => {
+            "The perturbation axis suffers most: small changes to a prompt move the answers more than they should."
+        }
     };
     let variant: Variant = candidate.label.parse().ok()?;
     let is_quantized = |name: &str| !["f32", "f16", "bf16"].contains(&name);
     let advice = match (is_quantized(&variant.ctk), is_quantized(&variant.ctv)) {
         _ if variant.attn_rot_disable == Some(true) => "Try it with rotation on.",
-        (true, true) if variant.ctk != "q8_0" => "Try ctk=q8_0 first, or sweep --ctk and --ctv to see which side costs more.",
-        (false, false) if variant.quant.is_some() || variant.model.is_some() || variant.ternary_pct.is_some() => "Try weights with more bits.",
+        (true, true) if variant.ctk != "q8_0" => {
+            "Try ctk=q8_0 first, or sweep --ctk and --ctv to see which side costs more."
+        }
+        (false, false)
+            if variant.quant.is_some() || variant.model.is_some() || variant.ternary_pct.is_some() =>
+        {
+            "Try weights with more bits."
+        }
         (false, false) => "The cache is not quantized, so look at the build and the other settings.",
         _ => "`refract kv diff --attribute` shows which layers need more bits.",
     };
@@ -39,18 +59,33 @@ fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<Stri
 
 /// Compares each cell with its mirror image, which takes the same memory.
 fn k_against_v(cells: &[Candidate]) -> Option<String> {
-    let variants: Vec<(Variant, &Candidate)> = cells.iter().filter(|cell| cell.is_ok()).filter_map(|cell| Some((Variant { name: None, ..cell.label.parse().ok()? }, cell))).collect();
-    let by_spec: HashMap<String, &Candidate> = variants.iter().map(|(variant, cell)| (variant.to_string(), *cell)).collect();
+    let variants: Vec<(Variant, &Candidate)> = cells
+        .iter()
+        .filter(|cell| cell.is_ok())
+        .filter_map(|cell| Some((Variant { name: None, ..cell.label.parse().ok()? }, cell)))
+        .collect();
+    let by_spec: HashMap<String, &Candidate> =
+        variants.iter().map(|(variant, cell)| (variant.to_string(), *cell)).collect();
     let bits = |name: &str| crate::llama::TensorType::named(name).map(|kind| kind.bits());
-    let ratios: Vec<f64> = variants.iter().filter_map(|(variant, cell)| {
-        let mirror = by_spec.get(&Variant { ctk: variant.ctv.clone(), ctv: variant.ctk.clone(), ..variant.clone() }.to_string())?;
-        let ratio = cell.mean_kld()?.value / mirror.mean_kld()?.value;
-        (bits(&variant.ctk)? < bits(&variant.ctv)? && ratio > 0.0 && ratio.is_finite()).then(|| if pairing::indistinguishable(cell, mirror) { 1.0 } else { ratio })
-    }).collect();
-    let typical = (!ratios.is_empty()).then(|| crate::stats::median(ratios.clone())).filter(|typical| typical.ln().abs() > 0.2)?;
+    let ratios: Vec<f64> = variants
+        .iter()
+        .filter_map(|(variant, cell)| {
+            let mirror = by_spec.get(
+                &Variant { ctk: variant.ctv.clone(), ctv: variant.ctk.clone(), ..variant.clone() }
+                    .to_string(),
+            )?;
+            let ratio = cell.mean_kld()?.value / mirror.mean_kld()?.value;
+            (bits(&variant.ctk)? < bits(&variant.ctv)? && ratio > 0.0 && ratio.is_finite())
+                .then(|| if pairing::indistinguishable(cell, mirror) { 1.0 } else { ratio })
+        })
+        .collect();
+    let typical = (!ratios.is_empty())
+        .then(|| crate::stats::median(ratios.clone()))
+        .filter(|typical| typical.ln().abs() > 0.2)?;
     let [more, less] = if typical > 1.0 { ["K", "V"] } else { ["V", "K"] };
     Some(format!(
         "{more} is hurting more than {less}: giving {more} the smaller of two types costs {} times the KLD of giving it to {less} (the median of {}). Keep the bits in {more}.",
-        significant(typical.max(typical.recip()), 2), crate::wording::count(ratios.len(), "mirrored pair")
+        significant(typical.max(typical.recip()), 2),
+        crate::wording::count(ratios.len(), "mirrored pair")
     ))
 }

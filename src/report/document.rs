@@ -31,11 +31,15 @@ impl Block {
     /// Without the columns that are empty in every row. A line break in a heading is for narrow formats.
     pub fn table(head: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
         let rows: Vec<Vec<Cell>> = rows.into_iter().collect();
-        let filled: Vec<bool> = (0..head.len()).map(|column| rows.iter().any(|row| !row[column].text.is_empty())).collect();
+        let filled: Vec<bool> =
+            (0..head.len()).map(|column| rows.iter().any(|row| !row[column].text.is_empty())).collect();
         fn kept<T>(items: impl IntoIterator<Item = T>, filled: &[bool]) -> Vec<T> {
             items.into_iter().zip(filled).filter(|(_, filled)| **filled).map(|(item, _)| item).collect()
         }
-        Self::Table(Table { head: kept(head.iter().map(|name| name.to_string()), &filled), rows: rows.into_iter().map(|row| kept(row, &filled)).collect() })
+        Self::Table(Table {
+            head: kept(head.iter().map(|name| name.to_string()), &filled),
+            rows: rows.into_iter().map(|row| kept(row, &filled)).collect(),
+        })
     }
 }
 
@@ -74,13 +78,18 @@ pub fn interval(ends: [f64; 2], format: Format) -> String {
 }
 
 pub fn with_interval(estimate: Estimate, format: Format) -> String {
-    let ends = estimate.ci95.filter(|[low, high]| low < high).map(|ends| format!(" ({})", interval(ends, format)));
+    let ends =
+        estimate.ci95.filter(|[low, high]| low < high).map(|ends| format!(" ({})", interval(ends, format)));
     format(estimate.value) + &ends.unwrap_or_default()
 }
 
 impl Cell {
     pub fn number(value: impl Into<Option<f64>>, format: Format) -> Self {
-        value.into().map_or(Self::default(), |value| Self { text: format(value), number: Some(value), quoted: false })
+        value.into().map_or(Self::default(), |value| Self {
+            text: format(value),
+            number: Some(value),
+            quoted: false,
+        })
     }
 
     pub fn count(value: usize) -> Self {
@@ -88,11 +97,19 @@ impl Cell {
     }
 
     pub fn estimate(estimate: impl Into<Option<Estimate>>, format: Format) -> Self {
-        estimate.into().map_or(Self::default(), |estimate| Self { text: with_interval(estimate, format), number: Some(estimate.value), quoted: false })
+        estimate.into().map_or(Self::default(), |estimate| Self {
+            text: with_interval(estimate, format),
+            number: Some(estimate.value),
+            quoted: false,
+        })
     }
 
     pub fn interval(ends: Option<[f64; 2]>, format: Format) -> Self {
-        ends.map_or(Self::default(), |ends| Self { text: interval(ends, format), number: Some(ends[0]), quoted: false })
+        ends.map_or(Self::default(), |ends| Self {
+            text: interval(ends, format),
+            number: Some(ends[0]),
+            quoted: false,
+        })
     }
 
     pub fn quote(text: impl Into<String>) -> Self {

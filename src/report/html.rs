@@ -14,7 +14,9 @@ pub fn render(document: &Document) -> Result<String> {
     Ok(format!(
         "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
          <link rel=\"icon\" href=\"data:,\">\n<title>{title}</title>\n<style>\n{}</style>\n<main>\n<h1>{title}</h1>\n{}</main>\n<script>\n{}</script>\n</html>\n",
-        include_str!("page.css"), blocks(&document.blocks)?, include_str!("page.js")
+        include_str!("page.css"),
+        blocks(&document.blocks)?,
+        include_str!("page.js")
     ))
 }
 
@@ -36,16 +38,32 @@ fn blocks(all: &[Block]) -> Result<String> {
 }
 
 fn table(table: &Table) -> String {
-    let classes: Vec<&str> = (0..table.head.len()).map(|column| if table.is_numeric(column) { " class=\"number\"" } else { "" }).collect();
-    let head: String = table.head.iter().zip(&classes).map(|(name, class)| format!("<th{class}><button>{}</button></th>", escaped(name).replace('\n', "<br>"))).collect();
+    let classes: Vec<&str> = (0..table.head.len())
+        .map(|column| if table.is_numeric(column) { " class=\"number\"" } else { "" })
+        .collect();
+    let head: String = table
+        .head
+        .iter()
+        .zip(&classes)
+        .map(|(name, class)| {
+            format!("<th{class}><button>{}</button></th>", escaped(name).replace('\n', "<br>"))
+        })
+        .collect();
     let rows = table.rows.iter().map(|row| {
-        let cells = row.iter().zip(&classes).map(|(cell, class)| match (cell.number, escaped(&printable(&cell.text))) {
-            (Some(number), text) => format!("<td{class} data-value=\"{number:e}\">{text}</td>"),
-            (_, text) if cell.quoted && !text.is_empty() => format!("<td class=\"quote\"><code>{text}</code></td>"),
-            (_, text) if cell.text.len() > 40 => format!("<td class=\"long\">{text}</td>"),
-            (_, text) => format!("<td{class}>{text}</td>"),
+        let cells = row.iter().zip(&classes).map(|(cell, class)| {
+            match (cell.number, escaped(&printable(&cell.text))) {
+                (Some(number), text) => format!("<td{class} data-value=\"{number:e}\">{text}</td>"),
+                (_, text) if cell.quoted && !text.is_empty() => {
+                    format!("<td class=\"quote\"><code>{text}</code></td>")
+                }
+                (_, text) if cell.text.len() > 40 => format!("<td class=\"long\">{text}</td>"),
+                (_, text) => format!("<td{class}>{text}</td>"),
+            }
         });
         format!("<tr>{}</tr>\n", cells.collect::<String>())
     });
-    format!("<div class=\"scroll\"><table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{}</tbody></table></div>\n", rows.collect::<String>())
+    format!(
+        "<div class=\"scroll\"><table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{}</tbody></table></div>\n",
+        rows.collect::<String>()
+    )
 }

@@ -15,26 +15,59 @@ pub fn render(record: &Record) -> String {
                 Outcome::Inconclusive if gate.outcome == Outcome::Pass => Some("skipped"),
                 _ => Some("failure"),
             };
-            let facts = [Some(check.outcome.name().into()), check.value.map(THREE_DIGITS), check.interval.map(|ends| interval(ends, THREE_DIGITS)), check.note.clone()];
-            let name = format!("{} at {} {}", check.figure, if check.at_most { "most" } else { "least" }, check.limit);
-            cases.push((&check.candidate, name, problem, facts.into_iter().flatten().collect::<Vec<_>>().join("; ")));
+            let facts = [
+                Some(check.outcome.name().into()),
+                check.value.map(THREE_DIGITS),
+                check.interval.map(|ends| interval(ends, THREE_DIGITS)),
+                check.note.clone(),
+            ];
+            let name = format!(
+                "{} at {} {}",
+                check.figure,
+                if check.at_most { "most" } else { "least" },
+                check.limit
+            );
+            cases.push((
+                &check.candidate,
+                name,
+                problem,
+                facts.into_iter().flatten().collect::<Vec<_>>().join("; "),
+            ));
         }
     } else {
         for cell in &record.candidates {
-            let problem = [(Status::Failed, "error"), (Status::Unsupported, "skipped")].into_iter().find(|(status, _)| *status == cell.status).map(|(_, element)| element);
+            let problem = [(Status::Failed, "error"), (Status::Unsupported, "skipped")]
+                .into_iter()
+                .find(|(status, _)| *status == cell.status)
+                .map(|(_, element)| element);
             cases.push((&cell.name, "runs".into(), problem, cell.reason.clone().unwrap_or_default()));
         }
     }
     if let Some(Verdict::Pick(pick)) = &record.verdict {
-        cases.push(("pick", "a variant qualifies".into(), (pick.outcome != Outcome::Pass).then_some("failure"), pick.reason.clone()));
+        cases.push((
+            "pick",
+            "a variant qualifies".into(),
+            (pick.outcome != Outcome::Pass).then_some("failure"),
+            pick.reason.clone(),
+        ));
     }
-    let (text, number) = (|text: &str| escaped(&printable(text)), |element| cases.iter().filter(|case| case.2 == Some(element)).count());
+    let (text, number) = (
+        |text: &str| escaped(&printable(text)),
+        |element| cases.iter().filter(|case| case.2 == Some(element)).count(),
+    );
     let lines = cases.iter().map(|(class, name, problem, message)| {
-        let inner = problem.map_or(format!("<system-out>{}</system-out>", text(message)), |element| format!("<{element} message=\"{}\"/>", text(message)));
+        let inner = problem.map_or(format!("<system-out>{}</system-out>", text(message)), |element| {
+            format!("<{element} message=\"{}\"/>", text(message))
+        });
         format!("    <testcase classname=\"{}\" name=\"{}\">{inner}</testcase>\n", text(class), text(name))
     });
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"refract {}\" tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n{}  </testsuite>\n</testsuites>\n",
-        text(&record.provenance.model.name), cases.len(), number("failure"), number("error"), number("skipped"), lines.collect::<String>()
+        text(&record.provenance.model.name),
+        cases.len(),
+        number("failure"),
+        number("error"),
+        number("skipped"),
+        lines.collect::<String>()
     )
 }

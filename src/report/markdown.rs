@@ -8,27 +8,47 @@ pub fn render(document: &Document) -> String {
 }
 
 fn blocks(all: &[Block]) -> String {
-    let parts = all.iter().filter_map(|block| Some(match block {
-        Block::Lead(text) => format!("**{}**", escaped(text.trim())),
-        Block::Heading(text) => format!("### {}", escaped(text)),
-        Block::Text(text) => paragraph(text),
-        Block::Note(text) => format!("<sub>{}</sub>", escaped(text)),
-        Block::List(items) => items.iter().map(|item| format!("- {}", paragraph(item))).collect::<Vec<_>>().join("\n"),
-        Block::Code(text) => format!("{0}\n{1}\n{0}", fence(text), printable_lines(text)),
-        Block::Table(table) => {
-            let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-            let head = line(table.head.iter().map(|name| escaped(&name.replace('\n', " "))).collect());
-            let rule = line((0..table.head.len()).map(|column| if table.is_numeric(column) { "---:" } else { "---" }.into()).collect());
-            [head, rule].into_iter().chain(table.rows.iter().map(|row| line(row.iter().map(cell).collect()))).collect::<Vec<_>>().join("\n")
-        }
-        Block::Plot(_) => return None,
-        Block::Folded(summary, inner) => format!("<details><summary>{}</summary>\n\n{}\n</details>", super::html::escaped(&printable(summary)), blocks(inner)),
-    }));
+    let parts = all.iter().filter_map(|block| {
+        Some(match block {
+            Block::Lead(text) => format!("**{}**", escaped(text.trim())),
+            Block::Heading(text) => format!("### {}", escaped(text)),
+            Block::Text(text) => paragraph(text),
+            Block::Note(text) => format!("<sub>{}</sub>", escaped(text)),
+            Block::List(items) => {
+                items.iter().map(|item| format!("- {}", paragraph(item))).collect::<Vec<_>>().join("\n")
+            }
+            Block::Code(text) => format!("{0}\n{1}\n{0}", fence(text), printable_lines(text)),
+            Block::Table(table) => {
+                let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
+                let head = line(table.head.iter().map(|name| escaped(&name.replace('\n', " "))).collect());
+                let rule = line(
+                    (0..table.head.len())
+                        .map(|column| if table.is_numeric(column) { "---:" } else { "---" }.into())
+                        .collect(),
+                );
+                [head, rule]
+                    .into_iter()
+                    .chain(table.rows.iter().map(|row| line(row.iter().map(cell).collect())))
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            }
+            Block::Plot(_) => return None,
+            Block::Folded(summary, inner) => format!(
+                "<details><summary>{}</summary>\n\n{}\n</details>",
+                super::html::escaped(&printable(summary)),
+                blocks(inner)
+            ),
+        })
+    });
     parts.map(|part| part + "\n").collect::<Vec<_>>().join("\n")
 }
 
 fn cell(cell: &Cell) -> String {
-    if cell.quoted && !cell.text.is_empty() { format!("<code>{}</code>", escaped(&cell.text)) } else { escaped(&cell.text) }
+    if cell.quoted && !cell.text.is_empty() {
+        format!("<code>{}</code>", escaped(&cell.text))
+    } else {
+        escaped(&cell.text)
+    }
 }
 
 fn fence(text: &str) -> String {
@@ -43,14 +63,17 @@ fn paragraph(text: &str) -> String {
 /// An underscore inside a word, as in q4_0, is already plain. A joiner keeps GitHub from linking or notifying.
 fn escaped(text: &str) -> String {
     let text = printable(text);
-    let marked = crate::pattern!(r"[\\`*\[\]|~#$]|\b_+|_+\b|[<>&@]|://|(?i:www)\.").replace_all(&text, |found: &regex::Captures| match &found[0] {
-        "<" => "&lt;".into(),
-        ">" => "&gt;".into(),
-        "&" => "&amp;".into(),
-        link @ ("@" | "://") => format!("{}&#8288;{}", &link[..1], &link[1..]),
-        host if host.ends_with('.') => format!("{}&#8288;.", &host[..3]),
-        marks => marks.chars().flat_map(|mark| ['\\', mark]).collect::<String>(),
-    });
+    let marked = crate::pattern!(r"[\\`*\[\]|~#$]|\b_+|_+\b|[<>&@]|://|(?i:www)\.").replace_all(
+        &text,
+        |found: &regex::Captures| match &found[0] {
+            "<" => "&lt;".into(),
+            ">" => "&gt;".into(),
+            "&" => "&amp;".into(),
+            link @ ("@" | "://") => format!("{}&#8288;{}", &link[..1], &link[1..]),
+            host if host.ends_with('.') => format!("{}&#8288;.", &host[..3]),
+            marks => marks.chars().flat_map(|mark| ['\\', mark]).collect::<String>(),
+        },
+    );
     marked.into()
 }
 
@@ -58,7 +81,10 @@ fn escaped(text: &str) -> String {
 mod tests {
     #[test]
     fn markup_stays_text_and_type_names_stay_readable() {
-        assert_eq!(super::escaped("q4_k_m <b>|[a](b) _c_ @d\n"), r"q4_k_m &lt;b&gt;\|\[a\](b) \_c\_ @&#8288;d\\n");
+        assert_eq!(
+            super::escaped("q4_k_m <b>|[a](b) _c_ @d\n"),
+            r"q4_k_m &lt;b&gt;\|\[a\](b) \_c\_ @&#8288;d\\n"
+        );
         assert_eq!([super::paragraph("1. a"), super::fence("a ```` b")], [r"1\. a", "`````"]);
     }
 }

@@ -20,8 +20,8 @@ mod verdict;
 pub use verdict::blocks as verdict_blocks;
 
 use crate::disk;
-use crate::record::frames::{self, Frame};
 use crate::record::Record;
+use crate::record::frames::{self, Frame};
 use anyhow::Result;
 use document::{Block, Document};
 use std::path::Path;

@@ -57,8 +57,16 @@ pub struct Point {
 }
 
 impl Series {
-    pub fn new(name: impl Into<String>, mark: Mark, points: impl IntoIterator<Item = (f64, Estimate)>) -> Self {
-        Self { name: name.into(), mark, points: points.into_iter().map(|(x, y)| Point { x, y, label: None }).collect() }
+    pub fn new(
+        name: impl Into<String>,
+        mark: Mark,
+        points: impl IntoIterator<Item = (f64, Estimate)>,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            mark,
+            points: points.into_iter().map(|(x, y)| Point { x, y, label: None }).collect(),
+        }
     }
 
     pub fn line(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
@@ -86,8 +94,21 @@ pub enum Size {
 }
 
 impl Plot {
-    pub fn new(name: &str, title: impl Into<String>, [x_label, y_label]: [&str; 2], how_to_read: impl Into<String>, body: Body) -> Self {
-        Self { name: name.into(), title: title.into(), how_to_read: how_to_read.into(), x_label: x_label.into(), y_label: y_label.into(), body }
+    pub fn new(
+        name: &str,
+        title: impl Into<String>,
+        [x_label, y_label]: [&str; 2],
+        how_to_read: impl Into<String>,
+        body: Body,
+    ) -> Self {
+        Self {
+            name: name.into(),
+            title: title.into(),
+            how_to_read: how_to_read.into(),
+            x_label: x_label.into(),
+            y_label: y_label.into(),
+            body,
+        }
     }
 
     fn pixels(&self, size: Size) -> (u32, u32) {
@@ -111,7 +132,11 @@ impl Plot {
         let (width, height) = self.pixels(Size::File);
         let (width, height) = (PNG_SCALE * width, PNG_SCALE * height);
         let (mut pixels, mut file) = (vec![0; (3 * width * height) as usize], Vec::new());
-        Canvas::new(&BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area(), PNG_SCALE.into())?.plot(self, true)?;
+        Canvas::new(
+            &BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area(),
+            PNG_SCALE.into(),
+        )?
+        .plot(self, true)?;
         let mut encoder = png::Encoder::new(&mut file, width, height);
         encoder.set_color(png::ColorType::Rgb);
         encoder.write_header()?.write_image_data(&pixels)?;

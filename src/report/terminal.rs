@@ -14,7 +14,9 @@ pub fn render(document: &Document) -> String {
         Block::Heading(text) => Some(style(printable(text)).bold().to_string()),
         Block::Text(text) => Some(wrapped(text, "")),
         Block::Note(text) => Some(style(wrapped(text, "")).dim().to_string()),
-        Block::List(items) => Some(items.iter().map(|item| format!("- {}", wrapped(item, "  "))).collect::<Vec<_>>().join("\n")),
+        Block::List(items) => {
+            Some(items.iter().map(|item| format!("- {}", wrapped(item, "  "))).collect::<Vec<_>>().join("\n"))
+        }
         Block::Code(text) => Some(printable_lines(text)),
         Block::Table(table) => Some(grid(table)),
         Block::Plot(_) | Block::Folded(..) => None,
@@ -27,9 +29,17 @@ fn wrapped(text: &str, indent: &str) -> String {
     if text.contains('\n') && !indent.is_empty() {
         return printable_lines(text).replace('\n', &format!("\n{indent}"));
     }
-    let (width, mut lines) = (console::Term::stdout().size_checked().map_or(usize::MAX, |(_, columns)| usize::from(columns).clamp(40, TEXT_WIDTH)), Vec::<String>::new());
+    let (width, mut lines) = (
+        console::Term::stdout()
+            .size_checked()
+            .map_or(usize::MAX, |(_, columns)| usize::from(columns).clamp(40, TEXT_WIDTH)),
+        Vec::<String>::new(),
+    );
     for word in printable(text).split(' ') {
-        match lines.last_mut().filter(|line| line.chars().count() + word.chars().count() + indent.len() < width) {
+        match lines
+            .last_mut()
+            .filter(|line| line.chars().count() + word.chars().count() + indent.len() < width)
+        {
             Some(line) => *line += &format!(" {word}"),
             None => lines.push(word.into()),
         }
@@ -39,11 +49,18 @@ fn wrapped(text: &str, indent: &str) -> String {
 
 fn grid(table: &Table) -> String {
     let mut grid = comfy_table::Table::new();
-    grid.load_preset(presets::NOTHING).set_style(TableComponent::HeaderLines, '-').set_style(TableComponent::MiddleHeaderIntersections, ' ');
-    grid.set_header(table.head.iter().map(|name| printable_lines(name))).add_rows(table.rows.iter().map(|row| row.iter().map(|cell| printable(&cell.text))));
+    grid.load_preset(presets::NOTHING)
+        .set_style(TableComponent::HeaderLines, '-')
+        .set_style(TableComponent::MiddleHeaderIntersections, ' ');
+    grid.set_header(table.head.iter().map(|name| printable_lines(name)))
+        .add_rows(table.rows.iter().map(|row| row.iter().map(|cell| printable(&cell.text))));
     for (index, column) in grid.column_iter_mut().enumerate() {
         column.set_padding((u16::from(index > 0), 0));
-        column.set_cell_alignment(if table.is_numeric(index) { CellAlignment::Right } else { CellAlignment::Left });
+        column.set_cell_alignment(if table.is_numeric(index) {
+            CellAlignment::Right
+        } else {
+            CellAlignment::Left
+        });
     }
     grid.trim_fmt()
 }

@@ -10,13 +10,29 @@ pub fn blocks(verdict: &Verdict) -> Vec<Block> {
             let rows = gate.checks.iter().map(|check| {
                 let format: Format = if check.value >= Some(0.9) { FIVE_DIGITS } else { THREE_DIGITS };
                 vec![
-                    if several { check.candidate.as_str() } else { "" }.into(), (&check.figure).into(), format!("{} {}", if check.at_most { "<=" } else { ">=" }, check.limit).into(), Cell::number(check.value, format),
-                    Cell::interval(check.interval, format), Cell::number(check.margin, THREE_DIGITS), check.outcome.name().into(),
+                    if several { check.candidate.as_str() } else { "" }.into(),
+                    (&check.figure).into(),
+                    format!("{} {}", if check.at_most { "<=" } else { ">=" }, check.limit).into(),
+                    Cell::number(check.value, format),
+                    Cell::interval(check.interval, format),
+                    Cell::number(check.margin, THREE_DIGITS),
+                    check.outcome.name().into(),
                 ]
             });
-            let notes: Vec<String> = gate.checks.iter().filter_map(|check| Some(format!("{}, {}: {}", check.candidate, check.figure, check.note.as_ref()?))).take(super::MOST_REASONS).collect();
-            let settled = if gate.settled { " (it was inconclusive, and --on-inconclusive settled it)" } else { "" };
-            let mut blocks = vec![Block::table(&["Variant", "Limit on", "Limit", "Value", "Deciding interval", "Margin", "Outcome"], rows)];
+            let notes: Vec<String> = gate
+                .checks
+                .iter()
+                .filter_map(|check| {
+                    Some(format!("{}, {}: {}", check.candidate, check.figure, check.note.as_ref()?))
+                })
+                .take(super::MOST_REASONS)
+                .collect();
+            let settled =
+                if gate.settled { " (it was inconclusive, and --on-inconclusive settled it)" } else { "" };
+            let mut blocks = vec![Block::table(
+                &["Variant", "Limit on", "Limit", "Value", "Deciding interval", "Margin", "Outcome"],
+                rows,
+            )];
             blocks.extend((!notes.is_empty()).then_some(Block::List(notes)));
             blocks.push(Block::Lead(format!("Gate: {}{settled}", gate.outcome.name().to_uppercase())));
             blocks
@@ -27,7 +43,8 @@ pub fn blocks(verdict: &Verdict) -> Vec<Block> {
                 (_, Outcome::Inconclusive) => format!("Inconclusive: {}.", pick.reason),
                 _ => format!("Nothing qualifies: {}.", pick.reason),
             };
-            let mut blocks = Block::titled_list("Left undecided; more --chunks might choose one", pick.undecided.clone());
+            let mut blocks =
+                Block::titled_list("Left undecided; more --chunks might choose one", pick.undecided.clone());
             blocks.push(Block::Lead(lead));
             blocks.extend(pick.settings.clone().map(Block::Code));
             blocks

@@ -23,7 +23,12 @@ pub struct Item {
 fn classify(relative: &str) -> Option<(&'static str, &str)> {
     let kinds = [
         ("results", crate::pattern!(r"^(store/[0-9a-f]{2}/[0-9a-f]{64})\.(entry|base)$")),
-        ("models", crate::pattern!(r"^(models/[0-9a-f]{32})/[^/]+\.(gguf|json|lock|report|converted|partial|resume)$")),
+        (
+            "models",
+            crate::pattern!(
+                r"^(models/[0-9a-f]{32})/[^/]+\.(gguf|json|lock|report|converted|partial|resume)$"
+            ),
+        ),
         ("file hashes", crate::pattern!(r"^(hashes/[0-9a-f]{64})$")),
         ("profiles", crate::pattern!(r"^(profiles/[0-9a-f]{64})\.json$")),
         ("corpora", crate::pattern!(r"^(wikitext-2-raw)/wiki\.(test|valid|train)\.raw$")),
@@ -36,10 +41,20 @@ fn classify(relative: &str) -> Option<(&'static str, &str)> {
 /// Least recently used first.
 pub fn items() -> Result<Vec<Item>> {
     let (root, mut items) = (disk::cache_folder()?, BTreeMap::new());
-    for entry in walkdir::WalkDir::new(&root).max_depth(5).into_iter().flatten().filter(|entry| entry.file_type().is_file()) {
+    for entry in walkdir::WalkDir::new(&root)
+        .max_depth(5)
+        .into_iter()
+        .flatten()
+        .filter(|entry| entry.file_type().is_file())
+    {
         let relative = entry.path().strip_prefix(&root)?.to_string_lossy();
         let (Some((kind, shared)), Ok(meta)) = (classify(&relative), entry.metadata()) else { continue };
-        let item = items.entry(shared.to_string()).or_insert(Item { kind, bytes: 0, last_used: SystemTime::UNIX_EPOCH, files: Vec::new() });
+        let item = items.entry(shared.to_string()).or_insert(Item {
+            kind,
+            bytes: 0,
+            last_used: SystemTime::UNIX_EPOCH,
+            files: Vec::new(),
+        });
         item.bytes += meta.len();
         item.last_used = item.last_used.max(meta.modified()?);
         item.files.push(entry.path().into());
@@ -57,7 +72,10 @@ pub fn prune(older_than: Option<Duration>, max_bytes: Option<u64>) -> Result<Vec
     for item in items {
         let age = item.last_used.elapsed().unwrap_or_default();
         let is_old = older_than.is_some_and(|limit| age >= limit);
-        if is_old || (max_bytes.is_some_and(|most| left > most) && (item.kind != "unfinished" || age > SCRATCH_LIFE)) {
+        if is_old
+            || (max_bytes.is_some_and(|most| left > most)
+                && (item.kind != "unfinished" || age > SCRATCH_LIFE))
+        {
             item.files.iter().try_for_each(|file| remove(file, &root))?;
             left -= item.bytes;
             removed.push(item);
@@ -68,7 +86,9 @@ pub fn prune(older_than: Option<Duration>, max_bytes: Option<u64>) -> Result<Vec
 
 fn remove(file: &Path, root: &Path) -> Result<()> {
     match std::fs::remove_file(file) {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error).with_context(|| format!("cannot remove {}", file.display())),
+        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+            return Err(error).with_context(|| format!("cannot remove {}", file.display()));
+        }
         _ => {}
     }
     // This stops at the first folder that still holds something.

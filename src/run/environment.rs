@@ -12,7 +12,8 @@ fn is_dropped(name: &str) -> bool {
 }
 
 fn inherited() -> impl Iterator<Item = (String, String)> {
-    let all = std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
+    let all = std::env::vars_os()
+        .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
     all.filter(|(name, _)| concerns_llama(name))
 }
 
@@ -22,5 +23,9 @@ pub fn dropped() -> Vec<String> {
 
 /// Records are published, so the server's key is left out; it changes no logit.
 pub fn kept() -> BTreeMap<String, String> {
-    inherited().filter(|(name, _)| !is_dropped(name) && !["LLAMA_CPP_BIN_DIR", "LLAMA_API_KEY"].contains(&name.as_str())).collect()
+    inherited()
+        .filter(|(name, _)| {
+            !is_dropped(name) && !["LLAMA_CPP_BIN_DIR", "LLAMA_API_KEY"].contains(&name.as_str())
+        })
+        .collect()
 }

@@ -43,7 +43,12 @@ impl Executor {
     }
 
     /// The first `leading` jobs are the reference's: if one fails, no later job runs.
-    pub(super) fn run(&self, jobs: &[Measure], leading: usize, folder: &Path) -> Result<Vec<Option<Failure>>> {
+    pub(super) fn run(
+        &self,
+        jobs: &[Measure],
+        leading: usize,
+        folder: &Path,
+    ) -> Result<Vec<Option<Failure>>> {
         if jobs.is_empty() {
             return Ok(Vec::new());
         }
@@ -53,11 +58,16 @@ impl Executor {
         }
         let (mut failures, mut done) = (Vec::new(), 0);
         for job in jobs {
-            let failure = run_here(&Job::Measure(Box::new(job.clone())), &folder.join("job.json"), |message| match message {
-                Message::Progress(cost) => bar.set_position(done + cost),
-                Message::Doing(what) => bar.set_message(crate::wording::shortened(&crate::wording::printable(what), 48)),
-                Message::Failed { .. } => {}
-            })?;
+            let failure =
+                run_here(&Job::Measure(Box::new(job.clone())), &folder.join("job.json"), |message| {
+                    match message {
+                        Message::Progress(cost) => bar.set_position(done + cost),
+                        Message::Doing(what) => {
+                            bar.set_message(crate::wording::shortened(&crate::wording::printable(what), 48))
+                        }
+                        Message::Failed { .. } => {}
+                    }
+                })?;
             done += job.cost();
             failures.push(failure);
             if failures.len() <= leading && failures.iter().any(Option::is_some) {
@@ -70,7 +80,8 @@ impl Executor {
 
 /// The variables that a job's worker is given, beyond those that it inherits.
 pub(super) fn variables(job: &Job) -> BTreeMap<String, String> {
-    let mut variables = if let Job::Measure(job) = job { job.subject.variant.environment() } else { BTreeMap::new() };
+    let mut variables =
+        if let Job::Measure(job) = job { job.subject.variant.environment() } else { BTreeMap::new() };
     // Otherwise an abort starts a debugger.
     variables.insert("GGML_NO_BACKTRACE".into(), "1".into());
     variables
@@ -85,16 +96,31 @@ pub(super) fn without_overrides(program: impl AsRef<std::ffi::OsStr>) -> Command
 }
 
 pub(super) fn run_here(job: &Job, file: &Path, mut receive: impl FnMut(&Message)) -> Result<Option<Failure>> {
-    std::fs::write(file, serde_json::to_vec(job)?).with_context(|| format!("cannot write {}; free some disk space and run the command again", file.display()))?;
+    std::fs::write(file, serde_json::to_vec(job)?).with_context(|| {
+        format!("cannot write {}; free some disk space and run the command again", file.display())
+    })?;
     let (output, output_end) = std::io::pipe()?;
     let mut command = without_overrides(digest::this_program()?);
-    command.arg0("refract").arg("worker").arg(file).args(llama::log::echoes().then_some("-v")).envs(variables(job));
+    command
+        .arg0("refract")
+        .arg("worker")
+        .arg(file)
+        .args(llama::log::echoes().then_some("-v"))
+        .envs(variables(job));
     // The worker ends when this process closes its stdin, which even kill -9 does.
-    let mut child = command.stdin(Stdio::piped()).stdout(output_end.try_clone()?).stderr(output_end).process_group(0).spawn().context("cannot start a worker")?;
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(output_end.try_clone()?)
+        .stderr(output_end)
+        .process_group(0)
+        .spawn()
+        .context("cannot start a worker")?;
     drop(command);
 
     let (sender, lines) = sync_channel(64);
-    std::thread::spawn(move || BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line)));
+    std::thread::spawn(move || {
+        BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+    });
     let mut transcript = Transcript::default();
     loop {
         match lines.recv_timeout(Duration::from_millis(100)) {
@@ -136,8 +162,15 @@ impl Transcript {
     pub fn failure(self, ending: &str) -> Failure {
         let log = without_home(&last_lines(&Vec::from(self.log).join("\n"), LOG_LINES));
         let crashed = self.failed.is_none();
-        let (reason, unsupported) = self.failed.unwrap_or_else(|| (format!("{ending}. {}", last_lines(&log, 1)).trim_end_matches([' ', '.']).into(), false));
+        let (reason, unsupported) = self.failed.unwrap_or_else(|| {
+            (format!("{ending}. {}", last_lines(&log, 1)).trim_end_matches([' ', '.']).into(), false)
+        });
         let status = if unsupported { Status::Unsupported } else { Status::Failed };
-        Failure { status, reason: without_home(&reason), log: Some(log).filter(|log| !log.is_empty()), crashed }
+        Failure {
+            status,
+            reason: without_home(&reason),
+            log: Some(log).filter(|log| !log.is_empty()),
+            crashed,
+        }
     }
 }

@@ -14,7 +14,7 @@ const MARK: &str = "@refract ";
 
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    Prepare(Prepare),
+    Prepare(Box<Prepare>),
     Measure(Box<Measure>),
 }
 
@@ -55,7 +55,11 @@ pub enum Work {
     Speed,
     /// As the reference.
     Keep(Slot),
-    Compare { slot: Slot, reference: String, in_one_piece: bool },
+    Compare {
+        slot: Slot,
+        reference: String,
+        in_one_piece: bool,
+    },
     /// Freely, with nothing to compare with.
     Answer(Slot),
 }
@@ -75,7 +79,10 @@ pub enum Message {
     /// The cost of the job's tasks that are done.
     Progress(u64),
     Doing(String),
-    Failed { reason: String, unsupported: bool },
+    Failed {
+        reason: String,
+        unsupported: bool,
+    },
 }
 
 impl Message {

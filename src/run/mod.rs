@@ -61,18 +61,35 @@ impl Run {
     /// Checks everything that can be checked without inference, and tokenizes the inputs.
     pub fn start(mut request: Request) -> Result<Self> {
         let plan = Plan::new(&mut request)?;
-        let scratch = tempfile::Builder::new().prefix("run-").tempdir_in(crate::disk::cache_subfolder(crate::disk::SCRATCH)?)?;
-        let store = Store::at(if request.no_cache { scratch.path().join("store") } else { crate::disk::cache_subfolder(cache::STORE)? });
+        let scratch = tempfile::Builder::new()
+            .prefix("run-")
+            .tempdir_in(crate::disk::cache_subfolder(crate::disk::SCRATCH)?)?;
+        let store = Store::at(if request.no_cache {
+            scratch.path().join("store")
+        } else {
+            crate::disk::cache_subfolder(cache::STORE)?
+        });
         let Prepared { mut material, pieces, warnings } = prepare(&request, &plan, &store, scratch.path())?;
         request.warnings.extend(warnings);
         if let Some(file) = &request.reference_file {
             material = file.material(&request.model, &request.settings, &pieces, &mut request.warnings)?;
         }
-        let text = (request.settings.backend == BackendKind::Llamacpp).then(|| crate::input::corpus::joined(&request.inputs.corpus));
+        let text = (request.settings.backend == BackendKind::Llamacpp)
+            .then(|| crate::input::corpus::joined(&request.inputs.corpus));
         let workload = Workload::new(material, text, request.settings.clone());
         request.warnings.extend(workload.beyond_training(plan.reference_model.trained_context()));
         std::fs::write(scratch.path().join(job::WORKLOAD_FILE), serde_json::to_vec(&workload)?)?;
-        Ok(Self { request, plan, store, workload, pieces, scratch, reached: HashMap::new(), failures: HashMap::new(), chunk_passes: 0 })
+        Ok(Self {
+            request,
+            plan,
+            store,
+            workload,
+            pieces,
+            scratch,
+            reached: HashMap::new(),
+            failures: HashMap::new(),
+            chunk_passes: 0,
+        })
     }
 
     pub fn settings(&self) -> &Settings {
@@ -90,11 +107,19 @@ impl Run {
     /// The numbers of chunks after which a verdict may be sought. Programs run a cell whole.
     pub fn looks(&self, early_stop: bool) -> Vec<usize> {
         let planned = self.full_extent().chunks;
-        if early_stop && self.settings().backend == BackendKind::Native { sequential::looks(planned) } else { vec![planned] }
+        if early_stop && self.settings().backend == BackendKind::Native {
+            sequential::looks(planned)
+        } else {
+            vec![planned]
+        }
     }
 
     /// Measures every cell, and stops at the first look after which `is_sure` holds.
-    pub fn measure_until(&mut self, early_stop: bool, mut is_sure: impl FnMut(&Record) -> Result<bool>) -> Result<Record> {
+    pub fn measure_until(
+        &mut self,
+        early_stop: bool,
+        mut is_sure: impl FnMut(&Record) -> Result<bool>,
+    ) -> Result<Record> {
         self.vet()?;
         for chunks in self.looks(early_stop) {
             self.measure(&self.cells(), Extent { chunks, ..self.full_extent() })?;
@@ -118,14 +143,25 @@ impl Run {
         self.measure(&self.cells(), Extent::default())?;
         for role in self.roles(&self.cells()) {
             match self.failures.get(&role) {
-                Some(failure) if failure.status == Status::Unsupported && (self.request.all_must_run || role == Role::Reference) => {
+                Some(failure)
+                    if failure.status == Status::Unsupported
+                        && (self.request.all_must_run || role == Role::Reference) =>
+                {
                     bail!("{}: {}", self.name(role), failure.reason)
                 }
                 _ => {}
             }
-            if let Some(streamed) = self.description(role)?.and_then(|description| description.streamed_bytes) {
-                let reads = self.batches_by_axis(role).into_iter().map(|(axis, batches)| format!("{} for {}", size(streamed * batches), axis.name()));
-                notice::note(format!("{} will read about {}", self.name(role), reads.collect::<Vec<_>>().join(", ")));
+            if let Some(streamed) = self.description(role)?.and_then(|description| description.streamed_bytes)
+            {
+                let reads = self
+                    .batches_by_axis(role)
+                    .into_iter()
+                    .map(|(axis, batches)| format!("{} for {}", size(streamed * batches), axis.name()));
+                notice::note(format!(
+                    "{} will read about {}",
+                    self.name(role),
+                    reads.collect::<Vec<_>>().join(", ")
+                ));
             }
         }
         Ok(())
@@ -153,16 +189,28 @@ impl Run {
                 continue;
             }
             if let (Role::Reference, Some(file)) = (role, &self.request.reference_file) {
-                file.import(&self.store, self.works(role, extent).into_iter().map(|work| (self.key(role, &work), work)), &self.workload)?;
+                file.import(
+                    &self.store,
+                    self.works(role, extent).into_iter().map(|work| (self.key(role, &work), work)),
+                    &self.workload,
+                )?;
             }
             for (subject, task) in self.tasks(role, extent) {
                 if self.store.has(&task.key) || !queued.insert((role, task.key.clone())) {
                     continue;
                 }
-                match jobs.last_mut().filter(|job| owners.last() == Some(&role) && job.subject.key == subject.key) {
+                match jobs
+                    .last_mut()
+                    .filter(|job| owners.last() == Some(&role) && job.subject.key == subject.key)
+                {
                     Some(job) => job.tasks.push(task),
                     None => {
-                        jobs.push(Measure { title: self.name(role), subject: subject.clone(), store: self.store.clone(), tasks: vec![task] });
+                        jobs.push(Measure {
+                            title: self.name(role),
+                            subject: subject.clone(),
+                            store: self.store.clone(),
+                            tasks: vec![task],
+                        });
                         owners.push(role);
                     }
                 }
@@ -171,7 +219,8 @@ impl Run {
         let leading = owners.iter().take_while(|role| **role == Role::Reference).count();
         let failures = self.request.executor.run(&jobs, leading, self.scratch.path())?;
         let finished = jobs.iter().flat_map(|job| &job.tasks).filter(|task| self.store.has(&task.key));
-        self.chunk_passes += finished.map(|task| task.work.slot().map_or(0, |slot| slot.chunks().len())).sum::<usize>();
+        self.chunk_passes +=
+            finished.map(|task| task.work.slot().map_or(0, |slot| slot.chunks().len())).sum::<usize>();
         for (role, failure) in owners.into_iter().zip(failures) {
             if let Some(failure) = failure {
                 self.failures.entry(role).or_insert(failure);
@@ -186,12 +235,30 @@ impl Run {
             let tasks = self.tasks(role, self.full_extent());
             let missing: Vec<_> = tasks.iter().filter(|(_, task)| !self.store.has(&task.key)).collect();
             let vocabulary = self.plan.reference_model.vocabulary().len();
-            let results: u64 = missing.iter().map(|(_, task)| self.workload.stored_bytes(&task.work, vocabulary)).sum();
-            let weights = missing.first().map(|(subject, _)| &subject.weights).filter(|weights| counted.insert(weights.identity.clone()));
-            let unsupported = if let Role::Cell(cell) = role { self.plan.cells[cell].subject.as_ref().err().cloned() } else { None };
-            Outlook { name: self.name(role), unsupported, tasks: tasks.len(), stored: tasks.len() - missing.len(), disk_bytes: results + weights.map_or(0, |weights| weights.bytes_to_make()) }
+            let results: u64 =
+                missing.iter().map(|(_, task)| self.workload.stored_bytes(&task.work, vocabulary)).sum();
+            let weights = missing
+                .first()
+                .map(|(subject, _)| &subject.weights)
+                .filter(|weights| counted.insert(weights.identity.clone()));
+            let unsupported = if let Role::Cell(cell) = role {
+                self.plan.cells[cell].subject.as_ref().err().cloned()
+            } else {
+                None
+            };
+            Outlook {
+                name: self.name(role),
+                unsupported,
+                tasks: tasks.len(),
+                stored: tasks.len() - missing.len(),
+                disk_bytes: results + weights.map_or(0, |weights| weights.bytes_to_make()),
+            }
         };
-        self.roles(&self.cells()).into_iter().map(outlook).filter(|outlook| outlook.tasks > 0 || outlook.unsupported.is_some()).collect()
+        self.roles(&self.cells())
+            .into_iter()
+            .map(outlook)
+            .filter(|outlook| outlook.tasks > 0 || outlook.unsupported.is_some())
+            .collect()
     }
 
     /// Runs the reference over all inputs, and writes it as one file.
@@ -200,16 +267,26 @@ impl Run {
         if let Some(failure) = self.failures.get(&Role::Reference) {
             bail!(Broke(format!("the reference failed, so it was not saved: {}", failure.reason)));
         }
-        let works = self.works(Role::Reference, self.full_extent()).into_iter().filter(|work| work.slot().is_some());
-        let entries: Vec<(String, Work)> = works.map(|work| (self.key(Role::Reference, &work), work)).collect();
-        portable::save(path, self.record()?, self.plan.reference_model.vocabulary_hash(), &self.workload.material, &self.store, &entries)
+        let works =
+            self.works(Role::Reference, self.full_extent()).into_iter().filter(|work| work.slot().is_some());
+        let entries: Vec<(String, Work)> =
+            works.map(|work| (self.key(Role::Reference, &work), work)).collect();
+        portable::save(
+            path,
+            self.record()?,
+            self.plan.reference_model.vocabulary_hash(),
+            &self.workload.material,
+            &self.store,
+            &entries,
+        )
     }
 
     fn batches_by_axis(&self, role: Role) -> Vec<(AxisName, u64)> {
         let mut batches = std::collections::BTreeMap::new();
         for (subject, task) in self.tasks(role, self.full_extent()) {
             if let Some(slot) = task.work.slot() {
-                *batches.entry(slot.axis(self.settings())).or_default() += self.workload.batches(slot, subject.variant.micro_batch());
+                *batches.entry(slot.axis(self.settings())).or_default() +=
+                    self.workload.batches(slot, subject.variant.micro_batch());
             }
         }
         batches.into_iter().collect()
@@ -218,7 +295,15 @@ impl Run {
 
 /// Tokenizing runs in a worker too, since llama.cpp's tokenizer can crash on odd text.
 fn prepare(request: &Request, plan: &Plan, store: &Store, scratch: &std::path::Path) -> Result<Prepared> {
-    let mut settings = Settings { threads: 1, at_ctx: 0, floor: false, exact: false, speed: false, per_token: false, ..request.settings.clone() };
+    let mut settings = Settings {
+        threads: 1,
+        at_ctx: 0,
+        floor: false,
+        exact: false,
+        speed: false,
+        per_token: false,
+        ..request.settings.clone()
+    };
     if request.reference_file.is_some() {
         settings.axes.clear();
     }
@@ -226,11 +311,24 @@ fn prepare(request: &Request, plan: &Plan, store: &Store, scratch: &std::path::P
     if settings.backend == BackendKind::Llamacpp {
         inputs.corpus = crate::input::corpus::as_one(&inputs.corpus);
     }
-    let key = crate::disk::digest::of_value(&(crate::disk::digest::of_this_program()?, plan.reference_model.hash()?, &inputs, &settings));
+    let key = crate::disk::digest::of_value(&(
+        crate::disk::digest::of_this_program()?,
+        plan.reference_model.hash()?,
+        &inputs,
+        &settings,
+    ));
     if !store.has(&key) {
-        let job = Job::Prepare(Prepare { model: plan.reference_model.path().into(), inputs, settings, store: store.clone(), key: key.clone() });
+        let job = Job::Prepare(Box::new(Prepare {
+            model: plan.reference_model.path().into(),
+            inputs,
+            settings,
+            store: store.clone(),
+            key: key.clone(),
+        }));
         match executor::run_here(&job, &scratch.join("prepare.json"), |_| {})? {
-            Some(Failure { reason, crashed: true, .. }) => bail!(Broke(format!("llama.cpp crashed while tokenizing ({reason}); look for a very long run of one character in the text"))),
+            Some(Failure { reason, crashed: true, .. }) => bail!(Broke(format!(
+                "llama.cpp crashed while tokenizing ({reason}); look for a very long run of one character in the text"
+            ))),
             Some(failure) => bail!(failure.reason),
             None => {}
         }

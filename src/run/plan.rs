@@ -68,27 +68,59 @@ impl Plan {
     pub fn new(request: &mut Request) -> Result<Self> {
         let dropped = environment::dropped();
         if !dropped.is_empty() {
-            crate::notice::note(format!("ignoring {}, which would silently change what is measured; use env.NAME= in a spec to set one", dropped.join(", ")));
+            crate::notice::note(format!(
+                "ignoring {}, which would silently change what is measured; use env.NAME= in a spec to set one",
+                dropped.join(", ")
+            ));
         }
         // Repacked weights are copies with other kernels, which the pager cannot page.
-        request.shared.repack &= !request.candidates.iter().chain([&request.reference, &request.shared]).any(|variant| variant.ram.is_some());
-        let machine = digest::of_value(&(digest::of_this_program()?, request.executor.device()?, request.settings.threads, environment::kept()));
-        let mut planner = Planner { request, machine, models: HashMap::new(), weights: HashMap::new(), builds: HashMap::new(), warnings: Vec::new() };
+        let paged = request
+            .candidates
+            .iter()
+            .chain([&request.reference, &request.shared])
+            .any(|variant| variant.ram.is_some());
+        request.shared.repack &= !paged;
+        let machine = digest::of_value(&(
+            digest::of_this_program()?,
+            request.executor.device()?,
+            request.settings.threads,
+            environment::kept(),
+        ));
+        let mut planner = Planner {
+            request,
+            machine,
+            models: HashMap::new(),
+            weights: HashMap::new(),
+            builds: HashMap::new(),
+            warnings: Vec::new(),
+        };
 
         let reference_model = planner.model(&request.reference).context("the reference")?;
         let (mut reference, mut floor) = (None, None);
         let reference_key = match &request.reference_file {
             Some(file) => file.sha256.clone(),
-            None => reference.insert(planner.subject(&request.reference, &reference_model).context("the reference")?).key.clone(),
+            None => reference
+                .insert(planner.subject(&request.reference, &reference_model).context("the reference")?)
+                .key
+                .clone(),
         };
         if let Some(reference) = reference.as_ref().filter(|_| request.settings.floor) {
-            let other = if reference.variant.micro_batch() == FLOOR_MICRO_BATCH { 2 * FLOOR_MICRO_BATCH } else { FLOOR_MICRO_BATCH };
-            floor = Some(planner.subject(&Variant { ub: Some(other), ..request.reference.clone() }, &reference_model)?);
+            let other = if reference.variant.micro_batch() == FLOOR_MICRO_BATCH {
+                2 * FLOOR_MICRO_BATCH
+            } else {
+                FLOOR_MICRO_BATCH
+            };
+            floor = Some(
+                planner
+                    .subject(&Variant { ub: Some(other), ..request.reference.clone() }, &reference_model)?,
+            );
         }
         let mut cells = Vec::new();
         for variant in &request.candidates {
             let subject = match planner.subject(variant, &reference_model) {
-                Err(error) if request.all_must_run || crate::interrupt::raised() => return Err(error.context(variant.title())),
+                Err(error) if request.all_must_run || crate::interrupt::raised() => {
+                    return Err(error.context(variant.title()));
+                }
                 subject => subject.map_err(|error| crate::wording::without_home(&format!("{error:#}"))),
             };
             cells.push(Cell { variant: variant.clone(), subject });
@@ -134,13 +166,26 @@ impl Planner<'_> {
             BackendKind::Native => compatibility::check_native(&model, &variant).map(|()| None)?,
             BackendKind::Llamacpp => {
                 let environment = variant.environment();
-                let build = remembered(&mut self.builds, format!("{:?} {environment:?}", variant.bin), || Build::find(variant.bin.as_deref(), &environment))?;
+                let build =
+                    remembered(&mut self.builds, format!("{:?} {environment:?}", variant.bin), || {
+                        Build::find(variant.bin.as_deref(), &environment)
+                    })?;
                 compatibility::check(&model, &variant)?;
                 programs::check_flags(&build, &variant)?;
                 Some(build)
             }
         };
-        let recipe = format!("{:?}", (model.path(), &variant.quant, &variant.imatrix, variant.ternary_pct, &variant.experts_type, &variant.calibration));
+        let recipe = format!(
+            "{:?}",
+            (
+                model.path(),
+                &variant.quant,
+                &variant.imatrix,
+                variant.ternary_pct,
+                &variant.experts_type,
+                &variant.calibration
+            )
+        );
         let weights = remembered(&mut self.weights, recipe, || {
             compatibility::check_same_vocabulary(reference_model, &model)?;
             if variant.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
@@ -149,20 +194,40 @@ impl Planner<'_> {
             }
             Weights::of(&model, &variant)
         })?;
-        let files = build.as_ref().map_or_else(|| digest::this_program().map(|program| vec![program]), |build| Ok(build.files.clone()))?;
+        let files = build.as_ref().map_or_else(
+            || digest::this_program().map(|program| vec![program]),
+            |build| Ok(build.files.clone()),
+        )?;
         for name in variant.environment().into_keys().filter(|name| environment::concerns_llama(name)) {
             if !crate::backend::reads_variable(&files, &name)? {
-                ensure!(build.is_some(), "this build never reads {name}; drop it, or run the fork that does with --bin-dir");
-                self.warnings.push(format!("{}: its build never reads {name}, so that setting has no effect", typed.title()));
+                ensure!(
+                    build.is_some(),
+                    "this build never reads {name}; drop it, or run the fork that does with --bin-dir"
+                );
+                self.warnings.push(format!(
+                    "{}: its build never reads {name}, so that setting has no effect",
+                    typed.title()
+                ));
             }
         }
-        let key = digest::of_value(&(&self.machine, &weights.identity, variant.runtime_keys(), build.as_ref().map(|build| &build.sha256), passed_files(&variant)));
+        let key = digest::of_value(&(
+            &self.machine,
+            &weights.identity,
+            variant.runtime_keys(),
+            build.as_ref().map(|build| &build.sha256),
+            passed_files(&variant),
+        ));
         Ok(Subject { variant, weights, build, timeout: self.request.timeout, key })
     }
 }
 
 /// A flag that is passed on may name a file, such as an adapter, whose contents then matter.
 fn passed_files(variant: &Variant) -> Vec<String> {
-    let paths = variant.passed_on.values().chain(variant.env.values()).map(std::path::Path::new).filter(|path| path.is_file());
+    let paths = variant
+        .passed_on
+        .values()
+        .chain(variant.env.values())
+        .map(std::path::Path::new)
+        .filter(|path| path.is_file());
     paths.filter_map(|path| digest::of_file(path).ok()).collect()
 }

@@ -41,9 +41,19 @@ enum Contents {
     Base(BaseFile),
 }
 
-pub(super) fn save(path: &Path, record: Record, vocabulary_sha256: String, material: &Material, store: &Store, stored: &[(String, Work)]) -> Result<()> {
+pub(super) fn save(
+    path: &Path,
+    record: Record,
+    vocabulary_sha256: String,
+    material: &Material,
+    store: &Store,
+    stored: &[(String, Work)],
+) -> Result<()> {
     // The last frame of a store entry is its stamp, which stays behind.
-    let entries = stored.iter().map(|(key, work)| Ok((work.clone(), store.open(key)?.0.frames() - 1))).collect::<Result<_>>()?;
+    let entries = stored
+        .iter()
+        .map(|(key, work)| Ok((work.clone(), store.open(key)?.0.frames() - 1)))
+        .collect::<Result<_>>()?;
     let record = Record { candidates: Vec::new(), warnings: Vec::new(), ..record };
     let mut writer = Writer::create(path, &FORMAT)?;
     writer.push_json(&Header { record, vocabulary_sha256, material: material.clone(), entries })?;
@@ -57,13 +67,21 @@ pub(super) fn save(path: &Path, record: Record, vocabulary_sha256: String, mater
 impl ReferenceFile {
     pub fn open(path: &Path) -> Result<Self> {
         let mut magic = [0; 8];
-        let is_base = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && magic == *base_file::MAGIC;
+        let is_base = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+            && magic == *base_file::MAGIC;
         let contents = if is_base {
             Contents::Base(BaseFile::open(path)?)
         } else {
             let reader = Reader::open(path, &FORMAT)?;
-            let header: Header = reader.get_json(0).with_context(|| format!("{} is damaged; make it again", path.display()))?;
-            ensure!(header.record.protocol == PROTOCOL, "{} follows protocol {}, and this refract {PROTOCOL}; make it again with this refract", path.display(), header.record.protocol);
+            let header: Header = reader
+                .get_json(0)
+                .with_context(|| format!("{} is damaged; make it again", path.display()))?;
+            ensure!(
+                header.record.protocol == PROTOCOL,
+                "{} follows protocol {}, and this refract {PROTOCOL}; make it again with this refract",
+                path.display(),
+                header.record.protocol
+            );
             Contents::Ours(Box::new(header), reader)
         };
         Ok(Self { name: file_name(path), sha256: digest::of_file(path)?, contents })
@@ -76,17 +94,43 @@ impl ReferenceFile {
     /// The settings that the file fixes, with the rest from `ours`.
     pub fn settings(&self, ours: &Settings) -> Settings {
         match &self.contents {
-            Contents::Base(base) => Settings { axes: vec![AxisName::Kld], ctx: base.ctx, depth: base.ctx / 2, chunks: Some(base.chunks()), exact: false, floor: false, ..ours.clone() },
+            Contents::Base(base) => Settings {
+                axes: vec![AxisName::Kld],
+                ctx: base.ctx,
+                depth: base.ctx / 2,
+                chunks: Some(base.chunks()),
+                exact: false,
+                floor: false,
+                ..ours.clone()
+            },
             Contents::Ours(header, _) => Settings {
-                backend: ours.backend, floor: ours.floor, threads: ours.threads, at_ctx: ours.at_ctx, per_token: ours.per_token, speed: ours.speed,
-                free_answers: ours.free_answers, ..header.record.settings.clone()
+                backend: ours.backend,
+                floor: ours.floor,
+                threads: ours.threads,
+                at_ctx: ours.at_ctx,
+                per_token: ours.per_token,
+                speed: ours.speed,
+                free_answers: ours.free_answers,
+                ..header.record.settings.clone()
             },
         }
     }
 
     /// What of the file the run uses, once it is known to fit the model.
-    pub(super) fn material(&self, model: &ModelFile, settings: &Settings, pieces: &Pieces, warnings: &mut Vec<String>) -> Result<Material> {
-        let other_model = || format!("{} was made with another vocabulary than {}; use a model of the same family", self.name, model.name());
+    pub(super) fn material(
+        &self,
+        model: &ModelFile,
+        settings: &Settings,
+        pieces: &Pieces,
+        warnings: &mut Vec<String>,
+    ) -> Result<Material> {
+        let other_model = || {
+            format!(
+                "{} was made with another vocabulary than {}; use a model of the same family",
+                self.name,
+                model.name()
+            )
+        };
         let mut material = match &self.contents {
             Contents::Ours(header, _) => {
                 ensure!(header.vocabulary_sha256 == model.vocabulary_hash(), other_model());
@@ -104,7 +148,11 @@ impl ReferenceFile {
         };
         let wanted = if settings.runs(AxisName::Kld) { settings.chunks.unwrap_or(usize::MAX) } else { 0 };
         if wanted != usize::MAX && wanted > material.chunks.len() {
-            warnings.push(format!("{} holds only {} chunks; all of them are scored", self.name, material.chunks.len()));
+            warnings.push(format!(
+                "{} holds only {} chunks; all of them are scored",
+                self.name,
+                material.chunks.len()
+            ));
         }
         material.chunks.truncate(wanted);
         if !settings.runs(AxisName::Perturbation) {
@@ -116,18 +164,34 @@ impl ReferenceFile {
     }
 
     /// Copies the entries that these works need into the store, where workers find them as any reference's.
-    pub(super) fn import(&self, store: &Store, works: impl Iterator<Item = (String, Work)>, workload: &Workload) -> Result<()> {
+    pub(super) fn import(
+        &self,
+        store: &Store,
+        works: impl Iterator<Item = (String, Work)>,
+        workload: &Workload,
+    ) -> Result<()> {
         for (key, work) in works.filter(|(key, work)| work.slot().is_some() && !store.has(key)) {
             crate::interrupt::check()?;
             store.put(&key, |frames| {
                 match (&self.contents, work.slot()) {
                     (Contents::Ours(header, reader), _) => {
-                        let index = header.entries.iter().position(|entry| entry.0 == work).with_context(|| format!("{} lacks a part of the run; make it again", self.name))?;
-                        let first = header.entries[..index].iter().map(|entry| entry.1).fold(1, usize::saturating_add);
-                        (first..).take(header.entries[index].1).try_for_each(|frame| frames.push_bytes(&reader.bytes(frame)?))?;
+                        let index =
+                            header.entries.iter().position(|entry| entry.0 == work).with_context(|| {
+                                format!("{} lacks a part of the run; make it again", self.name)
+                            })?;
+                        let first = header.entries[..index]
+                            .iter()
+                            .map(|entry| entry.1)
+                            .fold(1, usize::saturating_add);
+                        (first..)
+                            .take(header.entries[index].1)
+                            .try_for_each(|frame| frames.push_bytes(&reader.bytes(frame)?))?;
                     }
                     (Contents::Base(base), Some(Slot::Chunk(chunk))) => {
-                        for sketch in base.sketches(chunk, workload.settings.seed).with_context(|| format!("{} cannot be used", self.name))? {
+                        for sketch in base
+                            .sketches(chunk, workload.settings.seed)
+                            .with_context(|| format!("{} cannot be used", self.name))?
+                        {
                             frames.push(&sketch)?;
                         }
                         frames.push_json(&crate::backend::RecordedCorpus::default())?;
@@ -141,7 +205,10 @@ impl ReferenceFile {
     }
 
     pub(super) fn reference(&self) -> Reference {
-        self.saved().map_or(Reference { label: String::new(), name: self.name.clone(), effective: None, speed: None }, |saved| saved.reference.clone())
+        self.saved().map_or(
+            Reference { label: String::new(), name: self.name.clone(), effective: None, speed: None },
+            |saved| saved.reference.clone(),
+        )
     }
 
     /// Puts the file's own model and texts into a run's provenance.
@@ -152,7 +219,13 @@ impl ReferenceFile {
                 provenance.corpus = provenance.corpus.take().and(saved.corpus);
                 provenance.prompts = provenance.prompts.take().and(saved.prompts);
             }
-            None => provenance.corpus = provenance.corpus.take().map(|corpus| TextIdentity { name: self.name.clone(), sha256: self.sha256.clone(), ..corpus }),
+            None => {
+                provenance.corpus = provenance.corpus.take().map(|corpus| TextIdentity {
+                    name: self.name.clone(),
+                    sha256: self.sha256.clone(),
+                    ..corpus
+                })
+            }
         }
     }
 }

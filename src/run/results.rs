@@ -7,7 +7,9 @@ use super::{Extent, Run, environment};
 use crate::axis::{self, Basis, doubts};
 use crate::backend::{Answer, Attempt, Description};
 use crate::disk::digest;
-use crate::record::{Axis, Candidate, ModelIdentity, PROTOCOL, Provenance, Record, Reference, SCHEMA, Status, TextIdentity};
+use crate::record::{
+    Axis, Candidate, ModelIdentity, PROTOCOL, Provenance, Record, Reference, SCHEMA, Status, TextIdentity,
+};
 use crate::spec::Variant;
 use crate::spec::settings::AxisName;
 use crate::wording::{count, without_home};
@@ -32,8 +34,18 @@ impl Run {
         self.is_stored(role, work).then(|| self.result(role, work)).transpose()
     }
 
-    fn joined<T: DeserializeOwned>(&self, role: Role, works: impl IntoIterator<Item = Work>) -> Result<Vec<T>> {
-        Ok(works.into_iter().map(|work| self.result::<Vec<T>>(role, &work)).collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    fn joined<T: DeserializeOwned>(
+        &self,
+        role: Role,
+        works: impl IntoIterator<Item = Work>,
+    ) -> Result<Vec<T>> {
+        Ok(works
+            .into_iter()
+            .map(|work| self.result::<Vec<T>>(role, &work))
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .flatten()
+            .collect())
     }
 
     pub(super) fn description(&self, role: Role) -> Result<Option<Description>> {
@@ -50,7 +62,9 @@ impl Run {
     }
 
     fn candidate(&self, role: Role, variant: &Variant, warnings: &mut Vec<String>) -> Result<Candidate> {
-        if let Role::Cell(cell) = role && let Err(reason) = &self.plan.cells[cell].subject {
+        if let Role::Cell(cell) = role
+            && let Err(reason) = &self.plan.cells[cell].subject
+        {
             return Ok(Candidate::unmeasured(variant, Status::Unsupported, Some(reason.clone())));
         }
         let mut candidate = Candidate::unmeasured(variant, Status::Ok, None);
@@ -59,16 +73,23 @@ impl Run {
             warnings.extend(description.warnings);
         }
         if let Some(failure) = self.failures.get(&Role::Reference) {
-            return Ok(Candidate { status: Status::Failed, reason: Some(format!("the reference failed: {}", failure.reason)), log: failure.log.clone(), ..candidate });
+            return Ok(Candidate {
+                status: Status::Failed,
+                reason: Some(format!("the reference failed: {}", failure.reason)),
+                log: failure.log.clone(),
+                ..candidate
+            });
         }
         if let Some(failure) = self.failures.get(&role) {
-            (candidate.status, candidate.reason, candidate.log) = (failure.status, Some(failure.reason.clone()), failure.log.clone());
+            (candidate.status, candidate.reason, candidate.log) =
+                (failure.status, Some(failure.reason.clone()), failure.log.clone());
         }
         if candidate.status != Status::Unsupported {
             self.fill_axes(role, &mut candidate);
         }
         if candidate.is_ok() {
-            candidate.speed = if self.extent(role).speed { self.if_stored(role, &Work::Speed)? } else { None };
+            candidate.speed =
+                if self.extent(role).speed { self.if_stored(role, &Work::Speed)? } else { None };
             warnings.extend(self.read_stamps(role, &mut candidate)?);
         }
         axis::add_composite(&mut candidate, self.basis());
@@ -81,29 +102,61 @@ impl Run {
         let (extent, basis, known_cause) = (self.extent(role), self.basis(), candidate.reason.clone());
         let runs = |axis| extent.other_axes && self.settings().runs(axis);
         let mut first_error = None;
-        let mut failed = |error: anyhow::Error| first_error.get_or_insert(known_cause.clone().unwrap_or(format!("{error:#}"))).clone();
+        let mut failed = |error: anyhow::Error| {
+            first_error.get_or_insert(known_cause.clone().unwrap_or(format!("{error:#}"))).clone()
+        };
         if extent.chunks > 0 {
-            let parts = self.corpus_works(role, extent.chunks).into_iter().map(|work| Ok((work.slot().iter().flat_map(|slot| slot.chunks()).collect(), self.result(role, &work)?)));
-            let planned = if role == Role::Floor { self.corpus_works(role, extent.chunks).iter().filter_map(Work::slot).map(|slot| slot.chunks().len()).sum() } else { self.workload.order.len() };
-            let kld = parts.collect::<Result<_>>().and_then(|parts| axis::kld::summarise(parts, planned, basis));
+            let parts = self.corpus_works(role, extent.chunks).into_iter().map(|work| {
+                Ok((work.slot().iter().flat_map(|slot| slot.chunks()).collect(), self.result(role, &work)?))
+            });
+            let planned = if role == Role::Floor {
+                self.corpus_works(role, extent.chunks)
+                    .iter()
+                    .filter_map(Work::slot)
+                    .map(|slot| slot.chunks().len())
+                    .sum()
+            } else {
+                self.workload.order.len()
+            };
+            let kld =
+                parts.collect::<Result<_>>().and_then(|parts| axis::kld::summarise(parts, planned, basis));
             candidate.kld = kld.map_or_else(|error| Axis::Failed { reason: failed(error) }, Axis::Ok);
         }
         if runs(AxisName::Trajectory) {
             let summarise = || {
-                let free: Option<Vec<Answer>> = self.answers_freely(role).then(|| self.joined(role, self.own_answer_works(role))).transpose()?;
-                axis::trajectory::summarise(&self.reference_answers()?, &self.joined(role, self.followed_works(role))?, free.as_deref(), basis)
+                let free: Option<Vec<Answer>> = self
+                    .answers_freely(role)
+                    .then(|| self.joined(role, self.own_answer_works(role)))
+                    .transpose()?;
+                axis::trajectory::summarise(
+                    &self.reference_answers()?,
+                    &self.joined(role, self.followed_works(role))?,
+                    free.as_deref(),
+                    basis,
+                )
             };
-            candidate.trajectory = summarise().map_or_else(|error| Axis::Failed { reason: failed(error) }, Axis::Ok);
+            candidate.trajectory =
+                summarise().map_or_else(|error| Axis::Failed { reason: failed(error) }, Axis::Ok);
         }
         if runs(AxisName::Needle) {
-            let attempts = |role| self.joined::<Attempt>(role, self.workload.needle_slots().map(Work::Answer));
+            let attempts =
+                |role| self.joined::<Attempt>(role, self.workload.needle_slots().map(Work::Answer));
             let summarise = || axis::needle::summarise(&attempts(Role::Reference)?, &attempts(role)?, basis);
             candidate.needle = summarise().unwrap_or_else(|error| Axis::Failed { reason: failed(error) });
         }
         if runs(AxisName::Perturbation) {
-            let answers = |role| self.joined::<Answer>(role, self.own_answer_works(role).into_iter().chain(self.workload.twin_slots().map(Work::Answer)));
-            let summarise = || Ok(axis::perturbation::summarise(&answers(Role::Reference)?, &answers(role)?, basis));
-            candidate.perturbation = summarise().unwrap_or_else(|error| Axis::Failed { reason: failed(error) });
+            let answers = |role| {
+                self.joined::<Answer>(
+                    role,
+                    self.own_answer_works(role)
+                        .into_iter()
+                        .chain(self.workload.twin_slots().map(Work::Answer)),
+                )
+            };
+            let summarise =
+                || Ok(axis::perturbation::summarise(&answers(Role::Reference)?, &answers(role)?, basis));
+            candidate.perturbation =
+                summarise().unwrap_or_else(|error| Axis::Failed { reason: failed(error) });
         }
         if first_error.is_some() {
             (candidate.status, candidate.reason) = (Status::Failed, first_error);
@@ -116,38 +169,71 @@ impl Run {
 
     /// Adds the pager's counts, and warns if another device or build than the reference's had a part.
     fn read_stamps(&self, role: Role, candidate: &mut Candidate) -> Result<Option<String>> {
-        if self.request.executor == super::Executor::Local && self.subject(role).is_none_or(|subject| subject.variant.ram.is_none()) {
+        if self.request.executor == super::Executor::Local
+            && self.subject(role).is_none_or(|subject| subject.variant.ram.is_none())
+        {
             return Ok(None);
         }
-        let reference = self.store.open(&self.key(Role::Reference, &Work::Describe)).ok().map(|(_, stamp)| stamp.origin);
+        let reference =
+            self.store.open(&self.key(Role::Reference, &Work::Describe)).ok().map(|(_, stamp)| stamp.origin);
         let mut others = BTreeSet::new();
         for (_, task) in self.tasks(role, self.extent(role)) {
             let (_, stamp) = self.store.open(&task.key)?;
             if let Some(counts) = stamp.pager {
                 candidate.pager = Some(candidate.pager.unwrap_or_default().plus(counts));
             }
-            let kept = if let Work::Compare { reference, .. } = &task.work { Some(self.store.open(reference)?.1.origin) } else { reference.clone() };
-            others.extend(kept.filter(|kept| !kept.is_empty() && *kept != stamp.origin).map(|kept| (stamp.origin, kept)));
+            let kept = if let Work::Compare { reference, .. } = &task.work {
+                Some(self.store.open(reference)?.1.origin)
+            } else {
+                reference.clone()
+            };
+            others.extend(
+                kept.filter(|kept| !kept.is_empty() && *kept != stamp.origin)
+                    .map(|kept| (stamp.origin, kept)),
+            );
         }
         Ok(others.first().map(|(ours, theirs)| format!("it ran on {ours} but the reference on {theirs}, so some drift may be theirs; pin both with --slurm-arg")))
     }
 
     pub fn record(&self) -> Result<Record> {
         let mut warnings = self.request.warnings.clone();
-        let mut named = |name: &str, found: Vec<String>| warnings.extend(found.into_iter().map(|warning| format!("{name}: {warning}")));
+        let mut named = |name: &str, found: Vec<String>| {
+            warnings.extend(found.into_iter().map(|warning| format!("{name}: {warning}")))
+        };
         let saved = self.request.reference_file.as_ref().and_then(|file| file.saved());
         let description = self.description(Role::Reference)?;
-        named("the reference", description.iter().flat_map(|description| description.warnings.clone()).collect());
+        named(
+            "the reference",
+            description.iter().flat_map(|description| description.warnings.clone()).collect(),
+        );
         let reference = match &self.request.reference_file {
             Some(file) => file.reference(),
             None => {
-                let Candidate { label, name, .. } = Candidate::unmeasured(&self.request.reference, Status::Ok, None);
-                let speed = if self.extent(Role::Reference).speed { self.if_stored(Role::Reference, &Work::Speed)? } else { None };
-                Reference { label, name, effective: description.map(|description| description.effective), speed }
+                let Candidate { label, name, .. } =
+                    Candidate::unmeasured(&self.request.reference, Status::Ok, None);
+                let speed = if self.extent(Role::Reference).speed {
+                    self.if_stored(Role::Reference, &Work::Speed)?
+                } else {
+                    None
+                };
+                Reference {
+                    label,
+                    name,
+                    effective: description.map(|description| description.effective),
+                    speed,
+                }
             }
         };
         let floor = match &self.plan.floor {
-            Some(floor) => Some(self.candidate(Role::Floor, &Variant { name: Some("floor".into()), ub: floor.variant.ub, ..self.request.reference.clone() }, &mut Vec::new())?),
+            Some(floor) => Some(self.candidate(
+                Role::Floor,
+                &Variant {
+                    name: Some("floor".into()),
+                    ub: floor.variant.ub,
+                    ..self.request.reference.clone()
+                },
+                &mut Vec::new(),
+            )?),
             None => saved.and_then(|saved| saved.floor.clone()).filter(|_| self.settings().floor),
         };
         let mut candidates = Vec::new();
@@ -161,18 +247,40 @@ impl Run {
             candidates.push(candidate);
         }
         if !self.failures.contains_key(&Role::Reference) {
-            warnings.extend(floor.iter().filter_map(|floor| floor.reason.as_ref()).map(|reason| format!("the floor could not be measured: {reason}")));
+            warnings.extend(
+                floor
+                    .iter()
+                    .filter_map(|floor| floor.reason.as_ref())
+                    .map(|reason| format!("the floor could not be measured: {reason}")),
+            );
             warnings.extend(self.doubts(&candidates)?);
         }
         let mut seen = HashSet::new();
-        let warnings = warnings.iter().map(|warning| without_home(warning)).filter(|warning| seen.insert(warning.clone())).collect();
-        Ok(Record { schema: SCHEMA.into(), protocol: PROTOCOL, provenance: self.provenance()?, settings: self.settings().clone(), reference, floor, candidates, verdict: None, warnings })
+        let warnings = warnings
+            .iter()
+            .map(|warning| without_home(warning))
+            .filter(|warning| seen.insert(warning.clone()))
+            .collect();
+        Ok(Record {
+            schema: SCHEMA.into(),
+            protocol: PROTOCOL,
+            provenance: self.provenance()?,
+            settings: self.settings().clone(),
+            reference,
+            floor,
+            candidates,
+            verdict: None,
+            warnings,
+        })
     }
 
     fn doubts(&self, candidates: &[Candidate]) -> Result<Vec<String>> {
         let mut found = Vec::from_iter(doubts::about_reference(candidates));
         if self.request.reference_file.is_none() {
-            found.extend(doubts::about_twins(&self.request.reference, &self.plan.cells.iter().map(|cell| &cell.variant).zip(candidates).collect::<Vec<_>>()));
+            found.extend(doubts::about_twins(
+                &self.request.reference,
+                &self.plan.cells.iter().map(|cell| &cell.variant).zip(candidates).collect::<Vec<_>>(),
+            ));
         }
         if self.extent(Role::Reference).other_axes && self.settings().runs(AxisName::Trajectory) {
             let unfinished = axis::trajectory::unfinished_thoughts(&self.reference_answers()?, self.basis());
@@ -185,15 +293,26 @@ impl Run {
     }
 
     fn provenance(&self) -> Result<Provenance> {
-        let (model, inputs, material) = (&self.plan.reference_model, &self.request.inputs, &self.workload.material);
+        let (model, inputs, material) =
+            (&self.plan.reference_model, &self.request.inputs, &self.workload.material);
         let mut files: Vec<&str> = inputs.corpus.iter().map(|document| document.file.as_str()).collect();
         files.dedup();
-        let corpus_name = if files.len() > 3 { format!("{} and {} more files", files[0], files.len() - 1) } else { files.join(", ") };
+        let corpus_name = if files.len() > 3 {
+            format!("{} and {} more files", files[0], files.len() - 1)
+        } else {
+            files.join(", ")
+        };
         let bodies: Vec<_> = inputs.corpus.iter().map(|document| &document.body).collect();
-        let corpus = TextIdentity { name: without_home(&corpus_name), sha256: digest::of_value(&bodies), tokens: material.corpus_tokens };
+        let corpus = TextIdentity {
+            name: without_home(&corpus_name),
+            sha256: digest::of_value(&bodies),
+            tokens: material.corpus_tokens,
+        };
         let prompts = TextIdentity {
             name: self.request.prompts_name.clone(),
-            sha256: digest::of_value(&material.questions.iter().map(|question| &question.prompt.text).collect::<Vec<_>>()),
+            sha256: digest::of_value(
+                &material.questions.iter().map(|question| &question.prompt.text).collect::<Vec<_>>(),
+            ),
             tokens: material.questions.iter().map(|question| question.tokens.len()).sum(),
         };
         let mut provenance = Provenance {
@@ -201,12 +320,19 @@ impl Run {
             created: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
             command: self.request.command.clone(),
             model: ModelIdentity {
-                name: model.name(), sha256: model.hash()?, architecture: model.architecture().into(), parameters: model.parameters(),
-                trained_ctx: model.trained_context(), quantized: model.is_quantized(),
+                name: model.name(),
+                sha256: model.hash()?,
+                architecture: model.architecture().into(),
+                parameters: model.parameters(),
+                trained_ctx: model.trained_context(),
+                quantized: model.is_quantized(),
             },
             corpus: (!material.chunks.is_empty()).then_some(corpus),
             prompts: (!material.questions.is_empty()).then_some(prompts),
-            environment: environment::kept().into_iter().map(|(name, value)| (name, without_home(&value))).collect(),
+            environment: environment::kept()
+                .into_iter()
+                .map(|(name, value)| (name, without_home(&value)))
+                .collect(),
             chunk_passes: self.chunk_passes,
         };
         if let Some(file) = &self.request.reference_file {

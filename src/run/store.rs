@@ -49,11 +49,14 @@ impl Store {
         let Ok((reader, stamp)) = self.open(key) else { return false };
         // Pruning goes by last use. In a cache that others own this fails, and costs nothing.
         let _ = reader.file().set_modified(std::time::SystemTime::now());
-        stamp.attachment_sha256.is_none_or(|hash| digest::of_file(&self.attachment(key)).is_ok_and(|found| found == hash))
+        stamp
+            .attachment_sha256
+            .is_none_or(|hash| digest::of_file(&self.attachment(key)).is_ok_and(|found| found == hash))
     }
 
     pub fn open(&self, key: &str) -> Result<(Reader, Stamp)> {
-        let reader = Reader::open(&self.path(key), &FORMAT).context("a stored result vanished or was damaged during the run; run the command again")?;
+        let reader = Reader::open(&self.path(key), &FORMAT)
+            .context("a stored result vanished or was damaged during the run; run the command again")?;
         let stamp = reader.get_json(reader.frames().wrapping_sub(1))?;
         Ok((reader, stamp))
     }
@@ -65,7 +68,11 @@ impl Store {
 
     pub fn kept<T: DeserializeOwned>(&self, key: &str) -> Result<Kept<T>> {
         let (frames, _) = self.open(key)?;
-        Ok(Kept { result: frames.get_json(frames.frames().wrapping_sub(2))?, frames, attachment: self.attachment(key) })
+        Ok(Kept {
+            result: frames.get_json(frames.frames().wrapping_sub(2))?,
+            frames,
+            attachment: self.attachment(key),
+        })
     }
 
     /// `fill` pushes any sketches and then the result.

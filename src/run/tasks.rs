@@ -26,7 +26,11 @@ pub struct Extent {
 
 impl Extent {
     pub(super) fn union(self, other: Self) -> Self {
-        Self { chunks: self.chunks.max(other.chunks), other_axes: self.other_axes || other.other_axes, speed: self.speed || other.speed }
+        Self {
+            chunks: self.chunks.max(other.chunks),
+            other_axes: self.other_axes || other.other_axes,
+            speed: self.speed || other.speed,
+        }
     }
 }
 
@@ -46,21 +50,34 @@ impl Run {
     /// Answers fed in one piece must not be cut up again by the floor's small micro-batches.
     fn subject_for(&self, role: Role, work: &Work) -> Option<&Subject> {
         let own = self.subject(role)?;
-        if matches!(work, Work::Compare { in_one_piece: true, .. }) { self.plan.reference.as_ref() } else { Some(own) }
+        if matches!(work, Work::Compare { in_one_piece: true, .. }) {
+            self.plan.reference.as_ref()
+        } else {
+            Some(own)
+        }
     }
 
     pub(super) fn key(&self, role: Role, work: &Work) -> String {
-        let (settings, subject) = (self.settings(), self.subject_for(role, work).map_or(&self.plan.reference_key, |subject| &subject.key));
+        let (settings, subject) = (
+            self.settings(),
+            self.subject_for(role, work).map_or(&self.plan.reference_key, |subject| &subject.key),
+        );
         let content = work.slot().map(|slot| self.workload.hash(slot));
         match work {
             Work::Describe => {
                 let subject = self.subject(role);
                 let shapes = subject.and_then(|subject| subject.variant.ram).map(|_| self.workload.shapes());
-                digest::of_value(&(subject.map(|subject| (&subject.key, &subject.variant, &subject.weights)), settings.at_ctx, shapes))
+                digest::of_value(&(
+                    subject.map(|subject| (&subject.key, &subject.variant, &subject.weights)),
+                    settings.at_ctx,
+                    shapes,
+                ))
             }
             Work::Speed => digest::of_value(&(subject, "speed")),
             Work::Keep(_) => digest::of_value(&(subject, "keep", content, settings.seed, settings.exact)),
-            Work::Compare { reference, in_one_piece, .. } => digest::of_value(&(subject, "compare", content, reference, in_one_piece)),
+            Work::Compare { reference, in_one_piece, .. } => {
+                digest::of_value(&(subject, "compare", content, reference, in_one_piece))
+            }
             Work::Answer(_) => digest::of_value(&(subject, "answer", content)),
         }
     }
@@ -70,13 +87,15 @@ impl Run {
         if role == Role::Reference {
             return Work::Keep(slot);
         }
-        let kept = if let Slot::FirstChunks(_) = slot { Slot::FirstChunks(self.workload.order.len()) } else { slot };
+        let kept =
+            if let Slot::FirstChunks(_) = slot { Slot::FirstChunks(self.workload.order.len()) } else { slot };
         let in_one_piece = role == Role::Floor && self.is_native() && matches!(slot, Slot::Questions(_));
         Work::Compare { slot, reference: self.key(Role::Reference, &Work::Keep(kept)), in_one_piece }
     }
 
     pub(super) fn corpus_works(&self, role: Role, chunks: usize) -> Vec<Work> {
-        let chunks = if role == Role::Floor { (chunks / 4).max(LEAST_FLOOR_CHUNKS).min(chunks) } else { chunks };
+        let chunks =
+            if role == Role::Floor { (chunks / 4).max(LEAST_FLOOR_CHUNKS).min(chunks) } else { chunks };
         let slots = match chunks {
             0 => Vec::new(),
             _ if self.is_native() => self.workload.order[..chunks].iter().copied().map(Slot::Chunk).collect(),
@@ -91,7 +110,11 @@ impl Run {
 
     /// The reference's kept answers are its own, and a program always answers freely.
     pub(super) fn own_answer_works(&self, role: Role) -> Vec<Work> {
-        if role == Role::Reference || !self.is_native() { self.followed_works(role) } else { self.workload.question_slots().map(Work::Answer).collect() }
+        if role == Role::Reference || !self.is_native() {
+            self.followed_works(role)
+        } else {
+            self.workload.question_slots().map(Work::Answer).collect()
+        }
     }
 
     pub(super) fn answers_freely(&self, role: Role) -> bool {
@@ -107,7 +130,8 @@ impl Run {
                 works.extend(self.own_answer_works(role));
             }
             if self.settings().runs(AxisName::Trajectory) {
-                let followed: Vec<_> = self.followed_works(role).into_iter().filter(|work| !works.contains(work)).collect();
+                let followed: Vec<_> =
+                    self.followed_works(role).into_iter().filter(|work| !works.contains(work)).collect();
                 works.extend(followed);
             }
         }
@@ -120,7 +144,12 @@ impl Run {
         if role == Role::Floor && extent.chunks == 0 && !extent.other_axes {
             return Vec::new();
         }
-        let task = |work: Work| Some((self.subject_for(role, &work)?, Task { key: self.key(role, &work), cost: self.workload.cost(&work), work }));
+        let task = |work: Work| {
+            Some((
+                self.subject_for(role, &work)?,
+                Task { key: self.key(role, &work), cost: self.workload.cost(&work), work },
+            ))
+        };
         self.works(role, extent).into_iter().filter_map(task).collect()
     }
 }

@@ -36,12 +36,29 @@ impl Weights {
         let hash = source.hash()?;
         let (identity, suffix, rough_bytes, recipe) = if variant.ternary_pct.is_some() {
             let options = ternary::Options::of_variant(variant)?;
-            (options.identity(source)?, "ternary", ternary::needs(source, &options, 1)?.output_bytes, Recipe::Ternary(options))
+            (
+                options.identity(source)?,
+                "ternary",
+                ternary::needs(source, &options, 1)?.output_bytes,
+                Recipe::Ternary(options),
+            )
         } else if let Some(name) = &variant.quant {
             let bits = Preset::named(name, variant.imatrix.is_some())?.rough_bits;
-            let importance = variant.imatrix.as_deref().map(|path| imatrix::read(path).and_then(|_| digest::of_file(path))).transpose()?;
-            let recipe = Recipe::Quant { name: name.clone(), imatrix: variant.imatrix.as_deref().map(std::path::absolute).transpose()? };
-            (digest::of_value(&(crate::llama::BINDINGS, hash, name, importance)), name.as_str(), (source.parameters() as f64 * bits / 8.0) as u64, recipe)
+            let importance = variant
+                .imatrix
+                .as_deref()
+                .map(|path| imatrix::read(path).and_then(|_| digest::of_file(path)))
+                .transpose()?;
+            let recipe = Recipe::Quant {
+                name: name.clone(),
+                imatrix: variant.imatrix.as_deref().map(std::path::absolute).transpose()?,
+            };
+            (
+                digest::of_value(&(crate::llama::BINDINGS, hash, name, importance)),
+                name.as_str(),
+                (source.parameters() as f64 * bits / 8.0) as u64,
+                recipe,
+            )
         } else {
             return Ok(Self { source: source.path().into(), identity: hash, made: None });
         };
@@ -67,7 +84,12 @@ impl Weights {
             Recipe::Ternary(options) => {
                 // Under a name of its own, so that an interrupted conversion resumes.
                 let converted = made.path.with_extension("converted");
-                let report = ternary::convert(&ModelFile::open(&self.source)?, &converted, options, ternary::Resources { threads, ram })?;
+                let report = ternary::convert(
+                    &ModelFile::open(&self.source)?,
+                    &converted,
+                    options,
+                    ternary::Resources { threads, ram },
+                )?;
                 crate::disk::write(&made.path.with_extension("report"), serde_json::to_vec(&report)?)?;
                 std::fs::rename(converted, target)?;
                 Ok(report.warnings)

@@ -39,9 +39,15 @@ pub fn main(job_file: &Path, detached: bool) -> bool {
     }
     let work = || match serde_json::from_slice(&std::fs::read(job_file)?)? {
         Job::Prepare(job) => prepare(&job),
-        Job::Measure(job) => measure(&job, &serde_json::from_slice(&std::fs::read(job_file.with_file_name(WORKLOAD_FILE))?)?),
+        Job::Measure(job) => {
+            measure(&job, &serde_json::from_slice(&std::fs::read(job_file.with_file_name(WORKLOAD_FILE))?)?)
+        }
     };
-    work().inspect_err(|error| Message::Failed { reason: format!("{error:#}"), unsupported: error.is::<Unsupported>() }.send()).is_ok()
+    work()
+        .inspect_err(|error| {
+            Message::Failed { reason: format!("{error:#}"), unsupported: error.is::<Unsupported>() }.send()
+        })
+        .is_ok()
 }
 
 fn prepare(job: &Prepare) -> Result<()> {
@@ -64,7 +70,14 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
     Message::Doing(job.title.clone()).send();
     let variant = subject.variant.clone();
     let backend: Box<dyn Backend> = match subject.build.clone() {
-        Some(build) => Box::new(Programs { build, tokenizer: tokenizer::load(&file)?, file, variant, threads, timeout: subject.timeout }),
+        Some(build) => Box::new(Programs {
+            build,
+            tokenizer: tokenizer::load(&file)?,
+            file,
+            variant,
+            threads,
+            timeout: subject.timeout,
+        }),
         None => Box::new(Native::new(file, variant, threads)),
     };
     let origin = format!("{} with refract build {}", llama::hardware()?, &digest::of_this_program()?[..12]);
@@ -75,9 +88,17 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
         // Another run that shares the store may have got there first.
         if !job.store.has(&task.key) {
             job.store.put(&task.key, |frames| {
-                worker.perform(task, frames, &mut |share| Message::Progress(done + (share.min(1.0) * task.cost as f64) as u64).send())?;
-                let attachment_sha256 = matches!(task.work, Work::Keep(Slot::FirstChunks(_))).then(|| digest::of_file(&job.store.attachment(&task.key))).transpose()?;
-                Ok(Stamp { origin: origin.clone(), attachment_sha256, pager: worker.backend.take_pager_counts() })
+                worker.perform(task, frames, &mut |share| {
+                    Message::Progress(done + (share.min(1.0) * task.cost as f64) as u64).send()
+                })?;
+                let attachment_sha256 = matches!(task.work, Work::Keep(Slot::FirstChunks(_)))
+                    .then(|| digest::of_file(&job.store.attachment(&task.key)))
+                    .transpose()?;
+                Ok(Stamp {
+                    origin: origin.clone(),
+                    attachment_sha256,
+                    pager: worker.backend.take_pager_counts(),
+                })
             })?;
         }
         done += task.cost;
@@ -98,20 +119,45 @@ impl Worker<'_> {
     fn perform(&mut self, task: &Task, frames: &mut Writer, progress: Progress) -> Result<()> {
         let (workload, store, backend) = (self.workload, &self.job.store, &mut self.backend);
         let on_corpus = task.work.slot().is_some_and(|slot| !slot.chunks().is_empty());
-        let mut keep = Keep { frames, attachment: store.attachment(&task.key), exact: workload.settings.exact, seed: workload.settings.seed };
+        let mut keep = Keep {
+            frames,
+            attachment: store.attachment(&task.key),
+            exact: workload.settings.exact,
+            seed: workload.settings.seed,
+        };
         let result = match &task.work {
             Work::Describe => {
                 let mut description = backend.describe(workload.settings.at_ctx, &workload.shapes())?;
                 description.warnings.extend(self.weight_warnings.iter().cloned());
-                serde_json::to_vec(&Described { description, ternary: self.job.subject.weights.ternary_report() })
+                serde_json::to_vec(&Described {
+                    description,
+                    ternary: self.job.subject.weights.ternary_report(),
+                })
             }
             Work::Speed => serde_json::to_vec(&backend.speed()?),
-            Work::Keep(slot) if on_corpus => serde_json::to_vec(&backend.record_corpus(&workload.passage(*slot), &mut keep, progress)?),
-            Work::Keep(slot) => serde_json::to_vec(&backend.answer(&workload.group(*slot), Some(&mut keep), progress)?),
-            Work::Compare { slot, reference, .. } if on_corpus => serde_json::to_vec(&backend.score_corpus(&workload.passage(*slot), &store.kept(reference)?, progress)?),
-            Work::Compare { slot, reference, in_one_piece } => serde_json::to_vec(&backend.follow(&workload.group(*slot), &store.kept(reference)?, *in_one_piece, progress)?),
-            Work::Answer(Slot::Needles(length)) => serde_json::to_vec(&backend.retrieve(&workload.material.needles[*length], progress)?),
-            Work::Answer(slot) => serde_json::to_vec(&backend.answer(&workload.group(*slot), None, progress)?),
+            Work::Keep(slot) if on_corpus => {
+                serde_json::to_vec(&backend.record_corpus(&workload.passage(*slot), &mut keep, progress)?)
+            }
+            Work::Keep(slot) => {
+                serde_json::to_vec(&backend.answer(&workload.group(*slot), Some(&mut keep), progress)?)
+            }
+            Work::Compare { slot, reference, .. } if on_corpus => serde_json::to_vec(&backend.score_corpus(
+                &workload.passage(*slot),
+                &store.kept(reference)?,
+                progress,
+            )?),
+            Work::Compare { slot, reference, in_one_piece } => serde_json::to_vec(&backend.follow(
+                &workload.group(*slot),
+                &store.kept(reference)?,
+                *in_one_piece,
+                progress,
+            )?),
+            Work::Answer(Slot::Needles(length)) => {
+                serde_json::to_vec(&backend.retrieve(&workload.material.needles[*length], progress)?)
+            }
+            Work::Answer(slot) => {
+                serde_json::to_vec(&backend.answer(&workload.group(*slot), None, progress)?)
+            }
         };
         frames.push_bytes(&result?)
     }

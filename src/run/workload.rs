@@ -86,8 +86,17 @@ impl Workload {
 
     pub fn group(&self, slot: Slot) -> Group {
         let questions: Vec<Question> = match slot {
-            Slot::Questions(group) => self.material.questions.iter().skip(group * GROUP_SIZE).take(GROUP_SIZE).cloned().collect(),
-            Slot::Twins(group) => self.material.twins.iter().skip(group * GROUP_SIZE).take(GROUP_SIZE).map(|twin| twin.question.clone()).collect(),
+            Slot::Questions(group) => {
+                self.material.questions.iter().skip(group * GROUP_SIZE).take(GROUP_SIZE).cloned().collect()
+            }
+            Slot::Twins(group) => self
+                .material
+                .twins
+                .iter()
+                .skip(group * GROUP_SIZE)
+                .take(GROUP_SIZE)
+                .map(|twin| twin.question.clone())
+                .collect(),
             _ => Vec::new(),
         };
         Group { questions, n_predict: self.settings.n_predict }
@@ -105,15 +114,24 @@ impl Workload {
     /// The lengths of the sequences that a slot prefills, and the steps that it then decodes.
     fn extent(&self, slot: Slot) -> (Vec<usize>, usize) {
         match slot {
-            Slot::Chunk(_) | Slot::FirstChunks(_) => (self.material.chunks[slot.chunks()].iter().map(|chunk| chunk.tokens.len()).collect(), 0),
-            Slot::Questions(_) | Slot::Twins(_) => (self.group(slot).questions.iter().map(|question| question.tokens.len()).collect(), self.settings.n_predict),
-            Slot::Needles(length) => (self.material.needles[length].iter().map(|trial| trial.tokens.len()).collect(), ANSWER_ROOM),
+            Slot::Chunk(_) | Slot::FirstChunks(_) => {
+                (self.material.chunks[slot.chunks()].iter().map(|chunk| chunk.tokens.len()).collect(), 0)
+            }
+            Slot::Questions(_) | Slot::Twins(_) => (
+                self.group(slot).questions.iter().map(|question| question.tokens.len()).collect(),
+                self.settings.n_predict,
+            ),
+            Slot::Needles(length) => {
+                (self.material.needles[length].iter().map(|trial| trial.tokens.len()).collect(), ANSWER_ROOM)
+            }
         }
     }
 
     /// In tokens, for progress bars.
     pub fn cost(&self, work: &Work) -> u64 {
-        let (lengths, steps) = work.slot().map_or((vec![if *work == Work::Speed { 1200 } else { 50 }], 0), |slot| self.extent(slot));
+        let (lengths, steps) = work
+            .slot()
+            .map_or((vec![if *work == Work::Speed { 1200 } else { 50 }], 0), |slot| self.extent(slot));
         lengths.iter().map(|length| (length + 2 * steps) as u64).sum()
     }
 
@@ -124,11 +142,16 @@ impl Workload {
 
     pub fn stored_bytes(&self, work: &Work, vocabulary: usize) -> u64 {
         let Some(slot) = work.slot() else { return 0 };
-        let scored: usize = self.material.chunks[slot.chunks()].iter().map(|chunk| chunk.positions().len()).sum();
+        let scored: usize =
+            self.material.chunks[slot.chunks()].iter().map(|chunk| chunk.positions().len()).sum();
         let rows = (scored + self.group(slot).questions.len() * self.settings.n_predict) as u64;
         match (work, slot) {
-            (Work::Keep(_), Slot::FirstChunks(count)) => base_file::length(self.settings.ctx, vocabulary, count),
-            (Work::Keep(_), _) if self.text.is_none() => rows * (SKETCH_BYTES + if self.settings.exact { 4 * vocabulary as u64 } else { 0 }),
+            (Work::Keep(_), Slot::FirstChunks(count)) => {
+                base_file::length(self.settings.ctx, vocabulary, count)
+            }
+            (Work::Keep(_), _) if self.text.is_none() => {
+                rows * (SKETCH_BYTES + if self.settings.exact { 4 * vocabulary as u64 } else { 0 })
+            }
             _ => rows * COMPARISON_BYTES,
         }
     }
@@ -136,14 +159,37 @@ impl Workload {
     /// The largest context of each kind that the native backend will make.
     pub fn shapes(&self) -> Vec<Shape> {
         let single = |tokens, outputs| Shape::single(tokens, outputs, self.settings.threads);
-        let outputs = self.material.chunks.iter().map(|chunk| chunk.positions().len()).max().map(|outputs| single(self.settings.ctx, outputs));
-        let groups = self.question_slots().chain(self.twin_slots()).map(|slot| group_shape(&self.group(slot), self.settings.threads));
-        let needles = self.material.needles.iter().flatten().map(|trial| trial.tokens.len()).max().map(|longest| single(longest + ANSWER_ROOM, ANSWER_ROOM));
-        outputs.into_iter().chain(groups.max_by_key(|shape| shape.tokens * if shape.unified { 1 } else { shape.sequences })).chain(needles).collect()
+        let outputs = self
+            .material
+            .chunks
+            .iter()
+            .map(|chunk| chunk.positions().len())
+            .max()
+            .map(|outputs| single(self.settings.ctx, outputs));
+        let groups = self
+            .question_slots()
+            .chain(self.twin_slots())
+            .map(|slot| group_shape(&self.group(slot), self.settings.threads));
+        let needles = self
+            .material
+            .needles
+            .iter()
+            .flatten()
+            .map(|trial| trial.tokens.len())
+            .max()
+            .map(|longest| single(longest + ANSWER_ROOM, ANSWER_ROOM));
+        outputs
+            .into_iter()
+            .chain(groups.max_by_key(|shape| shape.tokens * if shape.unified { 1 } else { shape.sequences }))
+            .chain(needles)
+            .collect()
     }
 
     pub fn beyond_training(&self, trained: Option<usize>) -> Option<String> {
-        let slots = [Slot::FirstChunks(self.order.len())].into_iter().chain(self.question_slots()).chain(self.needle_slots());
+        let slots = [Slot::FirstChunks(self.order.len())]
+            .into_iter()
+            .chain(self.question_slots())
+            .chain(self.needle_slots());
         let reach = |slot| {
             let (lengths, steps) = self.extent(slot);
             Some(lengths.into_iter().max()? + if matches!(slot, Slot::Needles(_)) { 0 } else { steps })

@@ -20,7 +20,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
 
-const STOPPING: &str = "the server is stopping";
+pub const STOPPING: &str = "the server is stopping";
 
 pub struct Shared {
     pub jobs: SyncSender<Job>,
@@ -44,12 +44,15 @@ pub fn serve(listener: std::net::TcpListener, shared: Shared) -> anyhow::Result<
         .layer(from_fn_with_state(shared.clone(), authorise))
         .route("/health", get(|| async { Json(json!({ "status": "ok" })) }))
         .fallback(|| async { refuse(StatusCode::NOT_FOUND, "there is no such route") })
-        .method_not_allowed_fallback(|| async { refuse(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method") })
+        .method_not_allowed_fallback(|| async {
+            refuse(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
+        })
         .layer(DefaultBodyLimit::max(limit))
         .with_state(shared);
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let serving = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).with_graceful_shutdown(interrupted(Duration::ZERO));
+        let serving = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes)
+            .with_graceful_shutdown(interrupted(Duration::ZERO));
         // A client that never finishes its request must not hold the server up.
         tokio::select! {
             ended = serving.into_future() => Ok(ended?),
@@ -69,17 +72,30 @@ fn refuse(status: StatusCode, message: &str) -> Response {
     (status, Json(response::error(message, status.as_u16()))).into_response()
 }
 
-async fn authorise(State(shared): State<Arc<Shared>>, request: axum::extract::Request, next: Next) -> Response {
-    let given = request.headers().get(header::AUTHORIZATION).and_then(|value| value.as_bytes().strip_prefix(b"Bearer ")).unwrap_or_default();
+async fn authorise(
+    State(shared): State<Arc<Shared>>,
+    request: axum::extract::Request,
+    next: Next,
+) -> Response {
+    let given = request
+        .headers()
+        .get(header::AUTHORIZATION)
+        .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "))
+        .unwrap_or_default();
     // Comparing hashes takes a time that says nothing about the key.
     if shared.settings.api_key.as_ref().is_some_and(|key| digest::of_bytes(key) != digest::of_bytes(given)) {
-        return refuse(StatusCode::UNAUTHORIZED, "the API key is missing or wrong; send it as `Authorization: Bearer KEY`");
+        return refuse(
+            StatusCode::UNAUTHORIZED,
+            "the API key is missing or wrong; send it as `Authorization: Bearer KEY`",
+        );
     }
     next.run(request).await
 }
 
 async fn models(State(shared): State<Arc<Shared>>) -> Json<Value> {
-    Json(json!({ "object": "list", "data": [{ "id": shared.status().model, "object": "model", "created": 0, "owned_by": "refract" }] }))
+    Json(
+        json!({ "object": "list", "data": [{ "id": shared.status().model, "object": "model", "created": 0, "owned_by": "refract" }] }),
+    )
 }
 
 async fn status(State(shared): State<Arc<Shared>>) -> Json<Value> {
@@ -90,18 +106,29 @@ async fn status(State(shared): State<Arc<Shared>>) -> Json<Value> {
     Json(body)
 }
 
-async fn complete(kind: Kind, State(shared): State<Arc<Shared>>, body: Result<Bytes, BytesRejection>) -> Response {
+async fn complete(
+    kind: Kind,
+    State(shared): State<Arc<Shared>>,
+    body: Result<Bytes, BytesRejection>,
+) -> Response {
     let request = match body.map(|body| Request::parse(kind, &body)) {
         Ok(Ok(request)) => request,
         Ok(Err(error)) => return refuse(StatusCode::BAD_REQUEST, &format!("{error:#}")),
         Err(rejection) => return refuse(rejection.status(), &rejection.body_text()),
     };
     let mut reply = Reply::new(kind, &request, &shared.status().model);
-    let (stream, with_usage, total) = (request.stream, request.stream_usage, request.prompts.len() * request.choices);
+    let (stream, with_usage, total) =
+        (request.stream, request.stream_usage, request.prompts.len() * request.choices);
     // Dropping the receiver, as happens when the client leaves, stops the generation.
     let (updates, mut receiver) = unbounded_channel();
     match shared.jobs.try_send(Job { request, updates }) {
-        Err(TrySendError::Full(_)) => return ([(header::RETRY_AFTER, "1")], refuse(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again shortly")).into_response(),
+        Err(TrySendError::Full(_)) => {
+            return (
+                [(header::RETRY_AFTER, "1")],
+                refuse(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again shortly"),
+            )
+                .into_response();
+        }
         Err(TrySendError::Disconnected(_)) => return refuse(StatusCode::SERVICE_UNAVAILABLE, STOPPING),
         Ok(()) => {}
     }
@@ -136,12 +163,15 @@ fn streamed(reply: Reply, receiver: UnboundedReceiver<Update>, with_usage: bool)
                     reply.choice(index, None)
                 }
                 Some(Update::Done(index, done)) => reply.choice(index, Some(&done)),
-                Some(Update::Failed(why) | Update::Refused(why)) => return Some((response::error(&why, 500), None)),
+                Some(Update::Failed(why) | Update::Refused(why)) => {
+                    return Some((response::error(&why, 500), None));
+                }
                 None => return with_usage.then(|| (reply.body(Vec::new(), true), None)),
             };
             return Some((reply.body(vec![choice], false), Some((reply, receiver))));
         }
     });
-    let lines = chunks.map(|chunk| chunk.to_string()).chain(futures_util::stream::iter(["[DONE]".to_string()]));
+    let lines =
+        chunks.map(|chunk| chunk.to_string()).chain(futures_util::stream::iter(["[DONE]".to_string()]));
     Sse::new(lines.map(|line| Ok::<_, std::convert::Infallible>(Event::default().data(line)))).into_response()
 }

@@ -83,38 +83,67 @@ impl Server {
         let text = match prompt {
             Prompt::Tokens(tokens) => return self.engine.check_prompt(tokens).map(|()| tokens.clone()),
             Prompt::Text(text) => text.clone(),
-            Prompt::Messages(messages) => self.template.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?.render(messages, None, true)?,
+            Prompt::Messages(messages) => self
+                .template
+                .as_ref()
+                .map_err(|error| anyhow::anyhow!("{error:#}"))?
+                .render(messages, None, true)?,
         };
         let room = self.engine.context.shape.tokens;
-        ensure!(text.len() <= room * MOST_BYTES_PER_TOKEN, "the prompt is far longer than the context of {room} tokens; shorten it");
-        ensure!(text.split([' ', '\n']).all(|word| word.len() <= LONGEST_WORD_BYTES), "the prompt runs for more than {LONGEST_WORD_BYTES} bytes without a space or a line break");
+        ensure!(
+            text.len() <= room * MOST_BYTES_PER_TOKEN,
+            "the prompt is far longer than the context of {room} tokens; shorten it"
+        );
+        ensure!(
+            text.split([' ', '\n']).all(|word| word.len() <= LONGEST_WORD_BYTES),
+            "the prompt runs for more than {LONGEST_WORD_BYTES} bytes without a space or a line break"
+        );
         let tokens = self.engine.vocab().prompt(&text)?;
         self.engine.check_prompt(&tokens).map(|()| tokens)
     }
 
     fn answer(&mut self, job: &Job, status: &Mutex<Status>) {
         let send = |update| job.updates.send(update).is_ok();
-        let prompts = match job.request.prompts.iter().map(|prompt| self.tokens(prompt)).collect::<Result<Vec<_>>>() {
-            Ok(prompts) => prompts,
-            Err(error) => return drop(send(Update::Refused(format!("{error:#}")))),
-        };
+        let prompts =
+            match job.request.prompts.iter().map(|prompt| self.tokens(prompt)).collect::<Result<Vec<_>>>() {
+                Ok(prompts) => prompts,
+                Err(error) => {
+                    send(Update::Refused(format!("{error:#}")));
+                    return;
+                }
+            };
         send(Update::Accepted);
-        for (index, prompt) in prompts.iter().flat_map(|prompt| std::iter::repeat_n(prompt, job.request.choices)).enumerate() {
+        for (index, prompt) in
+            prompts.iter().flat_map(|prompt| std::iter::repeat_n(prompt, job.request.choices)).enumerate()
+        {
             let mut options = job.request.options.clone();
             options.sampling.seed = options.sampling.seed.wrapping_add((index % job.request.choices) as u64);
             let text = self.engine.vocab().text(prompt);
-            let warmed = self.profile.as_ref().map(|profile| profile.warm(&self.engine, job.request.query().unwrap_or(&text))).transpose();
+            let warmed = self
+                .profile
+                .as_ref()
+                .map(|profile| profile.warm(&self.engine, job.request.query().unwrap_or(&text)))
+                .transpose();
             let mut echo = options.score_prompt.then_some(text);
-            let generated = warmed.and_then(|_| self.engine.generate(prompt, &options, &mut |event| match event {
-                Event::Token(token) => send(Update::Token(token)),
-                Event::Text(piece) => match echo.take().unwrap_or_default() + piece {
-                    text if text.is_empty() => !job.updates.is_closed(),
-                    text => send(Update::Text(index, text)),
-                },
-            }));
+            let generated = warmed.and_then(|_| {
+                self.engine.generate(prompt, &options, &mut |event| match event {
+                    Event::Token(token) => send(Update::Token(token)),
+                    Event::Text(piece) => match echo.take().unwrap_or_default() + piece {
+                        text if text.is_empty() => !job.updates.is_closed(),
+                        text => send(Update::Text(index, text)),
+                    },
+                })
+            });
             let generated = match generated {
                 Ok(generated) => generated,
-                Err(error) => return drop(send(Update::Failed(if crate::interrupt::raised() { "the server is stopping".into() } else { format!("{error:#}") }))),
+                Err(error) => {
+                    send(Update::Failed(if crate::interrupt::raised() {
+                        http::STOPPING.into()
+                    } else {
+                        format!("{error:#}")
+                    }));
+                    return;
+                }
             };
             if let Ok(mut status) = status.lock() {
                 status.pager = generated.pager.map(|counts| counts.plus(status.pager.unwrap_or_default()));

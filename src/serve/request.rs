@@ -36,7 +36,11 @@ struct Body(Map<String, Value>);
 
 impl Body {
     fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>> {
-        self.0.get(key).filter(|value| !value.is_null()).map(|value| T::deserialize(value).with_context(|| format!("`{key}` is not valid"))).transpose()
+        self.0
+            .get(key)
+            .filter(|value| !value.is_null())
+            .map(|value| T::deserialize(value).with_context(|| format!("`{key}` is not valid")))
+            .transpose()
     }
 }
 
@@ -45,22 +49,47 @@ impl Request {
         let body = Body(serde_json::from_slice(bytes).context("the body is not a JSON object")?);
         // Ignoring one of these would give an answer that only looks right.
         for key in ["tools", "functions", "logit_bias", "suffix", "response_format"] {
-            let is_idle = |value: &Value| ["null", "[]", "{}", "\"\"", r#"{"type":"text"}"#].contains(&value.to_string().as_str());
+            let is_idle = |value: &Value| {
+                ["null", "[]", "{}", "\"\"", r#"{"type":"text"}"#].contains(&value.to_string().as_str())
+            };
             ensure!(body.0.get(key).is_none_or(is_idle), "`{key}` is not supported; leave it out");
         }
         let (prompts, log_probs) = match kind {
             Kind::Chat => {
-                let messages: Vec<Value> = body.get("messages")?.filter(|messages: &Vec<_>| !messages.is_empty()).context("`messages` must hold at least one message")?;
-                let messages = messages.iter().enumerate().map(|(index, turn)| openai_form(turn).with_context(|| format!("messages[{index}]"))).collect::<Result<_>>()?;
-                (vec![Prompt::Messages(messages)], body.get("logprobs")?.unwrap_or(false).then_some(body.get("top_logprobs")?.unwrap_or(0)))
+                let messages: Vec<Value> = body
+                    .get("messages")?
+                    .filter(|messages: &Vec<_>| !messages.is_empty())
+                    .context("`messages` must hold at least one message")?;
+                let messages = messages
+                    .iter()
+                    .enumerate()
+                    .map(|(index, turn)| openai_form(turn).with_context(|| format!("messages[{index}]")))
+                    .collect::<Result<_>>()?;
+                (
+                    vec![Prompt::Messages(messages)],
+                    body.get("logprobs")?.unwrap_or(false).then_some(body.get("top_logprobs")?.unwrap_or(0)),
+                )
             }
             Kind::Completion => (prompts(&body)?, body.get("logprobs")?),
         };
-        let stop_strings: Vec<String> = body.get("stop").or_else(|_| body.get("stop").map(|one: Option<String>| one.map(|stop| vec![stop])))?.unwrap_or_default();
+        let stop_strings: Vec<String> = body
+            .get("stop")
+            .or_else(|_| body.get("stop").map(|one: Option<String>| one.map(|stop| vec![stop])))?
+            .unwrap_or_default();
         let choices = body.get("n")?.unwrap_or(1);
-        ensure!((1..=MOST_CHOICES).contains(&prompts.len().saturating_mul(choices)), "a request takes from 1 to {MOST_CHOICES} prompts times `n`");
-        ensure!(log_probs.is_none_or(|count| count <= MOST_ALTERNATIVES), "at most {MOST_ALTERNATIVES} log-probabilities can be given for a token");
-        ensure!(stop_strings.len() <= MOST_STOP_STRINGS && stop_strings.iter().all(|stop| stop.len() <= LONGEST_STOP_BYTES), "`stop` takes at most {MOST_STOP_STRINGS} strings of {LONGEST_STOP_BYTES} bytes");
+        ensure!(
+            (1..=MOST_CHOICES).contains(&prompts.len().saturating_mul(choices)),
+            "a request takes from 1 to {MOST_CHOICES} prompts times `n`"
+        );
+        ensure!(
+            log_probs.is_none_or(|count| count <= MOST_ALTERNATIVES),
+            "at most {MOST_ALTERNATIVES} log-probabilities can be given for a token"
+        );
+        ensure!(
+            stop_strings.len() <= MOST_STOP_STRINGS
+                && stop_strings.iter().all(|stop| stop.len() <= LONGEST_STOP_BYTES),
+            "`stop` takes at most {MOST_STOP_STRINGS} strings of {LONGEST_STOP_BYTES} bytes"
+        );
         let now = || std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
         let sampling = Sampling {
             temperature: body.get("temperature")?.unwrap_or(1.0),
@@ -74,24 +103,41 @@ impl Request {
         };
         sampling.check()?;
         let options = Options {
-            max_tokens: body.get("max_completion_tokens")?.or(body.get("max_tokens")?).or((kind == Kind::Completion).then_some(16)),
-            sampling, stop_strings, log_probs,
+            max_tokens: body
+                .get("max_completion_tokens")?
+                .or(body.get("max_tokens")?)
+                .or((kind == Kind::Completion).then_some(16)),
+            sampling,
+            stop_strings,
+            log_probs,
             stop_tokens: body.get("stop_token_ids")?.unwrap_or_default(),
             ignore_end: body.get("ignore_eos")?.unwrap_or(false),
             score_prompt: kind == Kind::Completion && body.get("echo")?.unwrap_or(false),
         };
-        let stream_usage = body.get::<Value>("stream_options")?.is_some_and(|options| options["include_usage"] == true);
+        let stream_usage =
+            body.get::<Value>("stream_options")?.is_some_and(|options| options["include_usage"] == true);
         Ok(Self { prompts, choices, options, stream: body.get("stream")?.unwrap_or(false), stream_usage })
     }
 
     /// A chat's last message.
     pub fn query(&self) -> Option<&str> {
-        if let Some(Prompt::Messages(messages)) = self.prompts.first() { messages.last()?["content"].as_str() } else { None }
+        if let Some(Prompt::Messages(messages)) = self.prompts.first() {
+            messages.last()?["content"].as_str()
+        } else {
+            None
+        }
     }
 }
 
 fn prompts(body: &Body) -> Result<Vec<Prompt>> {
-    let one = |value: &Value| value.as_str().map(|text| Prompt::Text(text.into())).or_else(|| serde::Deserialize::deserialize(value).ok().map(Prompt::Tokens));
-    let found = body.0.get("prompt").and_then(|value| one(value).map(|prompt| vec![prompt]).or_else(|| value.as_array()?.iter().map(one).collect()));
+    let one = |value: &Value| {
+        value
+            .as_str()
+            .map(|text| Prompt::Text(text.into()))
+            .or_else(|| serde::Deserialize::deserialize(value).ok().map(Prompt::Tokens))
+    };
+    let found = body.0.get("prompt").and_then(|value| {
+        one(value).map(|prompt| vec![prompt]).or_else(|| value.as_array()?.iter().map(one).collect())
+    });
     found.context("`prompt` must be text, an array of token ids, or an array of either")
 }

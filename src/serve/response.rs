@@ -22,13 +22,22 @@ impl Response {
     pub fn new(kind: Kind, request: &Request, model: &str) -> Self {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         let (prefix, object) = match kind {
-            Kind::Chat => ("chatcmpl", if request.stream { "chat.completion.chunk" } else { "chat.completion" }),
+            Kind::Chat => {
+                ("chatcmpl", if request.stream { "chat.completion.chunk" } else { "chat.completion" })
+            }
             Kind::Completion => ("cmpl", "text_completion"),
         };
         Self {
-            kind, head: json!({ "id": format!("{prefix}-{:x}", now.as_nanos()), "object": object, "created": now.as_secs(), "model": model }),
-            streamed: request.stream, with_log_probs: request.options.log_probs.is_some(), choices_per_prompt: request.choices,
-            text: String::new(), tokens: Vec::new(), offset: 0, opened: false, usage: [0; 3],
+            kind,
+            head: json!({ "id": format!("{prefix}-{:x}", now.as_nanos()), "object": object, "created": now.as_secs(), "model": model }),
+            streamed: request.stream,
+            with_log_probs: request.options.log_probs.is_some(),
+            choices_per_prompt: request.choices,
+            text: String::new(),
+            tokens: Vec::new(),
+            offset: 0,
+            opened: false,
+            usage: [0; 3],
         }
     }
 
@@ -40,12 +49,19 @@ impl Response {
         match self.kind {
             Kind::Completion => choice["text"] = text.into(),
             Kind::Chat if self.opened => choice["delta"] = json!({ "content": text }),
-            Kind::Chat => choice[if self.streamed { "delta" } else { "message" }] = json!({ "role": "assistant", "content": text }),
+            Kind::Chat => {
+                choice[if self.streamed { "delta" } else { "message" }] =
+                    json!({ "role": "assistant", "content": text })
+            }
         }
         self.opened = done.is_none();
         if let Some(done) = done {
             let first = usize::from(index.is_multiple_of(self.choices_per_prompt));
-            self.usage = [self.usage[0] + first * done.prompt_tokens, self.usage[1] + done.tokens.len(), self.usage[2] + first * done.reused_tokens];
+            self.usage = [
+                self.usage[0] + first * done.prompt_tokens,
+                self.usage[1] + done.tokens.len(),
+                self.usage[2] + first * done.reused_tokens,
+            ];
             self.offset = 0;
         }
         choice
@@ -69,17 +85,26 @@ impl Response {
             let entry = |bytes: &[u8], log_prob: Option<f64>| json!({ "token": spelled(bytes), "logprob": log_prob, "bytes": bytes });
             let content = tokens.iter().map(|token| {
                 let mut whole = entry(&token.bytes, token.log_prob);
-                whole["top_logprobs"] = token.likeliest.iter().map(|(bytes, log_prob)| entry(bytes, Some(*log_prob))).collect();
+                whole["top_logprobs"] =
+                    token.likeliest.iter().map(|(bytes, log_prob)| entry(bytes, Some(*log_prob))).collect();
                 whole
             });
             return json!({ "content": content.collect::<Value>() });
         }
-        let characters = |token: &ScoredToken| token.bytes.iter().filter(|byte| **byte & 0xc0 != 0x80).count();
-        let offsets: Vec<usize> = tokens.iter().map(|token| {
-            self.offset += characters(token);
-            self.offset - characters(token)
-        }).collect();
-        let likeliest = |token: &ScoredToken| token.log_prob.map(|_| token.likeliest.iter().map(|(bytes, log_prob)| (spelled(bytes), *log_prob)).collect::<Value>());
+        let characters =
+            |token: &ScoredToken| token.bytes.iter().filter(|byte| **byte & 0xc0 != 0x80).count();
+        let offsets: Vec<usize> = tokens
+            .iter()
+            .map(|token| {
+                self.offset += characters(token);
+                self.offset - characters(token)
+            })
+            .collect();
+        let likeliest = |token: &ScoredToken| {
+            token.log_prob.map(|_| {
+                token.likeliest.iter().map(|(bytes, log_prob)| (spelled(bytes), *log_prob)).collect::<Value>()
+            })
+        };
         json!({
             "tokens": tokens.iter().map(|token| spelled(&token.bytes)).collect::<Value>(),
             "token_logprobs": tokens.iter().map(|token| token.log_prob).collect::<Value>(),

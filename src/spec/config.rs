@@ -16,7 +16,9 @@ pub struct Entry {
 
 pub fn parse(text: &str) -> Result<Vec<Entry>> {
     let table = DeTable::parse(text).map_err(|error| {
-        let line = error.span().map_or(1, |span| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+        let line = error
+            .span()
+            .map_or(1, |span| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
         anyhow!("line {line}: {}", error.message())
     })?;
     let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
@@ -45,7 +47,11 @@ pub fn parse(text: &str) -> Result<Vec<Entry>> {
 
 /// A model named in a config: a path is relative to the config's folder.
 pub fn anchored_model(model: &str, folder: &Path) -> String {
-    if model.starts_with("hf:") || model.starts_with("ollama:") { model.into() } else { anchored_path(model, folder) }
+    if model.starts_with("hf:") || model.starts_with("ollama:") {
+        model.into()
+    } else {
+        anchored_path(model, folder)
+    }
 }
 
 pub fn anchored_path(path: &str, folder: &Path) -> String {
@@ -67,13 +73,16 @@ mod tests {
     #[test]
     fn keys_are_case_blind_and_know_their_line() {
         let entries = parse("# note\n\nN_Predict = 1_000\nctk = [\"a\", 0.5]").unwrap();
-        let found: Vec<_> = entries.iter().map(|entry| (entry.key.as_str(), entry.line, entry.values.join("|"))).collect();
+        let found: Vec<_> =
+            entries.iter().map(|entry| (entry.key.as_str(), entry.line, entry.values.join("|"))).collect();
         assert_eq!(found, [("n-predict", 3, "1000".into()), ("ctk", 4, "a|0.5".into())]);
     }
 
     #[test]
     fn faults_name_their_line() {
-        for text in ["a = 1\nb = ", "a = 1\nA = 2", "\n[limits]\na = 1", &format!("\na = {}", "[".repeat(100_000))] {
+        for text in
+            ["a = 1\nb = ", "a = 1\nA = 2", "\n[limits]\na = 1", &format!("\na = {}", "[".repeat(100_000))]
+        {
             assert!(parse(text).unwrap_err().to_string().starts_with("line 2"));
         }
     }

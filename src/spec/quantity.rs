@@ -31,7 +31,9 @@ pub fn non_negative(text: &str) -> Result<f64> {
 
 /// `10%` and `10` both give 10.
 pub fn percent(text: &str) -> Result<f64> {
-    non_negative(text.trim().trim_end_matches('%')).ok().with_context(|| format!("`{text}` is not a percentage; write it like 10%"))
+    non_negative(text.trim().trim_end_matches('%'))
+        .ok()
+        .with_context(|| format!("`{text}` is not a percentage; write it like 10%"))
 }
 
 pub fn percent_up_to_100(text: &str) -> Result<f64> {
@@ -45,7 +47,9 @@ pub fn tokens(text: &str) -> Result<usize> {
     let digits = text.trim().trim_end_matches(['k', 'K']);
     let scale = if digits.len() + 1 == text.trim().len() { 1024 } else { 1 };
     let count = digits.parse::<usize>().ok().and_then(|count| count.checked_mul(scale));
-    count.filter(|count| *count <= 1 << 24).with_context(|| format!("`{text}` is not a number of tokens up to 16M; write it like 4096 or 4K"))
+    count
+        .filter(|count| *count <= 1 << 24)
+        .with_context(|| format!("`{text}` is not a number of tokens up to 16M; write it like 4096 or 4K"))
 }
 
 #[cfg(test)]

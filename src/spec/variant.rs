@@ -12,13 +12,40 @@ use std::str::FromStr;
 
 const MAX_SPEC_BYTES: usize = 16 << 10;
 const KEYS: &[&str] = &[
-    "ctk", "ctv", "attn_rot_disable", "attn_rot_k", "attn_rot_v", "fa", "model", "quant", "imatrix", "experts", "experts-type", "calibration", "ram", "repack", "bin", "ub", "ngl",
-    "n-cpu-moe", "override-tensor", "tensor-split", "name", "group",
+    "ctk",
+    "ctv",
+    "attn_rot_disable",
+    "attn_rot_k",
+    "attn_rot_v",
+    "fa",
+    "model",
+    "quant",
+    "imatrix",
+    "experts",
+    "experts-type",
+    "calibration",
+    "ram",
+    "repack",
+    "bin",
+    "ub",
+    "ngl",
+    "n-cpu-moe",
+    "override-tensor",
+    "tensor-split",
+    "name",
+    "group",
 ];
 /// llama.cpp's other spellings of our keys. They must not slip through as unknown flags.
 const ALIASES: &[(&str, &str)] = &[
-    ("cache-type-k", "ctk"), ("cache-type-v", "ctv"), ("flash-attn", "fa"), ("ubatch-size", "ub"), ("n-gpu-layers", "ngl"),
-    ("gpu-layers", "ngl"), ("ncmoe", "n-cpu-moe"), ("ot", "override-tensor"), ("ts", "tensor-split"),
+    ("cache-type-k", "ctk"),
+    ("cache-type-v", "ctv"),
+    ("flash-attn", "fa"),
+    ("ubatch-size", "ub"),
+    ("n-gpu-layers", "ngl"),
+    ("gpu-layers", "ngl"),
+    ("ncmoe", "n-cpu-moe"),
+    ("ot", "override-tensor"),
+    ("ts", "tensor-split"),
 ];
 
 /// One way of running a model.
@@ -56,9 +83,30 @@ pub struct Variant {
 impl Default for Variant {
     fn default() -> Self {
         Self {
-            ctk: "f16".into(), ctv: "f16".into(), attn_rot_disable: None, attn_rot_k: None, attn_rot_v: None, flash_attention: true,
-            model: None, quant: None, imatrix: None, ternary_pct: None, experts_type: None, calibration: None, ram: None, repack: true, bin: None, ub: None, ngl: None, n_cpu_moe: None,
-            override_tensor: None, tensor_split: None, env: BTreeMap::new(), passed_on: BTreeMap::new(), name: None, group: None,
+            ctk: "f16".into(),
+            ctv: "f16".into(),
+            attn_rot_disable: None,
+            attn_rot_k: None,
+            attn_rot_v: None,
+            flash_attention: true,
+            model: None,
+            quant: None,
+            imatrix: None,
+            ternary_pct: None,
+            experts_type: None,
+            calibration: None,
+            ram: None,
+            repack: true,
+            bin: None,
+            ub: None,
+            ngl: None,
+            n_cpu_moe: None,
+            override_tensor: None,
+            tensor_split: None,
+            env: BTreeMap::new(),
+            passed_on: BTreeMap::new(),
+            name: None,
+            group: None,
         }
     }
 }
@@ -89,7 +137,10 @@ impl Variant {
             let stem = name.trim_end_matches(".gguf");
             stem.split_once("-00001-of-").map_or(stem, |(stem, _)| stem).to_string()
         });
-        let rest = self.pairs().into_iter().filter(|(key, _)| !["ctk", "ctv", "model", "quant", "group"].contains(&key.as_str()));
+        let rest = self
+            .pairs()
+            .into_iter()
+            .filter(|(key, _)| !["ctk", "ctv", "model", "quant", "group"].contains(&key.as_str()));
         let words = file.into_iter().chain(self.quant.clone()).chain([format!("{}/{}", self.ctk, self.ctv)]);
         words.chain(rest.map(|(key, value)| format!("{key}={value}"))).collect::<Vec<_>>().join(" ")
     }
@@ -98,9 +149,14 @@ impl Variant {
     pub fn over(&self, shared: &Self) -> Self {
         let own = self.clone();
         Self {
-            ram: own.ram.or(shared.ram), repack: own.repack && shared.repack, bin: own.bin.or(shared.bin.clone()), ub: own.ub.or(shared.ub),
-            ngl: own.ngl.or(shared.ngl), n_cpu_moe: own.n_cpu_moe.or(shared.n_cpu_moe),
-            override_tensor: own.override_tensor.or(shared.override_tensor.clone()), tensor_split: own.tensor_split.or(shared.tensor_split.clone()),
+            ram: own.ram.or(shared.ram),
+            repack: own.repack && shared.repack,
+            bin: own.bin.or(shared.bin.clone()),
+            ub: own.ub.or(shared.ub),
+            ngl: own.ngl.or(shared.ngl),
+            n_cpu_moe: own.n_cpu_moe.or(shared.n_cpu_moe),
+            override_tensor: own.override_tensor.or(shared.override_tensor.clone()),
+            tensor_split: own.tensor_split.or(shared.tensor_split.clone()),
             passed_on: shared.passed_on.clone().into_iter().chain(own.passed_on).collect(),
             ..own
         }
@@ -114,7 +170,15 @@ impl Variant {
     /// Without the keys that only say where its weights and programs come from, or what to call it.
     pub fn runtime_keys(&self) -> Self {
         Self {
-            model: None, quant: None, imatrix: None, ternary_pct: None, experts_type: None, calibration: None, bin: None, name: None, group: None,
+            model: None,
+            quant: None,
+            imatrix: None,
+            ternary_pct: None,
+            experts_type: None,
+            calibration: None,
+            bin: None,
+            name: None,
+            group: None,
             ..self.clone()
         }
     }
@@ -130,7 +194,10 @@ impl Variant {
     /// Why the native backend cannot take this variant's keys, if it cannot.
     pub fn check_known_keys(&self) -> Result<()> {
         match self.passed_on.keys().next() {
-            Some(key) => bail!("unknown key `{key}`; {} (only --backend llamacpp passes other keys on)", suggestion(key, KEYS)),
+            Some(key) => bail!(
+                "unknown key `{key}`; {} (only --backend llamacpp passes other keys on)",
+                suggestion(key, KEYS)
+            ),
             None => Ok(()),
         }
     }
@@ -148,7 +215,11 @@ impl Variant {
             ("model", self.model.clone()),
             ("quant", self.quant.clone()),
             ("imatrix", path(&self.imatrix)),
-            ("experts", self.ternary_pct.map(|pct| if pct == 100.0 { "ternary".into() } else { format!("ternary:{pct}%") })),
+            (
+                "experts",
+                self.ternary_pct
+                    .map(|pct| if pct == 100.0 { "ternary".into() } else { format!("ternary:{pct}%") }),
+            ),
             ("experts-type", self.experts_type.clone()),
             ("calibration", path(&self.calibration)),
             ("ram", self.ram.map(quantity::exact_size)),
@@ -162,7 +233,8 @@ impl Variant {
             ("name", self.name.clone()),
             ("group", self.group.clone()),
         ];
-        ours.into_iter().filter_map(|(key, value)| Some((key.to_string(), value?)))
+        ours.into_iter()
+            .filter_map(|(key, value)| Some((key.to_string(), value?)))
             .chain(self.env.iter().map(|(name, value)| (format!("env.{name}"), value.clone())))
             .chain(self.passed_on.clone())
             .collect()
@@ -232,9 +304,13 @@ impl FromStr for Variant {
             ensure!(seen.insert(key.clone()), "`{key}` is given twice; keep one");
             rest = after;
         }
-        ensure!(variant.imatrix.is_none() || variant.quant.is_some(), "`imatrix` has no effect without `quant`; add quant=TYPE");
         ensure!(
-            variant.ternary_pct.is_some() || (variant.experts_type.is_none() && variant.calibration.is_none()),
+            variant.imatrix.is_none() || variant.quant.is_some(),
+            "`imatrix` has no effect without `quant`; add quant=TYPE"
+        );
+        ensure!(
+            variant.ternary_pct.is_some()
+                || (variant.experts_type.is_none() && variant.calibration.is_none()),
             "`experts-type` and `calibration` have no effect without `experts`; add experts=ternary"
         );
         Ok(variant)
@@ -289,14 +365,21 @@ fn take_value(text: &str) -> Result<(String, &str)> {
 }
 
 fn canonical_key(typed: &str) -> Result<String> {
-    let well_formed = |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let well_formed =
+        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
     if let Some((prefix, name)) = typed.split_once('.')
-        && prefix.eq_ignore_ascii_case("env") && well_formed(name)
+        && prefix.eq_ignore_ascii_case("env")
+        && well_formed(name)
     {
         return Ok(format!("env.{name}"));
     }
     let key = typed.trim_start_matches('-').to_ascii_lowercase();
-    ensure!(well_formed(&key), "`{}` is not a key; {}", shortened(typed, 60), suggestion(&shortened(&key, 60), KEYS));
+    ensure!(
+        well_formed(&key),
+        "`{}` is not a key; {}",
+        shortened(typed, 60),
+        suggestion(&shortened(&key, 60), KEYS)
+    );
     let dashed = key.replace('_', "-");
     let ours = KEYS.iter().copied().find(|known| known.replace('_', "-") == dashed);
     let alias = ALIASES.iter().find(|(alias, _)| *alias == dashed).map(|(_, key)| *key);
@@ -304,13 +387,19 @@ fn canonical_key(typed: &str) -> Result<String> {
 }
 
 fn type_name(value: &str) -> Result<String> {
-    ensure!(value.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'), "`{value}` is not a type name such as q8_0");
+    ensure!(
+        value.chars().all(|c| c.is_ascii_alphanumeric() || c == '_'),
+        "`{value}` is not a type name such as q8_0"
+    );
     Ok(value.to_ascii_lowercase())
 }
 
 fn ternary_share(value: &str) -> Result<f64> {
     let (kind, share) = value.split_once(':').unwrap_or((value, "100"));
-    ensure!(kind.trim().eq_ignore_ascii_case("ternary"), "`experts` takes ternary or a share such as ternary:25%, not `{value}`");
+    ensure!(
+        kind.trim().eq_ignore_ascii_case("ternary"),
+        "`experts` takes ternary or a share such as ternary:25%, not `{value}`"
+    );
     quantity::percent_up_to_100(share)
 }
 
@@ -338,15 +427,23 @@ mod tests {
 
     #[test]
     fn spacing_case_and_order_do_not_matter() {
-        let variant: Variant = r#" ,CTV = Q4_0,, ts = "1,1" , Cache-Type-K=q8_0,ENV.Turbo_x=1,FA=on"#.parse().unwrap();
+        let variant: Variant =
+            r#" ,CTV = Q4_0,, ts = "1,1" , Cache-Type-K=q8_0,ENV.Turbo_x=1,FA=on"#.parse().unwrap();
         assert_eq!(variant.to_string(), r#"ctk=q8_0,ctv=q4_0,tensor-split="1,1",env.Turbo_x=1"#);
     }
 
     #[test]
     fn malformed_specs_name_their_fault() {
         let faults = [
-            ("q4_0", "not key=value"), ("ctk=", "no value"), ("ctk=a,ctk=b", "twice"), ("fa=auto", "on or off"), ("name=\"a", "never closed"),
-            ("tensor-split=1,1", "double quotes"), ("ub=0", "from 1"), ("imatrix=x", "without `quant`"), ("ctk=q4_0 ctv=q4_0", "not a type name"),
+            ("q4_0", "not key=value"),
+            ("ctk=", "no value"),
+            ("ctk=a,ctk=b", "twice"),
+            ("fa=auto", "on or off"),
+            ("name=\"a", "never closed"),
+            ("tensor-split=1,1", "double quotes"),
+            ("ub=0", "from 1"),
+            ("imatrix=x", "without `quant`"),
+            ("ctk=q4_0 ctv=q4_0", "not a type name"),
         ];
         for (spec, fault) in faults {
             let message = spec.parse::<Variant>().unwrap_err().to_string();

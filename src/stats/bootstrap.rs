@@ -27,25 +27,35 @@ impl Resamples {
     /// The sum of the units' first values over the sum of their second.
     pub fn ratio(&self, units: &[(f64, f64)]) -> Replicated {
         self.replicate(|counts| {
-            let sums = units.iter().zip(counts).fold((0.0, 0.0), |sums, (unit, count)| (sums.0 + unit.0 * count, sums.1 + unit.1 * count));
+            let sums = units
+                .iter()
+                .zip(counts)
+                .fold((0.0, 0.0), |sums, (unit, count)| (sums.0 + unit.0 * count, sums.1 + unit.1 * count));
             sums.0 / sums.1
         })
     }
 
     /// Quantiles of the pooled values of all units, interpolated as llama-perplexity does.
     pub fn quantiles(&self, units: &[Vec<f64>], shares: &[f64]) -> Vec<Estimate> {
-        let mut pooled: Vec<(f64, usize)> =
-            units.iter().enumerate().flat_map(|(unit, values)| values.iter().map(move |&value| (value, unit))).collect();
+        let mut pooled: Vec<(f64, usize)> = units
+            .iter()
+            .enumerate()
+            .flat_map(|(unit, values)| values.iter().map(move |&value| (value, unit)))
+            .collect();
         pooled.sort_by(|a, b| a.0.total_cmp(&b.0));
         // Each unit's count in each of a few stretches lets a replicate skip most of the values.
         let stretch = (pooled.len() * units.len()).isqrt().max(1);
-        let tallies: Vec<Vec<f64>> = pooled.chunks(stretch).map(|values| {
-            let mut tally = vec![0.0; units.len()];
-            values.iter().for_each(|&(_, unit)| tally[unit] += 1.0);
-            tally
-        }).collect();
+        let tallies: Vec<Vec<f64>> = pooled
+            .chunks(stretch)
+            .map(|values| {
+                let mut tally = vec![0.0; units.len()];
+                values.iter().for_each(|&(_, unit)| tally[unit] += 1.0);
+                tally
+            })
+            .collect();
         let all = |counts: &[f64]| -> Vec<f64> {
-            let weights: Vec<f64> = tallies.iter().map(|tally| tally.iter().zip(counts).map(|(a, b)| a * b).sum()).collect();
+            let weights: Vec<f64> =
+                tallies.iter().map(|tally| tally.iter().zip(counts).map(|(a, b)| a * b).sum()).collect();
             let last = weights.iter().sum::<f64>() - 1.0;
             let at_rank = |mut rank: f64| {
                 let mut skipped = 0;
@@ -59,17 +69,27 @@ impl Resamples {
                 });
                 found.map_or(f64::NAN, |found| found.0)
             };
-            shares.iter().map(|share| {
-                let rank = share * last;
-                let below = at_rank(rank.floor());
-                below + (at_rank(rank.ceil()) - below) * rank.fract()
-            }).collect()
+            shares
+                .iter()
+                .map(|share| {
+                    let rank = share * last;
+                    let below = at_rank(rank.floor());
+                    below + (at_rank(rank.ceil()) - below) * rank.fract()
+                })
+                .collect()
         };
         let replicates: Vec<Vec<f64>> = self.counts.iter().map(|counts| all(counts)).collect();
         let values = all(&vec![1.0; self.units]).into_iter().enumerate();
-        values.map(|(index, value)| {
-            Replicated { value, units: self.units, replicates: replicates.iter().map(|row| row[index]).collect() }.estimate()
-        }).collect()
+        values
+            .map(|(index, value)| {
+                Replicated {
+                    value,
+                    units: self.units,
+                    replicates: replicates.iter().map(|row| row[index]).collect(),
+                }
+                .estimate()
+            })
+            .collect()
     }
 
     fn replicate(&self, figure: impl Fn(&[f64]) -> f64) -> Replicated {
@@ -88,7 +108,11 @@ pub struct Replicated {
 
 impl Replicated {
     pub fn map(self, function: impl Fn(f64) -> f64) -> Self {
-        Self { value: function(self.value), replicates: self.replicates.into_iter().map(function).collect(), ..self }
+        Self {
+            value: function(self.value),
+            replicates: self.replicates.into_iter().map(function).collect(),
+            ..self
+        }
     }
 
     /// One figure from several, replicate by replicate.
@@ -105,15 +129,21 @@ impl Replicated {
     /// The percentile interval. On few units that is too narrow, so it is stretched to the width of
     /// a t interval: by t/z, and by the sqrt(n / (n - 1)) that resampling loses.
     pub fn estimate(&self) -> Estimate {
-        let mut sorted: Vec<f64> = self.replicates.iter().copied().filter(|value| value.is_finite()).collect();
+        let mut sorted: Vec<f64> =
+            self.replicates.iter().copied().filter(|value| value.is_finite()).collect();
         if sorted.is_empty() {
             return Estimate::bare(self.value);
         }
         sorted.sort_by(f64::total_cmp);
         let n = self.units as f64;
         let stretch = t_quantile(TAIL_95, self.units) / 1.96 * (n / (n - 1.0)).sqrt();
-        let end = |share: f64| self.value + (sorted[(share * (sorted.len() - 1) as f64).round() as usize] - self.value) * stretch;
-        Estimate { value: self.value, ci95: Some([end(TAIL_95).min(self.value), end(1.0 - TAIL_95).max(self.value)]) }
+        let end = |share: f64| {
+            self.value + (sorted[(share * (sorted.len() - 1) as f64).round() as usize] - self.value) * stretch
+        };
+        Estimate {
+            value: self.value,
+            ci95: Some([end(TAIL_95).min(self.value), end(1.0 - TAIL_95).max(self.value)]),
+        }
     }
 
     /// For scores and percentages.
@@ -149,7 +179,8 @@ mod tests {
         for units in [4, 8, 32] {
             let values: Vec<(f64, f64)> = (0..units).map(|_| (rng.random(), 1.0)).collect();
             let width = |estimate: Estimate| estimate.high() - estimate.low();
-            let ratio = width(Resamples::new(units, 1, "test").ratio(&values).estimate()) / width(Mean::ratio(values).symmetric());
+            let ratio = width(Resamples::new(units, 1, "test").ratio(&values).estimate())
+                / width(Mean::ratio(values).symmetric());
             assert!((0.85..1.15).contains(&ratio), "{units} units: {ratio}");
         }
     }

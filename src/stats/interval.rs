@@ -41,7 +41,9 @@ impl Estimate {
 
 /// The t value that `units` independent units exceed with probability `tail`.
 pub fn t_quantile(tail: f64, units: usize) -> f64 {
-    StudentsT::new(0.0, 1.0, (units.max(2) - 1) as f64).expect("at least one degree of freedom").inverse_cdf(1.0 - tail)
+    StudentsT::new(0.0, 1.0, (units.max(2) - 1) as f64)
+        .expect("at least one degree of freedom")
+        .inverse_cdf(1.0 - tail)
 }
 
 /// A ratio of sums over independent units, with its linearised standard error.
@@ -83,7 +85,10 @@ impl Mean {
     }
 
     pub fn symmetric(&self) -> Estimate {
-        Estimate { value: self.value, ci95: self.half_width().map(|half| [self.value - half, self.value + half]) }
+        Estimate {
+            value: self.value,
+            ci95: self.half_width().map(|half| [self.value - half, self.value + half]),
+        }
     }
 
     /// mean x exp(±t SE / mean), for quantities like KLD that are positive and skewed.
@@ -98,7 +103,9 @@ impl Mean {
 
     /// How much the units differ, relative to their mean.
     pub fn variation(&self) -> Option<f64> {
-        self.standard_error.filter(|_| self.value > 0.0).map(|error| error * (self.units as f64).sqrt() / self.value)
+        self.standard_error
+            .filter(|_| self.value > 0.0)
+            .map(|error| error * (self.units as f64).sqrt() / self.value)
     }
 }
 

@@ -23,7 +23,8 @@ fn exp_non_positive(x: f32) -> f32 {
     let shifted = x * std::f32::consts::LOG2_E + ROUNDER;
     let doublings = shifted - ROUNDER;
     let r = x - doublings * LN2_HIGH - doublings * LN2_LOW;
-    let series = 1.0 + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
+    let series = 1.0
+        + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
     let value = series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
     if x > -87.0 { value } else { 0.0 }
 }
@@ -62,22 +63,28 @@ pub fn exponentiate(values: &mut [f32], shift: f32) -> Vec<f64> {
 
 /// The first token with the largest logit.
 pub fn arg_max(logits: &[f32]) -> Result<u32, NonFiniteLogit> {
-    vectorised(#[inline(always)] || {
-        if logits.iter().fold(false, |bad, logit| bad | !logit.is_finite()) {
-            return Err(NonFiniteLogit);
-        }
-        let top = maximum(logits);
-        let holds_top = |block: &[f32]| block.iter().fold(false, |found, &logit| found | (logit == top));
-        let start = logits.chunks(BLOCK).position(holds_top).ok_or(NonFiniteLogit)? * BLOCK;
-        Ok((start + logits[start..].iter().position(|&logit| logit == top).ok_or(NonFiniteLogit)?) as u32)
-    })
+    vectorised(
+        #[inline(always)]
+        || {
+            if logits.iter().fold(false, |bad, logit| bad | !logit.is_finite()) {
+                return Err(NonFiniteLogit);
+            }
+            let top = maximum(logits);
+            let holds_top = |block: &[f32]| block.iter().fold(false, |found, &logit| found | (logit == top));
+            let start = logits.chunks(BLOCK).position(holds_top).ok_or(NonFiniteLogit)? * BLOCK;
+            Ok((start + logits[start..].iter().position(|&logit| logit == top).ok_or(NonFiniteLogit)?) as u32)
+        },
+    )
 }
 
 pub fn log_sum_exp(logits: &[f32]) -> f64 {
-    vectorised(#[inline(always)] || {
-        let top = maximum(logits);
-        f64::from(top) + exponentiate(&mut logits.to_vec(), top).iter().sum::<f64>().ln()
-    })
+    vectorised(
+        #[inline(always)]
+        || {
+            let top = maximum(logits);
+            f64::from(top) + exponentiate(&mut logits.to_vec(), top).iter().sum::<f64>().ln()
+        },
+    )
 }
 
 /// The `count` likeliest tokens, likeliest first; among equals, the lowest id first.
@@ -87,20 +94,29 @@ pub fn likeliest(logits: &[f32], count: usize) -> Vec<u32> {
     let mut floor = f32::NEG_INFINITY;
     if logits.len() > groups {
         let mut maxima = vec![f32::NEG_INFINITY; groups];
-        vectorised(#[inline(always)] || {
-            for stripe in logits.chunks(groups) {
-                for (best, &logit) in maxima.iter_mut().zip(stripe) {
-                    *best = if logit > *best { logit } else { *best };
+        vectorised(
+            #[inline(always)]
+            || {
+                for stripe in logits.chunks(groups) {
+                    for (best, &logit) in maxima.iter_mut().zip(stripe) {
+                        *best = if logit > *best { logit } else { *best };
+                    }
                 }
-            }
-        });
+            },
+        );
         floor = *maxima.select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a)).1;
     }
     let mut ranked: Vec<(f32, u32)> = Vec::with_capacity(count * 2);
     for (group, start) in logits.chunks(LANES).zip((0u32..).step_by(LANES)) {
         if group.iter().fold(false, |found, &logit| found | (logit >= floor)) {
             // Adding 0 turns -0 into 0, which `total_cmp` would rank apart.
-            ranked.extend(group.iter().zip(start..).filter(|(logit, _)| **logit >= floor).map(|(logit, id)| (logit + 0.0, id)));
+            ranked.extend(
+                group
+                    .iter()
+                    .zip(start..)
+                    .filter(|(logit, _)| **logit >= floor)
+                    .map(|(logit, id)| (logit + 0.0, id)),
+            );
         }
     }
     ranked.sort_unstable_by(|a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));

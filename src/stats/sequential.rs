@@ -11,7 +11,10 @@ const EARLY_ERROR: f64 = 0.003;
 
 /// The numbers of chunks after which to look: 8, 16, 32 and so on, then all.
 pub fn looks(planned: usize) -> Vec<usize> {
-    std::iter::successors(Some(FIRST_LOOK), |look| look.checked_mul(2)).take_while(|look| *look < planned).chain([planned]).collect()
+    std::iter::successors(Some(FIRST_LOOK), |look| look.checked_mul(2))
+        .take_while(|look| *look < planned)
+        .chain([planned])
+        .collect()
 }
 
 /// The one-sided error rate allowed to a decision after `seen` of `planned` units.
@@ -30,11 +33,18 @@ pub enum Scale {
 }
 
 /// Stretches a 95% interval on `units` units until each side errs at only `error_rate`.
-pub fn deciding_interval(estimate: &Estimate, units: usize, error_rate: f64, scale: Scale) -> Option<[f64; 2]> {
+pub fn deciding_interval(
+    estimate: &Estimate,
+    units: usize,
+    error_rate: f64,
+    scale: Scale,
+) -> Option<[f64; 2]> {
     let stretch = t_quantile(error_rate, units) / t_quantile(TAIL_95, units);
     let (value, ends) = (estimate.value, estimate.ci95?);
     let logarithmic = scale == Scale::Logarithmic && ends[0] > 0.0;
-    let stretched = ends.map(|end| if logarithmic { value * (end / value).powf(stretch) } else { value + (end - value) * stretch });
+    let stretched = ends.map(|end| {
+        if logarithmic { value * (end / value).powf(stretch) } else { value + (end - value) * stretch }
+    });
     stretched.iter().all(|end| end.is_finite()).then_some(stretched)
 }
 
@@ -65,15 +75,20 @@ mod tests {
         let sigma = (1.0 + variation * variation).ln().sqrt();
         let mut counts = [0; 3];
         for _ in 0..RUNS {
-            let chunks: Vec<f64> = (0..planned).map(|_| {
-                let normal = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt() * (std::f64::consts::TAU * rng.random::<f64>()).cos();
-                (sigma * normal - sigma * sigma / 2.0).exp()
-            }).collect();
+            let chunks: Vec<f64> = (0..planned)
+                .map(|_| {
+                    let normal = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt()
+                        * (std::f64::consts::TAU * rng.random::<f64>()).cos();
+                    (sigma * normal - sigma * sigma / 2.0).exp()
+                })
+                .collect();
             let estimate = |seen: usize| Mean::of(chunks[..seen].iter().copied()).multiplicative();
             let whole = estimate(planned);
             counts[0] += usize::from(whole.low() <= 1.0 && 1.0 <= whole.high());
-            let mut intervals = looks(planned).into_iter()
-                .map(|seen| deciding_interval(&estimate(seen), seen, error_rate(seen, planned), Scale::Logarithmic).unwrap());
+            let mut intervals = looks(planned).into_iter().map(|seen| {
+                deciding_interval(&estimate(seen), seen, error_rate(seen, planned), Scale::Logarithmic)
+                    .unwrap()
+            });
             if let Some([_, high]) = intervals.find(|[low, high]| *high <= 1.0 || *low > 1.0) {
                 counts[if high <= 1.0 { 1 } else { 2 }] += 1;
             }
@@ -86,7 +101,9 @@ mod tests {
         for planned in [8, 32, 128] {
             for variation in [0.2, 0.5, 1.0] {
                 let [covered, passed, failed] = simulate(variation, planned);
-                println!("{planned} chunks, CV {variation}: covered {covered}, wrong pass {passed}, wrong fail {failed}");
+                println!(
+                    "{planned} chunks, CV {variation}: covered {covered}, wrong pass {passed}, wrong fail {failed}"
+                );
                 assert!(variation > 0.5 || (covered >= 0.92 && passed + failed <= 0.05));
             }
         }

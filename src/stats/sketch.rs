@@ -65,11 +65,22 @@ impl Sketch {
         let entry = |token: u32| Entry { token, logit: log_probs[token as usize] };
         let mut head: Vec<_> = kernels::likeliest(log_probs, HEAD).into_iter().map(entry).collect();
         head.retain(|entry| entry.logit > clip || entry.token == top);
-        let known: Vec<f32> = log_probs.iter().map(|&value| if value > clip { value } else { f32::NEG_INFINITY }).collect();
+        let known: Vec<f32> =
+            log_probs.iter().map(|&value| if value > clip { value } else { f32::NEG_INFINITY }).collect();
         let tail = Tail::outside(&head, &known);
         let left_over = 1.0 - head.iter().map(|entry| f64::from(entry.logit).exp()).sum::<f64>();
-        let log_tail = if head.len() < log_probs.len() { tail.log_sum().max(left_over.max(0.0).ln()) } else { f64::NEG_INFINITY };
-        Ok(Self { next: entry(next), head, log_tail, draws: tail.draw(offset).into_iter().map(entry).collect(), whole: Vec::new() })
+        let log_tail = if head.len() < log_probs.len() {
+            tail.log_sum().max(left_over.max(0.0).ln())
+        } else {
+            f64::NEG_INFINITY
+        };
+        Ok(Self {
+            next: entry(next),
+            head,
+            log_tail,
+            draws: tail.draw(offset).into_iter().map(entry).collect(),
+            whole: Vec::new(),
+        })
     }
 
     pub fn top(&self) -> u32 {
@@ -95,10 +106,16 @@ impl Sketch {
         let candidate_total = log_total(self.head.iter().map(candidate).chain([candidate_tail]));
 
         let kld = if self.whole.is_empty() {
-            let head = self.head.iter().map(|entry| term(reference(entry) - reference_total, candidate(entry) - candidate_total));
+            let head = self
+                .head
+                .iter()
+                .map(|entry| term(reference(entry) - reference_total, candidate(entry) - candidate_total));
             let log_p = self.log_tail - reference_total;
-            let log_ratios: Vec<_> = self.draws.iter().map(|entry| candidate(entry) - reference(entry)).collect();
-            head.sum::<f64>() + term(log_p, candidate_tail - candidate_total) + log_p.exp() * jensen_gap(&log_ratios)
+            let log_ratios: Vec<_> =
+                self.draws.iter().map(|entry| candidate(entry) - reference(entry)).collect();
+            head.sum::<f64>()
+                + term(log_p, candidate_tail - candidate_total)
+                + log_p.exp() * jensen_gap(&log_ratios)
         } else {
             let pairs = self.whole.iter().zip(logits);
             pairs.map(|(&p, &q)| term(f64::from(p) - reference_total, f64::from(q) - candidate_total)).sum()
@@ -154,10 +171,13 @@ impl Tail {
         for entry in head {
             weights[entry.token as usize] = f32::NEG_INFINITY;
         }
-        let (shift, block_sums) = vectorised(#[inline(always)] || {
-            let shift = kernels::maximum(&weights).max(f32::MIN);
-            (shift, kernels::exponentiate(&mut weights, shift))
-        });
+        let (shift, block_sums) = vectorised(
+            #[inline(always)]
+            || {
+                let shift = kernels::maximum(&weights).max(f32::MIN);
+                (shift, kernels::exponentiate(&mut weights, shift))
+            },
+        );
         Self { shift, weights, block_sums }
     }
 

@@ -22,7 +22,8 @@ fn nearest(value: f32, scale: f32) -> f32 {
 
 /// The scale with the least squared error, each weight's error counting by its `importance`.
 fn best_scale(weights: &[f32], importance: impl Fn(usize) -> f32) -> f32 {
-    let mut sizes: Vec<(f32, f32)> = weights.iter().enumerate().map(|(index, weight)| (weight.abs(), importance(index))).collect();
+    let mut sizes: Vec<(f32, f32)> =
+        weights.iter().enumerate().map(|(index, weight)| (weight.abs(), importance(index))).collect();
     sizes.sort_unstable_by_key(|size| std::cmp::Reverse(size.0.to_bits()));
     let (mut sum, mut total, mut best) = (0f64, 0f64, (0.0, 0.0));
     for (size, importance) in sizes {
@@ -37,10 +38,13 @@ fn best_scale(weights: &[f32], importance: impl Fn(usize) -> f32) -> f32 {
 
 /// Least-squares scales, with no knowledge of the inputs.
 pub fn plain(weights: &[f32], block: usize) -> Vec<f32> {
-    weights.chunks(block).flat_map(|weights| {
-        let scale = best_scale(weights, |_| 1.0);
-        weights.iter().map(move |&weight| nearest(weight, scale))
-    }).collect()
+    weights
+        .chunks(block)
+        .flat_map(|weights| {
+            let scale = best_scale(weights, |_| 1.0);
+            weights.iter().map(move |&weight| nearest(weight, scale))
+        })
+        .collect()
 }
 
 pub fn product(left: MatRef<f32>, right: MatRef<f32>) -> Mat<f32> {
@@ -58,15 +62,21 @@ pub fn calibrated(weights: &[f32], moments: &Mat<f32>, block: usize) -> Option<V
     let width = moments.nrows();
     let weights = MatRef::from_column_major_slice(weights, width, weights.len() / width).to_owned();
     let mut scales = Mat::from_fn(width / block, weights.ncols(), |group, row| {
-        best_scale(&weights.col_as_slice(row)[group * block..][..block], |index| moments[(group * block + index, group * block + index)])
+        best_scale(&weights.col_as_slice(row)[group * block..][..block], |index| {
+            moments[(group * block + index, group * block + index)]
+        })
     });
     let feedback = Feedback::new(moments)?;
-    let tries = SCALE_FACTORS.map(|factor| feedback.round(&weights, |input, row| storable(factor * scales[(input / block, row)])));
+    let tries = SCALE_FACTORS
+        .map(|factor| feedback.round(&weights, |input, row| storable(factor * scales[(input / block, row)])));
     let mut values = Mat::zeros(width, weights.ncols());
     for row in 0..weights.ncols() {
         let best = (0..tries.len()).min_by(|&a, &b| tries[a].1[row].total_cmp(&tries[b].1[row]))?;
         values.col_as_slice_mut(row).copy_from_slice(tries[best].0.col_as_slice(row));
-        scales.col_as_slice_mut(row).iter_mut().for_each(|scale| *scale = storable(SCALE_FACTORS[best] * *scale));
+        scales
+            .col_as_slice_mut(row)
+            .iter_mut()
+            .for_each(|scale| *scale = storable(SCALE_FACTORS[best] * *scale));
     }
     for _ in 0..REFINEMENTS {
         refine(&weights, moments, &mut values, &mut scales);
@@ -88,16 +98,22 @@ impl Feedback {
     fn new(moments: &Mat<f32>) -> Option<Self> {
         let mut order = Vec::from_iter(0..moments.nrows());
         order.sort_by(|&a, &b| moments[(a, a)].total_cmp(&moments[(b, b)]));
-        let factor = Mat::from_fn(order.len(), order.len(), |row, column| moments[(order[row], order[column])]).llt(Side::Lower).ok()?;
+        let factor =
+            Mat::from_fn(order.len(), order.len(), |row, column| moments[(order[row], order[column])])
+                .llt(Side::Lower)
+                .ok()?;
         let lower = factor.L();
-        let spread = Mat::from_fn(order.len(), order.len(), |earlier, later| if later > earlier { lower[(later, earlier)] / lower[(earlier, earlier)] } else { 0.0 });
+        let spread = Mat::from_fn(order.len(), order.len(), |earlier, later| {
+            if later > earlier { lower[(later, earlier)] / lower[(earlier, earlier)] } else { 0.0 }
+        });
         Some(Self { pivots: (0..order.len()).map(|index| lower[(index, index)]).collect(), order, spread })
     }
 
     /// The rounded weights, and each row's squared error in its outputs.
     fn round(&self, weights: &Mat<f32>, scale: impl Fn(usize, usize) -> f32) -> (Mat<f32>, Vec<f32>) {
         let (width, rows) = weights.shape();
-        let (mut values, mut errors, mut losses) = (Mat::zeros(width, rows), Mat::<f32>::zeros(width, rows), vec![0.0; rows]);
+        let (mut values, mut errors, mut losses) =
+            (Mat::zeros(width, rows), Mat::<f32>::zeros(width, rows), vec![0.0; rows]);
         for start in (0..width).step_by(FEEDBACK_STRIDE).rev() {
             let end = width.min(start + FEEDBACK_STRIDE);
             let mut shifts = product(self.spread.get(start..end, end..), errors.get(end.., ..));
@@ -130,12 +146,21 @@ fn refine(weights: &Mat<f32>, moments: &Mat<f32>, values: &mut Mat<f32>, scales:
         let mut pulls = product(moments.get(inputs.clone(), ..), errors.as_ref());
         let responses = product(moments.get(inputs.clone(), inputs.clone()), values.get(inputs.clone(), ..));
         for row in 0..weights.ncols() {
-            let (pull, response, own) = (pulls.col_as_slice_mut(row), responses.col_as_slice(row), &mut values.col_as_slice_mut(row)[inputs.clone()]);
+            let (pull, response, own) = (
+                pulls.col_as_slice_mut(row),
+                responses.col_as_slice(row),
+                &mut values.col_as_slice_mut(row)[inputs.clone()],
+            );
             let along = |other: &[f32]| own.iter().zip(other).map(|(a, b)| a * b).sum::<f32>();
-            let (before, refitted) = (scales[(group, row)], storable(scales[(group, row)] * (1.0 + along(pull) / along(response))));
+            let (before, refitted) = (
+                scales[(group, row)],
+                storable(scales[(group, row)] * (1.0 + along(pull) / along(response))),
+            );
             if refitted > 0.0 && along(response) > 0.0 {
                 subtract(pull, response, refitted / before - 1.0);
-                own.iter_mut().filter(|value| **value != 0.0).for_each(|value| *value = refitted.copysign(*value));
+                own.iter_mut()
+                    .filter(|value| **value != 0.0)
+                    .for_each(|value| *value = refitted.copysign(*value));
                 scales[(group, row)] = refitted;
             }
             for (index, input) in inputs.clone().enumerate() {
@@ -162,12 +187,19 @@ mod tests {
         let mut rng = crate::seeded::stream(seed, "weights");
         let mut bell = || (0..4).map(|_| rng.random_range(-0.5f32..0.5)).sum::<f32>();
         let inputs = Mat::from_fn(512, 64, |_, _| bell());
-        (Vec::from_iter((0..8 * 512).map(|_| 0.05 * bell())), product(inputs.as_ref(), inputs.transpose()) + Mat::<f32>::identity(512, 512))
+        (
+            Vec::from_iter((0..8 * 512).map(|_| 0.05 * bell())),
+            product(inputs.as_ref(), inputs.transpose()) + Mat::<f32>::identity(512, 512),
+        )
     }
 
     fn output_error(weights: &[f32], values: &[f32], moments: &Mat<f32>) -> f32 {
-        let errors = Mat::from_fn(512, 8, |input, row| weights[row * 512 + input] - values[row * 512 + input]);
-        product(errors.transpose(), product(moments.as_ref(), errors.as_ref()).as_ref()).diagonal().column_vector().sum()
+        let errors =
+            Mat::from_fn(512, 8, |input, row| weights[row * 512 + input] - values[row * 512 + input]);
+        product(errors.transpose(), product(moments.as_ref(), errors.as_ref()).as_ref())
+            .diagonal()
+            .column_vector()
+            .sum()
     }
 
     proptest! {

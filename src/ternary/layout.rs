@@ -27,22 +27,56 @@ impl<'a> Layout<'a> {
     pub fn of(source: &'a ModelFile, options: &Options) -> Result<Self> {
         let (kind, mut layers) = (options.kind()?.0, BTreeMap::<_, Vec<_>>::new());
         for tensor in source.tensors() {
-            ensure!(tensor.kind().is_some(), "tensor {} has a type that this build does not know; convert from a stock GGUF", tensor.name);
+            ensure!(
+                tensor.kind().is_some(),
+                "tensor {} has a type that this build does not know; convert from a stock GGUF",
+                tensor.name
+            );
             if let Some(layer) = tensor.layer().filter(|_| tensor.is_routed_experts()) {
                 ensure!(
                     kind.bytes(tensor.shape[0]).is_some(),
-                    "the rows of {} hold {} weights, which are not whole {kind} blocks of {}; {}", tensor.name, tensor.shape[0], kind.block(),
-                    if tensor.shape[0].is_multiple_of(64) { "use --type q2_0" } else { "no ternary type fits this model" }
+                    "the rows of {} hold {} weights, which are not whole {kind} blocks of {}; {}",
+                    tensor.name,
+                    tensor.shape[0],
+                    kind.block(),
+                    if tensor.shape[0].is_multiple_of(64) {
+                        "use --type q2_0"
+                    } else {
+                        "no ternary type fits this model"
+                    }
                 );
                 layers.entry(layer).or_default().push(tensor);
             }
         }
-        layers.values_mut().for_each(|tensors| tensors.sort_by_key(|tensor| tensor.name.contains("ffn_down")));
-        let run = source.count("block_count").unwrap_or(0).saturating_sub(source.count("nextn_predict_layers").unwrap_or(0));
-        layers.retain(|layer, tensors| (*layer as u64) < run && tensors.len() > 1 && tensors.iter().all(|tensor| tensor.values() > 0));
-        ensure!(!layers.is_empty(), "{} is a dense model: it has no routed experts to convert; use quant= on it, or a mixture-of-experts model", source.name());
-        let shard_of = source.shards.iter().enumerate().flat_map(|(index, shard)| shard.tensors.iter().map(move |tensor| (tensor.name.as_str(), index))).collect();
-        Ok(Self { source, kind, rest: options.rest_kind()?, layers, files: source.shards.iter().map(|shard| File::open(&shard.path)).collect::<Result<_, _>>()?, shard_of })
+        layers
+            .values_mut()
+            .for_each(|tensors| tensors.sort_by_key(|tensor| tensor.name.contains("ffn_down")));
+        let run = source
+            .count("block_count")
+            .unwrap_or(0)
+            .saturating_sub(source.count("nextn_predict_layers").unwrap_or(0));
+        layers.retain(|layer, tensors| {
+            (*layer as u64) < run && tensors.len() > 1 && tensors.iter().all(|tensor| tensor.values() > 0)
+        });
+        ensure!(
+            !layers.is_empty(),
+            "{} is a dense model: it has no routed experts to convert; use quant= on it, or a mixture-of-experts model",
+            source.name()
+        );
+        let shard_of = source
+            .shards
+            .iter()
+            .enumerate()
+            .flat_map(|(index, shard)| shard.tensors.iter().map(move |tensor| (tensor.name.as_str(), index)))
+            .collect();
+        Ok(Self {
+            source,
+            kind,
+            rest: options.rest_kind()?,
+            layers,
+            files: source.shards.iter().map(|shard| File::open(&shard.path)).collect::<Result<_, _>>()?,
+            shard_of,
+        })
     }
 
     pub fn experts_used(&self) -> usize {
@@ -51,13 +85,19 @@ impl<'a> Layout<'a> {
 
     pub fn read(&self, tensor: &Tensor, at: u64, length: u64) -> Result<Vec<u8>> {
         let mut bytes = vec![0; length as usize];
-        self.files[self.shard_of[tensor.name.as_str()]].read_exact_at(&mut bytes, tensor.offset + at).with_context(|| format!("cannot read tensor {}", tensor.name))?;
+        self.files[self.shard_of[tensor.name.as_str()]]
+            .read_exact_at(&mut bytes, tensor.offset + at)
+            .with_context(|| format!("cannot read tensor {}", tensor.name))?;
         Ok(bytes)
     }
 
     pub fn decoded(&self, tensor: &Tensor, at: u64, length: u64) -> Result<Vec<f32>> {
         let values = tensor.kind().context("unknown type")?.decode(&self.read(tensor, at, length)?)?;
-        ensure!(values.iter().all(|value| value.is_finite()), "{} holds weights that are not finite; download or convert the source again", tensor.name);
+        ensure!(
+            values.iter().all(|value| value.is_finite()),
+            "{} holds weights that are not finite; download or convert the source again",
+            tensor.name
+        );
         Ok(values)
     }
 
@@ -68,19 +108,38 @@ impl<'a> Layout<'a> {
 
     /// A tensor as the output holds it. Routers, norms and other small or delicate tensors never change.
     pub fn planned(&self, tensor: &Tensor, chosen: &[usize]) -> Tensor {
-        let is_matrix = tensor.shape.len() > 1 && crate::pattern!(r"(^token_embd|^output|\.attn_[a-z_]+|\.ffn_(gate|up|down|gate_up)(_exps|_shexp)?)\.weight$").is_match(&tensor.name) && !tensor.name.contains("norm");
-        let kind = if tensor.is_routed_experts() && tensor.layer().is_some_and(|layer| chosen.contains(&layer)) {
+        let is_matrix = tensor.shape.len() > 1
+            && crate::pattern!(
+                r"(^token_embd|^output|\.attn_[a-z_]+|\.ffn_(gate|up|down|gate_up)(_exps|_shexp)?)\.weight$"
+            )
+            .is_match(&tensor.name)
+            && !tensor.name.contains("norm");
+        let kind = if tensor.is_routed_experts()
+            && tensor.layer().is_some_and(|layer| chosen.contains(&layer))
+        {
             Some(self.kind)
         } else {
             self.rest.filter(|rest| is_matrix && tensor.kind().is_some_and(|kind| kind.bits() > rest.bits()))
         };
-        kind.and_then(|kind| Tensor::planned(&tensor.name, tensor.shape.clone(), kind).ok()).unwrap_or(tensor.clone())
+        kind.and_then(|kind| Tensor::planned(&tensor.name, tensor.shape.clone(), kind).ok())
+            .unwrap_or(tensor.clone())
     }
 
     /// The header and padding included.
     pub fn output_bytes(&self, chosen: &[usize]) -> u64 {
-        let headers: u64 = self.source.shards.iter().filter_map(|shard| shard.tensors.iter().map(|tensor| tensor.offset).min()).sum();
-        headers.max(self.source.vocabulary().len() as u64 * 40) + 1024 + self.source.tensors().map(|tensor| self.planned(tensor, chosen).bytes.next_multiple_of(32)).sum::<u64>()
+        let headers: u64 = self
+            .source
+            .shards
+            .iter()
+            .filter_map(|shard| shard.tensors.iter().map(|tensor| tensor.offset).min())
+            .sum();
+        headers.max(self.source.vocabulary().len() as u64 * 40)
+            + 1024
+            + self
+                .source
+                .tensors()
+                .map(|tensor| self.planned(tensor, chosen).bytes.next_multiple_of(32))
+                .sum::<u64>()
     }
 
     /// The layers to convert, from all MoE layers in the order of preference.
@@ -115,7 +174,16 @@ impl<'a> Layout<'a> {
         let (chunk, used) = (super::CHUNK_TOKENS as u64, self.experts_used() as u64);
         let samples = 4 * calibration_tokens as u64 * (2 * width + 2 * used * hidden);
         let encoding = 4 * threads as u64 * (6 * width.max(hidden).pow(2) + 20 * width * hidden);
-        let buffers = 4 * chunk * (2 * self.source.vocabulary().len() as u64 + 6 * used * (width + hidden) + self.layers.len() as u64 * width);
-        BASE_BYTES + outside + by_layer.into_values().max().unwrap_or(0) * 3 / 2 + samples + encoding + buffers
+        let buffers = 4
+            * chunk
+            * (2 * self.source.vocabulary().len() as u64
+                + 6 * used * (width + hidden)
+                + self.layers.len() as u64 * width);
+        BASE_BYTES
+            + outside
+            + by_layer.into_values().max().unwrap_or(0) * 3 / 2
+            + samples
+            + encoding
+            + buffers
     }
 }

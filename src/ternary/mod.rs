@@ -51,31 +51,64 @@ pub fn needs(source: &ModelFile, options: &Options, threads: usize) -> Result<Ne
     let layout = Layout::of(source, options)?;
     let chosen = layout.choose(&options.selection, &layout.all())?;
     Ok(Needs {
-        moe_layers: layout.layers.len(), ternary_layers: chosen.len(), output_bytes: layout.output_bytes(&chosen),
-        memory_bytes: layout.memory_bytes(options.calibration_tokens, threads), devices: options.kind()?.1,
+        moe_layers: layout.layers.len(),
+        ternary_layers: chosen.len(),
+        output_bytes: layout.output_bytes(&chosen),
+        memory_bytes: layout.memory_bytes(options.calibration_tokens, threads),
+        devices: options.kind()?.1,
     })
 }
 
-pub fn convert(source: &ModelFile, target: &Path, options: &Options, resources: Resources) -> Result<Ternary> {
+pub fn convert(
+    source: &ModelFile,
+    target: &Path,
+    options: &Options,
+    resources: Resources,
+) -> Result<Ternary> {
     let (layout, needs) = (Layout::of(source, options)?, needs(source, options, resources.threads)?);
-    let (partial, progress_file) = (target.with_added_extension("partial"), target.with_added_extension("resume"));
+    let (partial, progress_file) =
+        (target.with_added_extension("partial"), target.with_added_extension("resume"));
     let identity_of = |path: &Path| std::fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
-    let overwrites = source.shards.iter().any(|shard| [target, &partial].iter().any(|path| identity_of(path) == identity_of(&shard.path)));
+    let overwrites = source
+        .shards
+        .iter()
+        .any(|shard| [target, &partial].iter().any(|path| identity_of(path) == identity_of(&shard.path)));
     ensure!(!overwrites, "{} is the source itself; write the output elsewhere", target.display());
     ensure!(
         resources.ram.is_none_or(|ram| ram >= needs.memory_bytes),
-        "converting needs {}MiB of memory, more than the RAM budget; raise it, or lower --calibration-tokens or --threads", needs.memory_bytes.div_ceil(1 << 20)
+        "converting needs {}MiB of memory, more than the RAM budget; raise it, or lower --calibration-tokens or --threads",
+        needs.memory_bytes.div_ceil(1 << 20)
     );
     disk::check_writable(target)?;
-    disk::check_free_space(target, needs.output_bytes.saturating_sub(std::fs::metadata(&partial).map_or(0, |meta| meta.blocks() * 512)), "the ternary model")?;
+    disk::check_free_space(
+        target,
+        needs.output_bytes.saturating_sub(std::fs::metadata(&partial).map_or(0, |meta| meta.blocks() * 512)),
+        "the ternary model",
+    )?;
 
     let identity = options.identity(source)?;
     let mut stepper = Stepper::open(source, CHUNK_TOKENS, resources.threads)?;
     let (chunks, mut warnings) = cut_text(&stepper, options)?;
-    let file = std::fs::OpenOptions::new().read(true).write(true).create(true).truncate(false).open(&partial).with_context(|| format!("cannot write {}", partial.display()))?;
-    ensure!(!matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)), "another conversion is writing {}; wait for it, or choose another output", target.display());
-    let earlier = disk::text::read_json::<Progress>(&progress_file, 1 << 24).ok().filter(|earlier| earlier.identity == identity && file.metadata().is_ok_and(|meta| meta.len() > 0));
-    let save = |progress: &Progress| file.sync_data().map_err(Into::into).and_then(|()| disk::write(&progress_file, serde_json::to_vec(progress)?));
+    let file = std::fs::OpenOptions::new()
+        .read(true)
+        .write(true)
+        .create(true)
+        .truncate(false)
+        .open(&partial)
+        .with_context(|| format!("cannot write {}", partial.display()))?;
+    ensure!(
+        !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
+        "another conversion is writing {}; wait for it, or choose another output",
+        target.display()
+    );
+    let earlier = disk::text::read_json::<Progress>(&progress_file, 1 << 24)
+        .ok()
+        .filter(|earlier| earlier.identity == identity && file.metadata().is_ok_and(|meta| meta.len() > 0));
+    let save = |progress: &Progress| {
+        file.sync_data()
+            .map_err(Into::into)
+            .and_then(|()| disk::write(&progress_file, serde_json::to_vec(progress)?))
+    };
 
     let run = || {
         let mut progress = match earlier {
@@ -85,27 +118,44 @@ pub fn convert(source: &ModelFile, target: &Path, options: &Options, resources: 
             }
             None => {
                 file.set_len(0)?;
-                let must_rank = !matches!(options.selection, Selection::Layers(_)) && (1..needs.moe_layers).contains(&needs.ternary_layers);
-                let ranking = if must_rank { ranking::rank(&layout, &mut stepper, &chunks[0][..chunks[0].len().min(RANKING_TOKENS)])? } else { Vec::new() };
-                let preferred = if must_rank { ranking.iter().map(|cost| cost.layer).collect() } else { layout.all() };
-                Progress { identity, chosen: layout.choose(&options.selection, &preferred)?, ranking, ..Progress::default() }
+                let must_rank = !matches!(options.selection, Selection::Layers(_))
+                    && (1..needs.moe_layers).contains(&needs.ternary_layers);
+                let ranking = if must_rank {
+                    ranking::rank(&layout, &mut stepper, &chunks[0][..chunks[0].len().min(RANKING_TOKENS)])?
+                } else {
+                    Vec::new()
+                };
+                let preferred =
+                    if must_rank { ranking.iter().map(|cost| cost.layer).collect() } else { layout.all() };
+                Progress {
+                    identity,
+                    chosen: layout.choose(&options.selection, &preferred)?,
+                    ranking,
+                    ..Progress::default()
+                }
             }
         };
         let mut metadata = source.metadata.clone();
         metadata.0.retain(|(key, _)| !key.starts_with("split.") && key != "general.file_type");
         metadata.set("refract.ternary.encoder_version", ENCODER_VERSION);
-        let writer = Writer::start(&file, &metadata, source.tensors().map(|tensor| layout.planned(tensor, &progress.chosen)).collect())?;
+        let writer = Writer::start(
+            &file,
+            &metadata,
+            source.tensors().map(|tensor| layout.planned(tensor, &progress.chosen)).collect(),
+        )?;
         if !progress.rest_written {
             conversion::write_rest(&layout, &progress.chosen, &writer)?;
             progress.rest_written = true;
             save(&progress)?;
         }
         let calibration_tokens = chunks[..chunks.len() - 1].iter().map(Vec::len).sum::<usize>();
-        let mut conversion = Conversion::start(&layout, &writer, &partial, stepper, chunks, resources.threads)?;
+        let mut conversion =
+            Conversion::start(&layout, &writer, &partial, stepper, chunks, resources.threads)?;
         let bar = notice::work_bar("converting layers", conversion.layers() as u64);
         for layer in 0..conversion.layers() {
             let to_do = &progress.chosen[progress.layers.len().min(progress.chosen.len())..];
-            let fallback_experts = (to_do.first() == Some(&layer)).then(|| conversion.encode(layer)).transpose()?;
+            let fallback_experts =
+                (to_do.first() == Some(&layer)).then(|| conversion.encode(layer)).transpose()?;
             if let Some(fit) = conversion.advance(layer, fallback_experts, to_do.last() > Some(&layer))? {
                 progress.layers.push(fit);
                 save(&progress)?;
@@ -124,13 +174,39 @@ pub fn convert(source: &ModelFile, target: &Path, options: &Options, resources: 
     std::fs::rename(&partial, target).with_context(|| format!("cannot write {}", target.display()))?;
     std::fs::remove_file(&progress_file)?;
 
-    let (output, fallback_experts) = (ModelFile::open(target)?, progress.layers.iter().map(|fit| fit.fallback_experts).sum());
-    warnings.extend((fallback_experts > 0).then(|| format!("the calibration text seldom reached {}, which got the plain encoder; raise --calibration-tokens", count(fallback_experts, "expert"))));
-    warnings.extend(progress.chosen.is_empty().then(|| format!("no layer was converted; the model takes {}", size(output.weight_bytes()))));
-    warnings.extend(source.is_quantized().then(|| "the source is itself quantized, so the figures leave out what that already cost".into()));
+    let (output, fallback_experts) =
+        (ModelFile::open(target)?, progress.layers.iter().map(|fit| fit.fallback_experts).sum());
+    warnings.extend((fallback_experts > 0).then(|| {
+        format!(
+            "the calibration text seldom reached {}, which got the plain encoder; raise --calibration-tokens",
+            count(fallback_experts, "expert")
+        )
+    }));
+    warnings.extend(
+        progress
+            .chosen
+            .is_empty()
+            .then(|| format!("no layer was converted; the model takes {}", size(output.weight_bytes()))),
+    );
+    warnings.extend(
+        source.is_quantized().then(|| {
+            "the source is itself quantized, so the figures leave out what that already cost".into()
+        }),
+    );
     Ok(Ternary {
-        encoder_version: ENCODER_VERSION, experts_type: layout.kind.to_string(), devices: needs.devices.into(), bytes: output.weight_bytes(), source_bytes: source.weight_bytes(),
-        bits_per_weight: output.bits_per_weight(), moe_layers: needs.moe_layers, calibration_tokens, fallback_experts, ranking: progress.ranking, layers: progress.layers, chain, warnings,
+        encoder_version: ENCODER_VERSION,
+        experts_type: layout.kind.to_string(),
+        devices: needs.devices.into(),
+        bytes: output.weight_bytes(),
+        source_bytes: source.weight_bytes(),
+        bits_per_weight: output.bits_per_weight(),
+        moe_layers: needs.moe_layers,
+        calibration_tokens,
+        fallback_experts,
+        ranking: progress.ranking,
+        layers: progress.layers,
+        chain,
+        warnings,
     })
 }
 
@@ -138,10 +214,24 @@ pub fn convert(source: &ModelFile, target: &Path, options: &Options, resources: 
 fn cut_text(stepper: &Stepper, options: &Options) -> Result<(Vec<Vec<u32>>, Vec<String>)> {
     let (vocab, wanted) = (stepper.vocab(), options.calibration_tokens);
     let tokens = vocab.document(&options.text()?, false)?;
-    ensure!(tokens.len() >= 2 * CHUNK_TOKENS, "the calibration text has only {} tokens; give at least {}", tokens.len(), 2 * CHUNK_TOKENS);
+    ensure!(
+        tokens.len() >= 2 * CHUNK_TOKENS,
+        "the calibration text has only {} tokens; give at least {}",
+        tokens.len(),
+        2 * CHUNK_TOKENS
+    );
     let used = wanted.min(tokens.len() - CHUNK_TOKENS);
-    let chunks = tokens[..used].chunks(CHUNK_TOKENS).chain([&tokens[used..][..CHUNK_TOKENS]]).map(|chunk| crate::input::Chunk::plain(chunk, 0, vocab.added_bos()).tokens);
-    Ok((chunks.collect(), Vec::from_iter((used < wanted).then(|| format!("the calibration text gives only {used} of the {wanted} tokens asked for")))))
+    let chunks = tokens[..used]
+        .chunks(CHUNK_TOKENS)
+        .chain([&tokens[used..][..CHUNK_TOKENS]])
+        .map(|chunk| crate::input::Chunk::plain(chunk, 0, vocab.added_bos()).tokens);
+    Ok((
+        chunks.collect(),
+        Vec::from_iter(
+            (used < wanted)
+                .then(|| format!("the calibration text gives only {used} of the {wanted} tokens asked for")),
+        ),
+    ))
 }
 
 #[derive(Debug, Serialize)]
@@ -157,15 +247,31 @@ pub struct Sampled {
 /// Encodes some experts, spread over the layers, and writes nothing.
 pub fn sample(source: &ModelFile, options: &Options, count: usize) -> Result<Vec<Sampled>> {
     let layout = Layout::of(source, options)?;
-    let all: Vec<(usize, u64)> = layout.layers.iter().flat_map(|(&layer, tensors)| (0..tensors[0].shape[2]).map(move |expert| (layer, expert))).collect();
+    let all: Vec<(usize, u64)> = layout
+        .layers
+        .iter()
+        .flat_map(|(&layer, tensors)| (0..tensors[0].shape[2]).map(move |expert| (layer, expert)))
+        .collect();
     let count = count.min(all.len());
-    (0..count).map(|index| {
-        crate::interrupt::check()?;
-        let (layer, expert) = all[(2 * index + 1) * all.len() / (2 * count)];
-        let weights = layout.layers[&layer].iter().map(|tensor| layout.expert(tensor, expert)).collect::<Result<Vec<_>>>()?.concat();
-        let started = std::time::Instant::now();
-        let bytes = layout.kind.encode(&encoder::plain(&weights, layout.kind.block()))?;
-        let encode_ms = started.elapsed().as_secs_f64() * 1e3;
-        Ok(Sampled { layer, expert, closeness: Closeness::between(&weights, &layout.kind.decode(&bytes)?).context("an expert is all zero")?, encode_ms })
-    }).collect()
+    (0..count)
+        .map(|index| {
+            crate::interrupt::check()?;
+            let (layer, expert) = all[(2 * index + 1) * all.len() / (2 * count)];
+            let weights = layout.layers[&layer]
+                .iter()
+                .map(|tensor| layout.expert(tensor, expert))
+                .collect::<Result<Vec<_>>>()?
+                .concat();
+            let started = std::time::Instant::now();
+            let bytes = layout.kind.encode(&encoder::plain(&weights, layout.kind.block()))?;
+            let encode_ms = started.elapsed().as_secs_f64() * 1e3;
+            Ok(Sampled {
+                layer,
+                expert,
+                closeness: Closeness::between(&weights, &layout.kind.decode(&bytes)?)
+                    .context("an expert is all zero")?,
+                encode_ms,
+            })
+        })
+        .collect()
 }

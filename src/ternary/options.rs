@@ -15,7 +15,8 @@ pub const DEFAULT_TOKENS: usize = 8192;
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 /// More text than this for each token asked for is never read.
 const BYTES_PER_TOKEN: usize = 16;
-const TYPES: [(&str, &str); 3] = [("tq2_0", "CPU and Metal"), ("tq1_0", "CPU only"), ("q2_0", "CPU, CUDA and Metal")];
+const TYPES: [(&str, &str); 3] =
+    [("tq2_0", "CPU and Metal"), ("tq1_0", "CPU only"), ("q2_0", "CPU, CUDA and Metal")];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Selection {
@@ -56,8 +57,13 @@ impl Options {
 
     /// The type, and the devices on which llama.cpp can run experts in it.
     pub fn kind(&self) -> Result<(TensorType, &'static str)> {
-        let known = TYPES.iter().find(|known| known.0.eq_ignore_ascii_case(&self.experts_type)).and_then(|known| Some((TensorType::named(known.0)?, known.1)));
-        known.with_context(|| format!("`{}` is not a type for ternary experts; choose tq2_0, tq1_0 or q2_0", self.experts_type))
+        let known = TYPES
+            .iter()
+            .find(|known| known.0.eq_ignore_ascii_case(&self.experts_type))
+            .and_then(|known| Some((TensorType::named(known.0)?, known.1)));
+        known.with_context(|| {
+            format!("`{}` is not a type for ternary experts; choose tq2_0, tq1_0 or q2_0", self.experts_type)
+        })
     }
 
     pub fn rest_kind(&self) -> Result<Option<TensorType>> {
@@ -70,13 +76,27 @@ impl Options {
 
     /// The start of the calibration text, as far as it can be needed.
     pub fn text(&self) -> Result<String> {
-        let mut text = self.calibration.as_ref().map_or(Ok(text::normalised(include_str!("../../corpora/calibration.txt"))), |path| text::read(path, MAX_TEXT_BYTES))?;
+        let mut text = self
+            .calibration
+            .as_ref()
+            .map_or(Ok(text::normalised(include_str!("../../corpora/calibration.txt"))), |path| {
+                text::read(path, MAX_TEXT_BYTES)
+            })?;
         text.truncate(text.floor_char_boundary(BYTES_PER_TOKEN * (self.calibration_tokens + 1024)));
         Ok(text)
     }
 
     pub fn identity(&self, source: &ModelFile) -> Result<String> {
-        Ok(digest::of_value(&(ENCODER_VERSION, crate::llama::BINDINGS, source.hash()?, self.kind()?.0.id(), &self.rest, &self.selection, self.calibration_tokens, self.text()?)))
+        Ok(digest::of_value(&(
+            ENCODER_VERSION,
+            crate::llama::BINDINGS,
+            source.hash()?,
+            self.kind()?.0.id(),
+            &self.rest,
+            &self.selection,
+            self.calibration_tokens,
+            self.text()?,
+        )))
     }
 
     /// A warning, if the calibration text shares long runs of words with the text that will be scored.
@@ -86,7 +106,12 @@ impl Options {
         // A token is seldom longer than a word.
         let words: Vec<&str> = text.split_whitespace().take(self.calibration_tokens).collect();
         let runs: HashSet<&[&str]> = words.windows(RUN).collect();
-        let shared = scored.split_whitespace().collect::<Vec<_>>().windows(RUN).filter(|run| runs.contains(run)).count();
+        let shared = scored
+            .split_whitespace()
+            .collect::<Vec<_>>()
+            .windows(RUN)
+            .filter(|run| runs.contains(run))
+            .count();
         Ok((shared >= RUN).then(|| "the calibration text overlaps the scoring corpus, which flatters the result where the scored chunks hold the shared part; calibrate on other text".into()))
     }
 }

@@ -6,7 +6,24 @@ use crate::stats::Estimate;
 use crate::stats::sequential::{FINAL_ERROR, Scale, error_rate};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Figure { MeanKld, P99Kld, P999Kld, DecodeKld, FloorMultiple, PplRatio, SameTop, Score(AxisName), Composite, PrefillSpeed, DecodeSpeed, BitsPerWeight, LayerError, LayerCosine, ChainError, ChainCosine }
+pub enum Figure {
+    MeanKld,
+    P99Kld,
+    P999Kld,
+    DecodeKld,
+    FloorMultiple,
+    PplRatio,
+    SameTop,
+    Score(AxisName),
+    Composite,
+    PrefillSpeed,
+    DecodeSpeed,
+    BitsPerWeight,
+    LayerError,
+    LayerCosine,
+    ChainError,
+    ChainCosine,
+}
 
 /// A figure with what is needed to decide on it.
 pub struct Evidence {
@@ -20,22 +37,48 @@ pub struct Evidence {
 impl Figure {
     pub fn name(self) -> String {
         match self {
-            Self::MeanKld => "mean KLD", Self::P99Kld => "p99 KLD", Self::P999Kld => "p99.9 KLD", Self::DecodeKld => "decode-path KLD",
-            Self::FloorMultiple => "multiple of the floor", Self::PplRatio => "PPL ratio", Self::SameTop => "same top token (%)",
+            Self::MeanKld => "mean KLD",
+            Self::P99Kld => "p99 KLD",
+            Self::P999Kld => "p99.9 KLD",
+            Self::DecodeKld => "decode-path KLD",
+            Self::FloorMultiple => "multiple of the floor",
+            Self::PplRatio => "PPL ratio",
+            Self::SameTop => "same top token (%)",
             Self::Score(axis) => return format!("{} score", axis.name()),
-            Self::Composite => "composite", Self::PrefillSpeed => "prefill tokens/s", Self::DecodeSpeed => "decode tokens/s", Self::BitsPerWeight => "bits per weight",
-            Self::LayerError => "worst layer's relative error", Self::LayerCosine => "worst layer's cosine", Self::ChainError => "chain's relative error", Self::ChainCosine => "chain's cosine",
-        }.into()
+            Self::Composite => "composite",
+            Self::PrefillSpeed => "prefill tokens/s",
+            Self::DecodeSpeed => "decode tokens/s",
+            Self::BitsPerWeight => "bits per weight",
+            Self::LayerError => "worst layer's relative error",
+            Self::LayerCosine => "worst layer's cosine",
+            Self::ChainError => "chain's relative error",
+            Self::ChainCosine => "chain's cosine",
+        }
+        .into()
     }
 
     /// Whether less is better.
     pub fn at_most(self) -> bool {
-        !matches!(self, Self::SameTop | Self::Score(_) | Self::Composite | Self::PrefillSpeed | Self::DecodeSpeed | Self::LayerCosine | Self::ChainCosine)
+        !matches!(
+            self,
+            Self::SameTop
+                | Self::Score(_)
+                | Self::Composite
+                | Self::PrefillSpeed
+                | Self::DecodeSpeed
+                | Self::LayerCosine
+                | Self::ChainCosine
+        )
     }
 
     pub fn axis(self) -> Option<AxisName> {
         match self {
-            Self::MeanKld | Self::P99Kld | Self::P999Kld | Self::FloorMultiple | Self::PplRatio | Self::SameTop => Some(AxisName::Kld),
+            Self::MeanKld
+            | Self::P99Kld
+            | Self::P999Kld
+            | Self::FloorMultiple
+            | Self::PplRatio
+            | Self::SameTop => Some(AxisName::Kld),
             Self::DecodeKld => Some(AxisName::Trajectory),
             Self::Score(axis) => Some(axis),
             _ => None,
@@ -55,8 +98,14 @@ impl Figure {
     pub fn exact(self, candidate: &Candidate) -> Option<f64> {
         let ternary = candidate.ternary.as_ref();
         match self {
-            Self::BitsPerWeight => candidate.effective.as_ref().map(|effective| effective.bits_per_weight).or(ternary.map(|ternary| ternary.bits_per_weight)),
-            Self::LayerError => ternary?.layers.iter().map(|fit| fit.closeness.relative_error).reduce(f64::max),
+            Self::BitsPerWeight => candidate
+                .effective
+                .as_ref()
+                .map(|effective| effective.bits_per_weight)
+                .or(ternary.map(|ternary| ternary.bits_per_weight)),
+            Self::LayerError => {
+                ternary?.layers.iter().map(|fit| fit.closeness.relative_error).reduce(f64::max)
+            }
             Self::LayerCosine => ternary?.layers.iter().map(|fit| fit.closeness.cosine).reduce(f64::min),
             Self::ChainError => Some(ternary?.chain.relative_error),
             Self::ChainCosine => Some(ternary?.chain.cosine),
@@ -66,8 +115,18 @@ impl Figure {
 
     pub fn evidence(self, candidate: &Candidate, floor: Option<&Candidate>) -> Option<Evidence> {
         let (kld, trajectory) = (candidate.kld.ok(), candidate.trajectory.ok());
-        let on_chunks = |estimate, scale| kld.map(|kld| Evidence { estimate, units: kld.chunks, unit: "chunks", error_rate: error_rate(kld.chunks, kld.chunks_planned), scale });
-        let whole = |estimate, units, unit, scale| Some(Evidence { estimate, units, unit, error_rate: FINAL_ERROR, scale });
+        let on_chunks = |estimate, scale| {
+            kld.map(|kld| Evidence {
+                estimate,
+                units: kld.chunks,
+                unit: "chunks",
+                error_rate: error_rate(kld.chunks, kld.chunks_planned),
+                scale,
+            })
+        };
+        let whole = |estimate, units, unit, scale| {
+            Some(Evidence { estimate, units, unit, error_rate: FINAL_ERROR, scale })
+        };
         match self {
             Self::MeanKld => on_chunks(kld?.mean, Scale::Logarithmic),
             Self::P99Kld => on_chunks(kld?.p99, Scale::Logarithmic),
@@ -75,22 +134,56 @@ impl Figure {
             Self::PplRatio => on_chunks(kld?.ppl_ratio, Scale::Logarithmic),
             Self::SameTop => on_chunks(kld?.same_top_pct, Scale::Linear),
             Self::Score(AxisName::Kld) => on_chunks(kld?.score, Scale::Linear),
-            Self::FloorMultiple => Some(Evidence { units: crate::record::pairing::chunks(kld?, floor?.kld.ok()?).len(), unit: "floor chunks", ..on_chunks(kld?.floor_multiple?, Scale::Logarithmic)? }),
-            Self::DecodeKld => whole(trajectory?.mean_kld?, trajectory?.per_prompt.len(), "prompts", Scale::Logarithmic),
-            Self::Score(AxisName::Trajectory) => whole(trajectory?.score, trajectory?.per_prompt.len(), "prompts", Scale::Linear),
-            Self::Score(AxisName::Needle) => whole(candidate.needle.ok()?.score?, candidate.needle.ok()?.cells.iter().map(|cell| cell.tally().2).sum(), "trials", Scale::Linear),
+            Self::FloorMultiple => Some(Evidence {
+                units: crate::record::pairing::chunks(kld?, floor?.kld.ok()?).len(),
+                unit: "floor chunks",
+                ..on_chunks(kld?.floor_multiple?, Scale::Logarithmic)?
+            }),
+            Self::DecodeKld => {
+                whole(trajectory?.mean_kld?, trajectory?.per_prompt.len(), "prompts", Scale::Logarithmic)
+            }
+            Self::Score(AxisName::Trajectory) => {
+                whole(trajectory?.score, trajectory?.per_prompt.len(), "prompts", Scale::Linear)
+            }
+            Self::Score(AxisName::Needle) => whole(
+                candidate.needle.ok()?.score?,
+                candidate.needle.ok()?.cells.iter().map(|cell| cell.tally().2).sum(),
+                "trials",
+                Scale::Linear,
+            ),
             Self::Score(AxisName::Perturbation) => {
                 let perturbation = candidate.perturbation.ok()?;
-                whole(perturbation.score?, perturbation.pairs.chunk_by(|a, b| a.prompt == b.prompt).count(), "prompts", Scale::Linear)
+                whole(
+                    perturbation.score?,
+                    perturbation.pairs.chunk_by(|a, b| a.prompt == b.prompt).count(),
+                    "prompts",
+                    Scale::Linear,
+                )
             }
             Self::Composite => {
-                let parts: Vec<Evidence> = AxisName::ALL.iter().filter_map(|&axis| Self::Score(axis).evidence(candidate, floor)).collect();
+                let parts: Vec<Evidence> = AxisName::ALL
+                    .iter()
+                    .filter_map(|&axis| Self::Score(axis).evidence(candidate, floor))
+                    .collect();
                 let error_rate = parts.iter().map(|part| part.error_rate).fold(FINAL_ERROR, f64::min);
-                Some(Evidence { estimate: candidate.composite?, error_rate, ..parts.into_iter().min_by_key(|part| part.units)? })
+                Some(Evidence {
+                    estimate: candidate.composite?,
+                    error_rate,
+                    ..parts.into_iter().min_by_key(|part| part.units)?
+                })
             }
             Self::PrefillSpeed | Self::DecodeSpeed => {
                 let speed = candidate.speed.as_ref()?;
-                whole(if self == Self::PrefillSpeed { speed.prefill_tokens_per_s } else { speed.decode_tokens_per_s }, speed.runs, "runs", Scale::Logarithmic)
+                whole(
+                    if self == Self::PrefillSpeed {
+                        speed.prefill_tokens_per_s
+                    } else {
+                        speed.decode_tokens_per_s
+                    },
+                    speed.runs,
+                    "runs",
+                    Scale::Logarithmic,
+                )
             }
             _ => None,
         }

@@ -16,31 +16,77 @@ pub struct Rules {
 impl Check {
     /// Failed, until something is known.
     pub(super) fn open(candidate: &Candidate, figure: String, at_most: bool, limit: f64) -> Self {
-        let note = candidate.reason.as_ref().filter(|_| !candidate.is_ok()).map_or("it was not measured".into(), |reason| format!("the cell is {}: {reason}", candidate.status.name()));
-        Self { candidate: candidate.name.clone(), figure, at_most, limit, value: None, interval: None, margin: None, outcome: Outcome::Fail, note: Some(note) }
+        let note = candidate
+            .reason
+            .as_ref()
+            .filter(|_| !candidate.is_ok())
+            .map_or("it was not measured".into(), |reason| {
+                format!("the cell is {}: {reason}", candidate.status.name())
+            });
+        Self {
+            candidate: candidate.name.clone(),
+            figure,
+            at_most,
+            limit,
+            value: None,
+            interval: None,
+            margin: None,
+            outcome: Outcome::Fail,
+            note: Some(note),
+        }
     }
 
     fn decided(self, value: f64, [low, high]: [f64; 2]) -> Self {
-        let (margin, room) = if self.at_most { (self.limit - high, self.limit - low) } else { (low - self.limit, high - self.limit) };
+        let (margin, room) = if self.at_most {
+            (self.limit - high, self.limit - low)
+        } else {
+            (low - self.limit, high - self.limit)
+        };
         if ![value, margin, room].iter().all(|number| number.is_finite()) {
             return Self { note: Some("its value is not finite".into()), ..self };
         }
-        let outcome = if margin >= 0.0 { Outcome::Pass } else if room < 0.0 { Outcome::Fail } else { Outcome::Inconclusive };
-        Self { value: Some(value), interval: Some([low, high]), margin: Some(margin), outcome, note: None, ..self }
+        let outcome = if margin >= 0.0 {
+            Outcome::Pass
+        } else if room < 0.0 {
+            Outcome::Fail
+        } else {
+            Outcome::Inconclusive
+        };
+        Self {
+            value: Some(value),
+            interval: Some([low, high]),
+            margin: Some(margin),
+            outcome,
+            note: None,
+            ..self
+        }
     }
 
     /// `bounds` are the ends of the figure's own range.
     pub(super) fn on(self, evidence: &Evidence, bounds: [f64; 2]) -> Self {
         let value = evidence.estimate.value;
-        let Some(interval) = deciding_interval(&evidence.estimate, evidence.units, evidence.error_rate, evidence.scale) else {
+        let Some(interval) =
+            deciding_interval(&evidence.estimate, evidence.units, evidence.error_rate, evidence.scale)
+        else {
             let bare = self.decided(value, [value; 2]);
-            let note = format!("it has no interval, which takes two {} and, for a percentile, the native backend", evidence.unit);
-            return Self { outcome: bare.outcome.max(Outcome::Inconclusive), interval: None, note: Some(note), ..bare };
+            let note = format!(
+                "it has no interval, which takes two {} and, for a percentile, the native backend",
+                evidence.unit
+            );
+            return Self {
+                outcome: bare.outcome.max(Outcome::Inconclusive),
+                interval: None,
+                note: Some(note),
+                ..bare
+            };
         };
         let check = self.decided(value, interval.map(|end| end.clamp(bounds[0], bounds[1])));
         let note = match units_to_decide(value, interval, check.limit, evidence.units) {
             Some(units) => format!("about {units} {} would decide it", evidence.unit),
-            None => format!("it is too close to the limit for any practical number of {} to decide", evidence.unit),
+            None => format!(
+                "it is too close to the limit for any practical number of {} to decide",
+                evidence.unit
+            ),
         };
         if check.outcome == Outcome::Inconclusive { Self { note: Some(note), ..check } } else { check }
     }
@@ -52,7 +98,10 @@ pub fn check(figure: Figure, limit: f64, candidate: &Candidate, floor: Option<&C
     match (figure.exact(candidate), figure.evidence(candidate, floor)) {
         _ if !candidate.is_ok() => check,
         (Some(value), _) => Check { interval: None, ..check.decided(value, [value; 2]) },
-        (_, Some(evidence)) => check.on(&evidence, if is_score { [0.0, 100.0] } else { [evidence.estimate.low().min(0.0), f64::MAX] }),
+        (_, Some(evidence)) => check.on(
+            &evidence,
+            if is_score { [0.0, 100.0] } else { [evidence.estimate.low().min(0.0), f64::MAX] },
+        ),
         _ => check,
     }
 }
@@ -67,17 +116,25 @@ impl Rules {
         let mut checks = Vec::new();
         for candidate in candidates {
             checks.extend(self.limits.iter().map(|&(figure, limit)| check(figure, limit, candidate, floor)));
-            checks.extend(self.baseline.iter().flat_map(|baseline| baseline.checks(candidate, candidates.len(), floor)));
+            checks.extend(
+                self.baseline.iter().flat_map(|baseline| baseline.checks(candidate, candidates.len(), floor)),
+            );
         }
         (checks.iter().map(|check| check.outcome).max().unwrap_or(Outcome::Fail), checks)
     }
 
     pub fn judge(&self, candidates: &[Candidate], floor: Option<&Candidate>) -> Gate {
         let (outcome, mut checks) = self.weigh(candidates, floor);
-        let judges_output = self.baseline.is_some() || self.limits.iter().any(|(figure, _)| figure.axis().is_some() || *figure == Figure::Composite);
-        if outcome != Outcome::Fail && !judges_output && self.limits.iter().any(|(figure, _)| figure.is_proxy()) {
+        let judges_output = self.baseline.is_some()
+            || self.limits.iter().any(|(figure, _)| figure.axis().is_some() || *figure == Figure::Composite);
+        if outcome != Outcome::Fail
+            && !judges_output
+            && self.limits.iter().any(|(figure, _)| figure.is_proxy())
+        {
             let note = Some("cosine and relative error can look perfect in a destroyed model; add a limit such as --max-kld".to_string());
-            checks.iter_mut().for_each(|check| (check.outcome, check.note) = (Outcome::Inconclusive, note.clone()));
+            checks
+                .iter_mut()
+                .for_each(|check| (check.outcome, check.note) = (Outcome::Inconclusive, note.clone()));
             return Gate { outcome: Outcome::Inconclusive, settled: false, checks };
         }
         let settlement = self.on_inconclusive.filter(|_| outcome == Outcome::Inconclusive);
@@ -87,7 +144,11 @@ impl Rules {
     /// Limits that the reference itself would miss, in another batch shape.
     pub fn warnings(&self, floor: Option<&Candidate>) -> Vec<String> {
         let beyond = |&(figure, limit): &(Figure, f64)| {
-            let own = if figure == Figure::FloorMultiple { 1.0 } else { figure.evidence(floor?, None)?.estimate.value };
+            let own = if figure == Figure::FloorMultiple {
+                1.0
+            } else {
+                figure.evidence(floor?, None)?.estimate.value
+            };
             (if figure.at_most() { limit < own } else { limit > own }).then(|| {
                 format!("the limit of {limit} on {} is below the floor: rounding alone gives {}, so a harmless change can fail it", figure.name(), significant(own, 3))
             })

@@ -26,23 +26,52 @@ pub type Measure<'a> = &'a mut dyn FnMut(&[usize], Extent) -> Result<Vec<Candida
 
 pub fn ollama_can_set(variant: &Variant) -> bool {
     let only_cache = Variant { ctk: variant.ctk.clone(), ctv: variant.ctk.clone(), ..Variant::default() };
-    ["f16", "q8_0", "q4_0"].contains(&variant.ctk.as_str()) && variant.runtime_keys() == only_cache && variant.bin.is_none()
+    ["f16", "q8_0", "q4_0"].contains(&variant.ctk.as_str())
+        && variant.runtime_keys() == only_cache
+        && variant.bin.is_none()
 }
 
 pub fn pick(cells: &[usize], looks: &[usize], goal: Goal, measure: Measure) -> Result<Pick> {
     let described = measure(cells, Extent::default())?;
-    let usable = cells.iter().zip(&described).filter(|(_, cell)| cell.is_ok() && cell.effective.as_ref().is_some_and(|effective| !effective.attention_fell_back));
-    let mut by_memory: Vec<(u64, usize)> = usable.filter_map(|(&index, cell)| Some((cell.memory_bytes()?, index))).collect();
+    let usable = cells.iter().zip(&described).filter(|(_, cell)| {
+        cell.is_ok() && cell.effective.as_ref().is_some_and(|effective| !effective.attention_fell_back)
+    });
+    let mut by_memory: Vec<(u64, usize)> =
+        usable.filter_map(|(&index, cell)| Some((cell.memory_bytes()?, index))).collect();
     by_memory.sort_unstable();
-    let fitting: Vec<usize> = by_memory.iter().filter(|(memory, _)| goal.max_memory.is_none_or(|most| *memory <= most)).map(|(_, index)| *index).collect();
+    let fitting: Vec<usize> = by_memory
+        .iter()
+        .filter(|(memory, _)| goal.max_memory.is_none_or(|most| *memory <= most))
+        .map(|(_, index)| *index)
+        .collect();
     let (choice, undecided, reason) = match (goal.max_kld, by_memory.first()) {
         (_, None) => (None, Vec::new(), "no variant can run as it should here, with a known size".into()),
-        (_, Some((least, _))) if fitting.is_empty() => (None, Vec::new(), format!("even the smallest variant takes {} at {} tokens; add --quant, or lower --at-ctx", size(*least), goal.at_ctx)),
+        (_, Some((least, _))) if fitting.is_empty() => (
+            None,
+            Vec::new(),
+            format!(
+                "even the smallest variant takes {} at {} tokens; add --quant, or lower --at-ctx",
+                size(*least),
+                goal.at_ctx
+            ),
+        ),
         (Some(limit), _) => smallest_under(limit, &fitting, looks, measure)?,
         (None, _) => most_faithful(fitting, looks, measure)?,
     };
-    let outcome = if choice.is_some() { Outcome::Pass } else if undecided.is_empty() { Outcome::Fail } else { Outcome::Inconclusive };
-    Ok(Pick { settings: choice.as_ref().map(|choice| settings(choice, goal)).transpose()?, label: choice.map(|choice| choice.label), outcome, reason, undecided })
+    let outcome = if choice.is_some() {
+        Outcome::Pass
+    } else if undecided.is_empty() {
+        Outcome::Fail
+    } else {
+        Outcome::Inconclusive
+    };
+    Ok(Pick {
+        settings: choice.as_ref().map(|choice| settings(choice, goal)).transpose()?,
+        label: choice.map(|choice| choice.label),
+        outcome,
+        reason,
+        undecided,
+    })
 }
 
 type Found = (Option<Candidate>, Vec<String>, String);
@@ -53,13 +82,25 @@ fn smallest_under(limit: f64, ascending: &[usize], looks: &[usize], measure: Mea
         for &chunks in looks {
             let candidate = measure(&[cell], Extent { chunks, ..Extent::default() })?.swap_remove(0);
             match gate::check(Figure::MeanKld, limit, &candidate, None).outcome {
-                Outcome::Pass => return Ok((Some(candidate), undecided, format!("it is the smallest variant whose mean KLD is surely at most {limit}"))),
+                Outcome::Pass => {
+                    return Ok((
+                        Some(candidate),
+                        undecided,
+                        format!("it is the smallest variant whose mean KLD is surely at most {limit}"),
+                    ));
+                }
                 Outcome::Fail => break,
-                Outcome::Inconclusive => undecided.extend((Some(&chunks) == looks.last()).then_some(candidate.label)),
+                Outcome::Inconclusive => {
+                    undecided.extend((Some(&chunks) == looks.last()).then_some(candidate.label))
+                }
             }
         }
     }
-    let remedy = if undecided.is_empty() { "raise the limit, or add larger variants" } else { "raise --chunks to decide the rest" };
+    let remedy = if undecided.is_empty() {
+        "raise the limit, or add larger variants"
+    } else {
+        "raise --chunks to decide the rest"
+    };
     Ok((None, undecided, format!("no variant's mean KLD is surely at most {limit}; {remedy}")))
 }
 
@@ -67,9 +108,16 @@ fn most_faithful(mut left: Vec<usize>, looks: &[usize], measure: Measure) -> Res
     let kld = |candidate: &Candidate| candidate.mean_kld().map_or(f64::INFINITY, |kld| kld.value.max(0.0));
     let mut standing: Vec<(usize, Candidate)> = Vec::new();
     for &chunks in looks {
-        standing = left.iter().copied().zip(measure(&left, Extent { chunks, ..Extent::default() })?).filter(|(_, candidate)| candidate.mean_kld().is_some()).collect();
+        standing = left
+            .iter()
+            .copied()
+            .zip(measure(&left, Extent { chunks, ..Extent::default() })?)
+            .filter(|(_, candidate)| candidate.mean_kld().is_some())
+            .collect();
         standing.sort_by(|a, b| kld(&a.1).total_cmp(&kld(&b.1)));
-        let Some((first, best)) = standing.first().cloned() else { return Ok((None, Vec::new(), "every variant that fits failed to run".into())) };
+        let Some((first, best)) = standing.first().cloned() else {
+            return Ok((None, Vec::new(), "every variant that fits failed to run".into()));
+        };
         standing.retain(|(cell, candidate)| *cell == first || !is_surely_worse(candidate, &best));
         left = standing.iter().map(|(cell, _)| *cell).collect();
         if left.len() == 1 {
@@ -77,21 +125,38 @@ fn most_faithful(mut left: Vec<usize>, looks: &[usize], measure: Measure) -> Res
         }
     }
     let least = standing.first().map_or(0.0, |(_, best)| kld(best));
-    let (tied, behind): (Vec<_>, Vec<_>) = standing.into_iter().partition(|(_, candidate)| kld(candidate) <= TIE * least);
+    let (tied, behind): (Vec<_>, Vec<_>) =
+        standing.into_iter().partition(|(_, candidate)| kld(candidate) <= TIE * least);
     let cells: Vec<usize> = tied.iter().map(|(cell, _)| *cell).collect();
-    let speed = |candidate: &Candidate| candidate.speed.as_ref().map_or(0.0, |speed| speed.decode_tokens_per_s.value);
+    let speed =
+        |candidate: &Candidate| candidate.speed.as_ref().map_or(0.0, |speed| speed.decode_tokens_per_s.value);
     let timed = measure(&cells, Extent { speed: cells.len() > 1, ..Extent::default() })?;
     let reason = match cells.len() {
         1 => "it has the lowest mean KLD of the variants that fit".into(),
-        tied => format!("it is the fastest of {tied} variants that fit and are within 5% of the lowest mean KLD, {}", significant(least, 3)),
+        tied => format!(
+            "it is the fastest of {tied} variants that fit and are within 5% of the lowest mean KLD, {}",
+            significant(least, 3)
+        ),
     };
-    Ok((timed.into_iter().filter(Candidate::is_ok).max_by(|a, b| speed(a).total_cmp(&speed(b))), behind.into_iter().map(|(_, candidate)| candidate.label).collect(), reason))
+    Ok((
+        timed.into_iter().filter(Candidate::is_ok).max_by(|a, b| speed(a).total_cmp(&speed(b))),
+        behind.into_iter().map(|(_, candidate)| candidate.label).collect(),
+        reason,
+    ))
 }
 
 fn is_surely_worse(candidate: &Candidate, best: &Candidate) -> bool {
     let low = || {
-        let (ours, difference) = (candidate.kld.ok()?, pairing::difference(candidate.kld.ok()?, best.kld.ok()?, TIE)?);
-        Some(deciding_interval(&difference.symmetric(), difference.units, error_rate(ours.chunks, ours.chunks_planned), Scale::Linear)?[0])
+        let (ours, difference) =
+            (candidate.kld.ok()?, pairing::difference(candidate.kld.ok()?, best.kld.ok()?, TIE)?);
+        Some(
+            deciding_interval(
+                &difference.symmetric(),
+                difference.units,
+                error_rate(ours.chunks, ours.chunks_planned),
+                Scale::Linear,
+            )?[0],
+        )
     };
     low().is_some_and(|low| low > 0.0)
 }
@@ -101,14 +166,28 @@ fn settings(choice: &Candidate, goal: Goal) -> Result<String> {
     let effective = choice.effective.clone().unwrap_or_default();
     let variant: Variant = effective.spec.parse()?;
     // A shell expands the tilde only outside quotes.
-    let model = effective.model_path.strip_prefix("~/").map_or(command_line([&effective.model_path]), |rest| format!("~/{}", command_line([rest])));
+    let model = effective
+        .model_path
+        .strip_prefix("~/")
+        .map_or(command_line([&effective.model_path]), |rest| format!("~/{}", command_line([rest])));
     if goal.for_ollama {
-        return Ok(format!("OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={} ollama serve\n# In a Modelfile: FROM {model}", variant.ctk, goal.at_ctx));
+        return Ok(format!(
+            "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={} ollama serve\n# In a Modelfile: FROM {model}",
+            variant.ctk, goal.at_ctx
+        ));
     }
     if variant.ram.is_some() {
-        return Ok(format!("refract serve -m {model} -c {} --kv {}", goal.at_ctx, command_line([variant.runtime_keys().to_string()])));
+        return Ok(format!(
+            "refract serve -m {model} -c {} --kv {}",
+            goal.at_ctx,
+            command_line([variant.runtime_keys().to_string()])
+        ));
     }
-    let variables: String = variant.environment().iter().map(|(name, value)| format!("{name}={} ", command_line([value]))).collect();
+    let variables: String = variant
+        .environment()
+        .iter()
+        .map(|(name, value)| format!("{name}={} ", command_line([value])))
+        .collect();
     let flags = variant_flags(&variant).into_iter().flat_map(|(flag, value)| [flag].into_iter().chain(value));
     Ok(format!("{variables}llama-server -m {model} -c {} {}", goal.at_ctx, command_line(flags)))
 }

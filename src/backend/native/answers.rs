@@ -17,12 +17,21 @@ pub fn group_shape(group: &Group, threads: usize) -> Shape {
     let rooms = || group.questions.iter().map(|question| question.tokens.len() + group.n_predict);
     let longest = rooms().max().unwrap_or(0);
     let (unified, sequences) = (longest > LONGEST_SEPARATE_CACHE, group.questions.len());
-    Shape { tokens: if unified { rooms().sum() } else { longest }.next_multiple_of(256), sequences, unified, outputs: sequences, threads }
+    Shape {
+        tokens: if unified { rooms().sum() } else { longest }.next_multiple_of(256),
+        sequences,
+        unified,
+        outputs: sequences,
+        threads,
+    }
 }
 
 /// `choose` gets a step, the prompts that reached it and their logits, and gives the token that each goes on with.
 pub fn decode_group(
-    context: &mut Context, group: &Group, progress: Progress, mut choose: impl FnMut(usize, &[usize], &[&[f32]]) -> Result<Vec<u32>>,
+    context: &mut Context,
+    group: &Group,
+    progress: Progress,
+    mut choose: impl FnMut(usize, &[usize], &[&[f32]]) -> Result<Vec<u32>>,
 ) -> Result<()> {
     let model = context.model().clone();
     // The prompt that each sequence holds, and its next token.
@@ -51,13 +60,20 @@ pub fn decode_group(
     Ok(())
 }
 
-pub fn generate(context: &mut Context, group: &Group, mut keep: Option<&mut Keep>, progress: Progress) -> Result<Vec<Answer>> {
+pub fn generate(
+    context: &mut Context,
+    group: &Group,
+    mut keep: Option<&mut Keep>,
+    progress: Progress,
+) -> Result<Vec<Answer>> {
     let (mut answers, mut frames) = (vec![Answer::default(); group.questions.len()], 0..);
     let mut rng = crate::seeded::stream(keep.as_ref().map_or(0, |keep| keep.seed), "answers");
     decode_group(context, group, progress, |_, prompts, rows| {
         if let Some(keep) = &mut keep {
             let offsets: Vec<f64> = rows.iter().map(|_| rng.random()).collect();
-            for (sketch, &prompt) in sketch_rows(rows, &vec![None; rows.len()], &offsets, keep.exact)?.iter().zip(prompts) {
+            for (sketch, &prompt) in
+                sketch_rows(rows, &vec![None; rows.len()], &offsets, keep.exact)?.iter().zip(prompts)
+            {
                 keep.frames.push(sketch)?;
                 answers[prompt].frames.extend(frames.next());
             }
@@ -68,34 +84,61 @@ pub fn generate(context: &mut Context, group: &Group, mut keep: Option<&mut Keep
     })?;
     let vocab = context.model().vocab();
     for answer in &mut answers {
-        answer.text = vocab.text(answer.tokens.split(|&token| vocab.ends_generation(token)).next().unwrap_or(&[]));
+        answer.text =
+            vocab.text(answer.tokens.split(|&token| vocab.ends_generation(token)).next().unwrap_or(&[]));
     }
     Ok(answers)
 }
 
-pub fn replay(context: &mut Context, group: &Group, reference: &Kept<Vec<Answer>>, progress: Progress) -> Result<Vec<Answer>> {
+pub fn replay(
+    context: &mut Context,
+    group: &Group,
+    reference: &Kept<Vec<Answer>>,
+    progress: Progress,
+) -> Result<Vec<Answer>> {
     let mut steps = vec![Vec::new(); group.questions.len()];
     decode_group(context, group, progress, |step, prompts, rows| {
-        let frames: Option<Vec<usize>> = prompts.iter().map(|&prompt| reference.result.get(prompt)?.frames.get(step).copied()).collect();
-        let compared = compare_rows(rows, &frames.context("this model has other end tokens than the reference; use --axes kld")?, &reference.frames)?;
+        let frames: Option<Vec<usize>> =
+            prompts.iter().map(|&prompt| reference.result.get(prompt)?.frames.get(step).copied()).collect();
+        let compared = compare_rows(
+            rows,
+            &frames.context("this model has other end tokens than the reference; use --axes kld")?,
+            &reference.frames,
+        )?;
         prompts.iter().zip(&compared).for_each(|(&prompt, &comparison)| steps[prompt].push(comparison));
         Ok(compared.iter().map(|comparison| comparison.reference_top).collect())
     })?;
-    let complete = steps.iter().zip(&reference.result).all(|(steps, answer)| steps.len() == answer.tokens.len());
+    let complete =
+        steps.iter().zip(&reference.result).all(|(steps, answer)| steps.len() == answer.tokens.len());
     anyhow::ensure!(complete, "this model has other end tokens than the reference; use --axes kld");
     Ok(steps.iter().map(|steps| followed(steps)).collect())
 }
 
-pub fn follow_in_one_piece(context: &mut Context, group: &Group, reference: &Kept<Vec<Answer>>, progress: Progress) -> Result<Vec<Answer>> {
+pub fn follow_in_one_piece(
+    context: &mut Context,
+    group: &Group,
+    reference: &Kept<Vec<Answer>>,
+    progress: Progress,
+) -> Result<Vec<Answer>> {
     let mut answers = Vec::new();
     for (question, answer) in group.questions.iter().zip(&reference.result) {
         let tokens = [&question.tokens[..], &answer.tokens[..answer.tokens.len() - 1]].concat();
         let mut steps = Vec::new();
         context.clear();
-        context.feed(0, &tokens, 0, &Vec::from_iter(question.tokens.len() - 1..tokens.len()), |_, rows| {
-            steps.extend(compare_rows(rows, &answer.frames[steps.len()..][..rows.len()], &reference.frames)?);
-            Ok(())
-        })?;
+        context.feed(
+            0,
+            &tokens,
+            0,
+            &Vec::from_iter(question.tokens.len() - 1..tokens.len()),
+            |_, rows| {
+                steps.extend(compare_rows(
+                    rows,
+                    &answer.frames[steps.len()..][..rows.len()],
+                    &reference.frames,
+                )?);
+                Ok(())
+            },
+        )?;
         answers.push(followed(&steps));
         progress(answers.len() as f64 / group.questions.len() as f64);
     }
@@ -103,5 +146,9 @@ pub fn follow_in_one_piece(context: &mut Context, group: &Group, reference: &Kep
 }
 
 fn followed(steps: &[Comparison]) -> Answer {
-    Answer { tokens: steps.iter().map(|step| step.candidate_top).collect(), klds: Some(steps.iter().map(|step| step.kld).collect()), ..Answer::default() }
+    Answer {
+        tokens: steps.iter().map(|step| step.candidate_top).collect(),
+        klds: Some(steps.iter().map(|step| step.kld).collect()),
+        ..Answer::default()
+    }
 }

@@ -4,7 +4,9 @@ mod answers;
 mod corpus;
 pub mod needle;
 
-use super::{Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress, RecordedCorpus};
+use super::{
+    Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress, RecordedCorpus,
+};
 use crate::disk::container::Reader;
 use crate::input::haystack::{ANSWER_ROOM, Trial};
 use crate::llama::readback::{self, Readback};
@@ -70,22 +72,43 @@ impl Backend for Native {
     fn describe(&mut self, at_ctx: usize, shapes: &[Shape]) -> Result<Description> {
         let model = Model::load(self.file.path(), &self.variant, Load::Simulated).map_err(unsupported)?;
         let simulate = |variant: &Variant, tokens| -> Result<Readback> {
-            Ok(Readback::of(&Context::new(&model, variant, Shape::single(tokens, variant.micro_batch(), self.threads)).map_err(unsupported)?.log.text))
+            Ok(Readback::of(
+                &Context::new(&model, variant, Shape::single(tokens, variant.micro_batch(), self.threads))
+                    .map_err(unsupported)?
+                    .log
+                    .text,
+            ))
         };
         let measured = simulate(&self.variant, at_ctx)?;
         let gpu_layers = readback::gpu_layers(&model.log.text);
         // Attention that leaves the GPU splits the graph more often than it does with an f16 cache.
-        let attention_fell_back = gpu_layers > 0 && measured.graph_splits > simulate(&self.variant.with_plain_cache(), at_ctx)?.graph_splits;
+        let attention_fell_back = gpu_layers > 0
+            && measured.graph_splits > simulate(&self.variant.with_plain_cache(), at_ctx)?.graph_splits;
         let in_use = llama::devices()?.into_iter().filter(|device| gpu_layers > 0 || !device.is_gpu);
         let facts = Effective {
-            device: in_use.map(|device| format!("{}: {}", device.name, device.description)).collect::<Vec<_>>().join("; "),
-            gpu_layers, attention_fell_back, cpu_features: llama::cpu_features()?, threads: self.threads, build: llama::version(),
- build_sha256: crate::disk::digest::of_this_program()?,
+            device: in_use
+                .map(|device| format!("{}: {}", device.name, device.description))
+                .collect::<Vec<_>>()
+                .join("; "),
+            gpu_layers,
+            attention_fell_back,
+            cpu_features: llama::cpu_features()?,
+            threads: self.threads,
+            build: llama::version(),
+            build_sha256: crate::disk::digest::of_this_program()?,
             ..Effective::default()
         };
-        let mut description = super::description::describe(&self.file, &self.variant, at_ctx, &measured, &simulate(&self.variant, EXACT_SIZE_CELLS)?, facts)?;
+        let mut description = super::description::describe(
+            &self.file,
+            &self.variant,
+            at_ctx,
+            &measured,
+            &simulate(&self.variant, EXACT_SIZE_CELLS)?,
+            facts,
+        )?;
         if let Some(budget) = self.variant.ram {
-            description.streamed_bytes = Some(pager::streamed_bytes(&self.file, &model, &self.variant, shapes)?);
+            description.streamed_bytes =
+                Some(pager::streamed_bytes(&self.file, &model, &self.variant, shapes)?);
             description.warnings.extend(pager::shortage(budget));
         }
         Ok(description)
@@ -96,7 +119,8 @@ impl Backend for Native {
     }
 
     fn speed(&mut self) -> Result<Speed> {
-        let (prefill, total) = (super::SPEED_PREFILL_TOKENS, super::SPEED_PREFILL_TOKENS + super::SPEED_DECODE_TOKENS);
+        let (prefill, total) =
+            (super::SPEED_PREFILL_TOKENS, super::SPEED_PREFILL_TOKENS + super::SPEED_DECODE_TOKENS);
         let context = self.single(total, 1)?;
         // Real text, since the tokens decide which experts run.
         let text = context.model().vocab().document(&crate::input::corpus::embedded_text(), false)?;
@@ -111,21 +135,40 @@ impl Backend for Native {
             for position in prefill..total {
                 context.prefill(0, &tokens[..=position], position)?;
             }
-            Ok((prefill as f64 / (prefilled - started).as_secs_f64(), (total - prefill) as f64 / prefilled.elapsed().as_secs_f64()))
+            Ok((
+                prefill as f64 / (prefilled - started).as_secs_f64(),
+                (total - prefill) as f64 / prefilled.elapsed().as_secs_f64(),
+            ))
         })
     }
 
-    fn record_corpus(&mut self, passage: &Passage, keep: &mut Keep, progress: Progress) -> Result<RecordedCorpus> {
+    fn record_corpus(
+        &mut self,
+        passage: &Passage,
+        keep: &mut Keep,
+        progress: Progress,
+    ) -> Result<RecordedCorpus> {
         for chunk in &passage.chunks {
             corpus::record(self.single(chunk.tokens.len(), chunk.positions().len())?, chunk, keep, progress)?;
         }
         Ok(RecordedCorpus::default())
     }
 
-    fn score_corpus(&mut self, passage: &Passage, reference: &Kept<RecordedCorpus>, progress: Progress) -> Result<CorpusScores> {
+    fn score_corpus(
+        &mut self,
+        passage: &Passage,
+        reference: &Kept<RecordedCorpus>,
+        progress: Progress,
+    ) -> Result<CorpusScores> {
         let mut frames = 0..;
         let scores = passage.chunks.iter().map(|chunk| {
-            corpus::score(self.single(chunk.tokens.len(), chunk.positions().len())?, chunk, &reference.frames, &mut frames, progress)
+            corpus::score(
+                self.single(chunk.tokens.len(), chunk.positions().len())?,
+                chunk,
+                &reference.frames,
+                &mut frames,
+                progress,
+            )
         });
         Ok(CorpusScores::Tokens(scores.collect::<Result<_>>()?))
     }
@@ -134,10 +177,21 @@ impl Backend for Native {
         answers::generate(self.context(group_shape(group, self.threads))?, group, keep, progress)
     }
 
-    fn follow(&mut self, group: &Group, reference: &Kept<Vec<Answer>>, in_one_piece: bool, progress: Progress) -> Result<Vec<Answer>> {
+    fn follow(
+        &mut self,
+        group: &Group,
+        reference: &Kept<Vec<Answer>>,
+        in_one_piece: bool,
+        progress: Progress,
+    ) -> Result<Vec<Answer>> {
         if in_one_piece {
             let longest = group.questions.iter().map(|question| question.tokens.len()).max().unwrap_or(0);
-            answers::follow_in_one_piece(self.single(longest + group.n_predict, group.n_predict)?, group, reference, progress)
+            answers::follow_in_one_piece(
+                self.single(longest + group.n_predict, group.n_predict)?,
+                group,
+                reference,
+                progress,
+            )
         } else {
             answers::replay(self.context(group_shape(group, self.threads))?, group, reference, progress)
         }
@@ -155,14 +209,23 @@ fn unsupported(error: anyhow::Error) -> crate::failure::Unsupported {
 
 /// Sketches rows on all threads. `next` and `offsets` go row by row.
 fn sketch_rows(rows: &[&[f32]], next: &[Option<u32>], offsets: &[f64], exact: bool) -> Result<Vec<Sketch>> {
-    (rows, next, offsets).into_par_iter().map(|(row, next, offset)| Ok(Sketch::new(row, *next, *offset, exact)?)).collect()
+    (rows, next, offsets)
+        .into_par_iter()
+        .map(|(row, next, offset)| Ok(Sketch::new(row, *next, *offset, exact)?))
+        .collect()
 }
 
 /// Compares each row with the sketch in its frame, on all threads.
 fn compare_rows(rows: &[&[f32]], frames: &[usize], reference: &Reader) -> Result<Vec<Comparison>> {
-    (rows, frames).into_par_iter().map(|(row, frame)| {
-        let sketch: Sketch = reference.get(*frame)?;
-        ensure!(sketch.fits(row.len()), "the reference was made with another vocabulary; use a candidate of the same model");
-        Ok(sketch.compare(row)?)
-    }).collect()
+    (rows, frames)
+        .into_par_iter()
+        .map(|(row, frame)| {
+            let sketch: Sketch = reference.get(*frame)?;
+            ensure!(
+                sketch.fits(row.len()),
+                "the reference was made with another vocabulary; use a candidate of the same model"
+            );
+            Ok(sketch.compare(row)?)
+        })
+        .collect()
 }

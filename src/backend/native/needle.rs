@@ -6,10 +6,16 @@ use crate::llama::Context;
 use crate::stats::{arg_max, log_sum_exp};
 use anyhow::Result;
 
-pub fn retrieve(context: &mut Context, trials: &[Trial], reuse: bool, progress: Progress) -> Result<Vec<Attempt>> {
+pub fn retrieve(
+    context: &mut Context,
+    trials: &[Trial],
+    reuse: bool,
+    progress: Progress,
+) -> Result<Vec<Attempt>> {
     let (mut attempts, mut previous) = (Vec::new(), &[][..]);
     for trial in trials {
-        let shared = trial.tokens.iter().zip(previous).take_while(|(a, b)| a == b).count().min(trial.tokens.len() - 1);
+        let shared =
+            trial.tokens.iter().zip(previous).take_while(|(a, b)| a == b).count().min(trial.tokens.len() - 1);
         // Cutting between micro-batches keeps every batch as it would be without reuse. A sliding
         // window's cells would still lie elsewhere, which changes rounding.
         let exact_reuse = reuse && context.model().window().is_none();
@@ -27,16 +33,24 @@ pub fn retrieve(context: &mut Context, trials: &[Trial], reuse: bool, progress: 
 }
 
 fn answer_log_prob(context: &mut Context, trial: &Trial, first_logits: &[f32]) -> Result<f64> {
-    let log_prob = |logits: &[f32], token: u32| arg_max(logits).map(|_| f64::from(logits[token as usize]) - log_sum_exp(logits));
+    let log_prob = |logits: &[f32], token: u32| {
+        arg_max(logits).map(|_| f64::from(logits[token as usize]) - log_sum_exp(logits))
+    };
     let (whole, start) = ([&trial.tokens[..], &trial.answer].concat(), trial.tokens.len());
     anyhow::ensure!(whole.len() > start, "the needle's answer has no tokens of its own in this vocabulary");
     let mut total = log_prob(first_logits, whole[start])?;
-    context.feed(0, &whole[..whole.len() - 1], start, &Vec::from_iter(start..whole.len() - 1), |positions, rows| {
-        for (position, row) in positions.iter().zip(rows) {
-            total += log_prob(row, whole[position + 1])?;
-        }
-        Ok(())
-    })?;
+    context.feed(
+        0,
+        &whole[..whole.len() - 1],
+        start,
+        &Vec::from_iter(start..whole.len() - 1),
+        |positions, rows| {
+            for (position, row) in positions.iter().zip(rows) {
+                total += log_prob(row, whole[position + 1])?;
+            }
+            Ok(())
+        },
+    )?;
     Ok(total)
 }
 

@@ -5,8 +5,8 @@
 
 use crate::input::Chunk;
 use crate::stats::sketch::Sketch;
-use rand::Rng;
 use anyhow::{Context, Result, ensure};
+use rand::Rng;
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
@@ -32,18 +32,27 @@ fn rows_per_chunk(ctx: usize) -> usize {
 }
 
 pub fn length(ctx: usize, vocabulary: usize, chunks: usize) -> u64 {
-    let chunk = (rows_per_chunk(ctx) as u64).saturating_mul(row_bytes(vocabulary)).saturating_add(4 * ctx as u64);
+    let chunk =
+        (rows_per_chunk(ctx) as u64).saturating_mul(row_bytes(vocabulary)).saturating_add(4 * ctx as u64);
     chunk.saturating_mul(chunks as u64).saturating_add(HEADER_BYTES)
 }
 
 impl BaseFile {
     pub fn open(path: &Path) -> Result<Self> {
         let damaged = || format!("the base file {} is truncated or damaged; make it again", path.display());
-        let mut file = File::open(path).with_context(|| format!("cannot read the base file {}", path.display()))?;
+        let mut file =
+            File::open(path).with_context(|| format!("cannot read the base file {}", path.display()))?;
         let mut header = [0; HEADER_BYTES as usize];
         file.read_exact(&mut header).ok().filter(|()| header.starts_with(MAGIC)).with_context(damaged)?;
-        let [ctx, vocabulary, chunks] = [8, 12, 16].map(|at| bytemuck::pod_read_unaligned::<u32>(&header[at..at + 4]) as usize);
-        ensure!(ctx >= 4 && vocabulary > 0 && chunks > 0 && file.metadata()?.len() == length(ctx, vocabulary, chunks), damaged());
+        let [ctx, vocabulary, chunks] =
+            [8, 12, 16].map(|at| bytemuck::pod_read_unaligned::<u32>(&header[at..at + 4]) as usize);
+        ensure!(
+            ctx >= 4
+                && vocabulary > 0
+                && chunks > 0
+                && file.metadata()?.len() == length(ctx, vocabulary, chunks),
+            damaged()
+        );
         let mut tokens = vec![0u32; ctx * chunks];
         file.read_exact(bytemuck::cast_slice_mut(&mut tokens))?;
         ensure!(tokens.iter().all(|&token| (token as usize) < vocabulary), damaged());
@@ -54,7 +63,10 @@ impl BaseFile {
     pub fn expect(&self, ctx: usize, vocabulary: usize, chunks: usize) -> Result<()> {
         ensure!(
             (self.ctx, self.vocabulary, self.chunks()) == (ctx, vocabulary, chunks),
-            "the base file has {} chunks of {} tokens over a vocabulary of {}, not {chunks} of {ctx} over {vocabulary}", self.chunks(), self.ctx, self.vocabulary
+            "the base file has {} chunks of {} tokens over a vocabulary of {}, not {chunks} of {ctx} over {vocabulary}",
+            self.chunks(),
+            self.ctx,
+            self.vocabulary
         );
         Ok(())
     }
@@ -90,18 +102,33 @@ impl BaseFile {
     /// Log-probabilities, and the minimum to which the smaller ones were raised.
     fn row(&self, chunk: usize, row: usize) -> Result<(Vec<f32>, f32)> {
         let mut words = vec![0u16; row_bytes(self.vocabulary) as usize / 2];
-        self.file.read_exact_at(bytemuck::cast_slice_mut(&mut words), self.row_offset(chunk * self.rows_per_chunk() + row))?;
+        self.file.read_exact_at(
+            bytemuck::cast_slice_mut(&mut words),
+            self.row_offset(chunk * self.rows_per_chunk() + row),
+        )?;
         let [scale, minimum]: [f32; 2] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words[..4]));
-        Ok((words[4..][..self.vocabulary].iter().map(|&level| f32::from(level) * scale + minimum).collect(), minimum))
+        Ok((
+            words[4..][..self.vocabulary].iter().map(|&level| f32::from(level) * scale + minimum).collect(),
+            minimum,
+        ))
     }
 
     /// Fills `target` with a base file of the first `chunks` chunks.
     pub fn write_start(&self, chunks: usize, mut target: NamedTempFile) -> Result<NamedTempFile> {
-        crate::disk::check_free_space(target.path(), length(self.ctx, self.vocabulary, chunks), "the floor's base file")?;
+        crate::disk::check_free_space(
+            target.path(),
+            length(self.ctx, self.vocabulary, chunks),
+            "the floor's base file",
+        )?;
         let header = [self.ctx, self.vocabulary, chunks].map(|number| (number as u32).to_le_bytes()).concat();
-        target.write_all(&[MAGIC, &header[..], bytemuck::cast_slice(&self.tokens[..chunks * self.ctx])].concat())?;
+        target.write_all(
+            &[MAGIC, &header[..], bytemuck::cast_slice(&self.tokens[..chunks * self.ctx])].concat(),
+        )?;
         (&self.file).seek(SeekFrom::Start(self.row_offset(0)))?;
-        std::io::copy(&mut (&self.file).take(self.row_offset(chunks * self.rows_per_chunk()) - self.row_offset(0)), target.as_file_mut())?;
+        std::io::copy(
+            &mut (&self.file).take(self.row_offset(chunks * self.rows_per_chunk()) - self.row_offset(0)),
+            target.as_file_mut(),
+        )?;
         Ok(target)
     }
 }

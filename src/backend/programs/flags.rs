@@ -26,8 +26,14 @@ pub fn variant_flags(variant: &Variant) -> Vec<(String, Option<String>)> {
         ("-ot", variant.override_tensor.clone()),
         ("-ts", variant.tensor_split.clone()),
     ];
-    let passed_on = variant.passed_on.iter().map(|(key, value)| (format!("--{key}"), Some(value.clone()).filter(|value| !value.is_empty())));
-    valued.into_iter().filter(|(_, value)| value.is_some()).map(|(flag, value)| (flag.to_string(), value))
+    let passed_on = variant
+        .passed_on
+        .iter()
+        .map(|(key, value)| (format!("--{key}"), Some(value.clone()).filter(|value| !value.is_empty())));
+    valued
+        .into_iter()
+        .filter(|(_, value)| value.is_some())
+        .map(|(flag, value)| (flag.to_string(), value))
         .chain((!variant.repack).then(|| ("--no-repack".into(), None)))
         .chain(passed_on)
         .collect()
@@ -42,7 +48,11 @@ fn spelled(program: &Program, variant: &Variant) -> Result<Vec<String>> {
         if !program.accepts(flag) {
             let known: Vec<_> = program.flags.iter().map(String::as_str).collect();
             let hint = Some(crate::wording::suggestion(flag, &known)).filter(|hint| hint.starts_with("did"));
-            anyhow::bail!("this build's {} has no {flag}; {}", program.name(), hint.unwrap_or("drop it, or use another build".into()));
+            anyhow::bail!(
+                "this build's {} has no {flag}; {}",
+                program.name(),
+                hint.unwrap_or("drop it, or use another build".into())
+            );
         }
         if flag == "-fa" && !program.flash_attention_takes_value {
             words.extend(variant.flash_attention.then(|| flag.into()));
@@ -53,10 +63,27 @@ fn spelled(program: &Program, variant: &Variant) -> Result<Vec<String>> {
     Ok(words)
 }
 
-pub fn common(program: &Program, model: &Path, variant: &Variant, threads: usize, ctx: usize) -> Result<Vec<String>> {
+pub fn common(
+    program: &Program,
+    model: &Path,
+    variant: &Variant,
+    threads: usize,
+    ctx: usize,
+) -> Result<Vec<String>> {
     // A batch no larger than the context keeps llama-perplexity to one chunk at a time.
     let batch = ctx.min(variant.micro_batch().max(512));
-    let mut words: Vec<String> = ["-m", super::text_of(model)?, "-t", &threads.to_string(), "-c", &ctx.to_string(), "-b", &batch.to_string()].map(Into::into).into();
+    let mut words: Vec<String> = [
+        "-m",
+        super::text_of(model)?,
+        "-t",
+        &threads.to_string(),
+        "-c",
+        &ctx.to_string(),
+        "-b",
+        &batch.to_string(),
+    ]
+    .map(Into::into)
+    .into();
     // Newer builds hide the lines that say what ran, and change settings to fit the device.
     for flags in [&["-lv", "4"][..], &["-fit", "off"], &["--no-warmup"]] {
         if program.accepts(flags[0]) && !(flags[0] == "-fit" && variant.passed_on.contains_key("fit")) {
@@ -72,13 +99,20 @@ pub fn check(build: &Build, variant: &Variant) -> Result<()> {
     ensure!(variant.ram.is_none(), "`ram` needs the native backend; drop it, or use --backend native");
     let protocol = regex::Regex::new(PROTOCOL_FLAGS)?;
     for key in variant.passed_on.keys() {
-        ensure!(!protocol.is_match(&key.replace('_', "-")), "`{key}` would override the protocol that makes runs comparable; drop it, and use refract's own flag if there is one");
+        ensure!(
+            !protocol.is_match(&key.replace('_', "-")),
+            "`{key}` would override the protocol that makes runs comparable; drop it, and use refract's own flag if there is one"
+        );
     }
     let types = &build.perplexity.cache_types;
     for name in [&variant.ctk, &variant.ctv] {
         // A fork may add a type without listing it, so only a type that stock llama.cpp knows is refused here.
         let is_stock = crate::llama::TensorType::named(name).is_some();
-        ensure!(!is_stock || types.is_empty() || types.contains(name), "`{name}` is not a cache type of this build; choose from {}", types.join(", "));
+        ensure!(
+            !is_stock || types.is_empty() || types.contains(name),
+            "`{name}` is not a cache type of this build; choose from {}",
+            types.join(", ")
+        );
     }
     spelled(&build.perplexity, variant)?;
     spelled(&build.completion, variant).map(drop)

@@ -1,14 +1,23 @@
 //! Reads what llama.cpp's programs print. They exit 0 on most errors, so only a complete, finite result counts.
 
-use crate::pattern;
 use crate::record::{ChunkValues, Printed};
 use anyhow::{Context, Result, ensure};
 use std::collections::BTreeMap;
 
 /// The summary's figures that the record cannot do without.
 const REQUIRED: &[&str] = &[
-    "Mean PPL(Q)", "Mean PPL(base)", "Mean PPL(Q)/PPL(base)", "Mean KLD", "Maximum KLD", "99.9% KLD", "99.0% KLD", "90.0% KLD", "Median KLD",
-    "Mean Δp", "RMS Δp", "Same top p",
+    "Mean PPL(Q)",
+    "Mean PPL(base)",
+    "Mean PPL(Q)/PPL(base)",
+    "Mean KLD",
+    "Maximum KLD",
+    "99.9% KLD",
+    "99.0% KLD",
+    "90.0% KLD",
+    "Median KLD",
+    "Mean Δp",
+    "RMS Δp",
+    "Same top p",
 ];
 
 #[derive(Debug)]
@@ -25,14 +34,22 @@ fn finite(text: &str) -> Option<f64> {
 }
 
 pub fn divergence(stdout: &str, chunks: usize) -> Result<Divergence> {
-    let (table, summary) = stdout.split_once("====== Perplexity statistics").context("it printed no summary")?;
+    let (table, summary) =
+        stdout.split_once("====== Perplexity statistics").context("it printed no summary")?;
     let mut figures = BTreeMap::new();
     for found in pattern!(r"(?m)^([^:\n=]+): *([^\s%±]+)%?(?: *± *([^\s%]+))?").captures_iter(summary) {
         let label = found[1].split_whitespace().collect::<Vec<_>>().join(" ");
         // A correlation or a ± is undefined when both sides are equal, and neither is a measurement.
         match finite(&found[2]) {
-            Some(value) => drop(figures.insert(label, Printed { value, standard_error: found.get(3).and_then(|error| finite(error.as_str())) })),
-            None => ensure!(label.starts_with("Cor("), "`{label}` is {}, so one side gave non-finite logits", &found[2]),
+            Some(value) => drop(figures.insert(
+                label,
+                Printed { value, standard_error: found.get(3).and_then(|error| finite(error.as_str())) },
+            )),
+            None => ensure!(
+                label.starts_with("Cor("),
+                "`{label}` is {}, so one side gave non-finite logits",
+                &found[2]
+            ),
         }
     }
     if let Some(label) = REQUIRED.iter().find(|label| !figures.contains_key(**label)) {
@@ -41,11 +58,21 @@ pub fn divergence(stdout: &str, chunks: usize) -> Result<Divergence> {
 
     let (mut rows, mut resolution) = (Vec::new(), 0.0);
     for row in pattern!(r"(?m)^ *(\d+)((?: +\S+ +± +\S+(?: %)?){5}) *$").captures_iter(table) {
-        let cells: Vec<&str> = pattern!(r"(\S+) +± +\S+").captures_iter(&row[2]).map(|cell| cell.extract::<1>().1[0]).collect();
-        let values = cells.iter().map(|cell| finite(cell)).collect::<Option<Vec<_>>>().and_then(|values| <[f64; 5]>::try_from(values).ok());
+        let cells: Vec<&str> =
+            pattern!(r"(\S+) +± +\S+").captures_iter(&row[2]).map(|cell| cell.extract::<1>().1[0]).collect();
+        let values = cells
+            .iter()
+            .map(|cell| finite(cell))
+            .collect::<Option<Vec<_>>>()
+            .and_then(|values| <[f64; 5]>::try_from(values).ok());
         ensure!(row[1].parse() == Ok(rows.len() + 1), "its rows are out of order");
-        rows.push(values.filter(|values| values[0] > 0.0).with_context(|| format!("the row of chunk {} is not finite", &row[1]))?);
-        resolution = 1.0 / 10f64.powi(cells[2].split_once('.').map_or(0, |(_, decimals)| decimals.len().min(17) as i32));
+        rows.push(
+            values
+                .filter(|values| values[0] > 0.0)
+                .with_context(|| format!("the row of chunk {} is not finite", &row[1]))?,
+        );
+        resolution = 1.0
+            / 10f64.powi(cells[2].split_once('.').map_or(0, |(_, decimals)| decimals.len().min(17) as i32));
     }
     ensure!(rows.len() == chunks, "it printed {} of {chunks} chunks", rows.len());
     Ok(Divergence { figures, rows, resolution })
@@ -55,21 +82,40 @@ impl Divergence {
     /// Each chunk's own values, by differencing the running means.
     pub fn chunks(&self, hash: impl Fn(usize) -> String, tokens: usize) -> Vec<ChunkValues> {
         let totals = |count: usize| {
-            let [ppl, log_ratio, kld, rms, same] = count.checked_sub(1).map_or([1.0; 5], |last| self.rows[last]);
+            let [ppl, log_ratio, kld, rms, same] =
+                count.checked_sub(1).map_or([1.0; 5], |last| self.rows[last]);
             [ppl.ln(), log_ratio, kld, (rms / 100.0).powi(2), same].map(|mean| mean * count as f64)
         };
-        (0..self.rows.len()).map(|chunk| {
-            let (before, after) = (totals(chunk), totals(chunk + 1));
-            let [nll, log_ratio, kld, mean_square_dp, same_top_pct] = std::array::from_fn(|column| after[column] - before[column]);
-            ChunkValues { chunk, tokens_hash: hash(chunk), tokens, kld, nll, nll_reference: nll - log_ratio, same_top_pct, mean_square_dp, max_kld: None }
-        }).collect()
+        (0..self.rows.len())
+            .map(|chunk| {
+                let (before, after) = (totals(chunk), totals(chunk + 1));
+                let [nll, log_ratio, kld, mean_square_dp, same_top_pct] =
+                    std::array::from_fn(|column| after[column] - before[column]);
+                ChunkValues {
+                    chunk,
+                    tokens_hash: hash(chunk),
+                    tokens,
+                    kld,
+                    nll,
+                    nll_reference: nll - log_ratio,
+                    same_top_pct,
+                    mean_square_dp,
+                    max_kld: None,
+                }
+            })
+            .collect()
     }
 }
 
 /// A reference with NaN logits still writes a whole base file, but prints no finite estimate.
 pub fn final_estimate(stderr: &str) -> Result<Printed> {
-    let found = pattern!(r"Final estimate: PPL (?:over \d+ chunks for n_ctx=\d+ )?= (\S+) \+/- (\S+)").captures(stderr).context("it printed no final estimate")?;
-    Ok(Printed { value: finite(&found[1]).context("its final estimate is not finite")?, standard_error: finite(&found[2]) })
+    let found = pattern!(r"Final estimate: PPL (?:over \d+ chunks for n_ctx=\d+ )?= (\S+) \+/- (\S+)")
+        .captures(stderr)
+        .context("it printed no final estimate")?;
+    Ok(Printed {
+        value: finite(&found[1]).context("its final estimate is not finite")?,
+        standard_error: finite(&found[2]),
+    })
 }
 
 #[derive(Debug, PartialEq)]
@@ -81,7 +127,8 @@ pub struct Completion {
 
 /// Only the program's own ending is removed. Anything else means that it is no plain completion.
 pub fn completion(stdout: &str) -> Result<Completion> {
-    let is_chat = stdout.contains("is not supported by llama-cli") || pattern!(r"(?m)^build +: b\d.*\nmodel +: ").is_match(stdout);
+    let is_chat = stdout.contains("is not supported by llama-cli")
+        || pattern!(r"(?m)^build +: b\d.*\nmodel +: ").is_match(stdout);
     ensure!(!is_chat, "it started a chat instead of completing the prompt; build llama-completion too");
     let text = stdout.strip_suffix("\n\n").context("its output does not end as a completion does")?;
     let ended = text.strip_suffix(" [end of text]\n");
@@ -90,7 +137,9 @@ pub fn completion(stdout: &str) -> Result<Completion> {
 
 /// Tokens a second in prefill and in decoding.
 pub fn speeds(stderr: &str) -> Result<(f64, f64)> {
-    let rate = |found: Option<regex::Captures>| found.and_then(|found| finite(&found[1])).filter(|rate| *rate > 0.0).context("it printed no timings");
+    let rate = |found: Option<regex::Captures>| {
+        found.and_then(|found| finite(&found[1])).filter(|rate| *rate > 0.0).context("it printed no timings")
+    };
     Ok((
         rate(pattern!(r"prompt eval time =.* (\S+) tokens per second").captures(stderr))?,
         rate(pattern!(r":\s+eval time =.* (\S+) tokens per second").captures(stderr))?,
@@ -98,6 +147,8 @@ pub fn speeds(stderr: &str) -> Result<(f64, f64)> {
 }
 
 pub fn gpus(stderr: &str) -> Vec<String> {
-    let found = pattern!(r"using device (\w+) \(([^\n]+?)\)(?: \(| -)").captures_iter(stderr).map(|found| format!("{}: {}", &found[1], &found[2]));
+    let found = pattern!(r"using device (\w+) \(([^\n]+?)\)(?: \(| -)")
+        .captures_iter(stderr)
+        .map(|found| format!("{}: {}", &found[1], &found[2]));
     std::collections::BTreeSet::from_iter(found).into_iter().collect()
 }

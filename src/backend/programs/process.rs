@@ -20,10 +20,23 @@ pub struct Finished {
 impl Finished {
     /// An error with the cause, the command, and what the program itself said.
     pub fn explain(&self, cause: &str) -> anyhow::Error {
-        let complaints = crate::pattern!(r"(?i)error|fail|unsupported|invalid|requires|unexpected|inconsistent|need at least|too long|assert|does not look");
-        let said: Vec<_> = self.stderr.lines().filter(|line| complaints.is_match(line) && !line.contains("- kv ")).take(4).collect();
-        let said = if said.is_empty() { last_lines(&self.stderr, 4) } else { last_lines(&said.join("\n"), 4) };
-        anyhow!("{cause} ({})\n  command: {}\n  it said: {}", self.ending, self.command, if said.is_empty() { "nothing".into() } else { said.replace('\n', "\n           ") })
+        let complaints = crate::pattern!(
+            r"(?i)error|fail|unsupported|invalid|requires|unexpected|inconsistent|need at least|too long|assert|does not look"
+        );
+        let said: Vec<_> = self
+            .stderr
+            .lines()
+            .filter(|line| complaints.is_match(line) && !line.contains("- kv "))
+            .take(4)
+            .collect();
+        let said =
+            if said.is_empty() { last_lines(&self.stderr, 4) } else { last_lines(&said.join("\n"), 4) };
+        anyhow!(
+            "{cause} ({})\n  command: {}\n  it said: {}",
+            self.ending,
+            self.command,
+            if said.is_empty() { "nothing".into() } else { said.replace('\n', "\n           ") }
+        )
     }
 }
 
@@ -47,7 +60,11 @@ fn run_with(expression: duct::Expression, words: &[String], limit: Duration) -> 
     let command = command_line(words);
     let ((stdout, stdout_end), (stderr, stderr_end)) = (std::io::pipe()?, std::io::pipe()?);
     // The expression holds the pipes' ends, and is dropped here so that the readers can finish.
-    let child = expression.stdin_null().stdout_file(stdout_end).stderr_file(stderr_end).unchecked()
+    let child = expression
+        .stdin_null()
+        .stdout_file(stdout_end)
+        .stderr_file(stderr_end)
+        .unchecked()
         .before_spawn(|command| {
             os::isolate(command);
             Ok(())
@@ -67,7 +84,10 @@ fn run_with(expression: duct::Expression, words: &[String], limit: Duration) -> 
         let readers = [stdout, stderr].map(|pipe| scope.spawn(|| drain(pipe)));
         let status = loop {
             match child.wait_timeout(Duration::from_millis(50)) {
-                Ok(None) if !flooded.load(Ordering::Relaxed) && !crate::interrupt::raised() && started.elapsed() < limit => {}
+                Ok(None)
+                    if !flooded.load(Ordering::Relaxed)
+                        && !crate::interrupt::raised()
+                        && started.elapsed() < limit => {}
                 ended => break ended.ok().flatten().map(|output| output.status),
             }
         };
@@ -81,12 +101,24 @@ fn run_with(expression: duct::Expression, words: &[String], limit: Duration) -> 
     crate::llama::log::echo(&format!("$ {command}\n{}", crate::wording::shortened(&stderr, 1 << 20)));
 
     let ending = status.map_or("stopped".into(), |status| status.to_string());
-    let finished = Finished { command, ending, succeeded: status.is_some_and(|status| status.success()), stdout, stderr };
+    let finished = Finished {
+        command,
+        ending,
+        succeeded: status.is_some_and(|status| status.success()),
+        stdout,
+        stderr,
+    };
     if flooded.into_inner() {
-        bail!(finished.explain(&format!("it printed more than {}; check that it is a llama.cpp program that can run unattended", size(MAX_OUTPUT_BYTES))));
+        bail!(finished.explain(&format!(
+            "it printed more than {}; check that it is a llama.cpp program that can run unattended",
+            size(MAX_OUTPUT_BYTES)
+        )));
     }
     if status.is_none() {
-        bail!(finished.explain(&format!("it did not finish in {} s; raise --timeout if it is only slow", limit.as_secs())));
+        bail!(finished.explain(&format!(
+            "it did not finish in {} s; raise --timeout if it is only slow",
+            limit.as_secs()
+        )));
     }
     Ok(finished)
 }

@@ -30,7 +30,10 @@ pub mod linux {
     /// # Safety
     /// With `at` not null, nothing may rely on what was mapped there.
     pub unsafe fn map_empty(at: *mut c_void, length: usize) -> *mut c_void {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | if at.is_null() { 0 } else { libc::MAP_FIXED };
+        let flags = libc::MAP_PRIVATE
+            | libc::MAP_ANONYMOUS
+            | libc::MAP_NORESERVE
+            | if at.is_null() { 0 } else { libc::MAP_FIXED };
         // SAFETY: the caller's promise. Huge pages would keep evicted experts in memory with their neighbours.
         unsafe {
             let start = libc::mmap64(at, length, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0);
@@ -40,7 +43,14 @@ pub mod linux {
     }
 
     #[unsafe(no_mangle)]
-    unsafe extern "C" fn __wrap_mmap(at: *mut c_void, length: usize, protection: c_int, flags: c_int, file: c_int, offset: off_t) -> *mut c_void {
+    unsafe extern "C" fn __wrap_mmap(
+        at: *mut c_void,
+        length: usize,
+        protection: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: off_t,
+    ) -> *mut c_void {
         SEEN.with_borrow_mut(|seen| match seen.as_mut().filter(|_| file >= 0 && at.is_null()) {
             Some(seen) => {
                 // SAFETY: the system chooses the address.
@@ -55,7 +65,9 @@ pub mod linux {
 
     #[unsafe(no_mangle)]
     unsafe extern "C" fn __wrap_munmap(at: *mut c_void, length: usize) -> c_int {
-        SEEN.with_borrow_mut(|seen| seen.iter_mut().for_each(|seen| seen.holes.push(at as usize..at as usize + length)));
+        SEEN.with_borrow_mut(|seen| {
+            seen.iter_mut().for_each(|seen| seen.holes.push(at as usize..at as usize + length))
+        });
         // SAFETY: the caller's own call.
         unsafe { libc::syscall(libc::SYS_munmap, at, length) as c_int }
     }

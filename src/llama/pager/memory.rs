@@ -69,15 +69,29 @@ impl Memory {
         let (model, mappings) = intercept::during(|| Model::load(file.path(), &on_cpu, Load::Weights));
         let model = model?;
         let buffers = crate::pattern!(r"(\S+) model buffer size").captures_iter(&model.log.text);
-        let all_mapped = mappings.regions.len() == file.shards.len() && buffers.into_iter().all(|buffer| &buffer[1] == "CPU_Mapped");
-        ensure!(all_mapped || !cfg!(target_os = "linux"), "llama.cpp copied this model's weights instead of mapping them, so they cannot be paged; drop the RAM budget");
-        let mut memory = Self { files: Vec::new(), spans: HashMap::new(), readers: Readers::start(), moves_pages: false, bytes_read: 0 };
+        let all_mapped = mappings.regions.len() == file.shards.len()
+            && buffers.into_iter().all(|buffer| &buffer[1] == "CPU_Mapped");
+        ensure!(
+            all_mapped || !cfg!(target_os = "linux"),
+            "llama.cpp copied this model's weights instead of mapping them, so they cannot be paged; drop the RAM budget"
+        );
+        let mut memory = Self {
+            files: Vec::new(),
+            spans: HashMap::new(),
+            readers: Readers::start(),
+            moves_pages: false,
+            bytes_read: 0,
+        };
         for (index, (shard, region)) in file.shards.iter().zip(mappings.regions).enumerate() {
             memory.files.push((Arc::new(open_direct(&shard.path)?), region.start));
             for tensor in &shard.tensors {
                 let start = region.start + tensor.offset as usize;
                 let span = Span { shard: index, addresses: start..start + tensor.bytes as usize };
-                ensure!(span.addresses.end <= region.end, "{} changed while it was loading", shard.path.display());
+                ensure!(
+                    span.addresses.end <= region.end,
+                    "{} changed while it was loading",
+                    shard.path.display()
+                );
                 if !mappings.holes.iter().any(|hole| hole.start < span.addresses.end && start < hole.end) {
                     memory.spans.insert(tensor.name.clone(), span);
                 }
@@ -99,7 +113,14 @@ impl Memory {
             let end = pages.end.min(start + READ_BYTES);
             // SAFETY: the pages are the model's, which outlives all reads. Where they hold a neighbour
             // that is in use, its bytes are written again unchanged.
-            let read = unsafe { Read::new(file.clone(), (start - base) as u64, start..end, end.min(span.addresses.end) - start) };
+            let read = unsafe {
+                Read::new(
+                    file.clone(),
+                    (start - base) as u64,
+                    start..end,
+                    end.min(span.addresses.end) - start,
+                )
+            };
             self.readers.submit(read, tag);
         }
     }
@@ -117,15 +138,25 @@ impl Memory {
     pub fn release(&mut self, span: &Span, heir: Option<&Span>) {
         let pages = span.own();
         #[cfg(target_os = "linux")]
-        if let Some(target) = heir.map(Span::own).filter(|target| self.moves_pages && target.len() == pages.len() && !pages.is_empty()) {
-            let (from, to, flags) = (pages.start as *mut _, target.start as *mut libc::c_void, libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP);
+        if let Some(target) = heir
+            .map(Span::own)
+            .filter(|target| self.moves_pages && target.len() == pages.len() && !pages.is_empty())
+        {
+            let (from, to, flags) = (
+                pages.start as *mut _,
+                target.start as *mut libc::c_void,
+                libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP,
+            );
             // SAFETY: both ranges are whole pages of the model's that nothing uses, and both stay mapped:
             // a failed move may have unmapped the target, so it is mapped again.
             unsafe {
                 if libc::mremap(from, pages.len(), pages.len(), flags, to) == to {
                     return;
                 }
-                assert!(intercept::linux::map_empty(to, target.len()) == to, "the system refuses to map the model's memory");
+                assert!(
+                    intercept::linux::map_empty(to, target.len()) == to,
+                    "the system refuses to map the model's memory"
+                );
             }
             self.moves_pages = false;
         }

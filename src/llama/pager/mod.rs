@@ -44,7 +44,13 @@ pub struct Counts {
 
 impl Counts {
     pub fn plus(self, other: Self) -> Self {
-        Self { hits: self.hits + other.hits, misses: self.misses + other.misses, loads: self.loads + other.loads, evictions: self.evictions + other.evictions, bytes_read: self.bytes_read + other.bytes_read }
+        Self {
+            hits: self.hits + other.hits,
+            misses: self.misses + other.misses,
+            loads: self.loads + other.loads,
+            evictions: self.evictions + other.evictions,
+            bytes_read: self.bytes_read + other.bytes_read,
+        }
     }
 
     pub fn hit_rate(&self) -> Option<f64> {
@@ -79,18 +85,37 @@ impl Pager {
         for (&layer, tensors) in &division.layers {
             let parts = if division.by_expert { tensors[0].shape[2] as usize } else { 1 };
             let mut spans = Vec::new();
-            for (tensor, span) in tensors.iter().filter_map(|tensor| Some((tensor, memory.span(&tensor.name)?))) {
-                ensure!(!division.by_expert || tensor.shape[2] == parts as u64, "the tensors of layer {layer} hold different numbers of experts");
+            for (tensor, span) in
+                tensors.iter().filter_map(|tensor| Some((tensor, memory.span(&tensor.name)?)))
+            {
+                ensure!(
+                    !division.by_expert || tensor.shape[2] == parts as u64,
+                    "the tensors of layer {layer} hold different numbers of experts"
+                );
                 spans.push((span, tags.len()));
                 tags.insert(tensor.name.clone(), tags.len());
             }
             units_of_layer.insert(layer, units.len()..units.len() + parts);
-            units.extend((0..parts).map(|part| spans.iter().map(|(span, tag)| (span.part(part, parts), *tag)).collect::<Vec<_>>()));
+            units.extend((0..parts).map(|part| {
+                spans.iter().map(|(span, tag)| (span.part(part, parts), *tag)).collect::<Vec<_>>()
+            }));
         }
         memory.moves_pages = units.iter().map(Vec::len).sum::<usize>() <= MOST_MOVED_SPANS;
         let pager = Self {
-            path: file.path().into(), ranking: Ranking::new(units.len()), division, memory, units, units_of_layer, tags, room: 0, used: 0,
-            streamed: Vec::new(), layer: None, routed: 0, pinned_bytes: 0, counts: Counts::default(),
+            path: file.path().into(),
+            ranking: Ranking::new(units.len()),
+            division,
+            memory,
+            units,
+            units_of_layer,
+            tags,
+            room: 0,
+            used: 0,
+            streamed: Vec::new(),
+            layer: None,
+            routed: 0,
+            pinned_bytes: 0,
+            counts: Counts::default(),
         };
         Ok((model, pager))
     }
@@ -103,7 +128,13 @@ impl Pager {
         self.set_room(self.division.room(&simulated, variant, shape, self.pinned_bytes)?);
         drop(simulated);
         if self.pinned_bytes == 0 {
-            for span in self.division.pinned.iter().filter_map(|tensor| self.memory.span(&tensor.name).cloned()).collect::<Vec<_>>() {
+            for span in self
+                .division
+                .pinned
+                .iter()
+                .filter_map(|tensor| self.memory.span(&tensor.name).cloned())
+                .collect::<Vec<_>>()
+            {
                 self.memory.read(&span, usize::MAX);
                 self.pinned_bytes += span.bytes();
             }
@@ -123,8 +154,13 @@ impl Pager {
     /// A dense model's streamed layers are spread out, so that each is read while the others compute.
     fn set_room(&mut self, room: u64) {
         self.room = room;
-        let (layers, largest) = (self.units.len(), (0..self.units.len()).map(|unit| self.bytes(unit)).max().unwrap_or(0).max(1));
-        let count = if self.division.by_expert || self.paged_bytes() <= room { 0 } else { layers.saturating_sub(((room / largest) as usize).saturating_sub(2)) };
+        let (layers, largest) =
+            (self.units.len(), (0..self.units.len()).map(|unit| self.bytes(unit)).max().unwrap_or(0).max(1));
+        let count = if self.division.by_expert || self.paged_bytes() <= room {
+            0
+        } else {
+            layers.saturating_sub(((room / largest) as usize).saturating_sub(2))
+        };
         self.streamed = (0..count).map(|index| index * layers / count).collect();
     }
 
@@ -140,8 +176,13 @@ impl Pager {
     pub fn warm(&mut self, mut experts: Vec<(usize, usize, f64)>) -> Result<()> {
         experts.sort_by(|a, b| b.2.total_cmp(&a.2));
         let (mut chosen, mut bytes) = (Vec::new(), 0);
-        for (layer, expert, uses) in experts.into_iter().filter(|expert| self.division.by_expert && expert.2 > 0.0) {
-            let Some(unit) = self.units_of_layer.get(&layer).and_then(|units| units.clone().nth(expert)) else { continue };
+        for (layer, expert, uses) in
+            experts.into_iter().filter(|expert| self.division.by_expert && expert.2 > 0.0)
+        {
+            let Some(unit) = self.units_of_layer.get(&layer).and_then(|units| units.clone().nth(expert))
+            else {
+                continue;
+            };
             self.ranking.count_uses(unit, uses);
             bytes += self.bytes(unit);
             chosen.extend((bytes <= self.room).then_some(unit));
@@ -162,7 +203,8 @@ impl Pager {
     fn evict(&mut self, spared: impl Fn(usize) -> bool, heir: Option<usize>) -> bool {
         let Some(victim) = self.ranking.evict(spared) else { return false };
         for (index, (span, _)) in self.units[victim].iter().enumerate() {
-            self.memory.release(span, heir.and_then(|heir| self.units[heir].get(index)).map(|(span, _)| span));
+            self.memory
+                .release(span, heir.and_then(|heir| self.units[heir].get(index)).map(|(span, _)| span));
         }
         self.used -= self.bytes(victim);
         self.counts.evictions += 1;
@@ -178,12 +220,17 @@ impl Pager {
         let missing: Vec<usize> = wanted.iter().copied().filter(|&unit| !self.ranking.holds(unit)).collect();
         for &unit in &missing {
             let mut heir = Some(unit);
-            while self.used + self.bytes(unit) > self.room && self.evict(|other| wanted.binary_search(&other).is_ok(), heir.take()) {}
+            while self.used + self.bytes(unit) > self.room
+                && self.evict(|other| wanted.binary_search(&other).is_ok(), heir.take())
+            {}
             self.admit(unit);
         }
         // Tensor by tensor, so that the first product can run while the later ones are still being read.
         for tensor in 0..missing.iter().map(|&unit| self.units[unit].len()).max().unwrap_or(0) {
-            missing.iter().filter_map(|&unit| self.units[unit].get(tensor)).for_each(|(span, tag)| self.memory.read(span, *tag));
+            missing
+                .iter()
+                .filter_map(|&unit| self.units[unit].get(tensor))
+                .for_each(|(span, tag)| self.memory.read(span, *tag));
         }
     }
 
@@ -205,7 +252,9 @@ impl Pager {
     }
 
     fn route(&mut self, node: &Node, layer: usize) -> Result<()> {
-        let (Some(units), ids) = (self.units_of_layer.get(&layer).cloned(), node.indices()?) else { return Ok(()) };
+        let (Some(units), ids) = (self.units_of_layer.get(&layer).cloned(), node.indices()?) else {
+            return Ok(());
+        };
         self.memory.wait(None)?;
         let tokens = (ids.len() / node.shape()[0].max(1)).max(1) as f64;
         if self.layer.replace(layer).is_none_or(|last| layer <= last) {
@@ -213,7 +262,14 @@ impl Pager {
         }
         let mut uses = BTreeMap::new();
         for id in ids {
-            *uses.entry(units.clone().nth(id as usize).context("the router chose an expert that the model lacks")?).or_insert(0.0) += tokens.min(BATCH_TOKENS) / tokens;
+            *uses
+                .entry(
+                    units
+                        .clone()
+                        .nth(id as usize)
+                        .context("the router chose an expert that the model lacks")?,
+                )
+                .or_insert(0.0) += tokens.min(BATCH_TOKENS) / tokens;
         }
         if self.ranking.policy == Policy::None {
             self.evict_all_but(|_| false, None);
@@ -234,10 +290,15 @@ impl Pager {
         self.fetch(unit);
         if let Some(&next) = streamed.iter().find(|&&next| next > unit).or(streamed.first()) {
             // A layer that an abandoned batch never used may still be being read.
-            for &stale in streamed.iter().filter(|&&other| other != unit && other != next && self.ranking.holds(other)) {
+            for &stale in
+                streamed.iter().filter(|&&other| other != unit && other != next && self.ranking.holds(other))
+            {
                 self.units[stale].iter().try_for_each(|(_, tag)| self.memory.wait(Some(*tag)))?;
             }
-            self.evict_all_but(|other| other == unit || other == next || !streamed.contains(&other), Some(next).filter(|&next| !self.ranking.holds(next)));
+            self.evict_all_but(
+                |other| other == unit || other == next || !streamed.contains(&other),
+                Some(next).filter(|&next| !self.ranking.holds(next)),
+            );
             self.fetch(next);
         }
         Ok(())
@@ -248,14 +309,27 @@ impl Observer for Pager {
     /// Makes sure that a node's weights are there before it runs, and says whether to pause after it.
     fn wants(&mut self, node: &Node) -> Result<bool> {
         if self.division.by_expert {
-            let Some(&tag) = node.source(0).filter(|_| node.is_expert_product()).and_then(|weights| self.tags.get(weights.name())) else { return Ok(node.routed_layer().is_some()) };
-            ensure!(node.source(2).is_some_and(|ids| ids.address() == self.routed), "this architecture routes in a way that the pager cannot follow; drop the RAM budget");
+            let Some(&tag) = node
+                .source(0)
+                .filter(|_| node.is_expert_product())
+                .and_then(|weights| self.tags.get(weights.name()))
+            else {
+                return Ok(node.routed_layer().is_some());
+            };
+            ensure!(
+                node.source(2).is_some_and(|ids| ids.address() == self.routed),
+                "this architecture routes in a way that the pager cannot follow; drop the RAM budget"
+            );
             self.memory.wait(Some(tag))?;
             return Ok(self.memory.is_reading());
         }
         let mut entered = false;
         for source in node.sources() {
-            let Some((layer, unit)) = layer_of(source.name()).and_then(|layer| Some((layer, self.units_of_layer.get(&layer)?.start))) else { continue };
+            let Some((layer, unit)) = layer_of(source.name())
+                .and_then(|layer| Some((layer, self.units_of_layer.get(&layer)?.start)))
+            else {
+                continue;
+            };
             entered |= self.layer.replace(layer) != Some(layer);
             if let Some(&tag) = self.tags.get(source.name()) {
                 self.fetch(unit);
@@ -269,7 +343,9 @@ impl Observer for Pager {
         if self.division.by_expert {
             return node.routed_layer().map_or(Ok(()), |layer| self.route(node, layer));
         }
-        if let Some(unit) = self.layer.and_then(|layer| self.units_of_layer.get(&layer)).map(|units| units.start) {
+        if let Some(unit) =
+            self.layer.and_then(|layer| self.units_of_layer.get(&layer)).map(|units| units.start)
+        {
             self.enter(unit)?;
         }
         Ok(())

@@ -78,6 +78,13 @@ mod tests {
             (0..2).for_each(|unit| ranking.admit(unit));
             ranking.evict(|_| false)
         };
-        assert_eq!([victim(Policy::Frequency, 1.0), victim(Policy::Lru, 1.0), victim(Policy::Frequency, 3.0 * HALF_LIFE_TOKENS)], [Some(1), Some(0), Some(0)]);
+        assert_eq!(
+            [
+                victim(Policy::Frequency, 1.0),
+                victim(Policy::Lru, 1.0),
+                victim(Policy::Frequency, 3.0 * HALF_LIFE_TOKENS)
+            ],
+            [Some(1), Some(0), Some(0)]
+        );
     }
 }

@@ -21,7 +21,12 @@ const DIRECT: i32 = 0;
 
 /// A file system that lives in memory refuses direct reads, and has no cache to bypass.
 pub fn open_direct(path: &Path) -> Result<File> {
-    OpenOptions::new().read(true).custom_flags(DIRECT).open(path).or_else(|_| File::open(path)).with_context(|| format!("cannot read {}", path.display()))
+    OpenOptions::new()
+        .read(true)
+        .custom_flags(DIRECT)
+        .open(path)
+        .or_else(|_| File::open(path))
+        .with_context(|| format!("cannot read {}", path.display()))
 }
 
 pub struct Read {
@@ -43,7 +48,14 @@ impl Read {
         let mut done = 0;
         while done < self.needed {
             // SAFETY: the promise of `new`.
-            let count = unsafe { libc::pread(self.file.as_raw_fd(), (self.pages.start + done) as *mut _, self.pages.len() - done, (self.offset + done as u64) as libc::off_t) };
+            let count = unsafe {
+                libc::pread(
+                    self.file.as_raw_fd(),
+                    (self.pages.start + done) as *mut _,
+                    self.pages.len() - done,
+                    (self.offset + done as u64) as libc::off_t,
+                )
+            };
             match usize::try_from(count).map_err(|_| std::io::Error::last_os_error()) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok(count) => done += count,
@@ -88,13 +100,19 @@ impl Readers {
     }
 
     pub fn wait(&mut self, tag: Option<usize>) -> Result<()> {
-        let awaited = |outstanding: &HashMap<usize, usize>| tag.map_or(!outstanding.is_empty(), |tag| outstanding.contains_key(&tag));
-        while let Some((result, done)) = if awaited(&self.outstanding) { Some(self.results.recv()?) } else { self.results.try_recv().ok() } {
+        let awaited = |outstanding: &HashMap<usize, usize>| {
+            tag.map_or(!outstanding.is_empty(), |tag| outstanding.contains_key(&tag))
+        };
+        while let Some((result, done)) =
+            if awaited(&self.outstanding) { Some(self.results.recv()?) } else { self.results.try_recv().ok() }
+        {
             self.failure = self.failure.take().or(result.err().map(|error| error.to_string()));
             self.outstanding.entry(done).and_modify(|count| *count -= 1);
             self.outstanding.retain(|_, count| *count > 0);
         }
-        self.failure.as_ref().map_or(Ok(()), |cause| anyhow::bail!("cannot read the model's weights: {cause}"))
+        self.failure
+            .as_ref()
+            .map_or(Ok(()), |cause| anyhow::bail!("cannot read the model's weights: {cause}"))
     }
 }
 

@@ -20,7 +20,21 @@ pub enum Value {
 
 /// In the order of their type numbers.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Kind { U8, I8, U16, I16, U32, I32, F32, Bool, Text, Array, U64, I64, F64 }
+pub enum Kind {
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    F32,
+    Bool,
+    Text,
+    Array,
+    U64,
+    I64,
+    F64,
+}
 
 impl Kind {
     fn from_id(id: u32) -> Option<Self> {
@@ -147,7 +161,9 @@ impl Tensor {
         let name = name.into();
         let whole_rows = shape.first().and_then(|&row| kind.bytes(row)).is_some();
         let bytes = kind.bytes(shape.iter().product()).filter(|_| whole_rows);
-        let bytes = bytes.ok_or_else(|| anyhow::anyhow!("the rows of {name} are not whole {kind} blocks of {}", kind.block()))?;
+        let bytes = bytes.ok_or_else(|| {
+            anyhow::anyhow!("the rows of {name} are not whole {kind} blocks of {}", kind.block())
+        })?;
         Ok(Self { name, shape, type_id: kind.id(), offset: 0, bytes })
     }
 
@@ -165,7 +181,10 @@ impl Tensor {
 
     /// One projection of all of a layer's routed experts, one after another.
     pub fn is_routed_experts(&self) -> bool {
-        self.name.ends_with("_exps.weight") && self.name.contains(".ffn_") && self.shape.len() == 3 && self.layer().is_some()
+        self.name.ends_with("_exps.weight")
+            && self.name.contains(".ffn_")
+            && self.shape.len() == 3
+            && self.layer().is_some()
     }
 }
 
@@ -203,7 +222,10 @@ mod tests {
         let (metadata, bytes) = sample();
         let header = Header::parse(&bytes[..], bytes.len() as u64).unwrap();
         assert_eq!(header.metadata, metadata);
-        assert_eq!((metadata.count("negative"), metadata.get("half").unwrap().as_number()), (None, Some(0.5)));
+        assert_eq!(
+            (metadata.count("negative"), metadata.get("half").unwrap().as_number()),
+            (None, Some(0.5))
+        );
         assert_eq!(bytes[header.tensors[1].offset as usize..][..12], [7; 12]);
     }
 

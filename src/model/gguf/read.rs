@@ -14,22 +14,34 @@ const MAX_VALUES: u64 = 1 << 42;
 impl Header {
     /// Reads the header only: the tensors' data may be missing.
     pub fn read(path: &Path) -> Result<Self> {
-        let file = std::fs::File::open(path).with_context(|| format!("cannot read {}; check the path", path.display()))?;
+        let file = std::fs::File::open(path)
+            .with_context(|| format!("cannot read {}; check the path", path.display()))?;
         let length = file.metadata()?.len();
-        Self::parse(BufReader::with_capacity(1 << 16, file), length).with_context(|| format!("{} is not a usable GGUF file", path.display()))
+        Self::parse(BufReader::with_capacity(1 << 16, file), length)
+            .with_context(|| format!("{} is not a usable GGUF file", path.display()))
     }
 
     pub fn parse(input: impl Read, file_length: u64) -> Result<Self> {
-        let mut input = Cursor { input, at: 0, end: file_length.min(MAX_HEADER_BYTES), items_left: MAX_ARRAY_ITEMS };
+        let mut input =
+            Cursor { input, at: 0, end: file_length.min(MAX_HEADER_BYTES), items_left: MAX_ARRAY_ITEMS };
         let magic = input.bytes(4).unwrap_or_default();
         if magic == b"vers" {
             bail!("it looks like a Git LFS pointer; run `git lfs pull` to get the model itself");
         }
-        ensure!(magic == MAGIC, "it does not start with GGUF; give a .gguf file, a safetensors folder, hf:owner/name or ollama:name");
+        ensure!(
+            magic == MAGIC,
+            "it does not start with GGUF; give a .gguf file, a safetensors folder, hf:owner/name or ollama:name"
+        );
         let version = input.number(4)?;
-        ensure!(matches!(version, 2 | 3), "its format version is {version}, not a little-endian 2 or 3; convert the model again");
+        ensure!(
+            matches!(version, 2 | 3),
+            "its format version is {version}, not a little-endian 2 or 3; convert the model again"
+        );
         let (tensor_count, key_count) = (input.number(8)?, input.number(8)?);
-        ensure!(tensor_count <= MAX_TENSORS && key_count <= MAX_KEYS, "it claims {tensor_count} tensors and {key_count} keys, so it is damaged; download it again");
+        ensure!(
+            tensor_count <= MAX_TENSORS && key_count <= MAX_KEYS,
+            "it claims {tensor_count} tensors and {key_count} keys, so it is damaged; download it again"
+        );
 
         let mut metadata = Metadata::default();
         for _ in 0..key_count {
@@ -38,14 +50,23 @@ impl Header {
         }
         let mut tensors = (0..tensor_count).map(|_| input.tensor()).collect::<Result<Vec<_>>>()?;
         let alignment = metadata.alignment();
-        ensure!(alignment.is_power_of_two() && alignment <= 1 << 30, "its alignment of {alignment} is damaged; download it again");
+        ensure!(
+            alignment.is_power_of_two() && alignment <= 1 << 30,
+            "its alignment of {alignment} is damaged; download it again"
+        );
         let data_start = input.at.next_multiple_of(alignment);
-        let mut ends: Vec<u64> = tensors.iter().map(|tensor| tensor.offset).chain([file_length.saturating_sub(data_start)]).collect();
+        let mut ends: Vec<u64> = tensors
+            .iter()
+            .map(|tensor| tensor.offset)
+            .chain([file_length.saturating_sub(data_start)])
+            .collect();
         ends.sort_unstable();
         for tensor in &mut tensors {
             if tensor.kind().is_none() {
                 // An unknown type's size is the room that it was given.
-                tensor.bytes = ends.get(ends.partition_point(|end| *end <= tensor.offset)).map_or(1, |end| end - tensor.offset);
+                tensor.bytes = ends
+                    .get(ends.partition_point(|end| *end <= tensor.offset))
+                    .map_or(1, |end| end - tensor.offset);
             }
             tensor.offset += data_start;
         }
@@ -91,7 +112,8 @@ impl<R: Read> Cursor<R> {
     }
 
     fn kind(&mut self) -> Result<Kind> {
-        Kind::from_id(self.number(4)? as u32).context("a value in its header has an unknown type; download it again")
+        Kind::from_id(self.number(4)? as u32)
+            .context("a value in its header has an unknown type; download it again")
     }
 
     fn value(&mut self, kind: Kind) -> Result<Value> {
@@ -109,7 +131,12 @@ impl<R: Read> Cursor<R> {
 
     fn tensor(&mut self) -> Result<Tensor> {
         let (name, dimensions) = (self.name()?, self.number(4)?);
-        let damaged = || format!("the shape or place of tensor `{}` is damaged; download it again", crate::wording::shortened(&name, 64));
+        let damaged = || {
+            format!(
+                "the shape or place of tensor `{}` is damaged; download it again",
+                crate::wording::shortened(&name, 64)
+            )
+        };
         ensure!((1..=4).contains(&dimensions), damaged());
         let shape = (0..dimensions).map(|_| self.number(8)).collect::<Result<Vec<_>>>()?;
         let (type_id, offset) = (self.number(4)? as u32, self.number(8)?);

@@ -34,7 +34,9 @@ impl Writer {
         let data_start = (header.len() as u64).next_multiple_of(alignment);
         file.write_all_at(&header, 0)?;
         file.set_len(data_start + data_length)?;
-        let placed = tensors.into_iter().map(|tensor| (tensor.name.clone(), Tensor { offset: tensor.offset + data_start, ..tensor }));
+        let placed = tensors
+            .into_iter()
+            .map(|tensor| (tensor.name.clone(), Tensor { offset: tensor.offset + data_start, ..tensor }));
         Ok(Self { file: file.try_clone()?, tensors: placed.collect() })
     }
 
@@ -42,7 +44,9 @@ impl Writer {
     pub fn write(&self, name: &str, at: u64, bytes: &[u8]) -> Result<()> {
         let tensor = self.tensors.get(name).with_context(|| format!("the header has no tensor {name}"))?;
         ensure!(at + bytes.len() as u64 <= tensor.bytes, "more data than {name} holds");
-        self.file.write_all_at(bytes, tensor.offset + at).with_context(|| format!("cannot write tensor {name}"))
+        self.file
+            .write_all_at(bytes, tensor.offset + at)
+            .with_context(|| format!("cannot write tensor {name}"))
     }
 }
 

@@ -38,11 +38,21 @@ impl Config {
             other => bail!(unsupported(format!("the architecture {other}"))),
         };
         ensure!(json["quantization_config"].is_null(), unsupported("weights that are already quantized"));
-        ensure!(json["hidden_act"].as_str().is_none_or(|name| name == "silu"), unsupported(format!("the activation {}", json["hidden_act"])));
+        ensure!(
+            json["hidden_act"].as_str().is_none_or(|name| name == "silu"),
+            unsupported(format!("the activation {}", json["hidden_act"]))
+        );
         let config = Self::deserialize(json).with_context(|| format!("{} is incomplete", path.display()))?;
-        let sane = (1..=512).contains(&config.num_hidden_layers) && (1..=1 << 22).contains(&config.vocab_size)
-            && (1..=4096).contains(&config.num_attention_heads) && (2..=4096).contains(&config.head_size()) && config.head_size().is_multiple_of(2);
-        ensure!(sane, "{} has impossible numbers of layers, heads or tokens; download it again", path.display());
+        let sane = (1..=512).contains(&config.num_hidden_layers)
+            && (1..=1 << 22).contains(&config.vocab_size)
+            && (1..=4096).contains(&config.num_attention_heads)
+            && (2..=4096).contains(&config.head_size())
+            && config.head_size().is_multiple_of(2);
+        ensure!(
+            sane,
+            "{} has impossible numbers of layers, heads or tokens; download it again",
+            path.display()
+        );
         Ok(Self { is_granite_moe, ..config })
     }
 
@@ -82,9 +92,15 @@ impl Config {
         metadata.set("general.file_type", 1u32);
         metadata.set("general.quantization_version", 2u32);
         let counts = [
-            ("block_count", self.num_hidden_layers), ("context_length", self.max_position_embeddings), ("embedding_length", self.hidden_size),
-            ("feed_forward_length", self.intermediate_size), ("vocab_size", self.vocab_size), ("attention.head_count", self.num_attention_heads),
-            ("attention.head_count_kv", self.kv_heads()), ("attention.key_length", self.head_size()), ("attention.value_length", self.head_size()),
+            ("block_count", self.num_hidden_layers),
+            ("context_length", self.max_position_embeddings),
+            ("embedding_length", self.hidden_size),
+            ("feed_forward_length", self.intermediate_size),
+            ("vocab_size", self.vocab_size),
+            ("attention.head_count", self.num_attention_heads),
+            ("attention.head_count_kv", self.kv_heads()),
+            ("attention.key_length", self.head_size()),
+            ("attention.value_length", self.head_size()),
             ("rope.dimension_count", self.head_size()),
         ];
         for (name, count) in counts {
@@ -93,8 +109,13 @@ impl Config {
         metadata.set(key("attention.layer_norm_rms_epsilon"), self.rms_norm_eps);
         metadata.set(key("rope.freq_base"), self.rope_base() as f32);
 
-        let partial = [&self.rest, self.rope()].iter().any(|settings| settings["partial_rotary_factor"].as_f64().is_some_and(|share| share != 1.0));
-        ensure!(!partial && self.rest["rope_interleaved"] != true, unsupported("partial or interleaved RoPE"));
+        let partial = [&self.rest, self.rope()]
+            .iter()
+            .any(|settings| settings["partial_rotary_factor"].as_f64().is_some_and(|share| share != 1.0));
+        ensure!(
+            !partial && self.rest["rope_interleaved"] != true,
+            unsupported("partial or interleaved RoPE")
+        );
         match self.rope_type() {
             "default" | "llama3" => {}
             "linear" => {
@@ -107,8 +128,10 @@ impl Config {
             metadata.set(key("expert_count"), self.experts()?);
             metadata.set(key("expert_used_count"), number(&self.rest, "num_experts_per_tok")? as u32);
             let scales = [
-                ("attention.scale", "attention_multiplier"), ("embedding_scale", "embedding_multiplier"),
-                ("residual_scale", "residual_multiplier"), ("logit_scale", "logits_scaling"),
+                ("attention.scale", "attention_multiplier"),
+                ("embedding_scale", "embedding_multiplier"),
+                ("residual_scale", "residual_multiplier"),
+                ("logit_scale", "logits_scaling"),
             ];
             for (ours, theirs) in scales {
                 metadata.set(key(ours), number(&self.rest, theirs)? as f32);
@@ -123,10 +146,12 @@ impl Config {
             return Ok(None);
         }
         let setting = |key| number(self.rope(), key);
-        let (factor, low, high) = (setting("factor")?, setting("low_freq_factor")?, setting("high_freq_factor")?);
+        let (factor, low, high) =
+            (setting("factor")?, setting("low_freq_factor")?, setting("high_freq_factor")?);
         let (trained, size) = (setting("original_max_position_embeddings")?, self.head_size());
         let factors = (0..size).step_by(2).map(|pair| {
-            let turns = trained * self.rope_base().powf(-f64::from(pair) / f64::from(size)) / std::f64::consts::TAU;
+            let turns =
+                trained * self.rope_base().powf(-f64::from(pair) / f64::from(size)) / std::f64::consts::TAU;
             let kept = if turns >= high { 1.0 } else { ((turns - low) / (high - low)).max(0.0) };
             (1.0 / (kept + (1.0 - kept) / factor)) as f32
         });

@@ -16,11 +16,17 @@ use std::path::{Path, PathBuf};
 /// Raised whenever the same folder would give another file.
 const VERSION: u32 = 1;
 pub const SETTINGS_FILES: &[&str] = &[
-    "config.json", "tokenizer.json", "tokenizer_config.json", "chat_template.jinja", "model.safetensors.index.json",
+    "config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "chat_template.jinja",
+    "model.safetensors.index.json",
 ];
 
 fn unsupported(what: impl std::fmt::Display) -> anyhow::Error {
-    anyhow::anyhow!("the importer does not know {what}; convert the model with llama.cpp's convert_hf_to_gguf.py and give the GGUF")
+    anyhow::anyhow!(
+        "the importer does not know {what}; convert the model with llama.cpp's convert_hf_to_gguf.py and give the GGUF"
+    )
 }
 
 pub fn is_weight_file(name: &str) -> bool {
@@ -50,10 +56,14 @@ pub fn through_cache(folder: &Path, name: &str) -> Result<PathBuf> {
     let weights = weight_files(folder)?;
     let settings = SETTINGS_FILES.iter().map(|file| folder.join(file)).filter(|path| path.exists());
     let sources: Vec<_> = settings.chain(weights.iter().cloned()).collect();
-    let path = cached::path_for(&digest::of_value(&("import", VERSION, name, digest::of_files(&sources)?)), &format!("{name}-f16"))?;
+    let path = cached::path_for(
+        &digest::of_value(&("import", VERSION, name, digest::of_files(&sources)?)),
+        &format!("{name}-f16"),
+    )?;
     let bytes = weights.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     cached::ensure(&path, bytes, |target| {
-        convert(folder, name, &weights, target).with_context(|| format!("cannot import {}", folder.display()))?;
+        convert(folder, name, &weights, target)
+            .with_context(|| format!("cannot import {}", folder.display()))?;
         Ok(Vec::new())
     })?;
     Ok(path)
@@ -65,7 +75,11 @@ fn convert(folder: &Path, name: &str, weights: &[PathBuf], target: &Path) -> Res
     let mut table: Vec<_> = transfers.iter().map(|transfer| transfer.target.clone()).collect();
     let rope_factors = config.rope_factors()?;
     if let Some(factors) = &rope_factors {
-        table.push(super::gguf::Tensor::planned("rope_freqs.weight", vec![factors.len() as u64], TensorType::F32)?);
+        table.push(super::gguf::Tensor::planned(
+            "rope_freqs.weight",
+            vec![factors.len() as u64],
+            TensorType::F32,
+        )?);
     }
     let bar = notice::byte_bar(&format!("importing {name}"), table.iter().map(|tensor| tensor.bytes).sum());
     let writer = Writer::start(&std::fs::File::options().write(true).open(target)?, &metadata, table)?;
@@ -74,5 +88,6 @@ fn convert(folder: &Path, name: &str, weights: &[PathBuf], target: &Path) -> Res
         transfer.run(&writer)?;
         bar.inc(transfer.target.bytes);
     }
-    rope_factors.map_or(Ok(()), |factors| writer.write("rope_freqs.weight", 0, bytemuck::cast_slice(&factors)))
+    rope_factors
+        .map_or(Ok(()), |factors| writer.write("rope_freqs.weight", 0, bytemuck::cast_slice(&factors)))
 }

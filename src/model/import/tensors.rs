@@ -43,11 +43,21 @@ pub struct Transfer {
 fn read_sources(path: &Path, sources: &mut BTreeMap<String, Source>) -> Result<()> {
     let file = Rc::new(File::open(path)?);
     let damaged = || format!("{} is truncated or damaged; download it again", path.display());
-    let (header_bytes, header) = SafeTensors::read_metadata(&crate::llama::os::map(&file).with_context(damaged)?).with_context(damaged)?;
+    let (header_bytes, header) =
+        SafeTensors::read_metadata(&crate::llama::os::map(&file).with_context(damaged)?)
+            .with_context(damaged)?;
     for (name, info) in header.tensors() {
         let offset = (8 + header_bytes + info.data_offsets.0) as u64;
-        let source = Source { file: file.clone(), offset, dtype: info.dtype, shape: info.shape.iter().map(|&length| length as u64).collect() };
-        ensure!(sources.insert(name.clone(), source).is_none(), "two safetensors files hold {name}; keep one copy of the model in the folder");
+        let source = Source {
+            file: file.clone(),
+            offset,
+            dtype: info.dtype,
+            shape: info.shape.iter().map(|&length| length as u64).collect(),
+        };
+        ensure!(
+            sources.insert(name.clone(), source).is_none(),
+            "two safetensors files hold {name}; keep one copy of the model in the folder"
+        );
     }
     Ok(())
 }
@@ -57,7 +67,8 @@ pub fn plan(config: &Config, files: &[PathBuf]) -> Result<Vec<Transfer>> {
     for file in files {
         read_sources(file, &mut sources)?;
     }
-    let [width, hidden, vocabulary, head] = [config.hidden_size, config.intermediate_size, config.vocab_size, config.head_size()].map(u64::from);
+    let [width, hidden, vocabulary, head] =
+        [config.hidden_size, config.intermediate_size, config.vocab_size, config.head_size()].map(u64::from);
     let (queries, keys) = (u64::from(config.num_attention_heads) * head, u64::from(config.kv_heads()) * head);
 
     // Their name, ours, their shape and the layout.
@@ -80,8 +91,18 @@ pub fn plan(config: &Config, files: &[PathBuf]) -> Result<Vec<Transfer>> {
         let experts = u64::from(config.experts()?);
         in_each_layer.extend([
             ("block_sparse_moe.router.layer", "ffn_gate_inp", vec![experts, width], Layout::Same),
-            ("block_sparse_moe.input_linear", "ffn_gate_exps", vec![experts, 2 * hidden, width], Layout::ExpertHalf(0)),
-            ("block_sparse_moe.input_linear", "ffn_up_exps", vec![experts, 2 * hidden, width], Layout::ExpertHalf(1)),
+            (
+                "block_sparse_moe.input_linear",
+                "ffn_gate_exps",
+                vec![experts, 2 * hidden, width],
+                Layout::ExpertHalf(0),
+            ),
+            (
+                "block_sparse_moe.input_linear",
+                "ffn_up_exps",
+                vec![experts, 2 * hidden, width],
+                Layout::ExpertHalf(1),
+            ),
             ("block_sparse_moe.output_linear", "ffn_down_exps", vec![experts, width, hidden], Layout::Same),
         ]);
     } else {
@@ -93,23 +114,35 @@ pub fn plan(config: &Config, files: &[PathBuf]) -> Result<Vec<Transfer>> {
     }
     for layer in 0..config.num_hidden_layers {
         let in_layer = in_each_layer.iter().cloned();
-        wanted.extend(in_layer.map(|(theirs, ours, shape, layout)| (format!("model.layers.{layer}.{theirs}"), format!("blk.{layer}.{ours}"), shape, layout)));
+        wanted.extend(in_layer.map(|(theirs, ours, shape, layout)| {
+            (format!("model.layers.{layer}.{theirs}"), format!("blk.{layer}.{ours}"), shape, layout)
+        }));
     }
 
-    let (mut transfers, mut unused) = (Vec::new(), sources.keys().cloned().collect::<std::collections::BTreeSet<_>>());
+    let (mut transfers, mut unused) =
+        (Vec::new(), sources.keys().cloned().collect::<std::collections::BTreeSet<_>>());
     for (theirs, ours, shape, layout) in wanted {
         for (part, shape) in [("weight", &shape[..]), ("bias", &shape[..1])] {
             let name = format!("{theirs}.{part}");
             let Some(source) = sources.get(&name) else {
-                ensure!(part == "bias", "tensor {name} is missing; check that every safetensors file is there");
+                ensure!(
+                    part == "bias",
+                    "tensor {name} is missing; check that every safetensors file is there"
+                );
                 continue;
             };
-            ensure!(source.shape == shape && !shape.contains(&0), "tensor {name} has shape {:?}, but config.json implies {shape:?}", source.shape);
+            ensure!(
+                source.shape == shape && !shape.contains(&0),
+                "tensor {name} has shape {:?}, but config.json implies {shape:?}",
+                source.shape
+            );
             transfers.push(Transfer::new(source.clone(), format!("{ours}.{part}"), layout)?);
             unused.remove(&name);
         }
     }
-    if let Some(name) = unused.iter().find(|name| *name != "lm_head.weight" && !name.ends_with("rotary_emb.inv_freq")) {
+    if let Some(name) =
+        unused.iter().find(|name| *name != "lm_head.weight" && !name.ends_with("rotary_emb.inv_freq"))
+    {
         bail!(unsupported(format!("the tensor {name}")));
     }
     Ok(transfers)
@@ -140,19 +173,30 @@ impl Transfer {
             Layout::Heads(size) => size * row,
             Layout::ExpertHalf(_) => values / shape[shape.len() - 1],
         };
-        let (source_width, target_width) = (self.source.dtype.bitsize() as u64 / 8, self.target.bytes / values);
+        let (source_width, target_width) =
+            (self.source.dtype.bitsize() as u64 / 8, self.target.bytes / values);
         for start in (0..values).step_by(piece as usize) {
-            let from = if let Layout::ExpertHalf(half) = self.layout { 2 * start + half * piece } else { start };
+            let from =
+                if let Layout::ExpertHalf(half) = self.layout { 2 * start + half * piece } else { start };
             let mut bytes = vec![0; (piece.min(values - start) * source_width) as usize];
             self.source.file.read_exact_at(&mut bytes, self.source.offset + from * source_width)?;
             let mut floats = self.kind.decode(&bytes)?;
             if let Layout::Heads(_) = self.layout {
                 let (first, second) = floats.split_at(floats.len() / 2);
-                floats = first.chunks(row as usize).zip(second.chunks(row as usize)).flat_map(|(a, b)| a.iter().chain(b)).copied().collect();
+                floats = first
+                    .chunks(row as usize)
+                    .zip(second.chunks(row as usize))
+                    .flat_map(|(a, b)| a.iter().chain(b))
+                    .copied()
+                    .collect();
             }
             let largest = if target_width == 2 { f16::MAX.to_f32() } else { f32::MAX };
             let fits = floats.iter().fold(true, |fits, value| fits & (value.abs() <= largest));
-            ensure!(fits, "{} holds values that f16 cannot; convert the model to bf16 with llama.cpp's convert_hf_to_gguf.py", self.target.name);
+            ensure!(
+                fits,
+                "{} holds values that f16 cannot; convert the model to bf16 with llama.cpp's convert_hf_to_gguf.py",
+                self.target.name
+            );
             if target_width == 2 {
                 let mut halves = vec![f16::ZERO; floats.len()];
                 halves.convert_from_f32_slice(&floats);

@@ -35,22 +35,44 @@ pub struct Canvas<'a, B: DrawingBackend> {
 
 impl<'a, B: DrawingBackend> Canvas<'a, B> {
     pub fn new(area: &'a DrawingArea<B, Shift>, scale: f64) -> Result<Self> {
-        static FONT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular()).is_ok());
+        static FONT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
+            plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular()).is_ok()
+        });
         anyhow::ensure!(*FONT, "the built-in font cannot be read");
         Ok(Self { area, scale })
     }
 
     pub fn plot(&self, plot: &Plot, standalone: bool) -> Result<()> {
         let (width, height) = self.area.dim_in_pixel();
-        let mut frame = Frame { left: 0.0, top: 0.0, right: f64::from(width) / self.scale, bottom: f64::from(height) / self.scale };
+        let mut frame = Frame {
+            left: 0.0,
+            top: 0.0,
+            right: f64::from(width) / self.scale,
+            bottom: f64::from(height) / self.scale,
+        };
         if standalone {
             self.rectangle(frame, WHITE)?;
-            self.styled_text(&self.fitted(&plot.title, (frame.right - 24.0) * TEXT / 16.0), (12.0, 20.0), HPos::Left, self.font(16.0).color(&INK))?;
+            self.styled_text(
+                &self.fitted(&plot.title, (frame.right - 24.0) * TEXT / 16.0),
+                (12.0, 20.0),
+                HPos::Left,
+                self.font(16.0).color(&INK),
+            )?;
             frame = Frame { left: 8.0, top: 36.0, right: frame.right - 8.0, ..frame };
         }
-        self.text(&self.fitted(&plot.x_label, frame.right - 10.0), ((frame.left + frame.right) / 2.0, frame.bottom - 12.0), HPos::Center, INK)?;
+        self.text(
+            &self.fitted(&plot.x_label, frame.right - 10.0),
+            ((frame.left + frame.right) / 2.0, frame.bottom - 12.0),
+            HPos::Center,
+            INK,
+        )?;
         let upright = self.font(TEXT).transform(FontTransform::Rotate270).color(&INK);
-        self.styled_text(&self.fitted(&plot.y_label, frame.bottom - frame.top - 20.0), (frame.left + 9.0, (frame.top + frame.bottom) / 2.0), HPos::Center, upright)?;
+        self.styled_text(
+            &self.fitted(&plot.y_label, frame.bottom - frame.top - 20.0),
+            (frame.left + 9.0, (frame.top + frame.bottom) / 2.0),
+            HPos::Center,
+            upright,
+        )?;
         let frame = Frame { left: frame.left + 22.0, bottom: frame.bottom - 46.0, ..frame };
         match &plot.body {
             Body::Lines(lines) => self.lines(lines, frame),
@@ -62,7 +84,11 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
         ((x * self.scale).round() as i32, (y * self.scale).round() as i32)
     }
 
-    fn draw<E>(&self, element: &E) -> Result<()> where E: Drawable<B>, for<'b> &'b E: PointCollection<'b, (i32, i32)> {
+    fn draw<E>(&self, element: &E) -> Result<()>
+    where
+        E: Drawable<B>,
+        for<'b> &'b E: PointCollection<'b, (i32, i32)>,
+    {
         self.area.draw(element).map_err(|error| anyhow!("cannot draw: {error}"))
     }
 
@@ -77,7 +103,11 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
 
     fn fitted(&self, text: &str, room: f64) -> String {
         let text = printable(text);
-        (1..=text.chars().count().min(200)).rev().map(|length| shortened(&text, length)).find(|shown| self.width(shown) <= room).unwrap_or_default()
+        (1..=text.chars().count().min(200))
+            .rev()
+            .map(|length| shortened(&text, length))
+            .find(|shown| self.width(shown) <= room)
+            .unwrap_or_default()
     }
 
     fn styled_text(&self, text: &str, place: Place, anchor: HPos, style: TextStyle) -> Result<()> {
@@ -92,11 +122,19 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
         // Segment by segment in a bitmap, where plotters' wide lines grow spikes at sharp corners.
         let style = colour.stroke_width((width * self.scale) as u32);
         let length = if self.scale > 1.0 { 2 } else { places.len().max(1) };
-        places.windows(length).try_for_each(|part| self.draw(&PathElement::new(part.iter().map(|&place| self.pixel(place)).collect::<Vec<_>>(), style)))
+        places.windows(length).try_for_each(|part| {
+            self.draw(&PathElement::new(
+                part.iter().map(|&place| self.pixel(place)).collect::<Vec<_>>(),
+                style,
+            ))
+        })
     }
 
     fn rectangle(&self, frame: Frame, colour: impl Color) -> Result<()> {
-        self.draw(&Rectangle::new([self.pixel((frame.left, frame.top)), self.pixel((frame.right, frame.bottom))], colour.filled()))
+        self.draw(&Rectangle::new(
+            [self.pixel((frame.left, frame.top)), self.pixel((frame.right, frame.bottom))],
+            colour.filled(),
+        ))
     }
 
     /// Centred under their places, leaving out any that would touch the one before or the edge.

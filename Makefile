@@ -1,0 +1,47 @@
+# Everything uses the release profile: each further profile would compile llama.cpp again.
+BUILDS := 6191 7423 9222
+
+.PHONY: demo test lint bench fuzz setup llama-builds slurm slurm-start slurm-stop schema
+
+demo: setup
+	cargo run --release --locked -- demo
+
+test: setup llama-builds slurm
+	cargo test --release --locked
+
+lint: setup
+	scripts/conda-tool lint actionlint shellcheck biome typescript
+	cargo fmt --check
+	cargo clippy --release --locked --all-targets -- -D warnings
+	.tools/lint/bin/shellcheck scripts/* .ci/run
+	.tools/lint/bin/actionlint docs/gate-workflow.yml
+	.tools/lint/bin/biome lint src/report/page.js
+	PATH="$(CURDIR)/.tools/lint/bin:$$PATH" tsc --noEmit --allowJs --checkJs --strict --target es2022 src/report/page.js
+
+# make bench [ROWS="score kld"] [CORPUS=FILE]
+bench: setup llama-builds
+	scripts/conda-tool peer python=3.11 pip
+	test -x .tools/peer/bin/refract || .tools/peer/bin/pip install --quiet 'refract-llm==0.3.2.3'
+	CORPUS="$(CORPUS)" cargo bench --locked --bench bench -- $(ROWS)
+
+# make fuzz [SECONDS=180] [PARSER=gguf]: seeded mutations of sound inputs, for that long on each parser
+fuzz: setup
+	FUZZ_SECONDS=$(or $(SECONDS),180) cargo test --release --locked --test cli fuzz::$(PARSER)
+
+setup:
+	@scripts/setup
+
+llama-builds:
+	for build in $(BUILDS); do scripts/conda-tool "llama-$$build" "llama.cpp=$$build=cpu*" || exit; done
+
+slurm:
+	@scripts/slurm install
+
+slurm-start: slurm
+	scripts/slurm start .tools/slurm
+
+slurm-stop:
+	scripts/slurm stop .tools/slurm
+
+schema:
+	cargo run --release --locked -- schema > docs/run.schema.json
