@@ -20,7 +20,7 @@ lint: setup
 
 # make bench [ROWS="score kld"] [CORPUS=FILE]
 bench: setup llama-builds
-	scripts/conda-tool peer python=3.11 pip
+	scripts/conda-tool peer python=3.11 pip time
 	test -x .tools/peer/bin/refract || .tools/peer/bin/pip install --quiet 'refract-llm==0.3.2.3'
 	CORPUS="$(CORPUS)" cargo bench --locked --bench bench -- $(ROWS)
 

@@ -46,7 +46,7 @@ mod ternary;
 mod verdict;
 mod wording;
 
-modules!(backend compat disk generate input kv_state llama model record report seeded spec stats ternary);
+modules!(backend compat disk generate input kv_state llama model record report seeded serve spec stats ternary);
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> std::process::ExitCode {

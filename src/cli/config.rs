@@ -11,7 +11,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 pub fn expanded(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
-    let matches = Cli::command().try_get_matches_from(&words)?;
+    // A typed flag may require one that is in the file, so faults wait for the parse of both.
+    let matches = Cli::command().ignore_errors(true).try_get_matches_from(&words)?;
     let Some((name, typed)) = matches.subcommand() else { return Ok(words) };
     if let Ok(Some(path)) = typed.try_get_one::<PathBuf>("config") {
         let text = crate::disk::text::read(path, config::MAX_BYTES)?;

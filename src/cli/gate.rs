@@ -11,10 +11,36 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use std::path::PathBuf;
 
+const FIXED_BY_A_SAVED_RUN: [&str; 23] = [
+    "model",
+    "candidate",
+    "reference",
+    "reference_file",
+    "save_reference",
+    "corpus",
+    "prompts",
+    "axes",
+    "full",
+    "chunks",
+    "ctx",
+    "depth",
+    "n_predict",
+    "seed",
+    "exact",
+    "raw",
+    "chat_template",
+    "chat_template_kwargs",
+    "parse_special",
+    "needle_lengths",
+    "needle_depths",
+    "needle_trials",
+    "haystack",
+];
+
 #[derive(Args)]
 pub struct Gate {
     /// A saved run to judge, with no model
-    #[arg(value_name = "RUN.json", value_parser = path, conflicts_with_all = ["model", "candidate", "corpus", "chunks", "reference", "reference_file"])]
+    #[arg(value_name = "RUN.json", value_parser = path, conflicts_with_all = FIXED_BY_A_SAVED_RUN)]
     run: Option<PathBuf>,
     /// The variant to measure; repeatable
     #[arg(long, value_name = "SPEC")]

@@ -118,7 +118,10 @@ pub fn axes_for(rules: &Rules, chosen: Option<Vec<AxisName>>) -> Result<Vec<Axis
         axis <= AxisName::Trajectory && rules.limits.iter().any(|(figure, _)| *figure == Figure::Composite)
     };
     let Some(chosen) = chosen else {
-        return Ok(AxisName::ALL.into_iter().filter(|&axis| is_limited(axis) || in_composite(axis)).collect());
+        return Ok(AxisName::ALL
+            .into_iter()
+            .filter(|&axis| is_limited(axis) || in_composite(axis))
+            .collect());
     };
     let missing = AxisName::ALL.into_iter().find(|axis| is_limited(*axis) && !chosen.contains(axis));
     ensure!(

@@ -208,7 +208,7 @@ impl Measuring {
         let (extra, extra_threads) =
             crate::compat::extra_flags(&std::env::var("REFRACT_LLAMA_EXTRA_FLAGS").unwrap_or_default())
                 .context("REFRACT_LLAMA_EXTRA_FLAGS")?;
-        let mut shared = extra.over(&self.machine.shared()?);
+        let mut shared = self.machine.shared()?.over(&extra);
         let variants = || candidates.iter().chain([&reference]);
         let native_only = [
             (shared.ram.is_some() || variants().any(|variant| variant.ram.is_some()), "a RAM budget"),
@@ -307,6 +307,15 @@ impl Measuring {
             (self.n_predict.is_some() && ours.n_predict != fixed.n_predict, "--n-predict"),
             (self.exact && !fixed.exact, "--exact"),
             (self.raw && !fixed.raw, "--raw"),
+            (
+                !self.needle_lengths.is_empty() && ours.needle.lengths != fixed.needle.lengths,
+                "--needle-lengths",
+            ),
+            (
+                !self.needle_depths.is_empty() && ours.needle.depths_pct != fixed.needle.depths_pct,
+                "--needle-depths",
+            ),
+            (self.needle_trials.is_some() && ours.needle.trials != fixed.needle.trials, "--needle-trials"),
             (self.parse_special && !fixed.parse_special, "--parse-special"),
             (
                 self.chat_template_kwargs.is_some()

@@ -10,6 +10,7 @@ const HARMLESS: &[&str] = &["no-mmap", "mmap", "mlock", "no-warmup", "no-perf"];
 pub fn extra_flags(text: &str) -> Result<(Variant, Option<usize>)> {
     let mut words = shlex::split(text).context("a quote is never closed")?.into_iter().peekable();
     let (mut pairs, mut threads) = (Vec::<String>::new(), None);
+    let mut overrides = Vec::new();
     while let Some(flag) = words.next() {
         let key = flag
             .strip_prefix('-')
@@ -27,6 +28,7 @@ pub fn extra_flags(text: &str) -> Result<(Variant, Option<usize>)> {
                         .context("-t takes a number of threads")?,
                 )
             }
+            "ot" | "override-tensor" => overrides.push(value),
             "cmoe" | "cpu-moe" => pairs.push("n-cpu-moe=512".into()),
             "no-repack" | "nr" => pairs.push("repack=0".into()),
             "fa" | "flash-attn" if value.is_empty() => {}
@@ -34,7 +36,10 @@ pub fn extra_flags(text: &str) -> Result<(Variant, Option<usize>)> {
             _ => pairs.push(format!("{key}=\"{}\"", value.replace('"', "\"\""))),
         }
     }
-    let shared: Variant = pairs.join(",").parse()?;
+    let shared = Variant {
+        override_tensor: (!overrides.is_empty()).then(|| overrides.join(",")),
+        ..pairs.join(",").parse()?
+    };
     ensure!(
         Variant::default().over(&shared) == shared,
         "it sets something that belongs to one variant, such as a cache type; put that in --candidate or --reference"
@@ -55,5 +60,6 @@ mod tests {
             (r#"ctk=f16,ctv=f16,ngl=-1,n-cpu-moe=32,tensor-split="1,1",rope-scale=2"#, Some(2))
         );
         assert!(extra_flags("-ctk q4_0").is_err());
+        assert_eq!(extra_flags("-ot a=CPU -ot b=CPU").unwrap().0.override_tensor.unwrap(), "a=CPU,b=CPU");
     }
 }

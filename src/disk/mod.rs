@@ -15,8 +15,22 @@ use tempfile::NamedTempFile;
 /// Starts the name of every file that is still being written.
 pub const PARTIAL_PREFIX: &str = ".refract-partial-";
 
-/// The cache's folder for what a run removes when it ends.
-pub const SCRATCH: &str = "scratch";
+/// A folder in the cache for what a run removes when it ends. Its lock keeps pruning away.
+pub struct Scratch {
+    folder: tempfile::TempDir,
+    _lock: File,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        let folder = tempfile::Builder::new().prefix("run-").tempdir_in(cache_subfolder("scratch")?)?;
+        Ok(Self { _lock: lock_for(&folder.path().join("run"))?, folder })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
 
 pub fn cache_folder() -> Result<PathBuf> {
     let folder = match std::env::var_os("REFRACT_CACHE").filter(|value| !value.is_empty()) {

@@ -174,7 +174,7 @@ impl Engine {
                 for (position, row) in positions.iter().zip(rows) {
                     match prompt.get(position + 1) {
                         Some(&next) => {
-                            drop(emit(Event::Token(score(model.vocab(), row, next, scored.unwrap_or(0))?)))
+                            emit(Event::Token(score(model.vocab(), row, next, scored.unwrap_or(0))?));
                         }
                         None => self.logits = row.to_vec(),
                     }

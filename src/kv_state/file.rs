@@ -21,6 +21,8 @@ pub struct Header {
     pub model_sha256: String,
     /// The keys that shape the cache.
     pub variant: Variant,
+    /// The keys that made the weights from the model that was named.
+    pub recipe: Variant,
     /// The sizes of K's and V's rotations in each section; 0 for none.
     pub rotations: Vec<[u32; 2]>,
     pub rope: BTreeMap<String, f64>,
@@ -38,11 +40,23 @@ impl Header {
                 Some((key.clone(), value.as_number().filter(|number| number.is_finite())?))
             });
         let sections = Readback::of(&engine.context.log.text).sections;
-        let Variant { ctk, ctv, attn_rot_disable, flash_attention, .. } = variant.clone();
+        let Variant {
+            ctk,
+            ctv,
+            attn_rot_disable,
+            flash_attention,
+            quant,
+            imatrix,
+            ternary_pct,
+            experts_type,
+            calibration,
+            ..
+        } = variant.clone();
         Ok(Self {
             model: crate::wording::without_home(&file.path().to_string_lossy()),
             model_sha256: file.hash()?,
             variant: Variant { ctk, ctv, attn_rot_disable, flash_attention, ..Variant::default() },
+            recipe: Variant { quant, imatrix, ternary_pct, experts_type, calibration, ..Variant::default() },
             rotations: sections
                 .iter()
                 .map(|section| [section.k_rotation, section.v_rotation].map(|size| size.unwrap_or(0)))

@@ -21,9 +21,7 @@ pub struct Row {
 
 /// The state holds all of the prompt but its last token, so that both ways end by decoding something new.
 pub fn measure(engine: &mut Engine, ours: &Header, prompt: &[u32], runs: usize) -> Result<Row> {
-    let folder = tempfile::Builder::new()
-        .prefix("run-")
-        .tempdir_in(crate::disk::cache_subfolder(crate::disk::SCRATCH)?)?;
+    let folder = crate::disk::Scratch::new()?;
     let (path, start) = (folder.path().join("state"), &prompt[..prompt.len() - 1]);
     let (mut cold, mut restored, mut state_bytes) = (Vec::new(), Vec::new(), 0);
     let first_token = |engine: &mut Engine, tokens: &[u32]| {

@@ -41,8 +41,17 @@ pub fn exit_now(code: i32) -> ! {
     unsafe { libc::_exit(code) }
 }
 
-/// A read-only view of a whole file.
+/// A read-only view of a file, whose pages are read as they are touched.
 pub fn map(file: &File) -> Result<memmap2::Mmap> {
+    map_with(&memmap2::MmapOptions::new(), file)
+}
+
+/// As [`map`], and quicker for a file that is needed whole.
+pub fn map_whole(file: &File) -> Result<memmap2::Mmap> {
+    map_with(memmap2::MmapOptions::new().populate(), file)
+}
+
+fn map_with(options: &memmap2::MmapOptions, file: &File) -> Result<memmap2::Mmap> {
     // SAFETY: this crate replaces files by rename and never changes one in place.
-    Ok(unsafe { memmap2::MmapOptions::new().populate().map(file) }?)
+    Ok(unsafe { options.map(file) }?)
 }

@@ -43,6 +43,9 @@ pub fn render(record: &Record) -> String {
             cases.push((&cell.name, "runs".into(), problem, cell.reason.clone().unwrap_or_default()));
         }
     }
+    if let Some(floor) = record.floor.as_ref().filter(|floor| floor.status == Status::Failed) {
+        cases.push((&floor.name, "runs".into(), Some("error"), floor.reason.clone().unwrap_or_default()));
+    }
     if let Some(Verdict::Pick(pick)) = &record.verdict {
         cases.push((
             "pick",

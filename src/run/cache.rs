@@ -8,8 +8,8 @@ use std::time::{Duration, SystemTime};
 
 pub const STORE: &str = "store";
 pub const PROFILES: &str = "profiles";
-/// Scratch files this young may belong to a run that is still going.
-const SCRATCH_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
+/// A partial file this young may still be being written.
+const PARTIAL_LIFE: Duration = Duration::from_secs(3600);
 
 /// Files that are only of use together.
 pub struct Item {
@@ -72,9 +72,8 @@ pub fn prune(older_than: Option<Duration>, max_bytes: Option<u64>) -> Result<Vec
     for item in items {
         let age = item.last_used.elapsed().unwrap_or_default();
         let is_old = older_than.is_some_and(|limit| age >= limit);
-        if is_old
-            || (max_bytes.is_some_and(|most| left > most)
-                && (item.kind != "unfinished" || age > SCRATCH_LIFE))
+        if (is_old || max_bytes.is_some_and(|most| left > most))
+            && !item.files.iter().any(|file| is_in_use(file, age))
         {
             item.files.iter().try_for_each(|file| remove(file, &root))?;
             left -= item.bytes;
@@ -82,6 +81,15 @@ pub fn prune(older_than: Option<Duration>, max_bytes: Option<u64>) -> Result<Vec
         }
     }
     Ok(removed)
+}
+
+fn is_in_use(file: &Path, age: Duration) -> bool {
+    let name = crate::wording::file_name(file);
+    let is_locked = || {
+        std::fs::File::open(file)
+            .is_ok_and(|lock| matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)))
+    };
+    (name.starts_with(disk::PARTIAL_PREFIX) && age < PARTIAL_LIFE) || (name.ends_with(".lock") && is_locked())
 }
 
 fn remove(file: &Path, root: &Path) -> Result<()> {

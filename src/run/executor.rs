@@ -38,7 +38,10 @@ impl Executor {
     pub fn device(&self) -> Result<String> {
         Ok(match self {
             Self::Local => format!("{} {:?}", llama::hardware()?, llama::cpu_features()?),
-            Self::Slurm(arguments) => format!("slurm {arguments:?}"),
+            Self::Slurm(arguments) => format!(
+                "slurm {:?}",
+                Vec::from_iter(arguments.iter().filter(|argument| slurm::may_choose_device(argument)))
+            ),
         })
     }
 

@@ -41,7 +41,7 @@ pub struct Run {
     workload: Workload,
     pieces: Pieces,
     /// Holds job files, and the whole store under `--no-cache`.
-    scratch: tempfile::TempDir,
+    scratch: crate::disk::Scratch,
     reached: HashMap<Role, Extent>,
     failures: HashMap<Role, Failure>,
     chunk_passes: usize,
@@ -61,9 +61,7 @@ impl Run {
     /// Checks everything that can be checked without inference, and tokenizes the inputs.
     pub fn start(mut request: Request) -> Result<Self> {
         let plan = Plan::new(&mut request)?;
-        let scratch = tempfile::Builder::new()
-            .prefix("run-")
-            .tempdir_in(crate::disk::cache_subfolder(crate::disk::SCRATCH)?)?;
+        let scratch = crate::disk::Scratch::new()?;
         let store = Store::at(if request.no_cache {
             scratch.path().join("store")
         } else {

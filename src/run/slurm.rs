@@ -40,6 +40,11 @@ impl Drop for Submitted {
     }
 }
 
+/// A rerun with more time or memory must find what the run before it finished.
+pub fn may_choose_device(argument: &str) -> bool {
+    !crate::pattern!(r"^--(time|time-min|mem|mem-per-[cg]pu|account|qos|nice|begin|hold|requeue|no-requeue|comment|job-name|mail-\w+)(=|$)").is_match(argument)
+}
+
 fn ask(program: &str, arguments: &[String]) -> Result<String> {
     let said = without_overrides(program).args(arguments).output().with_context(|| {
         format!("cannot run {program}; run on a Slurm login node, or drop --executor slurm")

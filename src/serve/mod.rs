@@ -1,7 +1,7 @@
 //! An OpenAI-compatible server. One thread speaks HTTP, and the calling thread owns the model.
 
 mod http;
-mod request;
+pub mod request;
 mod response;
 
 use crate::generate::profile::Profile;
@@ -18,8 +18,8 @@ use tokio::sync::mpsc::UnboundedSender;
 
 /// Rows of logits in one batch, when a prompt's own tokens are scored.
 pub const SCORED_AT_ONCE: usize = 32;
-/// llama.cpp's tokenizer overflows its stack on a much longer run without a space.
-const LONGEST_WORD_BYTES: usize = 8 << 10;
+/// llama.cpp's tokenizer overflows its stack on a much longer word, or run of spaces or signs.
+const LONGEST_RUN_BYTES: usize = 8 << 10;
 /// No token is longer on average, so more text cannot fit the context and is not tokenized.
 const MOST_BYTES_PER_TOKEN: usize = 32;
 
@@ -95,8 +95,10 @@ impl Server {
             "the prompt is far longer than the context of {room} tokens; shorten it"
         );
         ensure!(
-            text.split([' ', '\n']).all(|word| word.len() <= LONGEST_WORD_BYTES),
-            "the prompt runs for more than {LONGEST_WORD_BYTES} bytes without a space or a line break"
+            text.split([' ', '\n', '。', '，', '、'])
+                .chain(text.split(char::is_alphanumeric))
+                .all(|run| run.len() <= LONGEST_RUN_BYTES),
+            "the prompt runs for more than {LONGEST_RUN_BYTES} bytes without a break between words; shorten that part"
         );
         let tokens = self.engine.vocab().prompt(&text)?;
         self.engine.check_prompt(&tokens).map(|()| tokens)
@@ -145,6 +147,10 @@ impl Server {
                     return;
                 }
             };
+            // A prompt that was held whole, with no token asked for, gives no event.
+            if let Some(text) = echo {
+                send(Update::Text(index, text));
+            }
             if let Ok(mut status) = status.lock() {
                 status.pager = generated.pager.map(|counts| counts.plus(status.pager.unwrap_or_default()));
                 *(if job.updates.is_closed() { &mut status.cancelled } else { &mut status.completions }) += 1;

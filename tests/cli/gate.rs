@@ -6,20 +6,34 @@ fn the_interval_decides_and_a_clear_case_stops_early() {
     sandbox.variables.push(("GITHUB_STEP_SUMMARY", sandbox.path("summary.md").display().to_string()));
     let gate = |code, flags: &str| sandbox.exits(code, &format!("gate {SHORT} {flags} --json")).json();
     let passed = gate(0, "--candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005");
-    assert!(passed["provenance"]["chunk_passes"] == 20 && passed["candidates"][0]["trajectory"]["status"] == "skipped");
+    assert!(
+        passed["provenance"]["chunk_passes"] == 20
+            && passed["candidates"][0]["trajectory"]["status"] == "skipped"
+    );
     let failed = gate(1, &format!("--candidate {Q4} --max-kld 0.005 --out failed"));
-    assert!(failed["verdict"]["outcome"] == "fail" && failed["candidates"][0]["kld"]["stopped_early"] == true);
+    assert!(
+        failed["verdict"]["outcome"] == "fail" && failed["candidates"][0]["kld"]["stopped_early"] == true
+    );
     assert_says(sandbox.text("failed/junit.xml"), "failures=\"1\"");
     assert_says(sandbox.text("summary.md"), "Gate: FAIL");
 
     let kld = mean_kld(&gate(0, &format!("--candidate {Q4} --max-kld 9 --no-early-stop --out whole")), 0);
     let close = format!("--max-kld {}", 1.005 * kld);
     assert_says(&gate(3, &format!("--candidate {Q4} {close}"))["verdict"], "chunks would decide it");
-    for (code, flags) in [(3, ""), (0, "--on-inconclusive pass"), (1, "--on-inconclusive fail"), (1, "--min-needle-score 0 --on-inconclusive pass"), (1, "--min-same-top 99.9")] {
+    for (code, flags) in [
+        (3, ""),
+        (0, "--on-inconclusive pass"),
+        (1, "--on-inconclusive fail"),
+        (1, "--min-needle-score 0 --on-inconclusive pass"),
+        (1, "--min-same-top 99.9"),
+    ] {
         sandbox.exits(code, &format!("gate whole/run.json {close} {flags}"));
     }
     assert_says(sandbox.exits(1, "gate whole/run.json --max-kld 1e-12").stderr, "below the floor");
     sandbox.refuses("gate whole/run.json", "needs a limit");
+    sandbox.refuses("gate whole/run.json --max-kld 9 -c 64", "cannot be used with");
+    sandbox.write("gate.toml", "baseline = 'whole/run.json'");
+    sandbox.exits(0, "gate whole/run.json --config gate.toml --max-regression 5%");
     gate(1, "--candidate ctk=q8_0 --min-decode-speed 1e12");
     sandbox.poisoned("nan.gguf", "output.weight");
     assert_eq!(gate(4, "--candidate model=nan.gguf --max-kld 9")["verdict"]["outcome"], "fail");
@@ -29,7 +43,9 @@ fn the_interval_decides_and_a_clear_case_stops_early() {
 fn a_regression_fails_and_a_change_of_rounding_passes() {
     let sandbox = Sandbox::new();
     sandbox.json(&format!("score {SHORT} --candidate ctk=q5_1,ctv=q5_1 --chunks 16 --axes kld --out old"));
-    let gate = |flags: &str| format!("gate {SHORT} --chunks 16 --baseline old/run.json --max-regression 10% {flags}");
+    let gate = |flags: &str| {
+        format!("gate {SHORT} --chunks 16 --baseline old/run.json --max-regression 10% {flags}")
+    };
     sandbox.exits(1, &gate(&format!("--candidate {Q4}")));
     sandbox.exits(0, &gate("--candidate ctk=q5_1,ctv=q5_1 --no-cache -ub 48"));
     sandbox.refuses(&gate("--candidate ctk=q5_1 --exact"), "--exact (true against false)");
@@ -42,10 +58,14 @@ fn a_regression_fails_and_a_change_of_rounding_passes() {
 #[test]
 fn a_reference_file_stands_in_for_the_reference() {
     let sandbox = Sandbox::new();
-    let live = sandbox.json(&format!("score {SHORT} --candidate {Q4} --chunks 4 --save-reference a.ref --out live"));
-    let against = |file: &str| format!("score -m m.gguf -t 1 --no-cache --candidate {Q4} --reference-file {file}");
+    let live =
+        sandbox.json(&format!("score {SHORT} --candidate {Q4} --chunks 4 --save-reference a.ref --out live"));
+    let against =
+        |file: &str| format!("score -m m.gguf -t 1 --no-cache --candidate {Q4} --reference-file {file}");
     let saved = sandbox.json(&format!("{} --out saved", against("a.ref")));
-    assert!(["kld", "trajectory"].iter().all(|axis| saved["candidates"][0][axis] == live["candidates"][0][axis]));
+    assert!(
+        ["kld", "trajectory"].iter().all(|axis| saved["candidates"][0][axis] == live["candidates"][0][axis])
+    );
     sandbox.exits(0, "gate saved/run.json --baseline live/run.json");
     sandbox.refuses(&against("a.ref -c 64"), "another --ctx");
     let mut bytes = sandbox.bytes("a.ref");
@@ -57,7 +77,11 @@ fn a_reference_file_stands_in_for_the_reference() {
 
     let (text, mut edited) = (sandbox.text("live/run.json"), live.clone());
     edited["candidates"][0]["kld"]["mean"] = serde_json::json!({ "value": 1e-9, "ci95": [1e-10, 1e-8] });
-    for (contents, cause) in [(edited.to_string(), "disagrees"), (text[..text.len() / 2].into(), "truncated"), (text.replace("refract.run.v1", "refract.run.v2"), "upgrade refract")] {
+    for (contents, cause) in [
+        (edited.to_string(), "disagrees"),
+        (text[..text.len() / 2].into(), "truncated"),
+        (text.replace("refract.run.v1", "refract.run.v2"), "upgrade refract"),
+    ] {
         sandbox.write("bad.json", contents);
         sandbox.refuses("gate bad.json --max-kld 9", cause);
     }
@@ -69,10 +93,25 @@ fn pick_agrees_with_the_whole_grid_for_less_work() {
     let picked = sandbox.json(&format!("pick {SHORT} {grid} --max-kld 0.002"));
     let whole = sandbox.json(&format!("sweep {SHORT} {grid} --axes kld --no-speed"));
     let memory = |cell: &&serde_json::Value| cell["effective"]["memory_bytes"].as_u64().unwrap();
-    let best = whole["candidates"].as_array().unwrap().iter().filter(|cell| number(&cell["kld"]["mean"]) < 0.002).min_by_key(memory).unwrap();
-    assert!(picked["verdict"]["label"] == best["label"] && number(&picked["provenance"]["chunk_passes"]) <= 320.0 / 4.0);
+    let best = whole["candidates"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|cell| number(&cell["kld"]["mean"]) < 0.002)
+        .min_by_key(memory)
+        .unwrap();
+    assert!(
+        picked["verdict"]["label"] == best["label"]
+            && number(&picked["provenance"]["chunk_passes"]) <= 320.0 / 4.0
+    );
     assert_says(&picked["verdict"]["settings"], "-ctk q8_0 -ctv q8_0 -fa on");
-    assert_eq!(sandbox.json(&format!("pick {SHORT} {grid} --max-memory {}B", memory(&best)))["verdict"]["label"], best["label"]);
-    assert_says(sandbox.exits(0, &format!("pick {SHORT} --max-kld 0.002 --for ollama")).stdout, "OLLAMA_KV_CACHE_TYPE=q8_0");
+    assert_eq!(
+        sandbox.json(&format!("pick {SHORT} {grid} --max-memory {}B", memory(&best)))["verdict"]["label"],
+        best["label"]
+    );
+    assert_says(
+        sandbox.exits(0, &format!("pick {SHORT} --max-kld 0.002 --for ollama")).stdout,
+        "OLLAMA_KV_CACHE_TYPE=q8_0",
+    );
     assert_says(sandbox.exits(1, &format!("pick {SHORT} --max-memory 1MiB")).stdout, "even the smallest");
 }

@@ -13,20 +13,42 @@ fn save(sandbox: &Sandbox, name: &str, spec: &str) {
 
 #[test]
 fn another_process_restores_the_very_same_logits() {
-    let caches = [(Family::Dense, "ctk=f16"), (Family::Dense, "ctk=q8_0,ctv=q8_0"), (Family::Dense, Q4), (Family::Dense, "fa=off"), (Family::Window, "ctk=f16"), (Family::Recurrent, "ctk=f16")];
+    let caches = [
+        (Family::Dense, "ctk=f16"),
+        (Family::Dense, "ctk=q8_0,ctv=q8_0"),
+        (Family::Dense, Q4),
+        (Family::Dense, "fa=off"),
+        (Family::Window, "ctk=f16"),
+        (Family::Recurrent, "ctk=f16"),
+    ];
     for (family, spec) in caches {
         let sandbox = Sandbox::with(Tiny { family, ..Tiny::default() });
         save(&sandbox, "a.kv", spec);
-        let (file, variant, saved) = (ModelFile::open(&sandbox.path("m.gguf")).unwrap(), spec.parse().unwrap(), Saved::open(&sandbox.path("a.kv")).unwrap());
+        let (file, variant, saved) = (
+            ModelFile::open(&sandbox.path("m.gguf")).unwrap(),
+            spec.parse().unwrap(),
+            Saved::open(&sandbox.path("a.kv")).unwrap(),
+        );
         let [unbroken, restored] = [false, true].map(|restores| {
             let mut engine = Engine::open(&file, &variant, 256, 1, 1).unwrap();
             let held = &saved.header.tokens;
-            assert!(if restores { saved.restore(&Header::of(&file, &variant, &engine).unwrap(), &mut engine).unwrap() } else { engine.prefill(held, None, &mut |_| true).is_ok() });
-            assert_eq!(engine.prefill(&[&held[..], &[300, 400, 500]].concat(), None, &mut |_| true).unwrap(), Some(held.len()));
+            assert!(if restores {
+                saved.restore(&Header::of(&file, &variant, &engine).unwrap(), &mut engine).unwrap()
+            } else {
+                engine.prefill(held, None, &mut |_| true).is_ok()
+            });
+            assert_eq!(
+                engine.prefill(&[&held[..], &[300, 400, 500]].concat(), None, &mut |_| true).unwrap(),
+                Some(held.len())
+            );
             engine.logits().to_vec()
         });
         // Restoring moves a window's cells, which changes rounding.
-        assert!(Closeness::between(&unbroken, &restored).unwrap().relative_error <= if family == Family::Window { 2e-3 } else { 0.0 }, "{family:?} {spec}");
+        assert!(
+            Closeness::between(&unbroken, &restored).unwrap().relative_error
+                <= if family == Family::Window { 2e-3 } else { 0.0 },
+            "{family:?} {spec}"
+        );
     }
 }
 
@@ -35,19 +57,36 @@ fn a_wrong_or_damaged_state_is_refused_and_an_old_one_is_rebuilt() {
     let sandbox = Sandbox::new();
     save(&sandbox, "a.kv", Q4);
     let appended = sandbox.json("kv restore a.kv -t 1 -p ' Then' -n 6");
-    assert!(number(&appended["reused_tokens"]) > 50.0 && (1.0..5.0).contains(&number(&appended["recomputed_tokens"])));
-    assert_eq!(sandbox.json(&format!("kv restore a.kv -t 1 -p '{TEXT} Then' -n 6"))["tokens"], appended["tokens"]);
+    assert!(
+        number(&appended["reused_tokens"]) > 50.0
+            && (1.0..5.0).contains(&number(&appended["recomputed_tokens"]))
+    );
+    assert_eq!(
+        sandbox.json(&format!("kv restore a.kv -t 1 -p '{TEXT} Then' -n 6"))["tokens"],
+        appended["tokens"]
+    );
 
+    save(&sandbox, "q.kv", "quant=q8_0");
+    assert_eq!(sandbox.json("kv restore q.kv -m m.gguf -t 1 -n 1")["recomputed_tokens"], 0);
     sandbox.model("other", Tiny { seed: 2, ..Tiny::default() });
     let mut bytes = sandbox.bytes("a.kv");
     sandbox.write("cut.kv", &bytes[..bytes.len() - 100]);
     let middle = bytes.len() / 2;
     bytes[middle] ^= 4;
     sandbox.write("flipped.kv", bytes);
-    let cases = [("a.kv -m other.gguf", "another model"), ("a.kv --kv ctk=q8_0", "saved with ctk=q4_0"), (&format!("a.kv --kv {Q4},attn_rot_disable=1"), "rotation"), ("cut.kv", "truncated"), ("flipped.kv", "checksum")];
+    let cases = [
+        ("a.kv -m other.gguf", "another model"),
+        ("a.kv --kv ctk=q8_0", "saved with ctk=q4_0"),
+        (&format!("a.kv --kv {Q4},attn_rot_disable=1"), "rotation"),
+        ("cut.kv", "truncated"),
+        ("flipped.kv", "checksum"),
+    ];
     cases.iter().for_each(|(flags, cause)| sandbox.refuses(&format!("kv restore {flags} -n 1"), cause));
 
-    let (reader, mut writer) = (Reader::open(&sandbox.path("a.kv"), &FORMAT).unwrap(), Writer::create(&sandbox.path("old.kv"), &FORMAT).unwrap());
+    let (reader, mut writer) = (
+        Reader::open(&sandbox.path("a.kv"), &FORMAT).unwrap(),
+        Writer::create(&sandbox.path("old.kv"), &FORMAT).unwrap(),
+    );
     writer.push_json(&Header { llama_cpp: "older".into(), ..reader.get_json(0).unwrap() }).unwrap();
     (1..3).for_each(|frame| writer.push_bytes(&reader.bytes(frame).unwrap()).unwrap());
     writer.finish().unwrap();
@@ -70,13 +109,26 @@ fn exports_undo_rotation_and_transposition() {
     for side in ["k", "v"] {
         let (shape, plain) = exported(&sandbox, "ctk=f16", side);
         assert_eq!([shape[0], shape[1], shape[3]], [2, 2, 64]);
-        let first_layer_error = |spec| Closeness::between(&plain[..plain.len() / 2], &exported(&sandbox, spec, side).1).unwrap().relative_error;
-        assert!(first_layer_error("fa=off") == 0.0 && (0.001..0.008).contains(&first_layer_error("ctk=q8_0,ctv=q8_0")));
+        let first_layer_error = |spec| {
+            Closeness::between(&plain[..plain.len() / 2], &exported(&sandbox, spec, side).1)
+                .unwrap()
+                .relative_error
+        };
+        assert!(
+            first_layer_error("fa=off") == 0.0
+                && (0.001..0.008).contains(&first_layer_error("ctk=q8_0,ctv=q8_0"))
+        );
     }
     sandbox.model("m", Tiny { family: Family::Window, ..Tiny::default() });
-    assert!(exported(&sandbox, "ctk=f16", "k.window").0[2] == 32 && exported(&sandbox, "ctk=f16", "v.global").0[2] > 50);
+    assert!(
+        exported(&sandbox, "ctk=f16", "k.window").0[2] == 32
+            && exported(&sandbox, "ctk=f16", "v.global").0[2] > 50
+    );
     let sections = &sandbox.json("kv inspect -m m.gguf")["sections"];
-    assert!(sections[1]["window_tokens"] == 32 && sections[0]["bytes_per_token"]["q4_0"] == 144, "{sections}");
+    assert!(
+        sections[1]["window_tokens"] == 32 && sections[0]["bytes_per_token"]["q4_0"] == 144,
+        "{sections}"
+    );
     sandbox.model("m", Tiny { family: Family::Recurrent, ..Tiny::default() });
     save(&sandbox, "r.kv", "ctk=f16");
     sandbox.refuses("kv export r.kv -o r.safetensors", "recurrent state");
@@ -85,11 +137,20 @@ fn exports_undo_rotation_and_transposition() {
 #[test]
 fn simulated_rounding_tracks_the_real_cache() {
     let sandbox = Sandbox::new();
-    let diff = sandbox.json(&format!("kv diff -m m.gguf -t 1 --kv {Q4} --attribute -c 128 --chunks 4 --out diff"));
-    assert!((0.06..0.12).contains(&number(&diff["layers"][0]["relative_error"])) && sandbox.path("diff/kv-attribution.png").exists());
+    let diff =
+        sandbox.json(&format!("kv diff -m m.gguf -t 1 --kv {Q4} --attribute -c 128 --chunks 4 --out diff"));
+    assert!(
+        (0.06..0.12).contains(&number(&diff["layers"][0]["relative_error"]))
+            && sandbox.path("diff/kv-attribution.png").exists()
+    );
     let found = &diff["attribution"];
     assert!((number(&found["all_layers"]) / number(&found["real"]) - 1.0).abs() < 0.25, "{found}");
-    assert!(found["layers"].as_array().unwrap().len() == 4 && number(&found["layers"][0]["mean_kld"]) < number(&found["all_layers"]));
+    assert!(
+        found["layers"].as_array().unwrap().len() == 4
+            && number(&found["layers"][0]["mean_kld"]) < number(&found["all_layers"])
+    );
     let rows = &sandbox.json("kv ttft -m m.gguf -t 1 --lengths 64,256 --types f16,q4_0 --runs 1")["rows"];
-    assert!(rows[3]["tokens"] == 256 && number(&rows[3]["state_bytes"]) < number(&rows[1]["state_bytes"]) / 3.0);
+    assert!(
+        rows[3]["tokens"] == 256 && number(&rows[3]["state_bytes"]) < number(&rows[1]["state_bytes"]) / 3.0
+    );
 }

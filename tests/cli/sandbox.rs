@@ -25,12 +25,21 @@ pub struct Ran {
 
 impl Ran {
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
+        serde_json::from_str(&self.stdout)
+            .unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
     }
 }
 
 pub fn project(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join(path)
+}
+
+pub fn fixture(name: &str) -> Vec<u8> {
+    std::fs::read(project("tests/fixtures").join(name)).unwrap()
+}
+
+pub fn fixture_text(name: &str) -> String {
+    String::from_utf8(fixture(name)).unwrap()
 }
 
 pub fn number(value: &Value) -> f64 {
@@ -67,7 +76,8 @@ impl Sandbox {
     pub fn with(model: Tiny) -> Self {
         let sandbox = Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
         sandbox.model("m", model);
-        sandbox.write("prompts.txt", "What is a big house?\nName three rivers, please.\nWrite a short poem.\n");
+        sandbox
+            .write("prompts.txt", "What is a big house?\nName three rivers, please.\nWrite a short poem.\n");
         sandbox
     }
 
@@ -82,9 +92,24 @@ impl Sandbox {
 
     /// A copy of `m.gguf` with NaN in one tensor.
     pub fn poisoned(&self, name: &str, tensor: &str) {
+        self.overwritten(name, tensor, 0xff);
+    }
+
+    /// A copy of `m.gguf` in which the first 512 bytes of one tensor are `byte`.
+    pub fn overwritten(&self, name: &str, tensor: &str, byte: u8) {
         self.write(name, self.bytes("m.gguf"));
-        let offset = ModelFile::open(&self.path(name)).unwrap().tensors().find(|found| found.name == tensor).unwrap().offset;
-        std::fs::OpenOptions::new().write(true).open(self.path(name)).unwrap().write_all_at(&[0xff; 512], offset).unwrap();
+        let offset = ModelFile::open(&self.path(name))
+            .unwrap()
+            .tensors()
+            .find(|found| found.name == tensor)
+            .unwrap()
+            .offset;
+        std::fs::OpenOptions::new()
+            .write(true)
+            .open(self.path(name))
+            .unwrap()
+            .write_all_at(&[byte; 512], offset)
+            .unwrap();
     }
 
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
@@ -95,7 +120,9 @@ impl Sandbox {
         // Through a child: a file that this process had open for writing could be busy in a fork of it.
         self.write("script.txt", format!("#!/bin/sh\n{body}\n"));
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        assert!(Command::new("cp").args([self.path("script.txt"), self.path(name)]).status().unwrap().success());
+        assert!(
+            Command::new("cp").args([self.path("script.txt"), self.path(name)]).status().unwrap().success()
+        );
         std::fs::set_permissions(self.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
     }
 
@@ -108,16 +135,29 @@ impl Sandbox {
     }
 
     pub fn stored(&self) -> Vec<PathBuf> {
-        let files = walkdir::WalkDir::new(self.path("cache/store")).into_iter().flatten().map(walkdir::DirEntry::into_path);
+        let files = walkdir::WalkDir::new(self.path("cache/store"))
+            .into_iter()
+            .flatten()
+            .map(walkdir::DirEntry::into_path);
         files.filter(|path| path.extension().is_some_and(|extension| extension == "entry")).collect()
     }
 
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_refract"));
-        for name in ["LLAMA_CPP_BIN_DIR", "GITHUB_STEP_SUMMARY", "REFRACT_BACKEND", "REFRACT_LLAMA_EXTRA_FLAGS", "REFRACT_API_KEY"] {
+        for name in [
+            "LLAMA_CPP_BIN_DIR",
+            "GITHUB_STEP_SUMMARY",
+            "REFRACT_BACKEND",
+            "REFRACT_LLAMA_EXTRA_FLAGS",
+            "REFRACT_API_KEY",
+        ] {
             command.env_remove(name);
         }
-        command.args(shlex::split(line).unwrap()).current_dir(&self.folder).env("REFRACT_CACHE", self.path("cache")).envs(self.variables.clone());
+        command
+            .args(shlex::split(line).unwrap())
+            .current_dir(&self.folder)
+            .env("REFRACT_CACHE", self.path("cache"))
+            .envs(self.variables.clone());
         command
     }
 

@@ -17,14 +17,23 @@ impl Drop for Server {
 
 impl Server {
     fn start(sandbox: &Sandbox, flags: &str) -> Self {
-        let mut child = sandbox.command(&format!("serve -m m.gguf -t 1 --port 0 --api-key secret {flags}")).stderr(Stdio::piped()).spawn().unwrap();
-        let line = BufReader::new(child.stderr.take().unwrap()).lines().map(Result::unwrap).find(|line| line.contains("listening")).unwrap();
+        let mut child = sandbox
+            .command(&format!("serve -m m.gguf -t 1 --port 0 --api-key secret {flags}"))
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let line = BufReader::new(child.stderr.take().unwrap())
+            .lines()
+            .map(Result::unwrap)
+            .find(|line| line.contains("listening"))
+            .unwrap();
         Self { child, address: line.split('/').nth(2).unwrap().into() }
     }
 
     /// HTTP/1.0, so that the answer is not chunked and ends with the connection.
     fn send(&self, route: &str, key: &str, body: &str) -> TcpStream {
-        let (mut stream, method) = (TcpStream::connect(&self.address).unwrap(), if body.is_empty() { "GET" } else { "POST" });
+        let (mut stream, method) =
+            (TcpStream::connect(&self.address).unwrap(), if body.is_empty() { "GET" } else { "POST" });
         stream.write_all(format!("{method} {route} HTTP/1.0\r\nAuthorization: Bearer {key}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).unwrap();
         stream
     }
@@ -50,19 +59,46 @@ fn answer(mut stream: TcpStream) -> (u16, String) {
 fn chat_and_completions_speak_openais_shapes() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox, "--kv ctk=q8_0");
-    let mut request = json!({ "messages": [{ "role": "user", "content": "Hello" }], "max_tokens": 12, "temperature": 0 });
+    let mut request =
+        json!({ "messages": [{ "role": "user", "content": "Hello" }], "max_tokens": 12, "temperature": 0 });
     let whole = server.json("/v1/chat/completions", request.clone());
     assert!(whole["usage"]["completion_tokens"] == 12 && whole["choices"][0]["finish_reason"] == "length");
     (request["stream"], request["stream_options"]) = (true.into(), json!({ "include_usage": true }));
     let events = server.ask("/v1/chat/completions", &request.to_string()).1;
-    let chunks: Vec<Value> = events.strip_suffix("data: [DONE]\n\n").unwrap().split("data: ").skip(1).map(|chunk| serde_json::from_str(chunk).unwrap()).collect();
-    assert_eq!(whole["choices"][0]["message"]["content"], chunks.iter().filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str()).collect::<String>());
+    let chunks: Vec<Value> = events
+        .strip_suffix("data: [DONE]\n\n")
+        .unwrap()
+        .split("data: ")
+        .skip(1)
+        .map(|chunk| serde_json::from_str(chunk).unwrap())
+        .collect();
+    assert_eq!(
+        whole["choices"][0]["message"]["content"],
+        chunks
+            .iter()
+            .filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str())
+            .collect::<String>()
+    );
     assert!(number(&chunks.last().unwrap()["usage"]["prompt_tokens_details"]["cached_tokens"]) > 10.0);
 
     let scored = server.json("/v1/completions", json!({ "prompt": [Vec::from_iter(300..340), vec![5, 6]], "echo": true, "logprobs": 2, "max_tokens": 1, "temperature": 0 }));
     let found = &scored["choices"][0]["logprobs"];
-    assert!(found["token_logprobs"][0].is_null() && found["tokens"].as_array().unwrap().len() == 41 && scored["usage"]["prompt_tokens"] == 42);
-    assert_eq!(found["top_logprobs"][40].as_object().unwrap().values().map(number).reduce(f64::max), found["token_logprobs"][40].as_f64());
+    assert!(
+        found["token_logprobs"][0].is_null()
+            && found["tokens"].as_array().unwrap().len() == 41
+            && scored["usage"]["prompt_tokens"] == 42
+    );
+    assert_eq!(
+        found["top_logprobs"][40].as_object().unwrap().values().map(number).reduce(f64::max),
+        found["token_logprobs"][40].as_f64()
+    );
+    for _ in 0..2 {
+        assert_eq!(
+            server.json("/v1/completions", json!({ "prompt": "12", "echo": true, "max_tokens": 0 }))["choices"]
+                [0]["text"],
+            "<|endoftext|>12"
+        );
+    }
     assert_eq!(server.json("/v1/models", Value::Null)["data"][0]["id"], "m.gguf");
 }
 
@@ -71,20 +107,44 @@ fn bad_and_many_clients_leave_it_healthy() {
     let sandbox = Sandbox::new();
     let mut server = Server::start(&sandbox, "-c 8000 --queue 4 --max-body 40KiB");
     let long = json!({ "prompt": vec![7; 9000] }).to_string();
-    let cases = [("{", 400), ("{\"prompt\": [99999]}", 400), ("{\"prompt\": \"a\", \"temperature\": -1}", 400), (&long, 400), (&" ".repeat(42_000), 413), ("", 405)];
+    let cases = [
+        ("{", 400),
+        ("{\"prompt\": [99999]}", 400),
+        ("{\"prompt\": \"a\", \"temperature\": -1}", 400),
+        (&long, 400),
+        (&" ".repeat(42_000), 413),
+        ("", 405),
+    ];
     for (body, expected) in cases {
         let (status, text) = server.ask("/v1/completions", body);
-        assert!(status == expected && serde_json::from_str::<Value>(&text).unwrap()["error"]["message"].is_string(), "{status} {text}");
+        assert!(
+            status == expected
+                && serde_json::from_str::<Value>(&text).unwrap()["error"]["message"].is_string(),
+            "{status} {text}"
+        );
     }
-    assert_eq!([answer(server.send("/status", "wrong", "")).0, answer(server.send("/health", "", "")).0], [401, 200]);
+    assert_eq!(
+        [answer(server.send("/status", "wrong", "")).0, answer(server.send("/health", "", "")).0],
+        [401, 200]
+    );
 
-    let mut endless = server.send("/v1/completions", "secret", r#"{"prompt": "a", "max_tokens": 7000, "n": 200, "ignore_eos": true, "stream": true}"#);
+    let mut endless = server.send(
+        "/v1/completions",
+        "secret",
+        r#"{"prompt": "a", "max_tokens": 7000, "n": 200, "ignore_eos": true, "stream": true}"#,
+    );
     endless.read_exact(&mut [0; 400]).unwrap();
-    let crowd: Vec<TcpStream> = (0..32).map(|_| server.send("/v1/completions", "secret", r#"{"prompt": "a", "max_tokens": 2}"#)).collect();
+    let crowd: Vec<TcpStream> = (0..32)
+        .map(|_| server.send("/v1/completions", "secret", r#"{"prompt": "a", "max_tokens": 2}"#))
+        .collect();
     server.json("/health", Value::Null);
     drop(endless);
     let statuses: Vec<u16> = crowd.into_iter().map(|stream| answer(stream).0).collect();
-    assert!(statuses.contains(&200) && statuses.contains(&429) && statuses.iter().all(|status| [200, 429].contains(status)));
+    assert!(
+        statuses.contains(&200)
+            && statuses.contains(&429)
+            && statuses.iter().all(|status| [200, 429].contains(status))
+    );
     assert_eq!(server.json("/status", Value::Null)["cancelled"], 1);
     signal(server.child.id(), "TERM");
     assert_eq!(server.child.wait().unwrap().code(), Some(0));

@@ -1,0 +1,92 @@
+//! What any release stored must open for ever. Samples are added, and never replaced.
+
+use crate::sandbox::*;
+use refract::internals::llama::TensorType;
+
+fn with_samples() -> Sandbox {
+    let sandbox = Sandbox::new();
+    for entry in project("tests/fixtures/formats").read_dir().unwrap().flatten() {
+        std::fs::copy(entry.path(), sandbox.path(entry.file_name().to_str().unwrap())).unwrap();
+    }
+    sandbox
+}
+
+#[test]
+fn a_record_of_version_1_opens_whole() {
+    let sandbox = with_samples();
+    let (saved, opened) =
+        (serde_json::from_str(&sandbox.text("run-v1.json")).unwrap(), sandbox.json("report run-v1.json"));
+    assert!(keeps(&opened, &saved));
+}
+
+/// Whether everything in `old` is still in `new`.
+fn keeps(new: &serde_json::Value, old: &serde_json::Value) -> bool {
+    match old {
+        serde_json::Value::Object(fields) => fields.iter().all(|(key, old)| keeps(&new[key], old)),
+        serde_json::Value::Array(items) => {
+            items.iter().enumerate().all(|(index, old)| keeps(&new[index], old))
+        }
+        _ => new == old,
+    }
+}
+
+#[test]
+fn a_reference_file_of_version_1_is_scored_against() {
+    let record = with_samples().json("sweep -m model.gguf -t 1 --no-speed --reference-file reference-v1.ref --candidate ctk=f16 --candidate model=ternary-v1.gguf");
+    // Another CPU rounds otherwise than the one that made the sample.
+    assert!(
+        mean_kld(&record, 0) < 0.1 * mean_kld(&record, 1)
+            && record["candidates"][0]["trajectory"]["status"] == "ok"
+    );
+}
+
+#[test]
+fn a_state_and_a_profile_of_version_1_are_used() {
+    let sandbox = with_samples();
+    assert_eq!(sandbox.json("kv restore state-v1.kv -m model.gguf -t 1 -n 2")["prompt_tokens"], 6);
+    assert_says(sandbox.exits(0, "kv export state-v1.kv -o state.safetensors").stdout, "[2, 1, 6, 64]");
+    assert_eq!(sandbox.json("profile --profile profile-v1.json --route 'boil the soup'")["topic"], "food");
+}
+
+#[test]
+fn the_published_schema_is_current() {
+    let published = std::fs::read_to_string(project("docs/run.schema.json")).unwrap();
+    assert!(published == refract::internals::record::json_schema(), "run `make schema`");
+}
+
+#[test]
+#[ignore = "writes samples of today's formats to target/samples, for when one gets a new version"]
+fn write_samples() {
+    let q4_0 = TensorType::named("q4_0").unwrap();
+    let sandbox = Sandbox::with(Tiny {
+        family: Family::Experts,
+        width: 64,
+        merges: 8,
+        types: [q4_0; 2],
+        ..Tiny::default()
+    });
+    sandbox.poisoned("nan.gguf", "output.weight");
+    let topics = [
+        ("food", "boil the soup"),
+        ("food", "bake the bread"),
+        ("sky", "count the stars"),
+        ("sky", "watch the moon"),
+    ];
+    sandbox.write(
+        "topics.jsonl",
+        topics
+            .map(|(category, prompt)| {
+                format!("{}\n", serde_json::json!({ "category": category, "prompt": prompt }))
+            })
+            .concat(),
+    );
+    let small = "-m m.gguf -t 1 -c 16 --chunks 2 --n-predict 3 --prompts prompts.txt";
+    sandbox.exits(4, &format!("sweep {small} --ctk f16,q4_0 --ctv f16,q4_0 --candidate ctv=q8_0,fa=off --candidate model=nan.gguf --full --needle-lengths 256 --needle-trials 1 --out ."));
+    sandbox.exits(0, &format!("score {small} --save-reference reference.ref"));
+    sandbox.exits(0, "kv save -m m.gguf -t 1 --kv ctk=q8_0,ctv=q8_0 -p 12345 -o state.kv");
+    sandbox.exits(0, "profile -m m.gguf -t 1 -n 1 --prompts topics.jsonl -o profile.json");
+    sandbox.exits(0, "ternary -m m.gguf -t 1 -o ternary.gguf --type q2_0 --no-calibration --no-score");
+    for name in ["m.gguf", "run.json", "reference.ref", "state.kv", "profile.json", "ternary.gguf"] {
+        refract::internals::disk::write(&project("target/samples").join(name), sandbox.bytes(name)).unwrap();
+    }
+}
