@@ -170,7 +170,7 @@ fn assemble(
         floor_multiple: None,
         score: mean.map(kld_score),
         median: at(50.0)?,
-        p90: at(90.0)?,
+        p90: at(90.0).ok(),
         p99: at(99.0)?,
         p999: at(99.9)?,
         max: at(100.0)?,

@@ -249,13 +249,8 @@ impl Ternary {
 }
 
 fn beats(other: &Candidate, ours: &Candidate) -> Option<String> {
-    let [(bytes, kld), (our_bytes, our_kld)] = [other, ours]
-        .map(|cell| Some((cell.effective.as_ref()?.weight_bytes, cell.mean_kld()?.value)))
-        .into_iter()
-        .collect::<Option<Vec<_>>>()?[..]
-    else {
-        return None;
-    };
+    let figures = |cell: &Candidate| Some((cell.effective.as_ref()?.weight_bytes, cell.mean_kld()?.value));
+    let ((bytes, kld), (our_bytes, our_kld)) = (figures(other)?, figures(ours)?);
     (bytes <= our_bytes && kld < our_kld && !record::pairing::indistinguishable(other, ours)).then(|| {
         format!("{} is both smaller ({} against {}) and closer (mean KLD {} against {}) than the ternary model; use it instead", other.name, size(bytes), size(our_bytes), THREE_DIGITS(kld), THREE_DIGITS(our_kld))
     })

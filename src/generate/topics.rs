@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 
 const SMOOTHING: f64 = 0.3;
-const STEM_LETTERS: usize = 5;
+const STEM_LETTERS: usize = 4;
 
 pub fn embedded() -> Result<Vec<Prompt>> {
     prompts::parse(include_str!("../../corpora/topics.jsonl"), true)
@@ -33,7 +33,7 @@ pub struct Route {
 /// Each distinct stem, with a word that has it. Every number is one word.
 fn words(text: &str) -> BTreeMap<String, &str> {
     let found =
-        crate::pattern!(r"\p{L}+|\p{N}+|[=+^{}()?]").find_iter(text).map(|word| word.as_str()).take(2000);
+        crate::pattern!(r"\p{L}+|\p{N}+|[=+^{}()?'.!]").find_iter(text).map(|word| word.as_str()).take(2000);
     found
         .map(|word| {
             (

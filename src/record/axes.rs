@@ -44,7 +44,8 @@ pub struct Kld {
     pub floor_multiple: Option<Estimate>,
     pub score: Estimate,
     pub median: Estimate,
-    pub p90: Estimate,
+    /// Null for older builds of llama-perplexity, which do not print it.
+    pub p90: Option<Estimate>,
     pub p99: Estimate,
     pub p999: Estimate,
     pub max: Estimate,

@@ -145,7 +145,8 @@ fn audit_kld(kld: &Kld, seed: u64) -> Result<()> {
     if let Some(largest) = kld.per_chunk.iter().filter_map(|chunk| chunk.max_kld).reduce(f64::max) {
         agree("kld.max", Some(kld.max), Some(Estimate::bare(largest)), EXACT)?;
     }
-    let tails = [(50.0, kld.median), (90.0, kld.p90), (99.0, kld.p99), (99.9, kld.p999), (100.0, kld.max)];
+    let mut tails = vec![(50.0, kld.median), (99.0, kld.p99), (99.9, kld.p999), (100.0, kld.max)];
+    tails.splice(1..1, kld.p90.map(|p90| (90.0, p90)));
     let listed = |&(pct, tail): &(f64, Estimate)| {
         kld.percentiles.iter().any(|listed| listed.pct == pct && listed.estimate == tail)
     };

@@ -134,7 +134,9 @@ pub fn run(
                 transcript.read(line);
             }
             let ending = match states.get(&index).map(String::as_str) {
-                Some("COMPLETED") | None => {
+                // Slurm drops a waiting task of an array as soon as it is cancelled.
+None | Some("PENDING") => "its Slurm task was cancelled, or is no longer known; the same command submits only what is missing".into(),
+Some("COMPLETED" | "FAILED") if !folder.join(format!("{index}.log")).exists() => {
                     "its Slurm task left no result; check that all nodes share the cache folder".into()
                 }
                 Some(state) => {

@@ -77,6 +77,7 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
             variant,
             threads,
             timeout: subject.timeout,
+            prints_timings: false.into(),
         }),
         None => Box::new(Native::new(file, variant, threads)),
     };

@@ -174,16 +174,13 @@ impl<'a> Layout<'a> {
         let (chunk, used) = (super::CHUNK_TOKENS as u64, self.experts_used() as u64);
         let samples = 4 * calibration_tokens as u64 * (2 * width + 2 * used * hidden);
         let encoding = 4 * threads as u64 * (6 * width.max(hidden).pow(2) + 20 * width * hidden);
-        let buffers = 4
-            * chunk
-            * (2 * self.source.vocabulary().len() as u64
-                + 6 * used * (width + hidden)
-                + self.layers.len() as u64 * width);
+        let logits = 4 * chunk * self.source.vocabulary().len() as u64;
+        let ranking = logits + 4 * chunk * self.layers.len() as u64 * width;
+        let buffers = logits + 4 * chunk * 6 * used * (width + hidden);
         BASE_BYTES
             + outside
             + by_layer.into_values().max().unwrap_or(0) * 3 / 2
-            + samples
-            + encoding
+            + ranking.max(samples + encoding)
             + buffers
     }
 }

@@ -149,7 +149,7 @@ fn foreign_reports() {
 #[test]
 fn program_output() {
     let sound =
-        ["kld.stdout", "base.stderr"].map(|name| fixture_text(&format!("programs/9222/{name}"))).concat();
+        ["base.stderr", "kld.stdout"].map(|name| fixture_text(&format!("programs/9222/{name}"))).concat();
     fuzz_text("output", &sound, |text| {
         drop((
             llama::readback::Readback::of(text),

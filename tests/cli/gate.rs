@@ -59,7 +59,7 @@ fn a_regression_fails_and_a_change_of_rounding_passes() {
 fn a_reference_file_stands_in_for_the_reference() {
     let sandbox = Sandbox::new();
     let live =
-        sandbox.json(&format!("score {SHORT} --candidate {Q4} --chunks 4 --save-reference a.ref --out live"));
+        sandbox.json(&format!("score {SHORT} --candidate {Q4} --chunks 8 --save-reference a.ref --out live"));
     let against =
         |file: &str| format!("score -m m.gguf -t 1 --no-cache --candidate {Q4} --reference-file {file}");
     let saved = sandbox.json(&format!("{} --out saved", against("a.ref")));
@@ -89,9 +89,10 @@ fn a_reference_file_stands_in_for_the_reference() {
 
 #[test]
 fn pick_agrees_with_the_whole_grid_for_less_work() {
-    let (sandbox, grid) = (Sandbox::new(), "--ctk f16,q8_0,q4_0 --ctv f16,q8_0,q4_0 --no-floor");
-    let picked = sandbox.json(&format!("pick {SHORT} {grid} --max-kld 0.002"));
-    let whole = sandbox.json(&format!("sweep {SHORT} {grid} --axes kld --no-speed"));
+    let (sandbox, short) = (Sandbox::new(), "-m m.gguf -t 1 -c 128");
+    let grid = "--ctk f16,q8_0,q4_0 --ctv f16,q8_0,q4_0 --no-floor";
+    let picked = sandbox.json(&format!("pick {short} {grid} --max-kld 0.002"));
+    let whole = sandbox.json(&format!("sweep {short} {grid} --axes kld --no-speed"));
     let memory = |cell: &&serde_json::Value| cell["effective"]["memory_bytes"].as_u64().unwrap();
     let best = whole["candidates"]
         .as_array()
@@ -106,12 +107,12 @@ fn pick_agrees_with_the_whole_grid_for_less_work() {
     );
     assert_says(&picked["verdict"]["settings"], "-ctk q8_0 -ctv q8_0 -fa on");
     assert_eq!(
-        sandbox.json(&format!("pick {SHORT} {grid} --max-memory {}B", memory(&best)))["verdict"]["label"],
+        sandbox.json(&format!("pick {short} {grid} --max-memory {}B", memory(&best)))["verdict"]["label"],
         best["label"]
     );
     assert_says(
-        sandbox.exits(0, &format!("pick {SHORT} --max-kld 0.002 --for ollama")).stdout,
+        sandbox.exits(0, &format!("pick {short} --max-kld 0.002 --for ollama")).stdout,
         "OLLAMA_KV_CACHE_TYPE=q8_0",
     );
-    assert_says(sandbox.exits(1, &format!("pick {SHORT} --max-memory 1MiB")).stdout, "even the smallest");
+    assert_says(sandbox.exits(1, &format!("pick {short} --max-memory 1MiB")).stdout, "even the smallest");
 }

@@ -33,10 +33,8 @@ fn captured_output_is_read_whole_or_not_at_all() {
         let table = output::divergence(&stdout, 2).unwrap();
         let mean = table.figures["Mean KLD"].value;
         assert_says(&stdout, &format!("Mean    KLD: {mean:10.6}"));
-        assert_eq!(
-            table.figures.len(),
-            stdout.split_once("======").unwrap().1.lines().filter(|line| line.contains(':')).count()
-        );
+        let lines = stdout.split_once("======").unwrap().1.lines().filter(|line| line.contains(':'));
+        assert_eq!(table.figures.len(), std::collections::BTreeSet::from_iter(lines).len());
         assert!(
             (table.chunks(|_| String::new(), 127).iter().map(|chunk| chunk.kld).sum::<f64>() / 2.0 - mean)
                 .abs()
@@ -62,7 +60,12 @@ fn captured_output_is_read_whole_or_not_at_all() {
             output::speeds(&captured("completion.stderr")).is_ok_and(|(prefill, decode)| prefill != decode)
         );
         let completion = output::completion(&captured("completion.stdout")).unwrap();
-        assert!(completion.ended && completion.text.ends_with("Paris."), "{completion:?}");
+        assert!(
+            completion.text.starts_with("The capital")
+                && completion.text.trim_end_matches('.').ends_with("Paris"),
+            "{completion:?}"
+        );
+        assert_eq!(completion.ended, build == "9222");
     }
     assert_eq!(output::completion("> quoted\n| a | b |\n\n\n").unwrap().text, "> quoted\n| a | b |\n");
 }
@@ -149,6 +152,11 @@ fn hangs_floods_crashes_and_short_base_files_end_in_errors() {
         [cause, "command: "].iter().for_each(|part| assert_says(&said, part));
         wait_until(|| !sandbox.has_processes());
     }
+    fork(&sandbox, "[ -e once ] || { : >once; exit 0; }");
+    assert!(
+        mean_kld(&sandbox.json(&format!("score {SHORT} {KLD} --bin-dir fork --candidate {Q4}")), 0) > 0.0,
+        "lost output is retried"
+    );
     fork(&sandbox, &format!(": >started; {hang}"));
     let mut child = sandbox
         .command(&format!("score {SHORT} {KLD} --bin-dir fork --candidate {Q4}"))

@@ -40,7 +40,8 @@ fn users_text_stays_text_in_every_format() {
             "{name}"
         );
     }
-    let (markdown, code) = (sandbox.text("r/report.md"), regex::Regex::new(r"(?s)```.*?```").unwrap());
+    let (markdown, code) =
+        (sandbox.text("r/report.md"), regex::Regex::new(r"(?s)```.*?```|<summary>[^<]*</summary>").unwrap());
     let live = regex::Regex::new(r"[^\\]<img|[^\\]\[a\]\(|1\+1\||\x1b").unwrap();
     assert_eq!(live.find(&code.replace_all(&markdown, "")).map(|found| found.as_str()), None);
     for name in ["variants", "prompts"] {

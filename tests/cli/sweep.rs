@@ -184,7 +184,7 @@ fn slurm_gives_the_same_figures_and_resubmits_only_what_is_missing() {
     );
     let output = broken.wait_with_output().unwrap();
     assert_eq!(output.status.code(), Some(4));
-    assert_says(String::from_utf8(output.stdout).unwrap(), "its Slurm task ended as CANCELLED");
+    assert_says(String::from_utf8(output.stdout).unwrap().to_lowercase(), "cancelled");
 
     let resumed = sandbox.json(&format!("{line} --slurm-arg=--time=9"));
     assert_eq!(resumed["provenance"]["chunk_passes"], 6);

@@ -61,13 +61,12 @@ fn calibration_and_a_smaller_share_both_lower_the_kld() {
     };
     let (plain, calibrated, share) = (
         convert("--no-calibration --type tq1_0"),
-        convert("--calibration-tokens 2048"),
+        convert("--calibration text.txt --calibration-tokens 2048"),
         convert("--no-calibration --share 33% --type q2_0"),
     );
-    assert!(
-        mean_kld(&calibrated, 0) < 0.9 * mean_kld(&plain, 0)
-            && mean_kld(&share, 0) < 0.5 * mean_kld(&plain, 0)
-    );
+    let klds = [&plain, &calibrated, &share].map(|record| mean_kld(record, 0));
+    assert!(klds[1] < 0.9 * klds[0] && klds[2] < 0.5 * klds[0], "{klds:?}");
+    assert_says(&calibrated["warnings"], "overlaps the scoring corpus");
     let found = &share["candidates"][0]["ternary"];
     assert_eq!(found["layers"][0]["layer"], found["ranking"][0]["layer"]);
     // The ranking runs layer by layer, and must foresee what the whole converted model then gives.
@@ -100,12 +99,7 @@ fn proxies_never_pass_and_impossible_sources_are_refused() {
     sandbox.exits(3, "ternary -m m.gguf -o t.gguf -t 1 --no-calibration --no-score --min-chain-cosine 0.1 --on-inconclusive pass");
     assert_says(
         sandbox
-            .exits(
-                1,
-                &format!(
-                    "ternary -m m.gguf -o t.gguf {QUICK} --layers 1 --max-kld 1e-6 --compare quant=q4_0"
-                ),
-            )
+            .exits(1, &format!("ternary -m m.gguf -o t.gguf -t 1 -c 128 --no-calibration --max-kld 1e-6 --compare quant=q5_1"))
             .stderr,
         "both smaller",
     );

@@ -29,6 +29,8 @@ use std::time::Duration;
 /// llama-perplexity prints no summary below this many scored tokens.
 pub const LEAST_SCORED_TOKENS: usize = 100;
 
+const RETRIES: usize = 4;
+
 pub struct Programs {
     pub build: Build,
     pub file: ModelFile,
@@ -37,6 +39,8 @@ pub struct Programs {
     pub variant: Variant,
     pub threads: usize,
     pub timeout: Option<Duration>,
+    /// Whether any run of this build has.
+    pub prints_timings: std::cell::Cell<bool>,
 }
 
 impl Programs {
@@ -47,7 +51,7 @@ impl Programs {
         ctx: usize,
         tokens: usize,
         own: &[&str],
-        read: impl FnOnce(&Finished) -> Result<T>,
+        read: impl Fn(&Finished) -> Result<T>,
     ) -> Result<T> {
         let mut words = flags::common(program, self.file.path(), &self.variant, self.threads, ctx)?;
         words.extend(own.iter().map(|word| word.to_string()));
@@ -56,11 +60,20 @@ impl Programs {
         let default = 300.0
             + 100.0 * gigabytes
             + tokens as f64 * (0.05 + 0.2 * gigabytes) * (1.0 + ctx as f64 / 4096.0);
-        let finished = process::run(
-            &[&program.words[..], &words].concat(),
-            self.timeout.unwrap_or(Duration::from_secs_f64(default)),
-        )?;
-        read(&finished).map_err(|cause| finished.explain(&format!("{cause:#}")))
+        let (words, mut retries) = ([&program.words[..], &words].concat(), 0..RETRIES);
+        loop {
+            let finished = process::run(&words, self.timeout.unwrap_or(Duration::from_secs_f64(default)))?;
+            let result = read(&finished);
+            // Newer builds can exit before their logging thread has written everything, stdout included.
+            // Timings come last, and a completion that was cut at a blank line would look whole.
+            let has_timings = finished.stderr.contains("total time");
+            self.prints_timings.set(self.prints_timings.get() || has_timings);
+            let was_cut =
+                finished.succeeded && !has_timings && (result.is_err() || self.prints_timings.get());
+            if !was_cut || retries.next().is_none() {
+                return result.map_err(|cause| finished.explain(&format!("{cause:#}")));
+            }
+        }
     }
 
     fn complete<T>(
@@ -69,7 +82,7 @@ impl Programs {
         ctx: usize,
         n_predict: usize,
         more: &[&str],
-        read: impl FnOnce(&Finished) -> Result<T>,
+        read: impl Fn(&Finished) -> Result<T>,
     ) -> Result<T> {
         let file = tempfile::NamedTempFile::new()?;
         std::fs::write(&file, prompt)?;

@@ -13,7 +13,6 @@ const REQUIRED: &[&str] = &[
     "Maximum KLD",
     "99.9% KLD",
     "99.0% KLD",
-    "90.0% KLD",
     "Median KLD",
     "Mean Δp",
     "RMS Δp",
