@@ -88,7 +88,9 @@ pub fn gate(bench: &Bench) -> Result<()> {
 }
 
 pub fn memory(bench: &Bench) -> Result<()> {
-    let (ran, work) = scored(bench, "--axes kld -c 8192 --chunks 1")?;
+    // An f16 cache is the largest, and the quickest for llama.cpp.
+    let ran = ours(bench, "score", "--candidate ctk=f16 --axes kld -c 8192 --chunks 1")?;
+    let work = Work::of(bench.model(DENSE, None)?, &ran.json, bench.corpus()?)?;
     let reference = &ran.json["reference"]["effective"];
     let allowed =
         number(&reference["weight_bytes"])? + 8192.0 * number(&reference["kv_bytes"]["per_token"])? + 400e6;

@@ -93,8 +93,11 @@ impl Work {
     pub fn own_work(&self, scratch: &Path) -> Result<[f64; 2]> {
         const FORMAT: Format = Format { magic: b"RFRTBNCH", version: 1, name: "benchmark file" };
         let passage = Passage { chunks: self.material.chunks[..1].to_vec(), text: None };
-        let [mut reference, mut candidate] =
-            sides()?.map(|variant| Native::new(self.file.clone(), variant, self.settings.threads));
+        let side = || {
+            ModelFile::open(self.file.path())
+                .map(|file| Native::new(file, Variant::default(), self.settings.threads))
+        };
+        let (mut reference, mut candidate) = (side()?, side()?);
         let (seconds, _) = timed(|| {
             let mut frames = Writer::create(scratch, &FORMAT)?;
             let mut keep = Keep { frames: &mut frames, attachment: PathBuf::new(), exact: false, seed: 1 };

@@ -170,7 +170,8 @@ pub fn cut(
     let least = settings.chunks.unwrap_or(2).min(2);
     if chunks.len() < least {
         bail!(
-            "the corpus is too short: its {tokens} tokens make {} of {} tokens, and an interval takes 2; give more text, or lower --ctx",
+            "the corpus is too short: it has {}, or {} of {} tokens, and an interval takes 2; give more text, or lower --ctx",
+            count(tokens, "token"),
             count(chunks.len(), "chunk"),
             settings.ctx
         );

@@ -115,8 +115,8 @@ pub fn quantize(
     let mut warnings = Vec::new();
     if !fallbacks.is_empty() {
         warnings.push(format!(
-            "{} tensors fell back to {}, because their rows are not whole blocks; go by the real bits per weight, not the name",
-            fallbacks.len(), types.join(" or ")
+            "{} fell back to {}, having rows that are not whole blocks; go by the real bits per weight, not the name",
+            crate::wording::count(fallbacks.len(), "tensor"), types.join(" or ")
         ));
     }
     let unweighted = log.text.matches("did not find weights for blk.").count();

@@ -44,12 +44,10 @@ fn users_text_stays_text_in_every_format() {
         (sandbox.text("r/report.md"), regex::Regex::new(r"(?s)```.*?```|<summary>[^<]*</summary>").unwrap());
     let live = regex::Regex::new(r"[^\\]<img|[^\\]\[a\]\(|1\+1\||\x1b").unwrap();
     assert_eq!(live.find(&code.replace_all(&markdown, "")).map(|found| found.as_str()), None);
+    let formula = regex::Regex::new(r#"(?m)(^|,)"?="#).unwrap();
     for name in ["variants", "prompts"] {
         let table = sandbox.text(&format!("r/{name}.csv"));
-        assert!(
-            table.contains("'=1+1") && !regex::Regex::new(r#"(?m)(^|,)"?="#).unwrap().is_match(&table),
-            "{name}"
-        );
+        assert!(table.contains("'=1+1") && !formula.is_match(&table), "{name}");
     }
 }
 

@@ -56,8 +56,11 @@ fn a_split_quantized_model_converts_with_its_other_weights_untouched() {
 #[test]
 fn calibration_and_a_smaller_share_both_lower_the_kld() {
     let sandbox = Sandbox::with(experts());
+    // Random weights have little structure that would carry over to other text.
+    let text = refract::internals::input::corpus::embedded_text();
+    sandbox.write("text.txt", &text[..text.floor_char_boundary(8000)]);
     let convert = |flags: &str| {
-        sandbox.json(&format!("ternary -m m.gguf -o t.gguf -t 1 -c 128 --chunks 4 --no-floor {flags}"))
+        sandbox.json(&format!("ternary -m m.gguf -o t.gguf -t 1 --chunks 4 --no-floor {flags}"))
     };
     let (plain, calibrated, share) = (
         convert("--no-calibration --type tq1_0"),
@@ -99,7 +102,7 @@ fn proxies_never_pass_and_impossible_sources_are_refused() {
     sandbox.exits(3, "ternary -m m.gguf -o t.gguf -t 1 --no-calibration --no-score --min-chain-cosine 0.1 --on-inconclusive pass");
     assert_says(
         sandbox
-            .exits(1, &format!("ternary -m m.gguf -o t.gguf -t 1 -c 128 --no-calibration --max-kld 1e-6 --compare quant=q5_1"))
+            .exits(1, "ternary -m m.gguf -o t.gguf -t 1 -c 128 --no-calibration --max-kld 1e-6 --compare quant=q5_1")
             .stderr,
         "both smaller",
     );
