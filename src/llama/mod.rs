@@ -14,6 +14,8 @@ pub mod os;
 pub mod pager;
 pub mod quantize;
 pub mod readback;
+#[cfg(target_os = "linux")]
+mod scheduler;
 mod types;
 mod vocab;
 

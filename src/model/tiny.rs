@@ -19,6 +19,8 @@ pub enum Family {
     /// Every other layer has a sliding window of 32 tokens.
     Window,
     Recurrent,
+    /// Eight routed experts for each token in every layer, and no other.
+    Granite,
 }
 
 #[derive(Clone, Debug)]
@@ -97,11 +99,15 @@ impl Tiny {
     }
 
     fn describe(&self) -> (Metadata, Vec<(String, Vec<u64>)>) {
-        let architecture = ["llama", "deepseek", "gemma2", "mamba"][self.family as usize];
+        let architecture = ["llama", "deepseek", "gemma2", "mamba", "granitemoe"][self.family as usize];
         let (width, heads, experts) = (self.width, self.width / self.head_size, 8);
         let (mut metadata, vocabulary) = self.tokenizer();
         metadata.set("general.architecture", architecture);
         metadata.set(format!("{architecture}.attention.layer_norm_rms_epsilon"), 1e-5f32);
+        if self.family == Family::Granite {
+            metadata.set("granitemoe.logit_scale", 1f32);
+            metadata.set("granitemoe.residual_scale", 0.5f32);
+        }
         let mut counts =
             vec![("block_count", self.layers.into()), ("context_length", 8192), ("embedding_length", width)];
         if self.family != Family::Recurrent {
@@ -113,6 +119,7 @@ impl Tiny {
         }
         counts.extend(match self.family {
             Family::Dense => vec![],
+            Family::Granite => vec![("expert_count", experts), ("expert_used_count", experts)],
             Family::Experts => vec![
                 ("expert_count", experts),
                 ("expert_used_count", 2),
@@ -182,6 +189,10 @@ impl Tiny {
                 add(&["ffn_gate_inp"], &[width, experts]);
                 add(&["ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"], &[width, width, experts]);
                 add(&["ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"], &[width, width]);
+            } else if self.family == Family::Granite {
+                add(&["ffn_gate_inp"], &[width, experts]);
+                add(&["ffn_gate_exps", "ffn_up_exps"], &[width, 2 * width, experts]);
+                add(&["ffn_down_exps"], &[2 * width, width, experts]);
             } else {
                 add(&["ffn_gate", "ffn_up"], &[width, 2 * width]);
                 add(&["ffn_down"], &[2 * width, width]);

@@ -156,7 +156,7 @@ impl Run {
                     .into_iter()
                     .map(|(axis, batches)| format!("{} for {}", size(streamed * batches), axis.name()));
                 notice::note(format!(
-                    "{} will read about {}",
+                    "once loaded, {} will read about {}",
                     self.name(role),
                     reads.collect::<Vec<_>>().join(", ")
                 ));

@@ -15,7 +15,20 @@ use crate::spec::settings::AxisName;
 use crate::wording::{count, without_home};
 use anyhow::Result;
 use serde::de::DeserializeOwned;
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+/// From names and their warnings to each warning once, after the names that it concerns.
+fn each_once(named: &[(String, String)]) -> Vec<String> {
+    let mut names = HashMap::<_, Vec<&str>>::new();
+    named.iter().for_each(|(name, warning)| names.entry(warning).or_default().push(name));
+    let first_mentions = named.iter().filter_map(|(_, warning)| Some((names.remove(warning)?, warning)));
+    first_mentions
+        .map(|(names, warning)| match names.len() {
+            ..=4 => format!("{}: {warning}", names.join(", ")),
+            all => format!("{} and {} more: {warning}", names[..3].join(", "), all - 3),
+        })
+        .collect()
+}
 
 impl Run {
     fn basis(&self) -> Basis<'_> {
@@ -197,8 +210,9 @@ impl Run {
 
     pub fn record(&self) -> Result<Record> {
         let mut warnings = self.request.warnings.clone();
+        let mut of_sides = Vec::new();
         let mut named = |name: &str, found: Vec<String>| {
-            warnings.extend(found.into_iter().map(|warning| format!("{name}: {warning}")))
+            of_sides.extend(found.into_iter().map(|warning| (name.to_string(), warning)))
         };
         let saved = self.request.reference_file.as_ref().and_then(|file| file.saved());
         let description = self.description(Role::Reference)?;
@@ -246,6 +260,7 @@ impl Run {
             named(&candidate.name, found);
             candidates.push(candidate);
         }
+        warnings.extend(each_once(&of_sides));
         if !self.failures.contains_key(&Role::Reference) {
             warnings.extend(
                 floor

@@ -124,6 +124,18 @@ fn non_finite_logits_fail_the_cell() {
     }
 }
 
+#[cfg(target_os = "linux")]
+#[test]
+fn a_rotated_cache_fits_the_graph_of_a_deep_granite() {
+    let sandbox = Sandbox::with(Tiny { family: Family::Granite, layers: 24, width: 64, ..Tiny::default() });
+    assert!(
+        mean_kld(
+            &sandbox.json(&format!("score {SHORT} --candidate {Q4} --chunks 2 --axes kld --no-floor")),
+            0
+        ) > 0.0
+    );
+}
+
 #[test]
 fn selftest_passes_and_runs_repeat() {
     let sandbox = Sandbox::new();

@@ -87,6 +87,17 @@ fn a_folder_gives_a_result_or_a_reason_for_each_model() {
 }
 
 #[test]
+fn a_warning_that_cells_share_is_given_once() {
+    let record = Sandbox::new()
+        .json(&format!("sweep {SHORT} --quant q6_k --ctk f16,q8_0 --chunks 2 --axes kld --no-speed"));
+    let warnings = record["warnings"].to_string();
+    assert!(
+        warnings.matches("fell back").count() == 1 && warnings.contains("q6_k f16/f16, q6_k q8_0/f16: "),
+        "{warnings}"
+    );
+}
+
+#[test]
 fn a_config_is_its_flags() {
     let sandbox = Sandbox::new();
     sandbox.write("configs/a.toml", "\u{feff}# note\r\nModel = \"../m.gguf\"\r\nctk = [\"q8_0\"]\r\nchunks = 9\r\nctx = 64\r\nno_floor = true\r\naxes = \"kld\"");

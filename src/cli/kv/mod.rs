@@ -127,7 +127,7 @@ pub enum Kv {
         #[arg(short, long, value_name = "N", value_parser = whole::<8, MOST_TOKENS>)]
         ctx: Option<usize>,
         /// Most chunks for --attribute
-        #[arg(long, value_name = "N", value_parser = whole::<1, 4096>, default_value = "2")]
+        #[arg(long, value_name = "N", value_parser = whole::<1, 4096>, default_value = "4")]
         chunks: usize,
         #[command(flatten)]
         prompt: Prompt,

@@ -62,11 +62,20 @@ impl<B: DrawingBackend> Canvas<'_, B> {
                 }
             }
         }
-        self.x_labels(
-            heat.columns.iter().enumerate().map(|(column, name)| {
-                (left + (column as f64 + 0.5) * width, self.fitted(name, width.max(40.0) - 7.0))
-            }),
-            frame,
-        )
+        // Names too long for their columns alternate between two lines. Numbers are thinned out instead.
+        let lines =
+            if heat.columns.iter().any(|name| self.width(name) > width.max(40.0) - 7.0) { 2 } else { 1 };
+        (0..lines).try_for_each(|line| {
+            let names = heat.columns.iter().enumerate().skip(line).step_by(lines).map(|(column, name)| {
+                (
+                    left + (column as f64 + 0.5) * width,
+                    self.fitted(name, (lines as f64 * width).max(40.0) - 7.0),
+                )
+            });
+            self.x_labels(
+                names,
+                Frame { bottom: frame.bottom + (12 * line) as f64 - (6 * (lines - 1)) as f64, ..frame },
+            )
+        })
     }
 }

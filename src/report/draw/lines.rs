@@ -21,6 +21,16 @@ const MOST_LABELS: usize = 60;
 /// A line of more points than this has a marker on only some of them.
 const MOST_MARKERS: usize = 14;
 
+/// Dots along a line, for labels to keep clear of.
+fn footprint(from: Place, to: Place) -> impl Iterator<Item = Frame> {
+    let steps = ((to.0 - from.0).hypot(to.1 - from.1) / 4.0).ceil();
+    (0..steps as u32).map(move |step| {
+        let share = f64::from(step) / steps;
+        let (x, y) = (from.0 + share * (to.0 - from.0), from.1 + share * (to.1 - from.1));
+        Frame { left: x, top: y, right: x, bottom: y }
+    })
+}
+
 impl<B: DrawingBackend> Canvas<'_, B> {
     fn marker(&self, (x, y): Place, style: usize) -> Result<()> {
         let colour = COLOURS[style % COLOURS.len()].filled();
@@ -131,7 +141,10 @@ impl<B: DrawingBackend> Canvas<'_, B> {
             if series.mark != Mark::Points {
                 self.path(&places, colour, if style.is_some() { 2.0 } else { 1.0 })?;
             }
-            let Some(style) = *style else { continue };
+            let Some(style) = *style else {
+                taken.extend(places.windows(2).flat_map(|ends| footprint(ends[0], ends[1])));
+                continue;
+            };
             let stride = if series.mark == Mark::Points { 1 } else { places.len().div_ceil(MOST_MARKERS) };
             for (point, &(x, y)) in series.points.iter().zip(&places).step_by(stride) {
                 self.path(&[(x, up(point.y.low())), (x, up(point.y.high()))], colour, 1.0)?;
@@ -158,6 +171,7 @@ impl<B: DrawingBackend> Canvas<'_, B> {
             (-5.0 - width, 12.0),
             (5.0, 12.0),
             (-5.0 - width, -12.0),
+            (-8.0 - width, 0.0),
         ];
         let is_free = |spot: &Frame| {
             let is_inside = spot.left >= frame.left

@@ -137,12 +137,13 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
         ))
     }
 
-    /// Centred under their places, leaving out any that would touch the one before or the edge.
+    /// Centred under their places, or as near as the edge allows. One that would touch the one before is left out.
     fn x_labels(&self, labels: impl IntoIterator<Item = (f64, String)>, frame: Frame) -> Result<()> {
         let (mut taken, edge) = (f64::MIN, f64::from(self.area.dim_in_pixel().0) / self.scale);
         for (x, label) in labels {
             let half = self.width(&label) / 2.0;
-            if x - half > taken + 6.0 && x + half < edge {
+            let x = x.min(edge - half - 1.0);
+            if x - half > taken + 6.0 {
                 self.text(&label, (x, frame.bottom + 14.0), HPos::Center, SOFT)?;
                 taken = x + half;
             }
