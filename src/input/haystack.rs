@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 /// Tokens that the model may write in answer.
 pub const ANSWER_ROOM: usize = 24;
 const HAYSTACK_MARK: &str = "\u{f8f1}";
-/// How far back the needle may move to stand between two sentences.
+/// How far on the needle may move to stand between two sentences.
 const SENTENCE_REACH: usize = 24;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -62,9 +62,10 @@ pub fn trials(
         let room = length.checked_sub(head.len() + needle.len() + tail.len()).with_context(|| {
             format!("a needle length of {length} leaves no room for a haystack; raise --needle-lengths")
         })?;
-        let exact = (room as f64 * depth_pct / 100.0).round() as usize;
-        let after_sentence = (exact.saturating_sub(SENTENCE_REACH).max(1)..=exact)
-            .rev()
+        // Of the whole context and never earlier, so that a round depth lies just past a micro-batch that can be reused.
+        let exact =
+            ((length as f64 * depth_pct / 100.0).round() as usize).saturating_sub(head.len()).min(room);
+        let after_sentence = (exact.max(1)..=room.min(exact + SENTENCE_REACH))
             .find(|&at| vocab.piece(haystack[at - 1]).ends_with(b"."));
         let at = after_sentence.unwrap_or(exact);
         // The answer's tokens are those that follow the opening words in running text.

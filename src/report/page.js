@@ -1,4 +1,3 @@
-"use strict";
 for (const heading of document.querySelectorAll("th")) {
   heading.addEventListener("click", () => {
     const body = heading.closest("table")?.tBodies[0];
