@@ -19,7 +19,15 @@ pub fn needle(bench: &Bench) -> Result<()> {
     let run = |reuse| {
         let shape = Shape::single(4096 + haystack::ANSWER_ROOM, haystack::ANSWER_ROOM, bench.threads);
         let mut context = Context::new(&model, &Variant::default(), shape)?;
-        timed(|| Ok(serde_json::to_value(retrieve(&mut context, &trials, reuse, &mut |_| {})?)?))
+        let mut last = std::time::Instant::now();
+        let mut report = |_| {
+            println!(
+                "    {} trial: {:.1} s",
+                if reuse { "reused" } else { "afresh" },
+                std::mem::replace(&mut last, std::time::Instant::now()).elapsed().as_secs_f64()
+            )
+        };
+        timed(|| Ok(serde_json::to_value(retrieve(&mut context, &trials, reuse, &mut report)?)?))
     };
     let (reused, afresh) = (run(true)?, run(false)?);
     ensure!(reused.1 == afresh.1, "reuse changed an answer");
