@@ -13,6 +13,7 @@ lint: setup
 	scripts/conda-tool lint actionlint shellcheck biome typescript
 	cargo fmt --check
 	cargo clippy --release --locked --all-targets -- -D warnings
+	cargo clippy --release --locked -- -D warnings
 	.tools/lint/bin/shellcheck scripts/* .ci/run
 	.tools/lint/bin/actionlint docs/gate-workflow.yml
 	.tools/lint/bin/biome lint --error-on-warnings src/report/page.js

@@ -15,7 +15,7 @@ fn ours(bench: &Bench, command: &str, flags: &str) -> Result<Ran> {
     ))
 }
 
-pub fn scored(bench: &Bench, flags: &str) -> Result<(Ran, Work)> {
+fn scored(bench: &Bench, flags: &str) -> Result<(Ran, Work)> {
     let ran = ours(bench, "score", &format!("--candidate {Q4} {flags}"))?;
     Work::of(bench.model(DENSE, None)?, &ran.json, bench.corpus()?).map(|work| (ran, work))
 }

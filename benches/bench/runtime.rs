@@ -8,14 +8,14 @@ use refract::internals::generate::topics::{self, Classifier};
 use refract::internals::input::{haystack, prompts};
 use refract::internals::llama::{Context, Model, Shape, pager};
 use refract::internals::spec::Variant;
+use refract::internals::spec::settings::NeedleGrid;
 
 const QUESTION: &str = "Explain how a city supplies its people with clean water, from the river to the tap.";
 
 pub fn needle(bench: &Bench) -> Result<()> {
-    let (_, mut work) = crate::harness::scored(bench, "--axes kld --chunks 1")?;
-    work.settings.needle.lengths = vec![4096];
-    let model = Model::open(&work.file, &Variant::default())?;
-    let trials = haystack::trials(None, model.vocab(), None, &work.settings)?.concat();
+    let grid = NeedleGrid { lengths: vec![4096], depths_pct: vec![10.0, 50.0, 90.0], trials: 3 };
+    let model = Model::open(&bench.model(DENSE, None)?, &Variant::default())?;
+    let trials = haystack::trials(None, model.vocab(), None, &grid, 42)?.concat();
     let run = |reuse| {
         let shape = Shape::single(4096 + haystack::ANSWER_ROOM, haystack::ANSWER_ROOM, bench.threads);
         let mut context = Context::new(&model, &Variant::default(), shape)?;

@@ -44,7 +44,7 @@ pub fn summarise(reference: &[Answer], candidate: &[Answer], basis: Basis) -> Ax
     } else {
         None
     };
-    let score = reason.is_none().then(|| basis.scores().perturbation(&pairs).out_of_100());
+    let score = reason.is_none().then(|| basis.scores().perturbation(&pairs));
     let result = Perturbation {
         score,
         reason: reason.map(Into::into),

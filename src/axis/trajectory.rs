@@ -41,7 +41,7 @@ pub fn summarise(
     };
     let prompts = per_prompt.len();
     Ok(Trajectory {
-        score: basis.scores().trajectory(&per_prompt).out_of_100(),
+        score: basis.scores().trajectory(&per_prompt),
         mean_kld: Scores::decode_kld(&per_prompt),
         floor_multiple: None,
         full_match_pct: wilson(still_agreeing(usize::MAX) as f64 / prompts as f64, prompts)

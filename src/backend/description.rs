@@ -86,9 +86,9 @@ fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
     warnings
 }
 
-/// A build can only read a variable whose name is in one of its files.
+/// A build can only read a variable whose name is a C string in one of its files.
 pub fn reads_variable(files: &[PathBuf], name: &str) -> Result<bool> {
-    let pattern = regex::bytes::Regex::new(&regex::escape(name))?;
+    let pattern = regex::bytes::Regex::new(&format!(r"{}\x00", regex::escape(name)))?;
     for path in files {
         if pattern.is_match(&crate::llama::os::map(&std::fs::File::open(path)?)?) {
             return Ok(true);

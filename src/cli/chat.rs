@@ -1,132 +1,19 @@
-//! `refract chat`, and the flags of generation.
+//! `refract chat`.
 
+use super::generation::{Conversing, Generation, default_context, stream};
 use super::machine::Runtime;
 use super::output::{json, print};
-use super::{Exit, MOST_TOKENS, path, whole};
-use crate::failure::OrBroke;
-use crate::generate::profile::Profile;
-use crate::generate::{Engine, Event, Generated, Options, Sampling};
-use crate::input::template::{self, Template, message};
+use super::{Exit, MOST_TOKENS, whole};
+use crate::generate::{Engine, Generated};
+use crate::input::template::message;
 use crate::llama::pager::Policy;
-use crate::llama::{Model, Shape, Vocab};
-use crate::model::ModelFile;
-use crate::wording::{printable_lines, size};
-use crate::{interrupt, notice};
+use crate::llama::{Model, Shape};
+use crate::wording::size;
+use crate::{input, interrupt, notice};
 use anyhow::{Result, ensure};
 use clap::Args;
 use std::io::IsTerminal;
-use std::path::PathBuf;
 use std::sync::mpsc::{RecvTimeoutError, channel};
-
-#[derive(Args)]
-#[command(next_help_heading = "Generation")]
-pub struct Generation {
-    /// Most tokens in an answer
-    #[arg(short = 'n', long, value_name = "N", value_parser = whole::<0, MOST_TOKENS>, default_value = "256")]
-    pub n_predict: usize,
-    /// Temperature; 0 is greedy
-    #[arg(long, value_name = "T", default_value_t = 0.0)]
-    temp: f32,
-    /// Sample from this many likeliest tokens; 0 for all
-    #[arg(long, value_name = "K", default_value_t = 40)]
-    top_k: u16,
-    /// Sample from the likeliest tokens that make up this probability
-    #[arg(long, value_name = "P", default_value_t = 0.95)]
-    top_p: f32,
-    /// Above 1, repeated tokens become less likely
-    #[arg(long, value_name = "X", default_value_t = 1.0)]
-    repeat_penalty: f32,
-    /// Tokens that the penalty looks back on
-    #[arg(long, value_name = "N", default_value_t = 64)]
-    repeat_last_n: u16,
-    /// For sampling
-    #[arg(long, value_name = "N", default_value_t = 42)]
-    seed: u64,
-    /// Stop before this text; repeatable
-    #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
-    stop: Vec<String>,
-    /// Stop at this token id; repeatable
-    #[arg(long, value_name = "ID", hide_short_help = true)]
-    stop_token: Vec<u32>,
-    /// Go on past the end of the answer
-    #[arg(long, hide_short_help = true)]
-    ignore_eos: bool,
-}
-
-impl Generation {
-    pub fn options(&self) -> Result<Options> {
-        let sampling = Sampling {
-            temperature: self.temp,
-            top_k: self.top_k,
-            top_p: self.top_p,
-            repeat_penalty: self.repeat_penalty,
-            penalty_window: self.repeat_last_n,
-            seed: self.seed,
-            ..Sampling::default()
-        };
-        sampling.check()?;
-        Ok(Options {
-            max_tokens: Some(self.n_predict),
-            sampling,
-            stop_strings: self.stop.clone(),
-            stop_tokens: self.stop_token.clone(),
-            ignore_end: self.ignore_eos,
-            ..Options::default()
-        })
-    }
-}
-
-/// Prints an answer as it comes, unless `quiet`. It stops when nobody reads it any more.
-pub fn stream(engine: &mut Engine, prompt: &[u32], options: &Options, quiet: bool) -> Result<Generated> {
-    use std::io::Write;
-    let generated = engine.generate(prompt, options, &mut |event| match event {
-        Event::Text(text) if !quiet => std::io::stdout()
-            .write_all(printable_lines(text).as_bytes())
-            .and_then(|()| std::io::stdout().flush())
-            .is_ok(),
-        _ => true,
-    });
-    print(if quiet { "" } else { "\n" })?;
-    generated.or_broke()
-}
-
-/// The flags that `chat` and `serve` share.
-#[derive(Args)]
-pub struct Conversing {
-    /// A Jinja template to use in place of the model's
-    #[arg(long, value_name = "FILE", value_parser = path, hide_short_help = true)]
-    chat_template: Option<PathBuf>,
-    /// Variables for the template, such as '{"enable_thinking":false}'
-    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<serde_json::Map<String, serde_json::Value>>(text), default_value = "{}", hide_short_help = true)]
-    chat_template_kwargs: serde_json::Map<String, serde_json::Value>,
-    /// Under --ram, first read the experts of each query's topic, by this profile
-    #[arg(long, value_name = "FILE", value_parser = path, hide_short_help = true)]
-    profile: Option<PathBuf>,
-}
-
-impl Conversing {
-    pub fn template(&self, file: &ModelFile, vocab: Vocab) -> Result<Result<Template>> {
-        let source = self
-            .chat_template
-            .as_deref()
-            .map(|path| crate::disk::text::read(path, template::MAX_BYTES))
-            .transpose()?;
-        Ok(Template::of_model(file, vocab, source.as_deref(), &self.chat_template_kwargs))
-    }
-
-    pub fn profile(&self, file: &ModelFile, is_paged: bool) -> Result<Option<Profile>> {
-        let Some(path) = &self.profile else { return Ok(None) };
-        ensure!(is_paged, "--profile has no effect without --ram");
-        let profile = Profile::load(path)?;
-        if profile.model_sha256 != file.hash()? {
-            notice::warn(format!(
-                "the profile was made from {}, so it may warm the wrong experts",
-                profile.model
-            ));
-        }
-        Ok(Some(profile))
-    }
-}
 
 #[derive(Args)]
 pub struct Chat {
@@ -145,9 +32,9 @@ pub struct Chat {
     /// Print each answer and its figures as JSON
     #[arg(long)]
     json: bool,
-    /// What the pager's cache keeps
-    #[arg(long, default_value = "frequency", hide_short_help = true)]
-    cache_policy: Policy,
+    /// What the pager's cache keeps [default: frequency]
+    #[arg(long, hide_short_help = true)]
+    cache_policy: Option<Policy>,
     #[command(flatten)]
     conversing: Conversing,
     #[command(flatten)]
@@ -156,18 +43,19 @@ pub struct Chat {
     generation: Generation,
 }
 
-pub fn default_context(file: &ModelFile, is_paged: bool) -> usize {
-    file.trained_context().unwrap_or(usize::MAX).clamp(256, if is_paged { 1024 } else { 4096 })
-}
-
 impl Chat {
     pub fn run(self) -> Result<Exit> {
         let (options, (file, variant)) = (self.generation.options()?, self.runtime.open()?);
+        ensure!(
+            self.cache_policy.is_none() || variant.ram.is_some(),
+            "--cache-policy has no effect without --ram"
+        );
         let (profile, model) =
             (self.conversing.profile(&file, variant.ram.is_some())?, Model::open(&file, &variant)?);
         let template = if self.raw { None } else { Some(self.conversing.template(&file, model.vocab())??) };
         let mut messages = Vec::from_iter(self.system.as_deref().map(|text| message("system", text)));
         let tokens = |messages: &[serde_json::Value], last: &str| {
+            input::check_breaks(last)?;
             model.vocab().prompt(
                 &template
                     .as_ref()
@@ -183,7 +71,10 @@ impl Chat {
         let room = self.ctx.or(needed).unwrap_or(default_context(&file, variant.ram.is_some()));
         let mut engine =
             Engine::on(&model, &variant, Shape::single(room, 1, self.runtime.machine.threads()))?;
-        model.pager().inspect(|pager| pager.borrow_mut().set_policy(self.cache_policy));
+        model
+            .pager()
+            .zip(self.cache_policy)
+            .inspect(|(pager, policy)| pager.borrow_mut().set_policy(*policy));
 
         let (opening, mut answer) = (
             messages.len(),

@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use std::path::PathBuf;
 
-const FIXED_BY_A_SAVED_RUN: [&str; 23] = [
+const FIXED_BY_A_SAVED_RUN: &[&str] = &[
     "model",
     "candidate",
     "reference",
@@ -35,6 +35,16 @@ const FIXED_BY_A_SAVED_RUN: [&str; 23] = [
     "needle_depths",
     "needle_trials",
     "haystack",
+    "at_ctx",
+    "no_cache",
+    "bin_dir",
+    "timeout",
+    "ram",
+    "ngl",
+    "ub",
+    "n_cpu_moe",
+    "override_tensor",
+    "tensor_split",
 ];
 
 #[derive(Args)]
@@ -66,7 +76,7 @@ impl Gate {
             !rules.is_empty(),
             "a gate needs a limit; add one, such as --max-kld 0.005 or --baseline RUN.json"
         );
-        self.output.check()?;
+        self.limits.check_output(&self.output)?;
         if let Some(file) = &self.run {
             return self.output.publish(&judged(record::load(file)?, &rules)?);
         }

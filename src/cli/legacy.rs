@@ -2,6 +2,7 @@
 
 use super::measuring::Measuring;
 use super::{MOST_TOKENS, path, whole};
+use crate::record::Record;
 use crate::run::Request;
 use crate::spec::settings::AxisName;
 use crate::spec::{Variant, quantity};
@@ -61,7 +62,7 @@ impl Legacy {
         let (mut measuring, chosen) = (measuring.clone(), measuring.chosen_axes());
         let (added, skipped) =
             ([false, false, self.axis_rniah, self.axis_plad], [self.skip_kld, self.skip_gtm, false, false]);
-        let usual = chosen.clone().unwrap_or(vec![AxisName::Kld, AxisName::Trajectory]);
+        let usual = chosen.clone().unwrap_or(AxisName::USUAL.into());
         let axes: Vec<_> = AxisName::ALL
             .into_iter()
             .filter(|&axis| (usual.contains(&axis) || added[axis as usize]) && !skipped[axis as usize])
@@ -99,4 +100,10 @@ impl Legacy {
         }
         Ok(request)
     }
+}
+
+/// A run's one candidate in their layout.
+pub fn report(record: &Record, rerun: Option<f64>) -> Result<String> {
+    let diagnosis = Vec::from_iter(crate::report::diagnosis::findings(record));
+    super::output::json(&crate::compat::report(record, &record.candidates[0], rerun, &diagnosis))
 }

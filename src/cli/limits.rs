@@ -1,5 +1,6 @@
 //! The limits of a gate, as flags.
 
+use super::output::Output;
 use super::path;
 use crate::record::{self, Outcome, Record, Verdict};
 use crate::spec::quantity::{non_negative, percent, percent_up_to_100};
@@ -91,6 +92,16 @@ pub struct Limits {
 }
 
 impl Limits {
+    /// A failed run that replaced its baseline would pass when it is retried.
+    pub fn check_output(&self, output: &Output) -> Result<()> {
+        let replaces =
+            self.baseline.as_ref().zip(output.out.as_ref()).is_some_and(|(baseline, folder)| {
+                crate::disk::is_same_file(baseline, &folder.join("run.json"))
+            });
+        ensure!(!replaces, "--out would replace the baseline; write to another folder");
+        output.check()
+    }
+
     pub fn rules(&self) -> Result<Rules> {
         let baseline = self.baseline.as_deref().map(record::load).transpose()?;
         Ok(Rules {
@@ -115,7 +126,7 @@ pub fn axes_for(rules: &Rules, chosen: Option<Vec<AxisName>>) -> Result<Vec<Axis
             || (axis == AxisName::Kld && rules.baseline.is_some())
     };
     let in_composite = |axis| {
-        axis <= AxisName::Trajectory && rules.limits.iter().any(|(figure, _)| *figure == Figure::Composite)
+        AxisName::USUAL.contains(&axis) && rules.limits.iter().any(|(figure, _)| *figure == Figure::Composite)
     };
     let Some(chosen) = chosen else {
         return Ok(AxisName::ALL

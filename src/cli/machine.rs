@@ -65,6 +65,21 @@ impl Machine {
         // It fails only if the pool has been started before.
         let _ = rayon::ThreadPoolBuilder::new().num_threads(self.threads()).build_global();
     }
+
+    /// The variant's weights, made from `source` if need be, and the variant as it runs in this process.
+    pub fn weights(&self, source: ModelFile, variant: &Variant) -> Result<(ModelFile, Variant)> {
+        let variant = variant.over(&self.shared()?);
+        model::compatibility::check_native(&source, &variant)?;
+        variant.env.iter().for_each(|(name, value)| crate::llama::os::set_variable(name, Some(value)));
+        variant.ram.and_then(crate::llama::pager::shortage).iter().for_each(crate::notice::warn);
+        self.start_pool();
+        if variant.quant.is_none() && variant.ternary_pct.is_none() {
+            return Ok((source, variant));
+        }
+        let (made, warnings) = Weights::of(&source, &variant)?.ensure(self.threads(), variant.ram)?;
+        warnings.iter().for_each(crate::notice::warn);
+        Ok((made, variant))
+    }
 }
 
 pub fn locate(model: Option<&str>) -> Result<ModelFile> {
@@ -84,19 +99,8 @@ pub struct Runtime {
 }
 
 impl Runtime {
-    /// The variant's weights, made if need be.
     pub fn open(&self) -> Result<(ModelFile, Variant)> {
-        let variant = self.kv.clone().unwrap_or_default().over(&self.machine.shared()?);
-        let source = locate(variant.model.as_deref().or(self.model.as_deref()))?;
-        model::compatibility::check_native(&source, &variant)?;
-        variant.env.iter().for_each(|(name, value)| crate::llama::os::set_variable(name, Some(value)));
-        variant.ram.and_then(crate::llama::pager::shortage).iter().for_each(crate::notice::warn);
-        self.machine.start_pool();
-        if variant.quant.is_none() && variant.ternary_pct.is_none() {
-            return Ok((source, variant));
-        }
-        let (made, warnings) = Weights::of(&source, &variant)?.ensure(self.machine.threads(), variant.ram)?;
-        warnings.iter().for_each(crate::notice::warn);
-        Ok((made, variant))
+        let variant = self.kv.clone().unwrap_or_default();
+        self.machine.weights(locate(variant.model.as_deref().or(self.model.as_deref()))?, &variant)
     }
 }

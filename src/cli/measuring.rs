@@ -111,7 +111,7 @@ pub struct Measuring {
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub axes: Vec<AxisName>,
     /// Run all four axes
-    #[arg(long)]
+    #[arg(long, conflicts_with = "axes")]
     pub full: bool,
     /// Chunks of the corpus, or all [default: 32]
     #[arg(long, value_name = "N", value_parser = |text: &str| if text.eq_ignore_ascii_case("all") { Ok(usize::MAX) } else { whole::<1, 1_000_000>(text) })]
@@ -190,7 +190,7 @@ impl Measuring {
 
     pub fn request_for(&self, candidates: Vec<Variant>, axes: Option<Vec<AxisName>>) -> Result<Request> {
         let (mut warnings, reference) = (Vec::new(), self.reference.clone().unwrap_or_default());
-        self.save_reference.iter().try_for_each(|file| crate::disk::check_writable(file))?;
+        self.save_reference.iter().try_for_each(|file| crate::disk::check_output(file))?;
         let inputs = Inputs {
             corpus: if self.corpus.is_empty() {
                 corpus::embedded()
@@ -234,6 +234,7 @@ impl Measuring {
         if let Some(file) = &reference_file {
             settings = self.under(file, &settings, axes)?;
         }
+        warnings.extend(self.idle_flags(&settings));
         let scored = (settings.ctx - 1 - settings.depth).saturating_mul(settings.chunks.unwrap_or(2).min(4));
         ensure!(
             backend == BackendKind::Native || !settings.runs(AxisName::Kld) || scored >= LEAST_SCORED_TOKENS,
@@ -257,6 +258,23 @@ impl Measuring {
         })
     }
 
+    /// A warning for each input whose axis does not run.
+    fn idle_flags(&self, settings: &Settings) -> Vec<String> {
+        let [kld, trajectory, needle, perturbation] = AxisName::ALL.map(|axis| settings.runs(axis));
+        let idle = [
+            (!kld && !self.corpus.is_empty(), "--corpus"),
+            (!trajectory && !perturbation && self.prompts.is_some(), "--prompts"),
+            (!needle && self.haystack.is_some(), "--haystack"),
+            (!needle && !self.needle_lengths.is_empty(), "--needle-lengths"),
+            (!needle && !self.needle_depths.is_empty(), "--needle-depths"),
+            (!needle && self.needle_trials.is_some(), "--needle-trials"),
+        ];
+        idle.into_iter()
+            .filter(|flag| flag.0)
+            .map(|(_, flag)| format!("{flag} has no effect, since no axis that reads it runs"))
+            .collect()
+    }
+
     fn settings(&self, backend: BackendKind, axes: Option<Vec<AxisName>>, trained: usize) -> Settings {
         let ctx = self.ctx.unwrap_or(512);
         let depth = self.depth.unwrap_or(ctx / 2);
@@ -269,7 +287,7 @@ impl Measuring {
         lengths.dedup();
         Settings {
             backend,
-            axes: axes.unwrap_or(vec![AxisName::Kld, AxisName::Trajectory]),
+            axes: axes.unwrap_or(AxisName::USUAL.into()),
             ctx: ctx.max(depth + ctx / 2),
             depth,
             chunks: Some(self.chunks.unwrap_or(32)).filter(|chunks| *chunks != usize::MAX),

@@ -56,7 +56,7 @@ impl Output {
             .iter()
             .map(|folder| folder.join("run.json"))
             .chain(self.html_out.clone())
-            .try_for_each(|file| disk::check_writable(&file))
+            .try_for_each(|file| disk::check_output(&file))
     }
 
     /// Any result but a run's record. Its files are called `name`.

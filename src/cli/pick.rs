@@ -1,16 +1,16 @@
 //! `refract pick`.
 
-use super::Exit;
 use super::grid::Grid;
 use super::measuring::Measuring;
 use super::output::Output;
+use super::{Exit, paste};
 use crate::record::Verdict;
-use crate::run::Run;
+use crate::run::{Extent, Run};
 use crate::spec::quantity;
 use crate::spec::settings::AxisName;
 use crate::verdict::figure::Figure;
 use crate::verdict::gate::Rules;
-use crate::verdict::pick::{self, Goal};
+use crate::verdict::pick::{self, Goal, Need};
 use anyhow::{Result, ensure};
 use clap::Args;
 
@@ -56,11 +56,11 @@ impl Pick {
             "there is no goal; add --max-kld X, or --max-memory SIZE with --at-ctx N"
         );
         ensure!(
-            self.measuring.chosen_axes().is_none_or(|axes| axes == [AxisName::Kld]),
-            "pick goes by KLD alone; drop --axes and --full, and score its choice afterwards"
+            !self.measuring.speed && self.measuring.chosen_axes().is_none_or(|axes| axes == [AxisName::Kld]),
+            "pick goes by KLD alone; drop --axes, --full and --speed, and score its choice afterwards"
         );
         let (mut cells, for_ollama) = (self.grid.cells(&USUAL_CACHES)?, self.program == "ollama");
-        cells.retain(|cell| !for_ollama || pick::ollama_can_set(cell));
+        cells.retain(|cell| !for_ollama || paste::ollama_can_set(cell));
         ensure!(
             !cells.is_empty(),
             "Ollama can set none of these cells: it takes f16, q8_0 or q4_0, for K and V alike"
@@ -71,18 +71,21 @@ impl Pick {
             return super::sweep::dry_run(&Run::start(request)?, &self.output);
         }
         let mut run = super::score::start(&self.measuring, request)?;
-        let goal = Goal {
-            max_kld: self.max_kld,
-            max_memory: self.max_memory,
-            at_ctx: run.settings().at_ctx,
-            for_ollama,
-        };
-        let picked =
-            pick::pick(&run.cells(), &run.looks(!self.no_early_stop), goal, &mut |cells, extent| {
+        let goal = Goal { max_kld: self.max_kld, max_memory: self.max_memory, at_ctx: run.settings().at_ctx };
+        let mut picked =
+            pick::pick(&run.cells(), &run.looks(!self.no_early_stop), goal, &mut |cells, need| {
+                let extent = match need {
+                    Need::Size => Extent::default(),
+                    Need::Chunks(chunks) => Extent { chunks, ..Extent::default() },
+                    Need::Speed => Extent { speed: true, ..Extent::default() },
+                };
                 run.measure(cells, extent)?;
                 cells.iter().map(|&cell| run.cell(cell)).collect()
             })?;
         let mut record = run.record()?;
+        let choice = record.candidates.iter().find(|cell| Some(&cell.label) == picked.label.as_ref());
+        picked.settings =
+            choice.map(|choice| paste::settings(choice, goal.at_ctx, for_ollama)).transpose()?;
         let depth = record
             .candidates
             .iter()

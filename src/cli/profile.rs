@@ -71,7 +71,7 @@ impl Profile {
                 },
             );
         }
-        self.file.iter().try_for_each(|file| disk::check_writable(file))?;
+        self.file.iter().try_for_each(|file| disk::check_output(file))?;
         let (model, variant) = self.runtime.open()?;
         let found = profile::Profile::measure(
             &model,

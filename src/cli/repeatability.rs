@@ -2,7 +2,7 @@
 
 use super::legacy::Legacy;
 use super::measuring::Measuring;
-use super::output::{Output, json};
+use super::output::Output;
 use super::{Exit, path, whole};
 use crate::failure::Broke;
 use crate::record::Candidate;
@@ -38,6 +38,7 @@ pub struct Repeatability {
 
 #[derive(Serialize)]
 struct Spread {
+    id: String,
     figure: String,
     min: f64,
     median: f64,
@@ -53,6 +54,7 @@ fn spread(figure: Figure, runs: &[Candidate]) -> Option<Spread> {
     let standard_deviation =
         Mean::of(values.iter().map(|value| value - values[0])).standard_error? * (values.len() as f64).sqrt();
     Some(Spread {
+        id: figure.id(),
         figure: figure.name(),
         min: values.iter().copied().reduce(f64::min)?,
         median: median(values.clone()),
@@ -75,7 +77,7 @@ impl Repeatability {
             |number: usize| self.out_dir.as_ref().map(|folder| folder.join(format!("run{number:02}.json"))),
             Vec::new(),
         );
-        file(1).iter().try_for_each(|file| crate::disk::check_writable(file))?;
+        file(1).iter().try_for_each(|file| crate::disk::check_output(file))?;
         for number in 1..=self.runs {
             let mut request =
                 self.legacy.request(&self.measuring, vec![self.candidate.clone()], self.out_dir.is_some())?;
@@ -89,9 +91,9 @@ impl Repeatability {
                     record.candidates[0].reason.as_deref().unwrap_or("")
                 ))
             );
-            file(number).iter().try_for_each(|file| {
-                crate::disk::write(file, json(&crate::compat::report(&record, &record.candidates[0], None))?)
-            })?;
+            file(number)
+                .iter()
+                .try_for_each(|file| crate::disk::write(file, super::legacy::report(&record, None)?))?;
             runs.push(record.candidates.swap_remove(0));
         }
         let figures = [Figure::MeanKld, Figure::PplRatio, Figure::SameTop, Figure::DecodeKld]
@@ -100,7 +102,7 @@ impl Repeatability {
             .chain([Figure::Composite, Figure::PrefillSpeed, Figure::DecodeSpeed]);
         let spreads: Vec<Spread> = figures.filter_map(|figure| spread(figure, &runs)).collect();
         let identical =
-            spreads.iter().all(|spread| spread.min == spread.max || spread.figure.contains("tokens/s"));
+            spreads.iter().all(|spread| spread.min == spread.max || spread.id.ends_with("_speed"));
         let rows = spreads.iter().map(|spread| {
             [(&spread.figure).into()]
                 .into_iter()

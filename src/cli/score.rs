@@ -3,7 +3,7 @@
 use super::Exit;
 use super::legacy::Legacy;
 use super::measuring::Measuring;
-use super::output::{Output, json};
+use super::output::Output;
 use crate::failure::{Broke, OrBroke};
 use crate::run::{Request, Run};
 use crate::spec::Variant;
@@ -49,7 +49,7 @@ impl Score {
             "no candidate was given; add one, such as --candidate ctk=q8_0,ctv=q8_0"
         );
         self.output.check()?;
-        self.legacy.json_out.iter().try_for_each(|file| disk::check_writable(file))?;
+        self.legacy.json_out.iter().try_for_each(|file| disk::check_output(file))?;
         let mut run = start(
             &self.measuring,
             self.legacy.request(
@@ -69,7 +69,7 @@ impl Score {
         let record = run.measure_all()?;
         let exit = self.output.publish(&record)?;
         if let Some(file) = self.legacy.json_out.as_ref().filter(|_| record.candidates[0].is_ok()) {
-            disk::write(file, json(&compat::report(&record, &record.candidates[0], rerun))?).or_broke()?;
+            disk::write(file, super::legacy::report(&record, rerun)?).or_broke()?;
         }
         Ok(exit)
     }

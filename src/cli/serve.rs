@@ -1,6 +1,6 @@
 //! `refract serve`.
 
-use super::chat::{Conversing, default_context};
+use super::generation::{Conversing, default_context};
 use super::machine::Runtime;
 use super::{Exit, MOST_TOKENS, whole};
 use crate::failure::OrBroke;
@@ -38,6 +38,10 @@ pub struct Serve {
 
 impl Serve {
     pub fn run(self) -> Result<Exit> {
+        anyhow::ensure!(
+            self.max_body <= 1 << 30,
+            "--max-body is above 1 GiB, and a bare number means GiB; write it like 2MiB"
+        );
         let (file, variant) = self.runtime.open()?;
         let listener = std::net::TcpListener::bind((self.host.as_str(), self.port)).with_context(|| {
             format!("cannot listen on {}:{}; choose another --port or --host", self.host, self.port)

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 pub const FLOOR_MIN: f64 = 99.5;
 
 /// `rerun` is the composite of the reference against an identical rerun of itself.
-pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>) -> Value {
+pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>, diagnosis: &[String]) -> Value {
     let kld = candidate.kld.ok().map(|kld| json!({
         "score": kld.score.value, "mean_kld": kld.mean.value, "ppl": kld.ppl.value, "rms_dp_pct": kld.rms_dp_pct.value,
         "same_topp_pct": kld.same_top_pct.value, "base_path": null, "chunks": kld.chunks, "ctx": record.settings.ctx,
@@ -75,7 +75,7 @@ pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>) -> Val
         "score_direction": "higher_is_better", "score_range": [0, 100], "model": effective.model_path,
         "reference": record.reference.label, "candidate": candidate.label, "composite": composite,
         "band": composite.map(|composite| Band::of(composite).name()), "summary": summary,
-        "diagnosis": Vec::from_iter(crate::report::diagnosis::findings(record)),
+        "diagnosis": diagnosis,
         "composite_detail": detail, "axes": axes, "extras": {},
     })
 }

@@ -7,8 +7,8 @@ pub mod text;
 use crate::wording::size;
 use anyhow::{Context, Result, ensure};
 use std::fs::{File, Permissions};
-use std::io::{BufWriter, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::io::{BufWriter, Read, Write};
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
@@ -83,8 +83,24 @@ pub fn remove_abandoned(folder: &Path) {
 
 /// Fails now, before any work, if `path` could not be written later.
 pub fn check_writable(path: &Path) -> Result<()> {
-    ensure!(!path.is_dir(), "{} is a folder; name a file", path.display());
+    ensure!(!path.exists() || path.is_file(), "{} is a folder or a device; name a file", path.display());
     partial_beside(path).map(drop)
+}
+
+/// As [`check_writable`], for an output that is no model, and so must not replace one.
+pub fn check_output(path: &Path) -> Result<()> {
+    check_writable(path)?;
+    let mut magic = [0; 4];
+    let is_model =
+        File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"GGUF";
+    ensure!(!is_model, "{} is a model; write the output elsewhere", path.display());
+    Ok(())
+}
+
+/// Whether both paths lead to one existing file.
+pub fn is_same_file(a: &Path, b: &Path) -> bool {
+    let identity = |path: &Path| std::fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
+    identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
 pub fn check_free_space(path: &Path, needed: u64, what: &str) -> Result<()> {
@@ -131,4 +147,9 @@ pub fn lock_for(path: &Path) -> Result<File> {
     // Some cluster file systems have no locks. Writes are atomic, so that only repeats work.
     let _ = lock.lock();
     Ok(lock)
+}
+
+/// Takes the lock until the file is closed. False only if another process holds it.
+pub fn claim(file: &File) -> bool {
+    !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock))
 }

@@ -85,6 +85,7 @@ impl Profile {
         let (mut firing, bar) = (BTreeMap::new(), crate::notice::work_bar("profiling", prompts.len() as u64));
         for topic in &classifier.topics {
             for prompt in prompts.iter().filter(|prompt| prompt.category.as_ref() == Some(topic)) {
+                crate::input::check_breaks(&prompt.text)?;
                 let tokens = template.as_ref().map_or(model.vocab().prompt(&prompt.text), |template| {
                     engine.conversation(template, &[message("user", &prompt.text)])
                 })?;

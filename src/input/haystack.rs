@@ -3,7 +3,7 @@
 use super::template::Template;
 use crate::llama::Vocab;
 use crate::seeded;
-use crate::spec::settings::Settings;
+use crate::spec::settings::NeedleGrid;
 use anyhow::{Context, Result, ensure};
 use rand::Rng;
 use rand::seq::IndexedRandom;
@@ -34,13 +34,13 @@ pub fn trials(
     given: Option<&str>,
     vocab: Vocab,
     template: Option<&Template>,
-    settings: &Settings,
+    grid: &NeedleGrid,
+    seed: u64,
 ) -> Result<Vec<Vec<Trial>>> {
-    let grid = &settings.needle;
     let longest = grid.lengths.iter().copied().max().unwrap_or(0);
     // No tokenizer makes tokens of this many characters on average.
     let start = given.map(|text| text.chars().take(longest * 16).collect::<String>());
-    let haystack = vocab.fragment(&start.unwrap_or_else(|| generated(longest, settings.seed)), false)?;
+    let haystack = vocab.fragment(&start.unwrap_or_else(|| generated(longest, seed)), false)?;
     ensure!(
         haystack.len() >= longest,
         "the haystack holds {} tokens, fewer than the needle length of {longest}; give a longer one, or lower --needle-lengths",
@@ -50,7 +50,7 @@ pub fn trials(
     depths.sort_by(|a, b| b.total_cmp(a));
 
     let trial = |length: usize, depth_pct: f64, number: usize| -> Result<Trial> {
-        let mut rng = seeded::stream(settings.seed, &format!("needle {length} {depth_pct} {number}"));
+        let mut rng = seeded::stream(seed, &format!("needle {length} {depth_pct} {number}"));
         let (vault, code) = (pick(VAULTS, &mut rng), rng.random_range(100_000..1_000_000).to_string());
         let question = format!("{HAYSTACK_MARK}\n\nWhat is the secret code of the {vault} vault?");
         let framed = template.map_or(Ok(format!("{question}\n")), |template| template.ask(&question))?;

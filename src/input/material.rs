@@ -125,7 +125,13 @@ pub fn prepare(model: &ModelFile, vocab: Vocab, inputs: &Inputs, settings: &Sett
         }
     }
     if settings.runs(AxisName::Needle) {
-        material.needles = haystack::trials(inputs.haystack.as_deref(), vocab, chat.as_ref(), settings)?;
+        material.needles = haystack::trials(
+            inputs.haystack.as_deref(),
+            vocab,
+            chat.as_ref(),
+            &settings.needle,
+            settings.seed,
+        )?;
     }
     Ok(Prepared { material, pieces, warnings })
 }

@@ -36,6 +36,7 @@ pub fn parse(text: &str, is_json: bool) -> Result<Vec<Prompt>> {
     } else {
         text.lines()
             .filter(|line| !line.trim().is_empty())
+            .take(MAX_PROMPTS + 1)
             .map(|line| (String::new(), Value::from(line)))
             .collect()
     };

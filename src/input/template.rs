@@ -2,19 +2,25 @@
 
 use crate::llama::Vocab;
 use crate::model::ModelFile;
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use minijinja::value::Kwargs;
 use minijinja::{Environment, Error, ErrorKind};
 use serde::Serialize;
 use serde_json::{Map, Value};
+use std::collections::HashSet;
 
 pub const MAX_BYTES: u64 = 1 << 20;
 /// Bounds a template that loops without end; a long conversation takes a small part of it.
 const MAX_STEPS: u64 = 20_000_000;
 
+/// Jinja limits nested blocks and brackets, but recurses once for each operator of an expression.
+const COMPILER_STACK_BYTES: usize = 1 << 30;
+
 pub struct Template {
     environment: Environment<'static>,
     variables: Map<String, Value>,
+    /// Of the variables that it reads.
+    names: HashSet<String>,
 }
 
 impl Template {
@@ -36,6 +42,10 @@ impl Template {
     }
 
     pub fn new(source: &str, variables: Map<String, Value>) -> Result<Self> {
+        ensure!(
+            source.len() as u64 <= MAX_BYTES,
+            "the chat template is larger than the limit of 1 MiB; give another with --chat-template FILE"
+        );
         let mut environment = Environment::new();
         environment.set_trim_blocks(true);
         environment.set_lstrip_blocks(true);
@@ -51,8 +61,16 @@ impl Template {
             crate::pattern!(r"(\{%[-+]?\s*)generation(\s*[-+]?%\})").replace_all(source, "${1}if true$2");
         let source =
             crate::pattern!(r"(\{%[-+]?\s*)endgeneration(\s*[-+]?%\})").replace_all(&source, "${1}endif$2");
-        environment.add_template_owned("chat", source.into_owned()).map_err(failure)?;
-        Ok(Self { environment, variables })
+        let compile = || {
+            environment.add_template_owned("chat", source.into_owned())?;
+            environment.get_template("chat").map(|template| template.undeclared_variables(false))
+        };
+        let names = std::thread::scope(|scope| {
+            let compiler =
+                std::thread::Builder::new().stack_size(COMPILER_STACK_BYTES).spawn_scoped(scope, compile)?;
+            compiler.join().map_err(|_| anyhow!("the chat template cannot be compiled"))?.map_err(failure)
+        })?;
+        Ok(Self { environment, variables, names })
     }
 
     pub fn render(
@@ -76,9 +94,7 @@ impl Template {
 
     /// Whether the template ever reads this variable.
     pub fn reads(&self, name: &str) -> bool {
-        self.environment
-            .get_template("chat")
-            .is_ok_and(|template| template.undeclared_variables(false).contains(name))
+        self.names.contains(name)
     }
 }
 
@@ -160,4 +176,17 @@ fn python_json(value: minijinja::Value, options: Kwargs) -> Result<String, Error
     }
     .map_err(invalid)?;
     Ok(String::from_utf8_lossy(&out).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_chain_of_operators_leaves_the_stack_whole() {
+        let chain =
+            |signs: u64| Template::new(&format!("{{{{ {}1 }}}}", "-".repeat(signs as usize)), Map::new());
+        assert_eq!(chain(MAX_BYTES - 8).unwrap().ask("").unwrap(), "1");
+        assert!(chain(MAX_BYTES).is_err());
+    }
 }

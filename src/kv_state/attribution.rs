@@ -87,7 +87,11 @@ pub fn attribute(
             .collect::<Result<Vec<_>>>()?;
         anyhow::Ok(Mean::of(means).multiplicative())
     };
-    let floor = divergence(&mut Context::new(model, &Variant { ub: Some(32), ..plain.clone() }, shape)?)?;
+    let floor = divergence(&mut Context::new(
+        model,
+        &Variant { ub: Some(plain.floor_micro_batch()), ..plain.clone() },
+        shape,
+    )?)?;
     let mut context = Context::new(model, candidate, shape)?;
     let real = divergence(&mut context)?;
 

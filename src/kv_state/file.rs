@@ -19,10 +19,8 @@ pub const FORMAT: Format = Format { magic: b"RFRTKVST", version: 1, name: "KV st
 pub struct Header {
     pub model: String,
     pub model_sha256: String,
-    /// The keys that shape the cache.
+    /// The keys that shape the cache, and those that made the weights from the model that was named.
     pub variant: Variant,
-    /// The keys that made the weights from the model that was named.
-    pub recipe: Variant,
     /// The sizes of K's and V's rotations in each section; 0 for none.
     pub rotations: Vec<[u32; 2]>,
     pub rope: BTreeMap<String, f64>,
@@ -30,6 +28,12 @@ pub struct Header {
     pub shape: CacheShape,
     pub cell_extra_bytes: u64,
     pub tokens: Vec<u32>,
+}
+
+/// The part of a variant that shapes its cache.
+pub fn cache_keys(variant: &Variant) -> Variant {
+    let Variant { ctk, ctv, attn_rot_disable, flash_attention, .. } = variant.clone();
+    Variant { ctk, ctv, attn_rot_disable, flash_attention, ..Variant::default() }
 }
 
 impl Header {
@@ -40,23 +44,18 @@ impl Header {
                 Some((key.clone(), value.as_number().filter(|number| number.is_finite())?))
             });
         let sections = Readback::of(&engine.context.log.text).sections;
-        let Variant {
-            ctk,
-            ctv,
-            attn_rot_disable,
-            flash_attention,
-            quant,
-            imatrix,
-            ternary_pct,
-            experts_type,
-            calibration,
-            ..
-        } = variant.clone();
+        let Variant { quant, imatrix, ternary_pct, experts_type, calibration, .. } = variant.clone();
         Ok(Self {
             model: crate::wording::without_home(&file.path().to_string_lossy()),
             model_sha256: file.hash()?,
-            variant: Variant { ctk, ctv, attn_rot_disable, flash_attention, ..Variant::default() },
-            recipe: Variant { quant, imatrix, ternary_pct, experts_type, calibration, ..Variant::default() },
+            variant: Variant {
+                quant,
+                imatrix,
+                ternary_pct,
+                experts_type,
+                calibration,
+                ..cache_keys(variant)
+            },
             rotations: sections
                 .iter()
                 .map(|section| [section.k_rotation, section.v_rotation].map(|size| size.unwrap_or(0)))
@@ -85,12 +84,12 @@ impl Header {
             name(ours)
         );
         ensure!(self.rope == ours.rope, "the state was saved with other RoPE settings; save it again");
-        let cache = |header: &Self| Variant { attn_rot_disable: None, ..header.variant.clone() };
+        let cache = |header: &Self| Variant { attn_rot_disable: None, ..cache_keys(&header.variant) };
         ensure!(
             cache(self) == cache(ours),
             "the state was saved with {}, not {}; drop --kv, or save it again",
-            self.variant,
-            ours.variant
+            cache_keys(&self.variant),
+            cache_keys(&ours.variant)
         );
         ensure!(
             self.rotations == ours.rotations || self.llama_cpp != ours.llama_cpp,

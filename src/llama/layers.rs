@@ -69,11 +69,8 @@ impl Stepper {
             Shape::single(tokens, tokens, threads),
             vec![gate.clone()],
         )?;
-        let layers = file
-            .count("block_count")
-            .context("the model does not say how many layers it has")?
-            .saturating_sub(file.count("nextn_predict_layers").unwrap_or(0));
-        Ok(Self { gate, context, layers: layers as usize })
+        let layers = file.layers_run().context("the model does not say how many layers it has")?;
+        Ok(Self { gate, context, layers })
     }
 
     pub fn vocab(&self) -> super::Vocab<'_> {

@@ -114,8 +114,8 @@ mod tests {
     fn the_recorded_bindings_are_the_pinned_ones() {
         let version = super::BINDINGS.split(' ').next_back().unwrap();
         assert!(
-            include_str!("../../Cargo.toml")
-                .contains(&format!("llama-cpp-sys-2 = {{ version = \"={version}\""))
+            include_str!("../../Cargo.lock")
+                .contains(&format!("name = \"llama-cpp-sys-2\"\nversion = \"{version}\""))
         );
     }
 }

@@ -38,6 +38,14 @@ impl Vocab<'_> {
 
     /// Text from the middle of a sequence.
     pub fn fragment(&self, text: &str, parse_special: bool) -> Result<Vec<u32>> {
+        // SentencePiece puts a space before a text. It then goes to a newline, which is taken off again.
+        let newline = self.tokenize("\n", false, false)?;
+        if self.text(&newline).starts_with(' ')
+            && let Some(own) =
+                self.tokenize(&format!("\n{text}"), false, parse_special)?.strip_prefix(&newline[..])
+        {
+            return Ok(own.to_vec());
+        }
         self.tokenize(text, false, parse_special)
     }
 

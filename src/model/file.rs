@@ -108,6 +108,12 @@ impl ModelFile {
         value.as_array().map_or(Some(value), |layers| layers.get(layer))?.as_count()
     }
 
+    /// Without the layers that only draft further tokens.
+    pub fn layers_run(&self) -> Option<usize> {
+        Some(self.count("block_count")?.saturating_sub(self.count("nextn_predict_layers").unwrap_or(0))
+            as usize)
+    }
+
     pub fn trained_context(&self) -> Option<usize> {
         self.count("context_length").map(|tokens| tokens as usize)
     }

@@ -146,6 +146,7 @@ impl Snapshot {
             return Ok(tag);
         }
         let length = response.body().content_length().unwrap_or(0);
+        disk::remove_abandoned(&self.blobs);
         let mut partial = disk::partial_beside(&blob)?;
         disk::check_free_space(&blob, length, title)?;
         let mut body = notice::byte_bar(title, length).wrap_read(response.into_body().into_reader());
@@ -184,6 +185,7 @@ fn agent() -> ureq::Agent {
         .user_agent(concat!("refract/", env!("CARGO_PKG_VERSION")))
         .timeout_connect(Some(Duration::from_secs(10)))
         .timeout_recv_response(Some(Duration::from_secs(300)))
+        .timeout_per_read(Some(Duration::from_secs(300)))
         .redirect_auth_headers(ureq::config::RedirectAuthHeaders::SameHost)
         .build()
         .into()

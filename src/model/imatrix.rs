@@ -13,9 +13,10 @@ pub type Importance = Vec<(String, Vec<f32>)>;
 
 pub fn read(path: &Path) -> Result<Importance> {
     let unreadable = || format!("cannot read the importance matrix {}; check the path", path.display());
+    let meta = std::fs::metadata(path).with_context(unreadable)?;
     ensure!(
-        std::fs::metadata(path).with_context(unreadable)?.len() <= MAX_BYTES,
-        "{} is larger than the limit of 4 GiB for an importance matrix",
+        meta.is_file() && meta.len() <= MAX_BYTES,
+        "{} is not a file within the limit of 4 GiB for an importance matrix",
         path.display()
     );
     parse(&std::fs::read(path).with_context(unreadable)?).with_context(|| {

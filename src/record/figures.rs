@@ -2,6 +2,7 @@
 //! The axes use this to fill a record in, and loading uses it to audit one.
 
 use super::{Candidate, ChunkValues, NeedleCell, PerturbedPair, PromptValues};
+use crate::spec::settings::AxisName;
 use crate::stats::Estimate;
 use crate::stats::bootstrap::{Replicated, Resamples};
 use crate::stats::interval::{Mean, wilson};
@@ -53,13 +54,32 @@ pub fn kld_score(mean_kld: f64) -> f64 {
     100.0 * (-mean_kld.max(0.0)).exp()
 }
 
+/// A bootstrap of prompts that all score alike has no width, however few they are. Wilson's interval has.
+fn never_certain(score: Estimate, prompts: usize) -> Estimate {
+    if score.ci95.is_some_and(|[low, high]| low == high) {
+        Estimate { value: score.value, ..wilson(score.value / 100.0, prompts).map(|share| 100.0 * share) }
+    } else {
+        score
+    }
+}
+
 /// The axes' scores, from 0 to 100.
 pub struct Scores {
     pub seed: u64,
 }
 
 impl Scores {
-    pub fn trajectory(&self, prompts: &[PromptValues]) -> Replicated {
+    pub fn trajectory(&self, prompts: &[PromptValues]) -> Estimate {
+        let score = self.trajectory_prompts(prompts).out_of_100();
+        // Equal logits at every step are no luck of the draw.
+        if prompts.iter().all(|prompt| prompt.mean_kld == Some(0.0)) {
+            score
+        } else {
+            never_certain(score, prompts.len())
+        }
+    }
+
+    fn trajectory_prompts(&self, prompts: &[PromptValues]) -> Replicated {
         let units: Vec<_> = prompts
             .iter()
             .map(|prompt| (prompt.agreeing_steps as f64, prompt.reference_steps as f64))
@@ -90,7 +110,14 @@ impl Scores {
             .map(|share| 100.0 * share)
     }
 
-    pub fn perturbation(&self, pairs: &[PerturbedPair]) -> Replicated {
+    pub fn perturbation(&self, pairs: &[PerturbedPair]) -> Estimate {
+        never_certain(
+            self.perturbed_prompts(pairs).out_of_100(),
+            pairs.chunk_by(|a, b| a.prompt == b.prompt).count(),
+        )
+    }
+
+    fn perturbed_prompts(&self, pairs: &[PerturbedPair]) -> Replicated {
         let by_prompt = pairs.chunk_by(|a, b| a.prompt == b.prompt);
         let units: Vec<_> = by_prompt
             .map(|pairs| (pairs.iter().map(PerturbedPair::score).sum(), pairs.len() as f64))
@@ -109,14 +136,26 @@ impl Scores {
                 )
                 .map(kld_score)
             }),
-            candidate.trajectory.ok().map(|trajectory| self.trajectory(&trajectory.per_prompt)),
+            candidate.trajectory.ok().map(|trajectory| self.trajectory_prompts(&trajectory.per_prompt)),
             candidate.needle.ok().map(|needle| self.needle_cells(&needle.cells)),
-            candidate.perturbation.ok().map(|perturbation| self.perturbation(&perturbation.pairs)),
+            candidate.perturbation.ok().map(|perturbation| self.perturbed_prompts(&perturbation.pairs)),
         ];
         let parts: Vec<_> = parts.into_iter().flatten().filter(|_| candidate.is_ok()).collect();
         let harmonic = |scores: &[f64]| {
             100.0 * scores.len() as f64 / scores.iter().map(|score| 100.0 / score).sum::<f64>()
         };
-        Replicated::combine(&parts, harmonic).map(|composite| composite.out_of_100())
+        let composite = Replicated::combine(&parts, harmonic)?.out_of_100();
+        // The replicates know nothing of Wilson's intervals, so each axis in turn also takes its own low end.
+        let with_low = |lowered: AxisName| {
+            let score = |axis| {
+                candidate.score(axis).map(|score| if axis == lowered { score.low() } else { score.value })
+            };
+            harmonic(&Vec::from_iter(AxisName::ALL.into_iter().filter_map(score)))
+        };
+        let lowest = [AxisName::Trajectory, AxisName::Needle, AxisName::Perturbation]
+            .map(with_low)
+            .into_iter()
+            .fold(composite.low(), f64::min);
+        Some(Estimate { ci95: composite.ci95.map(|[_, high]| [lowest, high]), ..composite })
     }
 }

@@ -93,8 +93,7 @@ fn sides(record: &Record) -> impl Iterator<Item = &Candidate> {
     record.candidates.iter().chain(&record.floor)
 }
 
-/// `front` says for each candidate whether it is on the Pareto front.
-pub fn variants(record: &Record, front: &[bool]) -> Result<Frame> {
+pub fn variants(record: &Record) -> Result<Frame> {
     type Row<'a> = (usize, &'a Candidate);
     fn effective<'a>(row: &Row<'a>) -> Option<&'a Effective> {
         row.1.effective.as_ref()
@@ -105,6 +104,7 @@ pub fn variants(record: &Record, front: &[bool]) -> Result<Frame> {
     fn trajectory<'a>(row: &Row<'a>) -> Option<&'a Trajectory> {
         row.1.trajectory.ok().filter(|_| row.1.is_ok())
     }
+    let front = super::pareto::front(&record.candidates);
     let rows: Vec<Row> = sides(record).enumerate().collect();
     let mut columns = Columns::of(&rows)
         .with("name", |row| row.1.name.clone())
@@ -154,6 +154,7 @@ pub fn details(record: &Record) -> Result<Vec<(&'static str, Frame)>> {
         klds().flat_map(|(side, kld)| kld.per_chunk.iter().map(move |chunk| (side, chunk))).collect();
     let chunks = Columns::of(&chunks)
         .with("name", |row| row.0.name.clone())
+        .with("label", |row| row.0.label.clone())
         .with("chunk", |row| row.1.chunk as u64)
         .with("tokens_hash", |row| row.1.tokens_hash.clone())
         .with("tokens", |row| row.1.tokens as u64)
@@ -173,6 +174,7 @@ pub fn details(record: &Record) -> Result<Vec<(&'static str, Frame)>> {
         .collect();
     let prompts = Columns::of(&prompts)
         .with("name", |row| row.0.name.clone())
+        .with("label", |row| row.0.label.clone())
         .with("id", |row| row.1.id.clone())
         .with("category", |row| row.1.category.clone())
         .with("prompt", |row| row.1.prompt.clone())
@@ -187,6 +189,7 @@ pub fn details(record: &Record) -> Result<Vec<(&'static str, Frame)>> {
         .collect();
     let tokens = Columns::of(&tokens)
         .with("name", |row| row.0.name.clone())
+        .with("label", |row| row.0.label.clone())
         .with("chunk", |row| row.1.chunk as u64)
         .with("position", |row| row.1.position as u64)
         .with("token", |row| row.1.token)

@@ -83,7 +83,7 @@ fn audit(candidate: &Candidate, record: &Record) -> Result<()> {
         agree(
             "trajectory.score",
             Some(trajectory.score),
-            Some(scores.trajectory(&trajectory.per_prompt).out_of_100()),
+            Some(scores.trajectory(&trajectory.per_prompt)),
             RESAMPLED,
         )?;
         agree("trajectory.mean_kld", trajectory.mean_kld, Scores::decode_kld(&trajectory.per_prompt), EXACT)?;
@@ -96,7 +96,7 @@ fn audit(candidate: &Candidate, record: &Record) -> Result<()> {
         agree(
             "perturbation.score",
             perturbation.score,
-            Some(scores.perturbation(&perturbation.pairs).out_of_100()),
+            Some(scores.perturbation(&perturbation.pairs)),
             RESAMPLED,
         )?;
     }

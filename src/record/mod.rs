@@ -8,6 +8,7 @@ mod figures;
 pub mod frames;
 mod load;
 pub mod pairing;
+mod pareto;
 mod ternary;
 mod verdict;
 
@@ -56,6 +57,8 @@ pub struct Provenance {
     pub environment: BTreeMap<String, String>,
     /// Chunks that this run decoded itself, over all variants; the rest came from the store.
     pub chunk_passes: usize,
+    /// Of the file that stood in for the reference.
+    pub reference_file_sha256: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -72,7 +75,7 @@ pub struct ModelIdentity {
 pub struct TextIdentity {
     /// File names, or `embedded`.
     pub name: String,
-    /// Of the decoded text.
+    /// Of the decoded documents or prompts as JSON, so the way in which a file was saved does not count.
     pub sha256: String,
     pub tokens: usize,
 }

@@ -1,6 +1,6 @@
 //! Comparing two candidates on the chunks or prompts that both ran.
 
-use super::{Candidate, ChunkValues, Kld, Trajectory};
+use super::{Candidate, ChunkValues, Kld, Record, Trajectory};
 use crate::stats::Estimate;
 use crate::stats::interval::Mean;
 use std::collections::HashMap;
@@ -51,4 +51,47 @@ pub fn decode_floor_multiple(trajectory: &Trajectory, floor: &Trajectory) -> Opt
 
 fn multiple(units: Vec<(f64, f64)>) -> Option<Estimate> {
     (units.iter().map(|unit| unit.1).sum::<f64>() > 0.0).then(|| Mean::ratio(units).multiplicative())
+}
+
+/// What keeps two runs' chunks from being paired. The llama.cpp build is no such thing.
+pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
+    let corpus = |record: &Record| {
+        record
+            .provenance
+            .corpus
+            .as_ref()
+            .map_or("none".into(), |corpus| format!("{:.12}, {} tokens", corpus.sha256, corpus.tokens))
+    };
+    let aspects = |record: &Record| {
+        let settings = &record.settings;
+        [
+            ("the protocol", record.protocol.to_string()),
+            ("the backend", format!("{:?}", settings.backend).to_lowercase()),
+            ("the corpus", corpus(record)),
+            ("--ctx", settings.ctx.to_string()),
+            ("--depth", settings.depth.to_string()),
+            ("--exact", settings.exact.to_string()),
+            ("--parse-special", settings.parse_special.to_string()),
+        ]
+    };
+    let mut found: Vec<String> = aspects(ours)
+        .into_iter()
+        .zip(aspects(theirs))
+        .filter(|(a, b)| a != b)
+        .map(|((name, a), (_, b))| format!("{name} ({a} against {b})"))
+        .collect();
+    let [a, b] =
+        [ours, theirs].map(|record| record.candidates.iter().find_map(|candidate| candidate.kld.ok()));
+    if let (true, Some(a), Some(b)) = (found.is_empty(), a, b) {
+        let common = a
+            .per_chunk
+            .iter()
+            .filter(|chunk| b.per_chunk.iter().any(|other| other.chunk == chunk.chunk))
+            .count();
+        found.extend(
+            (chunks(a, b).len() < common)
+                .then(|| "the tokens (the same text was tokenized or cut differently)".into()),
+        );
+    }
+    found
 }

@@ -36,7 +36,12 @@ pub struct Gate {
 /// One limit on one candidate.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Check {
+    /// The candidate's name.
     pub candidate: String,
+    pub label: String,
+    /// The limit's flag without `--max-` or `--min-`, and with underscores, such as `p99_kld`.
+    pub id: String,
+    /// The same in words, which may change.
     pub figure: String,
     /// Whether the limit is a maximum; else it is a minimum.
     pub at_most: bool,

@@ -6,10 +6,10 @@ use crate::record::frames::{Columns, Frame};
 use crate::record::{Candidate, Record, pairing};
 use crate::spec::settings::AxisName;
 use crate::stats::Estimate;
-use crate::verdict::baseline::differences;
 use crate::wording::count;
 use anyhow::Result;
 use serde::Serialize;
+use std::collections::BTreeMap;
 
 pub enum Run {
     Ours(Box<Record>),
@@ -25,8 +25,7 @@ struct Row {
     kld: Option<Estimate>,
     /// Less the KLD of its counterpart in the first run, on the chunks that both ran.
     paired_difference: Option<Estimate>,
-    /// In the order KLD, trajectory, needle, perturbation.
-    scores: [Option<Estimate>; 4],
+    scores: BTreeMap<AxisName, Option<Estimate>>,
     composite: Option<Estimate>,
     band: Option<String>,
 }
@@ -64,7 +63,9 @@ impl Comparison {
                         memory_bytes: None,
                         kld: report.mean_kld.map(Estimate::bare),
                         paired_difference: None,
-                        scores: report.scores.map(|score| score.map(Estimate::bare)),
+                        scores: AxisName::ALL
+                            .map(|axis| (axis, report.scores[axis as usize].map(Estimate::bare)))
+                            .into(),
                         composite: report.composite.map(Estimate::bare),
                         band: report.band.clone(),
                     });
@@ -77,7 +78,7 @@ impl Comparison {
     fn add(&mut self, run: &str, record: &Record, first: Option<(&str, &Record)>) {
         let mut pairable = None;
         if let Some((name, first)) = first {
-            let mut found = differences(record, first);
+            let mut found = pairing::differences(record, first);
             pairable = found.is_empty().then_some(first);
             found.extend(
                 (record.provenance.model.sha256 != first.provenance.model.sha256
@@ -125,7 +126,7 @@ impl Comparison {
                 memory_bytes: cell.memory_bytes(),
                 kld: cell.mean_kld(),
                 paired_difference: paired.map(|paired| paired.symmetric()),
-                scores: AxisName::ALL.map(|axis| cell.score(axis).filter(|_| cell.is_ok())),
+                scores: AxisName::ALL.map(|axis| (axis, cell.score(axis).filter(|_| cell.is_ok()))).into(),
                 composite: cell.composite,
                 band: cell.band.map(|band| band.name().into()),
             });
@@ -169,8 +170,10 @@ impl Comparison {
                 Cell::estimate(row.kld, THREE_DIGITS),
                 Cell::estimate(row.paired_difference, THREE_DIGITS),
             ];
-            let scores = row.scores[1..]
-                .iter()
+            let scores = row
+                .scores
+                .values()
+                .skip(1)
                 .chain([&row.composite])
                 .map(|score| Cell::number(score.map(|score| score.value), ONE_DECIMAL));
             front
@@ -217,7 +220,7 @@ impl Comparison {
             .estimate("kld", |row| row.kld)
             .estimate("paired_difference", |row| row.paired_difference);
         for axis in AxisName::ALL {
-            columns = columns.estimate(&format!("{}_score", axis.name()), |row| row.scores[axis as usize]);
+            columns = columns.estimate(&format!("{}_score", axis.name()), |row| row.scores[&axis]);
         }
         columns.estimate("composite", |row| row.composite).with("band", |row| row.band.clone()).frame()
     }

@@ -21,17 +21,13 @@ pub use verdict::blocks as verdict_blocks;
 
 use crate::disk;
 use crate::record::Record;
-use crate::record::frames::{self, Frame};
+use crate::record::frames::{self, variants};
 use anyhow::Result;
 use document::{Block, Document};
 use std::path::Path;
 
 /// Past this many, reasons are in the record alone.
 const MOST_REASONS: usize = 20;
-
-fn variants(record: &Record) -> Result<Frame> {
-    frames::variants(record, &crate::verdict::pareto::front(&record.candidates))
-}
 
 /// What a tired person reads in ten seconds.
 pub fn brief(record: &Record) -> Result<Document> {

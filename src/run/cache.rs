@@ -85,10 +85,7 @@ pub fn prune(older_than: Option<Duration>, max_bytes: Option<u64>) -> Result<Vec
 
 fn is_in_use(file: &Path, age: Duration) -> bool {
     let name = crate::wording::file_name(file);
-    let is_locked = || {
-        std::fs::File::open(file)
-            .is_ok_and(|lock| matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)))
-    };
+    let is_locked = || std::fs::File::open(file).is_ok_and(|lock| !disk::claim(&lock));
     (name.starts_with(disk::PARTIAL_PREFIX) && age < PARTIAL_LIFE) || (name.ends_with(".lock") && is_locked())
 }
 

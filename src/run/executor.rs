@@ -3,6 +3,7 @@
 use super::job::{Job, Measure, Message};
 use super::{environment, slurm};
 use crate::disk::digest;
+use crate::failure::OrBroke;
 use crate::record::Status;
 use crate::wording::{last_lines, without_home};
 use crate::{interrupt, llama, notice};
@@ -70,7 +71,8 @@ impl Executor {
                         }
                         Message::Failed { .. } => {}
                     }
-                })?;
+                })
+                .or_broke()?;
             done += job.cost();
             failures.push(failure);
             if failures.len() <= leading && failures.iter().any(Option::is_some) {

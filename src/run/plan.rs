@@ -16,7 +16,6 @@ use std::rc::Rc;
 use std::time::Duration;
 
 pub const MAX_CELLS: usize = 10_000;
-const FLOOR_MICRO_BATCH: usize = 32;
 
 pub struct Request {
     pub model: Rc<ModelFile>,
@@ -105,15 +104,10 @@ impl Plan {
                 .clone(),
         };
         if let Some(reference) = reference.as_ref().filter(|_| request.settings.floor) {
-            let other = if reference.variant.micro_batch() == FLOOR_MICRO_BATCH {
-                2 * FLOOR_MICRO_BATCH
-            } else {
-                FLOOR_MICRO_BATCH
-            };
-            floor = Some(
-                planner
-                    .subject(&Variant { ub: Some(other), ..request.reference.clone() }, &reference_model)?,
-            );
+            floor = Some(planner.subject(
+                &Variant { ub: Some(reference.variant.floor_micro_batch()), ..request.reference.clone() },
+                &reference_model,
+            )?);
         }
         let mut cells = Vec::new();
         for variant in &request.candidates {

@@ -182,9 +182,9 @@ impl Run {
 
     /// Adds the pager's counts, and warns if another device or build than the reference's had a part.
     fn read_stamps(&self, role: Role, candidate: &mut Candidate) -> Result<Option<String>> {
-        if self.request.executor == super::Executor::Local
-            && self.subject(role).is_none_or(|subject| subject.variant.ram.is_none())
-        {
+        let is_plain = self.request.executor == super::Executor::Local
+            && self.subject(role).is_none_or(|subject| subject.variant.ram.is_none());
+        if is_plain || !self.reached.contains_key(&role) {
             return Ok(None);
         }
         let reference =
@@ -349,6 +349,7 @@ impl Run {
                 .map(|(name, value)| (name, without_home(&value)))
                 .collect(),
             chunk_passes: self.chunk_passes,
+            reference_file_sha256: self.request.reference_file.as_ref().map(|file| file.sha256.clone()),
         };
         if let Some(file) = &self.request.reference_file {
             file.stamp(&mut provenance);

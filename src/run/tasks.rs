@@ -78,6 +78,13 @@ impl Run {
             Work::Compare { reference, in_one_piece, .. } => {
                 digest::of_value(&(subject, "compare", content, reference, in_one_piece))
             }
+            // A trial that timed out is stored as an error, which a longer limit must retry.
+            Work::Answer(Slot::Needles(_)) => digest::of_value(&(
+                subject,
+                "needles",
+                content,
+                self.subject(role).and_then(|subject| subject.timeout),
+            )),
             Work::Answer(_) => digest::of_value(&(subject, "answer", content)),
         }
     }

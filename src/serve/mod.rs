@@ -18,8 +18,6 @@ use tokio::sync::mpsc::UnboundedSender;
 
 /// Rows of logits in one batch, when a prompt's own tokens are scored.
 pub const SCORED_AT_ONCE: usize = 32;
-/// llama.cpp's tokenizer overflows its stack on a much longer word, or run of spaces or signs.
-const LONGEST_RUN_BYTES: usize = 8 << 10;
 /// No token is longer on average, so more text cannot fit the context and is not tokenized.
 const MOST_BYTES_PER_TOKEN: usize = 32;
 
@@ -94,12 +92,7 @@ impl Server {
             text.len() <= room * MOST_BYTES_PER_TOKEN,
             "the prompt is far longer than the context of {room} tokens; shorten it"
         );
-        ensure!(
-            text.split([' ', '\n', '。', '，', '、'])
-                .chain(text.split(char::is_alphanumeric))
-                .all(|run| run.len() <= LONGEST_RUN_BYTES),
-            "the prompt runs for more than {LONGEST_RUN_BYTES} bytes without a break between words; shorten that part"
-        );
+        crate::input::check_breaks(&text)?;
         let tokens = self.engine.vocab().prompt(&text)?;
         self.engine.check_prompt(&tokens).map(|()| tokens)
     }

@@ -24,6 +24,9 @@ pub enum AxisName {
 impl AxisName {
     pub const ALL: [Self; 4] = [Self::Kld, Self::Trajectory, Self::Needle, Self::Perturbation];
 
+    /// What runs unless axes are chosen.
+    pub const USUAL: [Self; 2] = [Self::Kld, Self::Trajectory];
+
     pub fn name(self) -> &'static str {
         ["kld", "trajectory", "needle", "perturbation"][self as usize]
     }

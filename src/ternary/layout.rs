@@ -4,7 +4,7 @@ use super::{Options, Selection};
 use crate::llama::TensorType;
 use crate::model::ModelFile;
 use crate::model::gguf::Tensor;
-use crate::wording::size;
+use crate::wording::{count, size};
 use anyhow::{Context, Result, ensure};
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -51,12 +51,9 @@ impl<'a> Layout<'a> {
         layers
             .values_mut()
             .for_each(|tensors| tensors.sort_by_key(|tensor| tensor.name.contains("ffn_down")));
-        let run = source
-            .count("block_count")
-            .unwrap_or(0)
-            .saturating_sub(source.count("nextn_predict_layers").unwrap_or(0));
+        let run = source.layers_run().unwrap_or(0);
         layers.retain(|layer, tensors| {
-            (*layer as u64) < run && tensors.len() > 1 && tensors.iter().all(|tensor| tensor.values() > 0)
+            *layer < run && tensors.len() > 1 && tensors.iter().all(|tensor| tensor.values() > 0)
         });
         ensure!(
             !layers.is_empty(),
@@ -106,23 +103,35 @@ impl<'a> Layout<'a> {
         self.decoded(tensor, expert * length, length)
     }
 
-    /// A tensor as the output holds it. Routers, norms and other small or delicate tensors never change.
-    pub fn planned(&self, tensor: &Tensor, chosen: &[usize]) -> Tensor {
+    /// The type that a tensor should change to. Routers, norms and other small or delicate tensors never change.
+    fn wanted(&self, tensor: &Tensor, chosen: &[usize]) -> Option<TensorType> {
         let is_matrix = tensor.shape.len() > 1
             && crate::pattern!(
                 r"(^token_embd|^output|\.attn_[a-z_]+|\.ffn_(gate|up|down|gate_up)(_exps|_shexp)?)\.weight$"
             )
             .is_match(&tensor.name)
             && !tensor.name.contains("norm");
-        let kind = if tensor.is_routed_experts()
-            && tensor.layer().is_some_and(|layer| chosen.contains(&layer))
-        {
+        if tensor.is_routed_experts() && tensor.layer().is_some_and(|layer| chosen.contains(&layer)) {
             Some(self.kind)
         } else {
             self.rest.filter(|rest| is_matrix && tensor.kind().is_some_and(|kind| kind.bits() > rest.bits()))
-        };
-        kind.and_then(|kind| Tensor::planned(&tensor.name, tensor.shape.clone(), kind).ok())
+        }
+    }
+
+    /// A tensor as the output holds it.
+    pub fn planned(&self, tensor: &Tensor, chosen: &[usize]) -> Tensor {
+        self.wanted(tensor, chosen)
+            .and_then(|kind| Tensor::planned(&tensor.name, tensor.shape.clone(), kind).ok())
             .unwrap_or(tensor.clone())
+    }
+
+    /// A warning, if `--rest` cannot apply to some matrices.
+    pub fn unfit_for_rest(&self, chosen: &[usize]) -> Option<String> {
+        let is_unfit = |tensor: &&Tensor| {
+            self.wanted(tensor, chosen).is_some_and(|kind| kind.bytes(tensor.shape[0]).is_none())
+        };
+        let (rest, unfit) = (self.rest?, self.source.tensors().filter(is_unfit).count());
+        (unfit > 0).then(|| format!("{} kept the source's type, since the rows are not whole {rest} blocks; a type with smaller blocks, such as q8_0, may fit", count(unfit, "tensor")))
     }
 
     /// The header and padding included.

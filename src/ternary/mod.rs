@@ -1,5 +1,6 @@
 //! Re-encodes the routed experts of a mixture-of-experts model as -1, 0 and +1. It only encodes; scoring is the harness's.
 
+mod calibration;
 mod conversion;
 pub mod encoder;
 mod layout;
@@ -68,11 +69,10 @@ pub fn convert(
     let (layout, needs) = (Layout::of(source, options)?, needs(source, options, resources.threads)?);
     let (partial, progress_file) =
         (target.with_added_extension("partial"), target.with_added_extension("resume"));
-    let identity_of = |path: &Path| std::fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
     let overwrites = source
         .shards
         .iter()
-        .any(|shard| [target, &partial].iter().any(|path| identity_of(path) == identity_of(&shard.path)));
+        .any(|shard| [target, &partial].iter().any(|path| disk::is_same_file(path, &shard.path)));
     ensure!(!overwrites, "{} is the source itself; write the output elsewhere", target.display());
     ensure!(
         resources.ram.is_none_or(|ram| ram >= needs.memory_bytes),
@@ -88,7 +88,7 @@ pub fn convert(
 
     let identity = options.identity(source)?;
     let mut stepper = Stepper::open(source, CHUNK_TOKENS, resources.threads)?;
-    let (chunks, mut warnings) = cut_text(&stepper, options)?;
+    let (chunks, mut warnings) = calibration::chunks(stepper.vocab(), options)?;
     let file = std::fs::OpenOptions::new()
         .read(true)
         .write(true)
@@ -97,7 +97,7 @@ pub fn convert(
         .open(&partial)
         .with_context(|| format!("cannot write {}", partial.display()))?;
     ensure!(
-        !matches!(file.try_lock(), Err(std::fs::TryLockError::WouldBlock)),
+        disk::claim(&file),
         "another conversion is writing {}; wait for it, or choose another output",
         target.display()
     );
@@ -117,6 +117,8 @@ pub fn convert(
                 earlier
             }
             None => {
+                // Another conversion's progress must not outlive its data.
+                save(&Progress::default())?;
                 file.set_len(0)?;
                 let must_rank = !matches!(options.selection, Selection::Layers(_))
                     && (1..needs.moe_layers).contains(&needs.ternary_layers);
@@ -188,6 +190,7 @@ pub fn convert(
             .is_empty()
             .then(|| format!("no layer was converted; the model takes {}", size(output.weight_bytes()))),
     );
+    warnings.extend(layout.unfit_for_rest(&progress.chosen));
     warnings.extend(
         source.is_quantized().then(|| {
             "the source is itself quantized, so the figures leave out what that already cost".into()
@@ -208,30 +211,6 @@ pub fn convert(
         chain,
         warnings,
     })
-}
-
-/// The chunks to calibrate on, then one that is held out for measuring the fit.
-fn cut_text(stepper: &Stepper, options: &Options) -> Result<(Vec<Vec<u32>>, Vec<String>)> {
-    let (vocab, wanted) = (stepper.vocab(), options.calibration_tokens);
-    let tokens = vocab.document(&options.text()?, false)?;
-    ensure!(
-        tokens.len() >= 2 * CHUNK_TOKENS,
-        "the calibration text has only {} tokens; give at least {}",
-        tokens.len(),
-        2 * CHUNK_TOKENS
-    );
-    let used = wanted.min(tokens.len() - CHUNK_TOKENS);
-    let chunks = tokens[..used]
-        .chunks(CHUNK_TOKENS)
-        .chain([&tokens[used..][..CHUNK_TOKENS]])
-        .map(|chunk| crate::input::Chunk::plain(chunk, 0, vocab.added_bos()).tokens);
-    Ok((
-        chunks.collect(),
-        Vec::from_iter(
-            (used < wanted)
-                .then(|| format!("the calibration text gives only {used} of the {wanted} tokens asked for")),
-        ),
-    ))
 }
 
 #[derive(Debug, Serialize)]

@@ -13,8 +13,7 @@ use std::path::PathBuf;
 pub const ENCODER_VERSION: u32 = 1;
 pub const DEFAULT_TOKENS: usize = 8192;
 const MAX_TEXT_BYTES: u64 = 256 << 20;
-/// More text than this for each token asked for is never read.
-const BYTES_PER_TOKEN: usize = 16;
+
 const TYPES: [(&str, &str); 3] =
     [("tq2_0", "CPU and Metal"), ("tq1_0", "CPU only"), ("q2_0", "CPU, CUDA and Metal")];
 
@@ -68,22 +67,22 @@ impl Options {
 
     pub fn rest_kind(&self) -> Result<Option<TensorType>> {
         let named = |name: &String| {
-            let kind = TensorType::named(name).filter(|kind| kind.encode(&[0.0; 256]).is_ok());
+            let kind = TensorType::named(name)
+                .filter(|kind| kind.encode(&[0.0; 256]).and_then(|bytes| kind.decode(&bytes)).is_ok());
             kind.with_context(|| format!("`{name}` is not a type for the other weights; choose one tensor type, such as q8_0, q6_k, q4_k or f16"))
         };
         self.rest.as_ref().map(named).transpose()
     }
 
-    /// The start of the calibration text, as far as it can be needed.
+    /// The calibration text, as far as it can be needed.
     pub fn text(&self) -> Result<String> {
-        let mut text = self
+        let text = self
             .calibration
             .as_ref()
             .map_or(Ok(text::normalised(include_str!("../../corpora/calibration.txt"))), |path| {
                 text::read(path, MAX_TEXT_BYTES)
             })?;
-        text.truncate(text.floor_char_boundary(BYTES_PER_TOKEN * (self.calibration_tokens + 1024)));
-        Ok(text)
+        Ok(super::calibration::excerpts(&text, self.calibration_tokens))
     }
 
     pub fn identity(&self, source: &ModelFile) -> Result<String> {
@@ -103,8 +102,7 @@ impl Options {
     pub fn overlap_with(&self, scored: &str) -> Result<Option<String>> {
         const RUN: usize = 12;
         let text = self.text()?;
-        // A token is seldom longer than a word.
-        let words: Vec<&str> = text.split_whitespace().take(self.calibration_tokens).collect();
+        let words: Vec<&str> = text.split_whitespace().collect();
         let runs: HashSet<&[&str]> = words.windows(RUN).collect();
         let shared = scored
             .split_whitespace()
@@ -112,6 +110,6 @@ impl Options {
             .windows(RUN)
             .filter(|run| runs.contains(run))
             .count();
-        Ok((shared >= RUN).then(|| "the calibration text overlaps the scoring corpus, which flatters the result where the scored chunks hold the shared part; calibrate on other text".into()))
+        Ok((shared >= RUN && self.calibration_tokens > 0).then(|| "the calibration text overlaps the scoring corpus, which flatters the result where the scored chunks hold the shared part; calibrate on other text".into()))
     }
 }

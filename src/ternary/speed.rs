@@ -105,6 +105,10 @@ pub fn measure(
         .filter(|tensor| tensor.is_routed_experts())
         .map(|tensor| tensor.bytes / tensor.shape[2].max(1))
         .collect();
+    anyhow::ensure!(
+        !slices.is_empty(),
+        "the output is a dense model, not this conversion; choose another -o"
+    );
     let routed_bytes = (slices.iter().sum::<u64>() * used as u64) as f64;
     let memory_bandwidth = machine.memory_bandwidth.unwrap_or_else(memory_bandwidth);
     let link_bandwidth = machine.link_bandwidth.map_or_else(

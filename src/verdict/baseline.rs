@@ -2,6 +2,7 @@
 
 use super::figure::Evidence;
 use crate::record::{Candidate, Check, Record, pairing};
+use crate::spec::Variant;
 use crate::stats::interval::Mean;
 use crate::stats::sequential::{Scale, error_rate};
 use anyhow::{Result, ensure};
@@ -12,57 +13,22 @@ pub struct Baseline {
     pub max_reference_drift_pct: f64,
 }
 
-/// What keeps two runs' chunks from being paired. The llama.cpp build is no such thing.
-pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
-    let corpus = |record: &Record| {
-        record
-            .provenance
-            .corpus
-            .as_ref()
-            .map_or("none".into(), |corpus| format!("{:.12}, {} tokens", corpus.sha256, corpus.tokens))
-    };
-    let aspects = |record: &Record| {
-        let settings = &record.settings;
-        [
-            ("the protocol", record.protocol.to_string()),
-            ("the backend", format!("{:?}", settings.backend).to_lowercase()),
-            ("the corpus", corpus(record)),
-            ("--ctx", settings.ctx.to_string()),
-            ("--depth", settings.depth.to_string()),
-            ("--exact", settings.exact.to_string()),
-            ("--parse-special", settings.parse_special.to_string()),
-        ]
-    };
-    let mut found: Vec<String> = aspects(ours)
-        .into_iter()
-        .zip(aspects(theirs))
-        .filter(|(a, b)| a != b)
-        .map(|((name, a), (_, b))| format!("{name} ({a} against {b})"))
-        .collect();
-    let [a, b] =
-        [ours, theirs].map(|record| record.candidates.iter().find_map(|candidate| candidate.kld.ok()));
-    if let (true, Some(a), Some(b)) = (found.is_empty(), a, b) {
-        let common = a
-            .per_chunk
-            .iter()
-            .filter(|chunk| b.per_chunk.iter().any(|other| other.chunk == chunk.chunk))
-            .count();
-        found.extend(
-            (pairing::chunks(a, b).len() < common)
-                .then(|| "the tokens (the same text was tokenized or cut differently)".into()),
-        );
-    }
-    found
+/// A coarser reference would hide a regression. Its build, paths and placement are free to change.
+fn reference_precision(record: &Record) -> String {
+    let Variant { ctk, ctv, quant, ternary_pct, .. } = record.reference.label.parse().unwrap_or_default();
+    Variant { ctk, ctv, quant, ternary_pct, ..Variant::default() }.to_string()
 }
 
 impl Baseline {
     pub fn check_comparable(&self, record: &Record) -> Result<()> {
         let (mut found, [ours, theirs]) = (
-            differences(record, &self.record),
+            pairing::differences(record, &self.record),
             [record, &self.record]
                 .map(|record| record.settings.chunks.map_or("all".into(), |chunks| chunks.to_string())),
         );
         found.extend((ours != theirs).then(|| format!("--chunks ({ours} against {theirs})")));
+        let [ours, theirs] = [record, &self.record].map(reference_precision);
+        found.extend((ours != theirs).then(|| format!("the reference ({ours} against {theirs})")));
         ensure!(
             self.record.candidates.iter().any(|candidate| candidate.mean_kld().is_some()),
             "the baseline holds no KLD; make it again with the kld axis"
@@ -85,12 +51,14 @@ impl Baseline {
         let factor = 1.0 + self.max_regression_pct / 100.0;
         let regression = Check::open(
             candidate,
+            "regression".into(),
             format!("KLD - {} x baseline - floor", crate::wording::significant(factor, 3)),
             true,
             0.0,
         );
         let drift = Check::open(
             candidate,
+            "reference_drift".into(),
             "change in the reference's PPL (%)".into(),
             true,
             self.max_reference_drift_pct,

@@ -1,9 +1,12 @@
 //! The figures that a limit can be set on.
 
-use crate::record::Candidate;
+use crate::record::{Candidate, Outcome, Retrieval};
 use crate::spec::settings::AxisName;
 use crate::stats::Estimate;
 use crate::stats::sequential::{FINAL_ERROR, Scale, error_rate};
+
+/// Resampling cannot see past the largest value, so a percentile needs this many tokens beyond it.
+const LEAST_TAIL_TOKENS: usize = 5;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Figure {
@@ -35,6 +38,29 @@ pub struct Evidence {
 }
 
 impl Figure {
+    /// Records store it: it never changes.
+    pub fn id(self) -> String {
+        match self {
+            Self::MeanKld => "kld",
+            Self::P99Kld => "p99_kld",
+            Self::P999Kld => "p999_kld",
+            Self::DecodeKld => "decode_kld",
+            Self::FloorMultiple => "floor_multiple",
+            Self::PplRatio => "ppl_ratio",
+            Self::SameTop => "same_top",
+            Self::Score(axis) => return format!("{}_score", axis.name()),
+            Self::Composite => "score",
+            Self::PrefillSpeed => "prefill_speed",
+            Self::DecodeSpeed => "decode_speed",
+            Self::BitsPerWeight => "bits_per_weight",
+            Self::LayerError => "layer_error",
+            Self::LayerCosine => "layer_cosine",
+            Self::ChainError => "chain_error",
+            Self::ChainCosine => "chain_cosine",
+        }
+        .into()
+    }
+
     pub fn name(self) -> String {
         match self {
             Self::MeanKld => "mean KLD",
@@ -92,6 +118,29 @@ impl Figure {
     /// Such a figure can look perfect in a destroyed model.
     pub fn is_proxy(self) -> bool {
         matches!(self, Self::LayerError | Self::LayerCosine | Self::ChainError | Self::ChainCosine)
+    }
+
+    /// What the figure's interval does not show: the best outcome that it leaves, and why.
+    pub fn shortcoming(self, candidate: &Candidate) -> Option<(Outcome, String)> {
+        match self {
+            Self::P99Kld | Self::P999Kld => {
+                let kld = candidate.kld.ok()?;
+                let needed = LEAST_TAIL_TOKENS * if self == Self::P99Kld { 100 } else { 1000 };
+                let chunks = (needed * kld.chunks).div_ceil(kld.tokens);
+                (kld.tokens < needed).then(|| {
+                    (
+                        Outcome::Inconclusive,
+                        format!("too few tokens lie beyond it; about {chunks} chunks would decide it"),
+                    )
+                })
+            }
+            Self::Score(AxisName::Needle) | Self::Composite => {
+                let mut trials = candidate.needle.ran()?.cells.iter().flat_map(|cell| &cell.trials);
+                let broken = trials.find(|trial| trial.outcome == Retrieval::Error)?;
+                Some((Outcome::Fail, format!("a needle trial ended in an error: {}", broken.answer)))
+            }
+            _ => None,
+        }
     }
 
     /// One value with no sampling behind it.

@@ -15,7 +15,7 @@ pub struct Rules {
 
 impl Check {
     /// Failed, until something is known.
-    pub(super) fn open(candidate: &Candidate, figure: String, at_most: bool, limit: f64) -> Self {
+    pub(super) fn open(candidate: &Candidate, id: String, figure: String, at_most: bool, limit: f64) -> Self {
         let note = candidate
             .reason
             .as_ref()
@@ -25,6 +25,8 @@ impl Check {
             });
         Self {
             candidate: candidate.name.clone(),
+            label: candidate.label.clone(),
+            id,
             figure,
             at_most,
             limit,
@@ -93,15 +95,19 @@ impl Check {
 }
 
 pub fn check(figure: Figure, limit: f64, candidate: &Candidate, floor: Option<&Candidate>) -> Check {
-    let check = Check::open(candidate, figure.name(), figure.at_most(), limit);
+    let check = Check::open(candidate, figure.id(), figure.name(), figure.at_most(), limit);
     let is_score = matches!(figure, Figure::SameTop | Figure::Score(_) | Figure::Composite);
-    match (figure.exact(candidate), figure.evidence(candidate, floor)) {
+    let check = match (figure.exact(candidate), figure.evidence(candidate, floor)) {
         _ if !candidate.is_ok() => check,
         (Some(value), _) => Check { interval: None, ..check.decided(value, [value; 2]) },
         (_, Some(evidence)) => check.on(
             &evidence,
             if is_score { [0.0, 100.0] } else { [evidence.estimate.low().min(0.0), f64::MAX] },
         ),
+        _ => check,
+    };
+    match figure.shortcoming(candidate) {
+        Some((outcome, note)) if outcome > check.outcome => Check { outcome, note: Some(note), ..check },
         _ => check,
     }
 }

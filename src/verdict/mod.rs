@@ -1,7 +1,7 @@
-//! Judging measurements: the gate, `pick` and the Pareto front.
+//! Judging measurements: the gate and `pick`.
 
 pub mod baseline;
 pub mod figure;
 pub mod gate;
-pub mod pareto;
+
 pub mod pick;

@@ -2,12 +2,11 @@
 
 use super::figure::Figure;
 use super::gate;
-use crate::backend::programs::variant_flags;
+
 use crate::record::{Candidate, Outcome, Pick, pairing};
-use crate::run::Extent;
 use crate::spec::Variant;
 use crate::stats::sequential::{Scale, deciding_interval, error_rate};
-use crate::wording::{command_line, significant, size};
+use crate::wording::{significant, size};
 use anyhow::Result;
 
 /// KLDs within this factor are a tie, which the faster cell wins.
@@ -18,24 +17,21 @@ pub struct Goal {
     pub max_kld: Option<f64>,
     pub max_memory: Option<u64>,
     pub at_ctx: usize,
-    pub for_ollama: bool,
 }
 
-/// Brings cells at least as far as an extent, and gives them back.
-pub type Measure<'a> = &'a mut dyn FnMut(&[usize], Extent) -> Result<Vec<Candidate>>;
-
-pub fn ollama_can_set(variant: &Variant) -> bool {
-    let only_cache = Variant { ctk: variant.ctk.clone(), ctv: variant.ctk.clone(), ..Variant::default() };
-    ["f16", "q8_0", "q4_0"].contains(&variant.ctk.as_str())
-        && variant.runtime_keys() == only_cache
-        && variant.bin.is_none()
+#[derive(Clone, Copy)]
+pub enum Need {
+    Size,
+    Chunks(usize),
+    Speed,
 }
+
+/// Measures what is needed of these cells, and gives them back.
+pub type Measure<'a> = &'a mut dyn FnMut(&[usize], Need) -> Result<Vec<Candidate>>;
 
 pub fn pick(cells: &[usize], looks: &[usize], goal: Goal, measure: Measure) -> Result<Pick> {
-    let described = measure(cells, Extent::default())?;
-    let usable = cells.iter().zip(&described).filter(|(_, cell)| {
-        cell.is_ok() && cell.effective.as_ref().is_some_and(|effective| !effective.attention_fell_back)
-    });
+    let described = measure(cells, Need::Size)?;
+    let usable = cells.iter().zip(&described).filter(|(_, cell)| runs_as_it_should(cell, goal.at_ctx));
     let mut by_memory: Vec<(u64, usize)> =
         usable.filter_map(|(&index, cell)| Some((cell.memory_bytes()?, index))).collect();
     by_memory.sort_unstable();
@@ -45,7 +41,11 @@ pub fn pick(cells: &[usize], looks: &[usize], goal: Goal, measure: Measure) -> R
         .map(|(_, index)| *index)
         .collect();
     let (choice, undecided, reason) = match (goal.max_kld, by_memory.first()) {
-        (_, None) => (None, Vec::new(), "no variant can run as it should here, with a known size".into()),
+        (_, None) => (
+            None,
+            Vec::new(),
+            format!("no variant can run as it should here at {} tokens, with a known size", goal.at_ctx),
+        ),
         (_, Some((least, _))) if fitting.is_empty() => (
             None,
             Vec::new(),
@@ -65,13 +65,15 @@ pub fn pick(cells: &[usize], looks: &[usize], goal: Goal, measure: Measure) -> R
     } else {
         Outcome::Inconclusive
     };
-    Ok(Pick {
-        settings: choice.as_ref().map(|choice| settings(choice, goal)).transpose()?,
-        label: choice.map(|choice| choice.label),
-        outcome,
-        reason,
-        undecided,
-    })
+    Ok(Pick { settings: None, label: choice.map(|choice| choice.label), outcome, reason, undecided })
+}
+
+fn runs_as_it_should(cell: &Candidate, at_ctx: usize) -> bool {
+    let Some(effective) = cell.effective.as_ref().filter(|_| cell.is_ok()) else { return false };
+    // Only weights are paged, and the budget was checked at the depth of the measurement alone.
+    let budget = effective.spec.parse::<Variant>().ok().and_then(|variant| variant.ram);
+    let unpaged = effective.kv_bytes.map_or(0, |kv| kv.at(at_ctx)) + effective.buffer_bytes.unwrap_or(0);
+    !effective.attention_fell_back && budget.is_none_or(|budget| unpaged < budget)
 }
 
 type Found = (Option<Candidate>, Vec<String>, String);
@@ -80,7 +82,7 @@ fn smallest_under(limit: f64, ascending: &[usize], looks: &[usize], measure: Mea
     let mut undecided = Vec::new();
     for &cell in ascending {
         for &chunks in looks {
-            let candidate = measure(&[cell], Extent { chunks, ..Extent::default() })?.swap_remove(0);
+            let candidate = measure(&[cell], Need::Chunks(chunks))?.swap_remove(0);
             match gate::check(Figure::MeanKld, limit, &candidate, None).outcome {
                 Outcome::Pass => {
                     return Ok((
@@ -111,7 +113,7 @@ fn most_faithful(mut left: Vec<usize>, looks: &[usize], measure: Measure) -> Res
         standing = left
             .iter()
             .copied()
-            .zip(measure(&left, Extent { chunks, ..Extent::default() })?)
+            .zip(measure(&left, Need::Chunks(chunks))?)
             .filter(|(_, candidate)| candidate.mean_kld().is_some())
             .collect();
         standing.sort_by(|a, b| kld(&a.1).total_cmp(&kld(&b.1)));
@@ -130,7 +132,7 @@ fn most_faithful(mut left: Vec<usize>, looks: &[usize], measure: Measure) -> Res
     let cells: Vec<usize> = tied.iter().map(|(cell, _)| *cell).collect();
     let speed =
         |candidate: &Candidate| candidate.speed.as_ref().map_or(0.0, |speed| speed.decode_tokens_per_s.value);
-    let timed = measure(&cells, Extent { speed: cells.len() > 1, ..Extent::default() })?;
+    let timed = measure(&cells, if cells.len() > 1 { Need::Speed } else { Need::Size })?;
     let reason = match cells.len() {
         1 => "it has the lowest mean KLD of the variants that fit".into(),
         tied => format!(
@@ -159,35 +161,4 @@ fn is_surely_worse(candidate: &Candidate, best: &Candidate) -> bool {
         )
     };
     low().is_some_and(|low| low > 0.0)
-}
-
-/// What to paste.
-fn settings(choice: &Candidate, goal: Goal) -> Result<String> {
-    let effective = choice.effective.clone().unwrap_or_default();
-    let variant: Variant = effective.spec.parse()?;
-    // A shell expands the tilde only outside quotes.
-    let model = effective
-        .model_path
-        .strip_prefix("~/")
-        .map_or(command_line([&effective.model_path]), |rest| format!("~/{}", command_line([rest])));
-    if goal.for_ollama {
-        return Ok(format!(
-            "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={} ollama serve\n# In a Modelfile: FROM {model}",
-            variant.ctk, goal.at_ctx
-        ));
-    }
-    if variant.ram.is_some() {
-        return Ok(format!(
-            "refract serve -m {model} -c {} --kv {}",
-            goal.at_ctx,
-            command_line([variant.runtime_keys().to_string()])
-        ));
-    }
-    let variables: String = variant
-        .environment()
-        .iter()
-        .map(|(name, value)| format!("{name}={} ", command_line([value])))
-        .collect();
-    let flags = variant_flags(&variant).into_iter().flat_map(|(flag, value)| [flag].into_iter().chain(value));
-    Ok(format!("{variables}llama-server -m {model} -c {} {}", goal.at_ctx, command_line(flags)))
 }

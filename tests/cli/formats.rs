@@ -41,6 +41,16 @@ fn a_reference_file_of_version_1_is_scored_against() {
 }
 
 #[test]
+fn a_new_run_pairs_with_a_record_of_version_1() {
+    let sandbox = with_samples();
+    sandbox
+        .json("score -m model.gguf -t 1 -c 16 --chunks 2 --axes kld --candidate ctk=q4_0,ctv=q4_0 --out new");
+    let rows = sandbox.json("compare run-v1.json new/run.json")["rows"].take();
+    let new = rows.as_array().unwrap().last().unwrap();
+    assert!(new["paired_difference"].is_object() && new["scores"]["kld"].is_object(), "{new}");
+}
+
+#[test]
 fn a_state_and_a_profile_of_version_1_are_used() {
     let sandbox = with_samples();
     assert_eq!(sandbox.json("kv restore state-v1.kv -m model.gguf -t 1 -n 2")["prompt_tokens"], 6);

@@ -141,7 +141,7 @@ fn records() {
 #[test]
 fn foreign_reports() {
     let ours = record::parse(&fixture_text("formats/run-v1.json")).unwrap();
-    fuzz_text("foreign", &compat::report(&ours, &ours.candidates[3], None).to_string(), |text| {
+    fuzz_text("foreign", &compat::report(&ours, &ours.candidates[3], None, &[]).to_string(), |text| {
         compat::Foreign::parse(text).is_some()
     });
 }

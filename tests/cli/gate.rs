@@ -116,3 +116,39 @@ fn pick_agrees_with_the_whole_grid_for_less_work() {
     );
     assert_says(sandbox.exits(1, &format!("pick {short} --max-memory 1MiB")).stdout, "even the smallest");
 }
+
+#[test]
+fn little_evidence_never_passes() {
+    let sandbox = Sandbox::new();
+    let tail =
+        |code, flag| sandbox.exits(code, &format!("gate {SHORT} --candidate {Q4} {flag} 99 --json")).json();
+    assert_eq!(tail(0, "--max-p99-kld")["verdict"]["checks"][0]["id"], "p99_kld");
+    assert_says(&tail(3, "--max-p999-kld")["verdict"], "about 80 chunks");
+    // Three answers that all match say little, unless the logits are the very same.
+    for limit in ["--min-trajectory-score 99", "--min-score 99"] {
+        let close = sandbox.exits(3, &format!("gate {SHORT} --candidate fa=off {limit} --json")).json();
+        assert_eq!(number(&close["candidates"][0]["trajectory"]["score"]), 100.0);
+        sandbox.exits(0, &format!("gate {SHORT} --candidate ctk=f16 {limit}"));
+    }
+}
+
+#[test]
+fn a_baseline_is_neither_replaced_nor_dodged() {
+    let sandbox = Sandbox::new();
+    sandbox.json(&format!("score {SHORT} --candidate ctk=q8_0 --chunks 4 --axes kld --out old"));
+    let gate = |flags: &str| format!("gate {SHORT} --chunks 4 --baseline old/run.json {flags}");
+    sandbox.refuses(&gate(&format!("--candidate {Q4} --out ./old")), "would replace the baseline");
+    sandbox.refuses(&gate(&format!("--candidate {Q4} --reference {Q4}")), "the reference (ctk=q4_0");
+    sandbox.refuses("gate old/run.json --max-kld 9 --bin-dir new", "cannot be used with");
+    if cfg!(target_os = "linux") {
+        sandbox.exits(
+            0,
+            &gate("--candidate ram=400MiB --no-cache --save-reference a.ref --on-inconclusive pass"),
+        );
+        let paged = |code, ctx| {
+            sandbox.exits(code, &format!("pick -m m.gguf -t 1 -c 128 --chunks 2 --candidate ram=400MiB --max-memory 1G --at-ctx {ctx}"))
+        };
+        assert_says(paged(0, "256").stdout, "refract serve");
+        assert_says(paged(1, "1024K").stdout, "no variant can run");
+    }
+}

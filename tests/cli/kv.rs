@@ -154,3 +154,11 @@ fn simulated_rounding_tracks_the_real_cache() {
         rows[3]["tokens"] == 256 && number(&rows[3]["state_bytes"]) < number(&rows[1]["state_bytes"]) / 3.0
     );
 }
+
+#[test]
+fn a_word_that_would_crash_the_tokenizer_is_refused() {
+    let (sandbox, word) = (Sandbox::new(), "a".repeat(9000));
+    for command in ["kv save -o a.kv", "chat"] {
+        sandbox.refuses(&format!("{command} -m m.gguf -p {word}"), "without a break");
+    }
+}

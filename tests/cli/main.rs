@@ -5,6 +5,7 @@ mod formats;
 mod fuzz;
 mod gate;
 mod kv;
+mod manual;
 mod models;
 mod paging;
 mod programs;

@@ -138,3 +138,22 @@ fn the_real_smollm2_reads_well_and_shows_what_q4_0_costs() {
         (0.01..0.1).contains(&mean_kld(&record, 1)) && damaged["effective"]["kv_bytes"]["per_token"] == 6480
     );
 }
+
+#[test]
+fn no_output_replaces_a_model_or_a_device() {
+    let (sandbox, score) = (Sandbox::new(), format!("score {SHORT} --candidate {Q4}"));
+    sandbox.exits(0, "kv save -m m.gguf -t 1 -p hello -o a.kv");
+    std::os::unix::net::UnixListener::bind(sandbox.path("socket")).unwrap();
+    let writers = [
+        format!("{score} --save-reference"),
+        format!("{score} --json-out"),
+        format!("{score} --html-out"),
+        "profile -m m.gguf -o".into(),
+        "kv save -m m.gguf --kv quant=q8_0 -p hello -o".into(),
+        "kv export a.kv -o".into(),
+    ];
+    for writer in writers {
+        sandbox.refuses(&format!("{writer} m.gguf"), "is a model");
+        sandbox.refuses(&format!("{writer} socket"), "a device");
+    }
+}

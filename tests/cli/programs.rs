@@ -169,6 +169,38 @@ fn hangs_floods_crashes_and_short_base_files_end_in_errors() {
     wait_until(|| !sandbox.has_processes());
 }
 
+#[test]
+fn a_needle_trial_that_crashes_fails_the_gate_and_is_retried() {
+    let sandbox = Sandbox::new();
+    fork(&sandbox, ":");
+    // Once, in the candidate's second trial. A trial can run twice, so they are told apart by their prompts.
+    let crash = r#"case "$*" in *q4_0*'-n 24 '*) for prompt; do :; done; [ -e first ] || cp "$prompt" first
+        cmp -s "$prompt" first || [ -e crashed ] || { : >crashed; exit 1; };; esac"#;
+    sandbox
+        .script("fork/llama-completion", &format!("{crash}\nexec '{}/llama-completion' \"$@\"", bin("9222")));
+    let gate = format!(
+        "gate -m m.gguf -t 1 -c 128 --chunks 2 --no-floor --axes kld,needle --needle-lengths 256 --needle-trials 1 --bin-dir fork --candidate {Q4} --min-score 1"
+    );
+    assert_says(sandbox.exits(1, &gate).stdout, "ended in an error");
+    sandbox.exits(0, &format!("{gate} --timeout 600"));
+}
+
+#[test]
+fn an_answer_that_is_always_cut_short_is_never_scored() {
+    let sandbox = Sandbox::new();
+    fork(&sandbox, ":");
+    let real = format!("'{}/llama-completion' \"$@\"", bin("9222"));
+    let cut = format!("{real} 2>log; grep -v 'total time' log >&2; exit 0");
+    sandbox.script(
+        "fork/llama-completion",
+        &format!("case \"$*\" in *'-n 5 '*) if [ -e once ]; then {cut}; fi; : >once;; esac\nexec {real}"),
+    );
+    let line = format!(
+        "score -m m.gguf -t 1 --prompts prompts.txt --n-predict 5 --axes trajectory --no-floor --bin-dir fork --candidate {Q4}"
+    );
+    assert_says(sandbox.exits(4, &line).stderr, "ends before its timings");
+}
+
 #[cfg(target_os = "linux")]
 #[test]
 fn one_changed_byte_of_a_library_recomputes() {

@@ -155,3 +155,20 @@ fn a_closed_pipe_is_no_error() {
     let output = Sandbox::new().command("completions bash").stdout(writer).output().unwrap();
     assert!(output.status.success() && output.stderr.is_empty());
 }
+
+#[test]
+fn a_setting_without_effect_is_never_silent() {
+    let sandbox = Sandbox::new();
+    let idle = sandbox.json(&format!("score {SHORT} --chunks 2 --candidate {Q4} --needle-trials 5"));
+    assert_says(&idle["warnings"], "--needle-trials has no effect");
+    for (line, cause) in [
+        ("score -m m.gguf --candidate env.LLAMA_ATTN_ROT=0", "never reads"),
+        ("score -m m.gguf --candidate env.LLAMA_ATTN_ROT_K_OVERRIDE=1", "never reads"),
+        ("kv diff -m m.gguf --kv env.GGML_X=1", "cannot differ"),
+        ("kv diff -m m.gguf --kv ctk=q8_0 --chunks 2", "--attribute"),
+        ("chat -m m.gguf -p a --cache-policy lru", "without --ram"),
+        ("pick -m m.gguf --max-kld 1 --speed", "KLD alone"),
+    ] {
+        sandbox.refuses(line, cause);
+    }
+}

@@ -115,11 +115,22 @@ fn proxies_never_pass_and_impossible_sources_are_refused() {
     sandbox.model("dense", Tiny::default());
     sandbox.model("narrow", Tiny { width: 128, ..experts() });
     sandbox.poisoned("nan.gguf", "blk.2.ffn_up_exps.weight");
+    assert_says(
+        sandbox
+            .exits(
+                0,
+                "ternary -m narrow.gguf -o n.gguf -t 1 --type q2_0 --rest q4_k --no-calibration --no-score",
+            )
+            .stderr,
+        "not whole q4_k blocks",
+    );
     let before = sandbox.bytes("m.gguf");
     let cases = [
         ("dense.gguf -o x.gguf", "dense model"),
         ("narrow.gguf -o x.gguf", "use --type q2_0"),
         ("nan.gguf -o x.gguf", "not finite"),
+        ("m.gguf -o x.gguf --rest q8_1", "not a type for the other weights"),
+        ("m.gguf -o dense.gguf --bench", "is a dense model"),
         ("m.gguf -o ./m.gguf", "source itself"),
         ("m.gguf -o x.gguf --ram 9MiB", "converting needs"),
     ];

@@ -20,7 +20,9 @@ use rayon::prelude::*;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-pub use answers::{decode_group, group_shape};
+#[cfg(feature = "internals")]
+pub use answers::decode_group;
+pub use answers::group_shape;
 pub use corpus::{compare_with, sketch_chunk};
 
 /// At this many cells, sizes logged to 0.01 MiB give the bytes of one cell exactly.
@@ -41,6 +43,7 @@ impl Native {
     }
 
     /// Time spent inside llama.cpp's decode so far.
+    #[cfg(feature = "internals")]
     pub fn busy(&self) -> Duration {
         self.busy_before + self.context.as_ref().map_or(Duration::ZERO, |context| context.busy)
     }

@@ -24,12 +24,14 @@ use base_file::BaseFile;
 use process::Finished;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// llama-perplexity prints no summary below this many scored tokens.
 pub const LEAST_SCORED_TOKENS: usize = 100;
 
-const RETRIES: usize = 4;
+/// A run that lost its output is repeated this often and for this long: the quickest runs lose it most.
+const LEAST_RETRIES: usize = 2;
+const RETRYING_TIME: Duration = Duration::from_secs(4);
 
 pub struct Programs {
     pub build: Build,
@@ -39,7 +41,7 @@ pub struct Programs {
     pub variant: Variant,
     pub threads: usize,
     pub timeout: Option<Duration>,
-    /// Whether any run of this build has.
+    /// Whether an earlier completion did.
     pub prints_timings: std::cell::Cell<bool>,
 }
 
@@ -60,17 +62,14 @@ impl Programs {
         let default = 300.0
             + 100.0 * gigabytes
             + tokens as f64 * (0.05 + 0.2 * gigabytes) * (1.0 + ctx as f64 / 4096.0);
-        let (words, mut retries) = ([&program.words[..], &words].concat(), 0..RETRIES);
+        let (words, mut retries) = ([&program.words[..], &words].concat(), 0..LEAST_RETRIES);
+        let started = Instant::now();
         loop {
             let finished = process::run(&words, self.timeout.unwrap_or(Duration::from_secs_f64(default)))?;
             let result = read(&finished);
             // Newer builds can exit before their logging thread has written everything, stdout included.
-            // Timings come last, and a completion that was cut at a blank line would look whole.
-            let has_timings = finished.stderr.contains("total time");
-            self.prints_timings.set(self.prints_timings.get() || has_timings);
-            let was_cut =
-                finished.succeeded && !has_timings && (result.is_err() || self.prints_timings.get());
-            if !was_cut || retries.next().is_none() {
+            let may_be_cut = result.is_err() && finished.succeeded && !output::has_timings(&finished.stderr);
+            if !may_be_cut || (retries.next().is_none() && started.elapsed() > RETRYING_TIME) {
                 return result.map_err(|cause| finished.explain(&format!("{cause:#}")));
             }
         }
@@ -101,6 +100,10 @@ impl Programs {
         own.extend(more);
         self.run(program, ctx, prompt.len() / 2 + 4 * n_predict, &own, |finished| {
             ensure!(finished.succeeded, "it failed");
+            // An answer that was cut at a blank line would look whole.
+            let has_timings = output::has_timings(&finished.stderr);
+            ensure!(has_timings || !self.prints_timings.get(), "its output ends before its timings");
+            self.prints_timings.set(has_timings);
             read(finished)
         })
     }

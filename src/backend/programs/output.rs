@@ -134,6 +134,11 @@ pub fn completion(stdout: &str) -> Result<Completion> {
     Ok(Completion { text: ended.unwrap_or(text).into(), ended: ended.is_some() })
 }
 
+/// They are the last thing that a program prints.
+pub fn has_timings(stderr: &str) -> bool {
+    stderr.contains("total time")
+}
+
 /// Tokens a second in prefill and in decoding.
 pub fn speeds(stderr: &str) -> Result<(f64, f64)> {
     let rate = |found: Option<regex::Captures>| {

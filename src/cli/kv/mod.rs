@@ -3,7 +3,7 @@
 mod states;
 mod studies;
 
-use super::chat::Generation;
+use super::generation::Generation;
 use super::machine::Runtime;
 use super::output::Output;
 use super::{Exit, MOST_TOKENS, path, whole};
@@ -32,12 +32,14 @@ pub struct Prompt {
 
 impl Prompt {
     fn text(&self) -> Result<Option<String>> {
-        Ok(self
+        let text = self
             .file
             .as_deref()
             .map(|file| disk::text::read(file, 256 << 20))
             .transpose()?
-            .or(self.prompt.clone()))
+            .or(self.prompt.clone());
+        text.as_deref().map(crate::input::check_breaks).transpose()?;
+        Ok(text)
     }
 
     fn tokens_or_corpus(&self, vocab: Vocab) -> Result<Vec<u32>> {
@@ -127,7 +129,7 @@ pub enum Kv {
         #[arg(short, long, value_name = "N", value_parser = whole::<8, MOST_TOKENS>)]
         ctx: Option<usize>,
         /// Most chunks for --attribute
-        #[arg(long, value_name = "N", value_parser = whole::<1, 4096>, default_value = "4")]
+        #[arg(long, value_name = "N", value_parser = whole::<1, 4096>, default_value = "4", requires = "attribute")]
         chunks: usize,
         #[command(flatten)]
         prompt: Prompt,
@@ -197,7 +199,7 @@ impl Kv {
         match self {
             Self::Save { state, json, prompt, runtime } => states::save(&state, json, &prompt, &runtime),
             Self::Restore { state, whole_prompt, json, prompt, runtime, generation } => {
-                states::restore(&Saved::open(&state)?, whole_prompt, json, &prompt, runtime, &generation)
+                states::restore(&Saved::open(&state)?, whole_prompt, json, &prompt, &runtime, &generation)
             }
             Self::Inspect { state, model, output } => states::inspect(state, model, &output),
             Self::Export { state, file, model, gguf_order } => {

@@ -2,18 +2,17 @@
 
 use super::{Prompt, engine, prefilled};
 use crate::cli::Exit;
-use crate::cli::chat::{Generation, stream};
+use crate::cli::generation::{Generation, stream};
 use crate::cli::machine::{Runtime, locate};
 use crate::cli::output::{Output, json, print};
 use crate::failure::OrBroke;
 use crate::kv_state::file::{self, Saved};
 use crate::kv_state::shape::CacheShape;
-use crate::kv_state::tensors;
+use crate::kv_state::{export, tensors};
 use crate::llama::Model;
 use crate::model::ModelFile;
 use crate::report::document::{Block, Document};
 use crate::report::kv as report;
-use crate::spec::Variant;
 use crate::wording::size;
 use crate::{disk, notice};
 use anyhow::{Context, Result, ensure};
@@ -22,16 +21,13 @@ use std::path::{Path, PathBuf};
 
 pub fn save(state: &Path, as_json: bool, prompt: &Prompt, runtime: &Runtime) -> Result<Exit> {
     let text = prompt.text()?.context("no prompt was given; add -p TEXT or -f FILE")?;
-    disk::check_writable(state)?;
-    let (file, variant) = runtime.open()?;
-    let inputs = file.shards.iter().map(|shard| &shard.path).chain(&prompt.file);
+    disk::check_output(state)?;
     ensure!(
-        std::fs::canonicalize(state)
-            .ok()
-            .is_none_or(|state| inputs.flat_map(std::fs::canonicalize).all(|input| input != state)),
+        !prompt.file.as_ref().is_some_and(|file| disk::is_same_file(file, state)),
         "{} is an input; write the state elsewhere",
         state.display()
     );
+    let (file, variant) = runtime.open()?;
     let model = Model::open(&file, &variant)?;
     let (mut engine, header) = prefilled(&model, &file, &variant, &model.vocab().prompt(&text)?, runtime)?;
     let (bytes, tokens) = (file::save(state, &header, &mut engine).or_broke()?, header.tokens.len());
@@ -54,19 +50,19 @@ pub fn restore(
     whole_prompt: bool,
     as_json: bool,
     prompt: &Prompt,
-    runtime: Runtime,
+    runtime: &Runtime,
     generation: &Generation,
 ) -> Result<Exit> {
     let (options, text) = (generation.options()?, prompt.text()?.unwrap_or_default());
-    let (model, mut as_saved) =
-        (runtime.model.clone().unwrap_or(saved.header.model.clone()), saved.header.variant.clone());
-    // The model that was named when saving may be the source of the weights that ran.
-    if locate(Some(&model))?.hash()? != saved.header.model_sha256 {
-        let Variant { ctk, ctv, attn_rot_disable, flash_attention, .. } = as_saved;
-        as_saved = Variant { ctk, ctv, attn_rot_disable, flash_attention, ..saved.header.recipe.clone() };
-    }
-    let runtime = Runtime { model: Some(model), kv: runtime.kv.clone().or(Some(as_saved)), ..runtime };
-    let (file, variant) = runtime.open()?;
+    let named = runtime.kv.as_ref().and_then(|variant| variant.model.as_ref()).or(runtime.model.as_ref());
+    let source = locate(Some(named.unwrap_or(&saved.header.model)))?;
+    // The model that is named may be the weights that ran, or the source that they were made from.
+    let as_saved = if source.hash()? == saved.header.model_sha256 {
+        file::cache_keys(&saved.header.variant)
+    } else {
+        saved.header.variant.clone()
+    };
+    let (file, variant) = runtime.machine.weights(source, runtime.kv.as_ref().unwrap_or(&as_saved))?;
     let model = Model::open(&file, &variant)?;
     let (vocab, held) = (model.vocab(), &saved.header.tokens);
     let (before, typed) = (vocab.text(held), vocab.without_opening(&text));
@@ -75,7 +71,7 @@ pub fn restore(
     let tokens =
         if is_whole { vocab.prompt(&text)? } else { [&held[..], &vocab.fragment(&text, true)?].concat() };
     let (mut engine, ours) =
-        engine(&model, &file, &variant, held.len().max(tokens.len() + generation.n_predict), &runtime)?;
+        engine(&model, &file, &variant, held.len().max(tokens.len() + generation.n_predict), runtime)?;
     if !saved.restore(&ours, &mut engine)? {
         notice::warn(format!(
             "the state was saved by llama.cpp {}, not {}, so it is rebuilt from its tokens; save it again to restore it quickly",
@@ -133,17 +129,11 @@ pub fn export(state: &Path, file: &Path, model: Option<String>, gguf_order: bool
             saved.header.model
         );
     }
-    ensure!(
-        std::fs::canonicalize(file).ok() != std::fs::canonicalize(state).ok(),
-        "the output is the state itself; write it elsewhere"
-    );
+    ensure!(!disk::is_same_file(file, state), "the output is the state itself; write it elsewhere");
+    disk::check_output(file)?;
     saved.header.shape.plain_sections()?;
-    let written = tensors::export(
-        &saved.header,
-        &tensors::layers(&saved.header, &saved.sections()?)?,
-        file,
-        gguf_order,
-    )?;
+    let written =
+        export::write(&saved.header, &tensors::layers(&saved.header, &saved.sections()?)?, file, gguf_order)?;
     print(
         &written
             .iter()

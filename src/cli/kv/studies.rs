@@ -27,6 +27,10 @@ pub fn diff(
 ) -> Result<Exit> {
     output.check()?;
     let ((their_file, theirs), (file, ours)) = (reference.open()?, candidate.open()?);
+    ensure!(
+        theirs.env == ours.env,
+        "both sides run in this one process, so they cannot differ in `env.` keys; compare them with `refract score`"
+    );
     crate::model::compatibility::check_same_vocabulary(&their_file, &file)?;
     CacheShape::of(&file)?.plain_sections()?;
     let model = Model::open(&their_file, &theirs)?;

@@ -160,7 +160,8 @@ impl Memory {
             }
             self.moves_pages = false;
         }
-        let _ = heir;
+        // Only Linux uses these.
+        let _ = (heir, self.moves_pages);
         // SAFETY: whole pages of the model's that nothing uses. They stay mapped.
         unsafe { libc::madvise(pages.start as *mut _, pages.len(), libc::MADV_DONTNEED) };
     }

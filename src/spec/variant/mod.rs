@@ -102,6 +102,11 @@ impl Variant {
         self.ub.unwrap_or(512)
     }
 
+    /// Another batch shape than its own, which changes only rounding.
+    pub fn floor_micro_batch(&self) -> usize {
+        if self.micro_batch() == 32 { 64 } else { 32 }
+    }
+
     /// The variables that a process running this variant is given.
     pub fn environment(&self) -> BTreeMap<String, String> {
         let switches = [

@@ -1,6 +1,6 @@
 //! The candidates that no other beats in both memory and mean KLD.
 
-use crate::record::Candidate;
+use super::Candidate;
 
 pub fn front(candidates: &[Candidate]) -> Vec<bool> {
     let mut points: Vec<_> = candidates
