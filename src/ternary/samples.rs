@@ -7,6 +7,9 @@ use faer::{Mat, MatRef, Side};
 
 /// With fewer uses than this, an expert's moments are mostly noise.
 pub const LEAST_USES: usize = 32;
+/// How much `steady` adds where an expert has as many uses as inputs. Chosen by the error on held-out text.
+const INPUT_SIDE_DOUBT: f32 = 0.6;
+const OUTPUT_SIDE_DOUBT: f32 = 3.0;
 const USES_AT_ONCE: usize = 1024;
 
 /// One projection's inputs over all of the text.
@@ -16,7 +19,7 @@ pub struct Samples {
     route_weights: Vec<Vec<f32>>,
 }
 
-/// An input, and the weight of its route in the layer's output.
+/// An input, and how much it counts.
 type Use<'a> = (&'a [f32], f32);
 
 impl Samples {
@@ -39,7 +42,8 @@ impl Samples {
     }
 
     fn at(&self, (chunk, route): (usize, usize)) -> Use<'_> {
-        (self.products[chunk].input(route), self.route_weights[chunk][route])
+        // With the whole weight, a few heavy routes would make up the moments.
+        (self.products[chunk].input(route), self.route_weights[chunk][route].abs().sqrt())
     }
 
     /// The mean moments of all tokens, where a token's routes share their input.
@@ -65,11 +69,10 @@ impl Samples {
         if uses.len() < LEAST_USES {
             return None;
         }
-        // An expert sees few tokens for its width, so those of the whole layer count as half a width more.
+        // An expert sees few tokens for its width, so those of the whole layer count as one width more.
         let mean_square = uses.iter().map(|(_, weight)| weight * weight).sum::<f32>() / uses.len() as f32;
-        let mut moments =
-            moments(&uses, &uses) + pooled * faer::Scale(mean_square * pooled.nrows() as f32 / 2.0);
-        steady(&mut moments, 0.02);
+        let mut moments = moments(&uses, &uses) + pooled * faer::Scale(mean_square * pooled.nrows() as f32);
+        steady(&mut moments, uses.len(), INPUT_SIDE_DOUBT);
         encoder::calibrated(weights, &moments, block)
     }
 
@@ -97,7 +100,7 @@ impl Samples {
             return None;
         }
         let (mut own, mut cross, width) = (moments(&ours, &ours), moments(&ours, &theirs), ours[0].0.len());
-        let added = steady(&mut own, 0.02 + 0.25 * (width as f32 / ours.len() as f32).min(2.0));
+        let added = steady(&mut own, ours.len(), OUTPUT_SIDE_DOUBT);
         (0..width).for_each(|input| cross[(input, input)] += added[input]);
         let refitted = own.llt(Side::Lower).ok()?.solve(product(
             cross.as_ref(),
@@ -121,7 +124,8 @@ fn moments(left: &[Use], right: &[Use]) -> Mat<f32> {
 
 /// Adds to the diagonal, so that correlations seen by chance are not relied on. Returns what it added.
 /// The median sets the size, since a few huge activations would swamp a mean.
-fn steady(moments: &mut Mat<f32>, share: f32) -> Vec<f32> {
+fn steady(moments: &mut Mat<f32>, uses: usize, doubt: f32) -> Vec<f32> {
+    let share = 0.02 + doubt * (moments.nrows() as f32 / uses as f32).min(2.0);
     let diagonal: Vec<f32> = (0..moments.nrows()).map(|input| moments[(input, input)]).collect();
     let typical = (crate::stats::median(diagonal.iter().map(|&value| value.into()).collect()) as f32)
         .max(f32::MIN_POSITIVE);
