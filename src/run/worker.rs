@@ -77,7 +77,6 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
             variant,
             threads,
             timeout: subject.timeout,
-            prints_timings: false.into(),
         }),
         None => Box::new(Native::new(file, variant, threads)),
     };

@@ -190,11 +190,8 @@ fn an_answer_that_is_always_cut_short_is_never_scored() {
     let sandbox = Sandbox::new();
     fork(&sandbox, ":");
     let real = format!("'{}/llama-completion' \"$@\"", bin("9222"));
-    let cut = format!("{real} 2>log; grep -v 'total time' log >&2; exit 0");
-    sandbox.script(
-        "fork/llama-completion",
-        &format!("case \"$*\" in *'-n 5 '*) if [ -e once ]; then {cut}; fi; : >once;; esac\nexec {real}"),
-    );
+    let cut = r"printf 'One paragraph.\n\n'; exit 0";
+    sandbox.script("fork/llama-completion", &format!("case \"$*\" in *'-n 5 '*) {cut};; esac\nexec {real}"));
     let line = format!(
         "score -m m.gguf -t 1 --prompts prompts.txt --n-predict 5 --axes trajectory --no-floor --bin-dir fork --candidate {Q4}"
     );

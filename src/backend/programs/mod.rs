@@ -41,8 +41,6 @@ pub struct Programs {
     pub variant: Variant,
     pub threads: usize,
     pub timeout: Option<Duration>,
-    /// Whether an earlier completion did.
-    pub prints_timings: std::cell::Cell<bool>,
 }
 
 impl Programs {
@@ -100,11 +98,10 @@ impl Programs {
         own.extend(more);
         self.run(program, ctx, prompt.len() / 2 + 4 * n_predict, &own, |finished| {
             ensure!(finished.succeeded, "it failed");
+            let result = read(finished)?;
             // An answer that was cut at a blank line would look whole.
-            let has_timings = output::has_timings(&finished.stderr);
-            ensure!(has_timings || !self.prints_timings.get(), "its output ends before its timings");
-            self.prints_timings.set(has_timings);
-            read(finished)
+            ensure!(output::has_timings(&finished.stderr), "its output ends before its timings");
+            Ok(result)
         })
     }
 
