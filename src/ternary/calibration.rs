@@ -10,6 +10,7 @@ use anyhow::{Context, Result, ensure};
 use std::ops::Range;
 
 const PASSAGE_TOKENS: usize = 128;
+const TOKENS_PER_OPENING: usize = 31;
 /// More text than this for each token asked for is never tokenized.
 const BYTES_PER_TOKEN: usize = 16;
 
@@ -57,6 +58,17 @@ pub fn chunks(vocab: Vocab, options: &Options) -> Result<(Vec<Vec<u32>>, Vec<Str
         chunks.map(|chunk| Chunk::plain(chunk, 0, vocab.added_bos()).tokens).collect(),
         Vec::from_iter(shortage),
     ))
+}
+
+/// Some of the chunks' tokens again, each as the start of a text.
+///
+/// Most models turn a text's first token into a sink for attention, by huge activations in a few experts. Where
+/// any token can come first, the chunks' own few starts leave that sink broken for many texts.
+pub fn openings(vocab: Vocab, chunks: &[Vec<u32>]) -> Vec<Vec<u32>> {
+    if vocab.added_bos().is_some() {
+        return Vec::new();
+    }
+    chunks.iter().flatten().step_by(TOKENS_PER_OPENING).map(|&token| vec![token]).collect()
 }
 
 #[cfg(test)]

@@ -150,9 +150,11 @@ pub fn convert(
             progress.rest_written = true;
             save(&progress)?;
         }
-        let calibration_tokens = chunks[..chunks.len() - 1].iter().map(Vec::len).sum::<usize>();
+        let calibration = &chunks[..chunks.len() - 1];
+        let calibration_tokens = calibration.iter().map(Vec::len).sum::<usize>();
+        let texts = [calibration::openings(stepper.vocab(), calibration), chunks].concat();
         let mut conversion =
-            Conversion::start(&layout, &writer, &partial, stepper, chunks, resources.threads)?;
+            Conversion::start(&layout, &writer, &partial, stepper, texts, resources.threads)?;
         let bar = notice::work_bar("converting layers", conversion.layers() as u64);
         for layer in 0..conversion.layers() {
             let to_do = &progress.chosen[progress.layers.len().min(progress.chosen.len())..];
