@@ -71,7 +71,9 @@ pub fn kld(bench: &Bench) -> Result<()> {
 }
 
 pub fn trajectory(bench: &Bench) -> Result<()> {
-    let (ran, work) = scored(bench, "--axes trajectory")?;
+    let (ran, mut work) = scored(bench, "--axes trajectory")?;
+    work.material.chunks.clear();
+    println!("  ours takes {:.2} s, and the limit {:.2} s", ran.seconds, work.limit()?.iter().sum::<f64>());
     ratio(
         "one prompt at a time over ours, s",
         timed(|| work.one_prompt_at_a_time())?.0,
