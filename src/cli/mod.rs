@@ -196,6 +196,10 @@ fn typed_command() -> String {
 }
 
 fn path(text: &str) -> Result<PathBuf> {
+    anyhow::ensure!(
+        !text.is_empty(),
+        "the path is empty; name one, or check the variable that should hold it"
+    );
     Ok(crate::spec::config::with_home(text).into())
 }
 

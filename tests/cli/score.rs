@@ -94,6 +94,8 @@ fn bad_input_exits_2_with_its_cause() {
         ("-m m.gguf --candidate ctk=q8_0 --corpus binary.txt", "not text"),
         ("-m m.gguf --candidate ctk=q8_0 --corpus prompts.txt", "too short"),
         ("-m m.gguf --candidate ctk=q8_0 --out m.gguf/report", "cannot write"),
+        ("-m m.gguf --candidate ctk=q8_0 --out=", "path is empty"),
+        ("-m m.gguf --candidate ctk=q8_0 --corpus=", "path is empty"),
         ("-m m.gguf --candidate ctk=q8_0 --backend vllm", "no vllm backend"),
     ];
     cases.iter().for_each(|(flags, cause)| sandbox.refuses(&format!("score {flags}"), cause));
