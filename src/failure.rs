@@ -9,6 +9,36 @@ pub struct Broke(pub String);
 #[error("interrupted; whatever finished is saved, and the same command resumes")]
 pub struct Interrupted;
 
+/// Whether the run or the machine is at fault, and not the input. A full disk is, wherever it shows.
+pub fn is_breakage(error: &anyhow::Error) -> bool {
+    let mut system_errors = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    error.is::<Broke>() || system_errors.any(is_shortage_or_fault)
+}
+
+fn is_shortage_or_fault(error: &std::io::Error) -> bool {
+    use std::io::ErrorKind::{FileTooLarge, OutOfMemory, QuotaExceeded, StaleNetworkFileHandle, StorageFull};
+    let is_shortage = matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge | OutOfMemory);
+    let is_fault = error.kind() == StaleNetworkFileHandle || error.raw_os_error() == Some(libc::EIO);
+    is_shortage || is_fault
+}
+
+/// An error as plain data, which can be remembered or sent to another process and keeps its exit code.
+#[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
+pub struct Described {
+    pub message: String,
+    pub is_breakage: bool,
+}
+
+impl Described {
+    pub fn of(error: &anyhow::Error) -> Self {
+        Self { message: format!("{error:#}"), is_breakage: is_breakage(error) }
+    }
+
+    pub fn into_error(self) -> anyhow::Error {
+        if self.is_breakage { Broke(self.message).into() } else { anyhow::anyhow!(self.message) }
+    }
+}
+
 pub trait OrBroke<T> {
     /// Marks an error as a broken run, unless it is an interruption.
     fn or_broke(self) -> anyhow::Result<T>;

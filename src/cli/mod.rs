@@ -24,7 +24,7 @@ mod serve;
 mod sweep;
 mod ternary;
 
-use crate::failure::{Broke, Interrupted};
+use crate::failure::{Interrupted, is_breakage};
 use crate::notice;
 use anyhow::Result;
 use clap::{CommandFactory, Parser, Subcommand};
@@ -145,7 +145,7 @@ pub fn main() -> ExitCode {
             return Exit::Interrupted;
         }
         notice::note(format!("error: {error:#}"));
-        if error.is::<Broke>() { Exit::Broke } else { Exit::Usage }
+        if is_breakage(&error) { Exit::Broke } else { Exit::Usage }
     });
     ExitCode::from(exit as u8)
 }

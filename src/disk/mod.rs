@@ -4,6 +4,7 @@ pub mod container;
 pub mod digest;
 pub mod text;
 
+use crate::failure::Broke;
 use crate::wording::size;
 use anyhow::{Context, Result, ensure};
 use std::fs::{File, Permissions};
@@ -108,10 +109,12 @@ pub fn check_free_space(path: &Path, needed: u64, what: &str) -> Result<()> {
     let free = fs4::available_space(folder)?;
     ensure!(
         needed <= free,
-        "{what} needs {} of disk, but {} has {} free; free some space or write elsewhere",
-        size(needed),
-        folder.display(),
-        size(free)
+        Broke(format!(
+            "{what} needs {} of disk, but {} has {} free; free some space or write elsewhere",
+            size(needed),
+            folder.display(),
+            size(free)
+        ))
     );
     Ok(())
 }

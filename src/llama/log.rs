@@ -19,8 +19,10 @@ pub struct Log {
 }
 
 impl Log {
+    /// The first error that says something. llama.cpp frames some of them with rules of `=`.
     pub fn cause(&self) -> String {
-        self.errors.lines().next().unwrap_or("it gave no reason; run with -v to see its log").trim().into()
+        let first = self.errors.lines().find(|line| line.chars().any(char::is_alphanumeric));
+        first.unwrap_or("it gave no reason; run with -v to see its log").trim().into()
     }
 }
 
@@ -49,6 +51,16 @@ pub fn capture<T>(work: impl FnOnce() -> T) -> (T, Log) {
 pub(super) fn install() {
     // SAFETY: `receive` is a static function that ignores its user data.
     unsafe { sys::llama_log_set(Some(receive), std::ptr::null_mut()) };
+    // SAFETY: `announce_abort` is a static function.
+    unsafe { sys::ggml_set_abort_callback(Some(announce_abort)) };
+}
+
+/// Stands in for ggml's own report of an abort, which starts a debugger.
+unsafe extern "C" fn announce_abort(message: *const c_char) {
+    // SAFETY: ggml passes a NUL-terminated string that outlives this call.
+    let message = unsafe { super::owned(message) };
+    let without_build_folder = crate::pattern!(r"^\S*/").replace(&message, "");
+    crate::notice::note(format!("llama.cpp aborted at {without_build_folder}"));
 }
 
 unsafe extern "C" fn receive(level: sys::ggml_log_level, text: *const c_char, _: *mut c_void) {

@@ -1,8 +1,9 @@
 //! Weight quantization, by llama.cpp's own routine.
 
 use super::{c_path, log, sys};
+use crate::failure::Broke;
 use crate::wording::suggestion;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::ffi::CString;
 use std::path::Path;
 
@@ -101,12 +102,9 @@ pub fn quantize(
     // SAFETY: the paths and the null-terminated entries outlive the call.
     let (status, log) =
         log::capture(|| unsafe { sys::llama_model_quantize(from.as_ptr(), to.as_ptr(), &params) });
-    ensure!(
-        status == 0,
-        "llama.cpp cannot quantize {}: {}",
-        source.display(),
-        log.cause().trim_matches(['=', ' '])
-    );
+    if status != 0 {
+        return Err(failure(source, target, &log));
+    }
 
     let fallbacks: Vec<_> =
         log.text.split("falling back to").skip(1).filter_map(|rest| rest.split_whitespace().next()).collect();
@@ -124,4 +122,21 @@ pub fn quantize(
         warnings.push(format!("the importance matrix has no entry for {unweighted} tensors; check that it was made for this model"));
     }
     Ok(warnings)
+}
+
+fn failure(source: &Path, target: &Path, log: &log::Log) -> anyhow::Error {
+    let cause = log.cause();
+    // All that C++ says of a write that failed, for lack of space as a rule.
+    if cause.contains("iostream error") || cause.contains("basic_ios") {
+        let folder = crate::disk::folder_of(target).display();
+        return Broke(format!("llama.cpp cannot write the quant in {folder}; free some disk space")).into();
+    }
+    let unweighted = crate::pattern!(r"(?i)(?:Missing importance matrix for tensor|offending tensor:) (\S+)");
+    match unweighted.captures(&log.text) {
+        Some(found) => anyhow!(
+            "the importance matrix has no entry for {}, which this quant cannot do without; make the matrix from this model, on more text",
+            &found[1]
+        ),
+        None => anyhow!("llama.cpp cannot quantize {}: {cause}", source.display()),
+    }
 }

@@ -5,11 +5,12 @@ use super::weights::Weights;
 use super::{Executor, environment};
 use crate::backend::programs::{self, Build};
 use crate::disk::digest;
+use crate::failure::{Described, is_breakage};
 use crate::input::Inputs;
 use crate::model::{self, ModelFile, compatibility};
 use crate::spec::Variant;
 use crate::spec::settings::{AxisName, BackendKind, Settings};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -112,7 +113,7 @@ impl Plan {
         let mut cells = Vec::new();
         for variant in &request.candidates {
             let subject = match planner.subject(variant, &reference_model) {
-                Err(error) if request.all_must_run || crate::interrupt::raised() => {
+                Err(error) if request.all_must_run || is_breakage(&error) || crate::interrupt::raised() => {
                     return Err(error.context(variant.title()));
                 }
                 subject => subject.map_err(|error| crate::wording::without_home(&format!("{error:#}"))),
@@ -139,12 +140,12 @@ struct Planner<'a> {
     warnings: Vec<String>,
 }
 
-type Memo<T> = HashMap<String, Result<T, String>>;
+type Memo<T> = HashMap<String, Result<T, Described>>;
 
 fn remembered<T: Clone>(memo: &mut Memo<T>, key: String, make: impl FnOnce() -> Result<T>) -> Result<T> {
-    let found = memo.entry(key).or_insert_with(|| make().map_err(|error| format!("{error:#}"))).clone();
+    let found = memo.entry(key).or_insert_with(|| make().map_err(|error| Described::of(&error))).clone();
     crate::interrupt::check()?;
-    found.map_err(|cause| anyhow!(cause))
+    found.map_err(Described::into_error)
 }
 
 impl Planner<'_> {

@@ -5,6 +5,7 @@
 use crate::backend::Kept;
 use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::digest;
+use crate::failure::OrBroke;
 use crate::llama::pager::Counts;
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
@@ -56,7 +57,7 @@ impl Store {
 
     pub fn open(&self, key: &str) -> Result<(Reader, Stamp)> {
         let reader = Reader::open(&self.path(key), &FORMAT)
-            .context("a stored result vanished or was damaged during the run; run the command again")?;
+            .context("a stored result vanished or was damaged during the run; run the command again").or_broke()?;
         let stamp = reader.get_json(reader.frames().wrapping_sub(1))?;
         Ok((reader, stamp))
     }
