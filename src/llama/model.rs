@@ -21,12 +21,23 @@ pub enum Load {
 }
 
 pub struct Model {
-    pub(super) raw: NonNull<sys::llama_model>,
+    pub(super) raw: Rc<RawModel>,
     pub(super) load: Load,
     pub log: Log,
     pager: OnceCell<Rc<RefCell<Pager>>>,
+}
+
+/// llama.cpp's own model, with its memory. It is freed once neither a [`Model`] nor a pager holds it.
+pub(super) struct RawModel {
+    pointer: NonNull<sys::llama_model>,
     /// llama.cpp keeps pointers into this.
     _placement: Placement,
+}
+
+impl RawModel {
+    pub fn as_ptr(&self) -> *mut sys::llama_model {
+        self.pointer.as_ptr()
+    }
 }
 
 impl Model {
@@ -66,9 +77,11 @@ impl Model {
         let name = c_path(path)?;
         // SAFETY: `name` and the list of devices outlive the call, and `placement` outlives the model.
         let (raw, log) = log::capture(|| unsafe { sys::llama_model_load_from_file(name.as_ptr(), params) });
-        let raw = NonNull::new(raw)
-            .with_context(|| format!("llama.cpp cannot load {}: {}", path.display(), log.cause()))?;
-        Ok(Rc::new(Self { raw, load, log, pager: OnceCell::new(), _placement: placement }))
+        let pointer = NonNull::new(raw).with_context(|| {
+            format!("llama.cpp cannot load {}: {}{}", path.display(), log.cause(), ollama_hint(path))
+        })?;
+        let raw = Rc::new(RawModel { pointer, _placement: placement });
+        Ok(Rc::new(Self { raw, load, log, pager: OnceCell::new() }))
     }
 
     /// Refuses placement keys that loading would refuse.
@@ -98,14 +111,19 @@ impl Model {
     }
 }
 
-impl Drop for Model {
+impl Drop for RawModel {
     fn drop(&mut self) {
-        // The pager's readers write into the model's memory, so they stop first.
-        if let Some(pager) = self.pager.take() {
-            pager.borrow_mut().close();
-        }
-        // SAFETY: every context holds an `Rc` of its model, so none is left.
-        unsafe { sys::llama_model_free(self.raw.as_ptr()) };
+        // SAFETY: every context and every pager holds an `Rc` that leads here, so none is left.
+        unsafe { sys::llama_model_free(self.as_ptr()) };
+    }
+}
+
+/// Ollama names its files by their hashes.
+fn ollama_hint(path: &Path) -> &'static str {
+    if crate::wording::file_name(path).starts_with("sha256-") {
+        "; some of Ollama's models load only with Ollama's own patches, so use a GGUF of it from the hub (hf:owner/name)"
+    } else {
+        ""
     }
 }
 

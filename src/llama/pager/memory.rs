@@ -2,6 +2,7 @@
 
 use super::intercept;
 use super::readers::{Read, Readers, open_direct};
+use crate::llama::model::RawModel;
 use crate::llama::{Load, Model};
 use crate::model::ModelFile;
 use crate::spec::Variant;
@@ -60,13 +61,23 @@ pub struct Memory {
     /// Moving pages splits the system's mappings, of which a process may have only so many.
     pub moves_pages: bool,
     pub bytes_read: u64,
+    /// Keeps every span mapped for as long as it can be read into or released.
+    _model: Rc<RawModel>,
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // The readers write into the model's memory, so they finish first.
+        let _ = self.readers.wait(None);
+    }
 }
 
 impl Memory {
-    /// The memory must not be used once the model is gone. Outside Linux the model is mapped as usual, and has no spans.
+    /// Outside Linux the model is mapped as usual, and has no spans.
     pub fn load(file: &ModelFile, variant: &Variant) -> Result<(Rc<Model>, Self)> {
         let on_cpu = Variant { repack: false, ram: Some(0), ..variant.clone() };
-        let (model, mappings) = intercept::during(|| Model::load(file.path(), &on_cpu, Load::Weights));
+        let (model, mappings) =
+            intercept::during(file.shards.len(), || Model::load(file.path(), &on_cpu, Load::Weights))?;
         let model = model?;
         let buffers = crate::pattern!(r"(\S+) model buffer size").captures_iter(&model.log.text);
         let all_mapped = mappings.regions.len() == file.shards.len()
@@ -81,6 +92,7 @@ impl Memory {
             readers: Readers::start(),
             moves_pages: false,
             bytes_read: 0,
+            _model: model.raw.clone(),
         };
         for (index, (shard, region)) in file.shards.iter().zip(mappings.regions).enumerate() {
             memory.files.push((Arc::new(open_direct(&shard.path)?), region.start));
@@ -111,7 +123,7 @@ impl Memory {
         self.bytes_read += pages.len() as u64;
         for start in pages.clone().step_by(READ_BYTES) {
             let end = pages.end.min(start + READ_BYTES);
-            // SAFETY: the pages are the model's, which outlives all reads. Where they hold a neighbour
+            // SAFETY: the pages are the model's, which `self` holds until all reads are done. Where they hold a neighbour
             // that is in use, its bytes are written again unchanged.
             let read = unsafe {
                 Read::new(

@@ -192,10 +192,6 @@ impl Pager {
         self.memory.wait(None)
     }
 
-    pub(super) fn close(&mut self) {
-        let _ = self.memory.wait(None);
-    }
-
     fn bytes(&self, unit: usize) -> u64 {
         self.units[unit].iter().map(|(span, _)| span.own_bytes()).sum()
     }
