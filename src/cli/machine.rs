@@ -2,6 +2,7 @@
 
 use super::whole;
 use crate::model::{self, ModelFile};
+use crate::run::trial_load;
 use crate::run::weights::Weights;
 use crate::spec::config::with_home;
 use crate::spec::{Variant, quantity};
@@ -69,8 +70,11 @@ impl Machine {
     /// The variant's weights, made from `source` if need be, and the variant as it runs in this process.
     pub fn weights(&self, source: ModelFile, variant: &Variant) -> Result<(ModelFile, Variant)> {
         let variant = variant.over(&self.shared()?);
+        for (name, value) in &variant.env {
+            crate::llama::environment::set_for_process(name, value)?;
+        }
         model::compatibility::check_native(&source, &variant)?;
-        variant.env.iter().for_each(|(name, value)| crate::llama::os::set_variable(name, Some(value)));
+        trial_load::check(&source, &variant)?;
         variant.ram.and_then(crate::llama::pager::shortage).iter().for_each(crate::notice::warn);
         self.start_pool();
         if variant.quant.is_none() && variant.ternary_pct.is_none() {

@@ -166,7 +166,14 @@ fn survey(
         ("completion", build.completion.words.join(" ")),
         ("flags", flags.collect::<Vec<_>>().join(" ")),
         ("cache types", build.perplexity.cache_types.join(" ")),
-        ("devices", ["CPU".to_string()].into_iter().chain(build.devices()?).collect::<Vec<_>>().join("; ")),
+        (
+            "devices",
+            ["CPU".to_string()]
+                .into_iter()
+                .chain(build.devices(&Default::default())?)
+                .collect::<Vec<_>>()
+                .join("; "),
+        ),
     ]);
     Ok(())
 }

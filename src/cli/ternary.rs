@@ -129,6 +129,7 @@ impl Ternary {
         let source =
             header.map_or_else(|| locate(self.measuring.model.as_deref()), ModelFile::open_headers)?;
         let needs = ternary::needs(&source, &options, resources.threads)?;
+        crate::run::trial_load::check(&source, &Variant::default())?;
         let show = |value, blocks| {
             self.output.show(
                 "ternary",

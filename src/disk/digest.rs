@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, BufWriter};
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -17,7 +17,10 @@ pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
 }
 
 pub fn of_value(value: &impl Serialize) -> String {
-    of_bytes(serde_json::to_vec(value).expect("keys are plain data"))
+    let mut hasher = BufWriter::new(Sha256::new());
+    serde_json::to_writer(&mut hasher, value).expect("keys are plain data");
+    let hasher = hasher.into_inner().expect("hashing cannot fail");
+    format!("{:x}", hasher.finalize())
 }
 
 /// Short, since a record holds one for every chunk and prompt. Records store it: it never changes.
@@ -67,10 +70,4 @@ pub fn this_program() -> Result<std::path::PathBuf> {
 
 pub fn of_this_program() -> Result<String> {
     of_file(&this_program()?)
-}
-
-/// One file's own hash, or the hash of several files' hashes.
-pub fn of_files(paths: &[impl AsRef<Path>]) -> Result<String> {
-    let mut hashes = paths.iter().map(|path| of_file(path.as_ref())).collect::<Result<Vec<_>>>()?;
-    Ok(if hashes.len() == 1 { hashes.remove(0) } else { of_value(&hashes) })
 }

@@ -2,6 +2,7 @@
 
 pub mod container;
 pub mod digest;
+pub mod pinned;
 pub mod text;
 
 use crate::failure::Broke;

@@ -10,8 +10,6 @@ use std::ptr::{NonNull, null_mut};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-const ROTATION_SWITCH: &str = "LLAMA_ATTN_ROT_DISABLE";
-
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
 pub struct Shape {
     /// Room for each sequence, or for all together when the cache is `unified`.
@@ -103,17 +101,10 @@ impl Context {
             params.cb_eval_user_data = std::ptr::from_ref(&*hook).cast_mut().cast();
         }
 
-        let (inherited, wanted) =
-            (std::env::var(ROTATION_SWITCH).ok(), variant.environment().remove(ROTATION_SWITCH));
-        let switched = wanted.is_some() && wanted != inherited;
-        if switched {
-            super::os::set_variable(ROTATION_SWITCH, wanted.as_deref());
-        }
-        // SAFETY: the model and the hook are stored beside the context, and are dropped after it.
-        let (raw, log) = log::capture(|| unsafe { sys::llama_init_from_model(model.raw.as_ptr(), params) });
-        if switched {
-            super::os::set_variable(ROTATION_SWITCH, inherited.as_deref());
-        }
+        let (raw, log) = super::environment::with_rotation_disabled(variant.attn_rot_disable, || {
+            // SAFETY: the model and the hook are stored beside the context, and are dropped after it.
+            log::capture(|| unsafe { sys::llama_init_from_model(model.raw.as_ptr(), params) })
+        })?;
         let raw = NonNull::new(raw)
             .with_context(|| format!("llama.cpp refuses these settings: {}", log.cause()))?;
         Ok(Self {

@@ -5,6 +5,7 @@
 #![allow(unsafe_code)]
 
 mod context;
+pub mod environment;
 pub mod graph;
 pub mod kernel_timing;
 pub mod layers;

@@ -4,18 +4,6 @@ use anyhow::Result;
 use std::fs::File;
 use std::process::Command;
 
-/// llama.cpp reads some of its settings from the environment, when a context is made.
-pub fn set_variable(name: &str, value: Option<&str>) {
-    // SAFETY: Rust's own readers take a lock. The only other reader is llama.cpp, which this crate
-    // calls from one thread at a time, and this is called from that thread.
-    unsafe {
-        match value {
-            Some(value) => std::env::set_var(name, value),
-            None => std::env::remove_var(name),
-        }
-    }
-}
-
 pub fn kill_group(leader: u32) {
     // SAFETY: it takes no pointers, and a group that is already gone only gives an error.
     unsafe { libc::killpg(leader as libc::pid_t, libc::SIGKILL) };

@@ -2,14 +2,22 @@
 
 use super::gguf::{Header, Metadata, Tensor, Value};
 use crate::disk::digest;
+use crate::disk::pinned::{self, PinnedFile};
 use crate::wording::{file_name, size};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+/// llama.cpp aborts on a model with more.
+const MOST_LAYERS: u64 = 512;
 
 #[derive(Debug)]
 pub struct ModelFile {
     pub shards: Vec<Shard>,
     pub metadata: Metadata,
+    /// What people know it by, where that is not its file's name.
+    pub alias: Option<String>,
+    pins: OnceLock<Vec<PinnedFile>>,
 }
 
 #[derive(Debug)]
@@ -57,7 +65,8 @@ impl ModelFile {
             first.get_or_insert(metadata);
             shards.push(Shard { path, tensors });
         }
-        let model = Self { shards, metadata: first.context("a model has at least one file")? };
+        let metadata = first.context("a model has at least one file")?;
+        let model = Self { shards, metadata, alias: None, pins: OnceLock::new() };
         let parts = model.metadata.count("split.count").unwrap_or(1).max(1);
         ensure!(
             parts == model.shards.len() as u64,
@@ -69,7 +78,20 @@ impl ModelFile {
             "{} holds no language model (it may be a projector, an adapter or an importance matrix); give the model's own GGUF",
             path.display()
         );
+        if let Some(layers) = model.count("block_count") {
+            ensure!(
+                (1..=MOST_LAYERS).contains(&layers),
+                "{} is damaged: its block_count is {layers}, and llama.cpp runs from 1 to {MOST_LAYERS} layers; download or convert it again",
+                path.display()
+            );
+        }
         Ok(model)
+    }
+
+    /// Opens a model whose shards must still be those that were pinned.
+    pub fn open_pinned(path: &Path, pins: &[PinnedFile]) -> Result<Self> {
+        let pins = pinned::confirm_all(pins)?;
+        Ok(Self { pins: pins.into(), ..Self::open(path)? })
     }
 
     fn is_language_model(&self) -> bool {
@@ -82,11 +104,20 @@ impl ModelFile {
     }
 
     pub fn name(&self) -> String {
-        file_name(self.path())
+        self.alias.clone().unwrap_or_else(|| file_name(self.path()))
+    }
+
+    /// The shards as they were when this was first asked.
+    pub fn pins(&self) -> Result<&[PinnedFile]> {
+        if let Some(pins) = self.pins.get() {
+            return Ok(pins);
+        }
+        let pins = PinnedFile::all(self.shards.iter().map(|shard| &shard.path))?;
+        Ok(self.pins.get_or_init(|| pins))
     }
 
     pub fn hash(&self) -> Result<String> {
-        digest::of_files(&self.shards.iter().map(|shard| &shard.path).collect::<Vec<_>>())
+        Ok(pinned::joint_hash(self.pins()?))
     }
 
     pub fn architecture(&self) -> &str {

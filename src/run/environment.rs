@@ -17,6 +17,19 @@ fn inherited() -> impl Iterator<Item = (String, String)> {
     all.filter(|(name, _)| concerns_llama(name))
 }
 
+/// Inherited variables that choose among this machine's GPUs. Identical cards differ in nothing else.
+pub fn device_choice() -> BTreeMap<String, String> {
+    const SELECTORS: [&str; 6] = [
+        "CUDA_VISIBLE_DEVICES",
+        "CUDA_DEVICE_ORDER",
+        "HIP_VISIBLE_DEVICES",
+        "ROCR_VISIBLE_DEVICES",
+        "ONEAPI_DEVICE_SELECTOR",
+        "VK_ICD_FILENAMES",
+    ];
+    SELECTORS.iter().filter_map(|&name| Some((name.into(), std::env::var(name).ok()?))).collect()
+}
+
 pub fn dropped() -> Vec<String> {
     inherited().map(|(name, _)| name).filter(|name| is_dropped(name)).collect()
 }

@@ -3,14 +3,14 @@
 use super::job::{Job, Measure, Message};
 use super::{environment, slurm};
 use crate::disk::digest;
-use crate::failure::OrBroke;
+use crate::failure::{Described, OrBroke};
 use crate::record::Status;
 use crate::wording::{last_lines, without_home};
 use crate::{interrupt, llama, notice};
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, VecDeque};
-use std::io::{BufRead, BufReader};
-use std::os::unix::process::CommandExt;
+use std::io::{BufRead, BufReader, BufWriter, Write};
+use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
@@ -30,8 +30,23 @@ pub struct Failure {
     pub status: Status,
     pub reason: String,
     pub log: Option<String>,
-    /// Whether it ended without saying why.
-    pub crashed: bool,
+    pub ending: Ending,
+    /// What the worker last said that it was doing.
+    pub doing: Option<String>,
+}
+
+/// How a worker that failed came to its end.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Ending {
+    /// It refused its input, and said why.
+    Refused,
+    /// The machine let it down, and it said how.
+    Broke,
+    OutOfMemory,
+    /// By a signal from outside, which is also how the system ends a process that takes too much memory.
+    Killed,
+    /// By an abort or a fault of its own.
+    Crashed,
 }
 
 impl Executor {
@@ -100,8 +115,14 @@ pub(super) fn without_overrides(program: impl AsRef<std::ffi::OsStr>) -> Command
     command
 }
 
+fn write_job(job: &Job, file: &Path) -> std::io::Result<()> {
+    let mut out = BufWriter::new(std::fs::File::create(file)?);
+    serde_json::to_writer(&mut out, job)?;
+    out.flush()
+}
+
 pub(super) fn run_here(job: &Job, file: &Path, mut receive: impl FnMut(&Message)) -> Result<Option<Failure>> {
-    std::fs::write(file, serde_json::to_vec(job)?).with_context(|| {
+    write_job(job, file).with_context(|| {
         format!("cannot write {}; free some disk space and run the command again", file.display())
     })?;
     let (output, output_end) = std::io::pipe()?;
@@ -111,6 +132,8 @@ pub(super) fn run_here(job: &Job, file: &Path, mut receive: impl FnMut(&Message)
         .arg("worker")
         .arg(file)
         .args(llama::log::echoes().then_some("-v"))
+        // Temporary files then go with the job's folder, even after a kill.
+        .env("TMPDIR", crate::disk::folder_of(file))
         .envs(variables(job));
     // The worker ends when this process closes its stdin, which even kill -9 does.
     let mut child = command
@@ -141,41 +164,68 @@ pub(super) fn run_here(job: &Job, file: &Path, mut receive: impl FnMut(&Message)
     let _stdin = child.stdin.take();
     let status = child.wait()?;
     interrupt::check()?;
-    Ok((!status.success()).then(|| transcript.failure(&format!("its worker ended with {status}"))))
+    if status.success() {
+        return Ok(None);
+    }
+    let mut failure = transcript.failure(&format!("its worker ended with {status}"));
+    if failure.ending == Ending::Crashed && status.signal() == Some(libc::SIGKILL) {
+        failure.ending = Ending::Killed;
+        failure.reason =
+            format!("its worker was killed ({status}), by hand or by the system for lack of memory");
+    }
+    Ok(Some(failure))
 }
 
 /// What a worker said.
 #[derive(Default)]
 pub(super) struct Transcript {
     log: VecDeque<String>,
-    failed: Option<(String, bool)>,
+    error: Option<Described>,
+    is_unsupported: bool,
+    doing: Option<String>,
 }
 
 impl Transcript {
     pub fn read(&mut self, line: &str) -> Option<Message> {
         let message = Message::parse(line);
-        if let Some(Message::Failed { reason, unsupported }) = &message {
-            self.failed = Some((reason.clone(), *unsupported));
-        } else if message.is_none() && !line.trim().is_empty() {
-            llama::log::echo(&format!("{line}\n"));
-            self.log.push_back(line.into());
-            self.log.drain(..self.log.len().saturating_sub(LOG_LINES));
+        match &message {
+            Some(Message::Failed { error, unsupported }) => {
+                self.error = Some(error.clone());
+                self.is_unsupported = *unsupported;
+            }
+            Some(Message::Doing(what)) => self.doing = Some(what.clone()),
+            None if !line.trim().is_empty() => {
+                llama::log::echo(&format!("{line}\n"));
+                self.log.push_back(line.into());
+                self.log.drain(..self.log.len().saturating_sub(LOG_LINES));
+            }
+            Some(Message::Progress(_)) | None => {}
         }
         message
     }
 
-    pub fn failure(self, ending: &str) -> Failure {
+    /// `last_seen` says how the worker ended, for when it gave no reason itself.
+    pub fn failure(self, last_seen: &str) -> Failure {
         let log = without_home(&last_lines(&Vec::from(self.log).join("\n"), LOG_LINES));
-        let crashed = self.failed.is_none();
-        let (reason, unsupported) = self.failed.unwrap_or_else(|| {
-            (format!("{ending}. {}", last_lines(&log, 1)).trim_end_matches([' ', '.']).into(), false)
-        });
-        let status = if unsupported { Status::Unsupported } else { Status::Failed };
+        let lacked_memory =
+            crate::pattern!(r"bad_alloc|memory allocation of \d+ bytes failed").is_match(&log);
+        let ending = match &self.error {
+            Some(error) if error.is_breakage => Ending::Broke,
+            Some(_) => Ending::Refused,
+            None if lacked_memory => Ending::OutOfMemory,
+            None => Ending::Crashed,
+        };
+        let reason = match self.error {
+            Some(error) => error.message,
+            None if lacked_memory => "its worker ran out of memory".into(),
+            None => format!("{last_seen}. {}", last_lines(&log, 1)).trim_end_matches([' ', '.']).into(),
+        };
         Failure {
-            status,
+            status: if self.is_unsupported { Status::Unsupported } else { Status::Failed },
             reason: without_home(&reason),
             log: Some(log).filter(|log| !log.is_empty()),
-            crashed,
+            ending,
+            doing: self.doing,
         }
     }
 }

@@ -3,7 +3,10 @@
 use super::plan::Subject;
 use super::store::Store;
 use super::workload::Slot;
+use crate::disk::pinned::PinnedFile;
+use crate::failure::Described;
 use crate::input::Inputs;
+use crate::spec::Variant;
 use crate::spec::settings::Settings;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
@@ -16,11 +19,17 @@ const MARK: &str = "@refract ";
 pub enum Job {
     Prepare(Box<Prepare>),
     Measure(Box<Measure>),
+    /// Only shows whether llama.cpp survives this model's header.
+    TryLoading {
+        model: PathBuf,
+        variant: Box<Variant>,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
 pub struct Prepare {
     pub model: PathBuf,
+    pub shards: Vec<PinnedFile>,
     pub inputs: Inputs,
     pub settings: Settings,
     pub store: Store,
@@ -80,7 +89,7 @@ pub enum Message {
     Progress(u64),
     Doing(String),
     Failed {
-        reason: String,
+        error: Described,
         unsupported: bool,
     },
 }

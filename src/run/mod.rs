@@ -10,6 +10,7 @@ mod results;
 mod slurm;
 mod store;
 mod tasks;
+pub mod trial_load;
 pub mod weights;
 pub mod worker;
 mod workload;
@@ -26,7 +27,7 @@ use crate::spec::settings::{AxisName, BackendKind, Settings};
 use crate::stats::sequential;
 use crate::wording::size;
 use anyhow::{Result, bail};
-use executor::Failure;
+use executor::{Ending, Failure};
 use job::{Job, Measure, Prepare, Work};
 use plan::Plan;
 use std::collections::{HashMap, HashSet};
@@ -318,18 +319,32 @@ fn prepare(request: &Request, plan: &Plan, store: &Store, scratch: &std::path::P
     if !store.has(&key) {
         let job = Job::Prepare(Box::new(Prepare {
             model: plan.reference_model.path().into(),
+            shards: plan.reference_model.pins()?.to_vec(),
             inputs,
             settings,
             store: store.clone(),
             key: key.clone(),
         }));
-        match executor::run_here(&job, &scratch.join("prepare.json"), |_| {})? {
-            Some(Failure { reason, crashed: true, .. }) => bail!(Broke(format!(
-                "llama.cpp crashed while tokenizing ({reason}); look for a very long run of one character in the text"
-            ))),
-            Some(failure) => bail!(failure.reason),
-            None => {}
+        if let Some(failure) = executor::run_here(&job, &scratch.join("prepare.json"), |_| {})? {
+            return Err(tokenizing_error(failure, &plan.reference_model));
         }
     }
     Ok(store.get(&key)?.0)
+}
+
+fn tokenizing_error(failure: Failure, model: &crate::model::ModelFile) -> anyhow::Error {
+    let reason = &failure.reason;
+    let message = match (failure.ending, &failure.doing) {
+        (Ending::Refused, _) => return anyhow::anyhow!(failure.reason),
+        (Ending::Broke, _) => failure.reason,
+        (Ending::Crashed, None) => return trial_load::refusal(model, &failure),
+        (Ending::Crashed, Some(text)) => format!(
+            "llama.cpp crashed while tokenizing {text} ({reason}); look there for a very long run of one character"
+        ),
+        (Ending::Killed | Ending::OutOfMemory, text) => format!(
+            "tokenizing {} stopped: {reason}; free some memory or give less text, and run the command again",
+            text.as_deref().unwrap_or("the texts")
+        ),
+    };
+    Broke(message).into()
 }

@@ -5,6 +5,7 @@ use super::weights::Weights;
 use super::{Executor, environment};
 use crate::backend::programs::{self, Build};
 use crate::disk::digest;
+use crate::disk::pinned::PinnedFile;
 use crate::failure::{Described, is_breakage};
 use crate::input::Inputs;
 use crate::model::{self, ModelFile, compatibility};
@@ -44,6 +45,10 @@ pub struct Subject {
     pub weights: Weights,
     pub build: Option<Build>,
     pub timeout: Option<Duration>,
+    /// Files that the variant's flags and variables name.
+    pub passed_files: Vec<PinnedFile>,
+    /// The hash of the refract that made the key, which a worker must be too.
+    pub program_sha256: String,
     /// Of everything about the variant and the machine that can change a logit.
     pub key: String,
 }
@@ -92,6 +97,7 @@ impl Plan {
             models: HashMap::new(),
             weights: HashMap::new(),
             builds: HashMap::new(),
+            devices: HashMap::new(),
             warnings: Vec::new(),
         };
 
@@ -137,6 +143,7 @@ struct Planner<'a> {
     models: Memo<Rc<ModelFile>>,
     weights: Memo<Weights>,
     builds: Memo<Build>,
+    devices: Memo<Vec<String>>,
     warnings: Vec<String>,
 }
 
@@ -205,24 +212,47 @@ impl Planner<'_> {
                 ));
             }
         }
+        let passed_files = passed_files(&variant)?;
+        let devices = build.as_ref().map(|build| self.devices_of(build, &variant)).transpose()?;
         let key = digest::of_value(&(
             &self.machine,
             &weights.identity,
             variant.runtime_keys(),
             build.as_ref().map(|build| &build.sha256),
-            passed_files(&variant),
+            devices,
+            passed_files.iter().map(|file| &file.sha256).collect::<Vec<_>>(),
         ));
-        Ok(Subject { variant, weights, build, timeout: self.request.timeout, key })
+        Ok(Subject {
+            variant,
+            weights,
+            build,
+            timeout: self.request.timeout,
+            passed_files,
+            program_sha256: digest::of_this_program()?,
+            key,
+        })
+    }
+
+    /// A build has its own GPU backends, so the linked llama.cpp cannot tell where it will run.
+    fn devices_of(&mut self, build: &Build, variant: &Variant) -> Result<Vec<String>> {
+        if self.request.executor != Executor::Local {
+            return Ok(Vec::new());
+        }
+        let environment = variant.environment();
+        let key = format!("{} {environment:?}", build.sha256);
+        let mut devices = remembered(&mut self.devices, key, || build.devices(&environment))?;
+        devices.push(format!("{:?}", environment::device_choice()));
+        Ok(devices)
     }
 }
 
 /// A flag that is passed on may name a file, such as an adapter, whose contents then matter.
-fn passed_files(variant: &Variant) -> Vec<String> {
+fn passed_files(variant: &Variant) -> Result<Vec<PinnedFile>> {
     let paths = variant
         .passed_on
         .values()
         .chain(variant.env.values())
         .map(std::path::Path::new)
         .filter(|path| path.is_file());
-    paths.filter_map(|path| digest::of_file(path).ok()).collect()
+    PinnedFile::all(paths)
 }

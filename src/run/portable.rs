@@ -7,7 +7,7 @@ use super::store::{Stamp, Store};
 use super::workload::{Slot, Workload};
 use crate::backend::programs::base_file::{self, BaseFile};
 use crate::disk::container::{Format, Reader, Writer};
-use crate::disk::digest;
+use crate::disk::pinned::PinnedFile;
 use crate::input::{Material, Pieces};
 use crate::model::ModelFile;
 use crate::record::{PROTOCOL, Provenance, Record, Reference, TextIdentity};
@@ -33,6 +33,7 @@ struct Header {
 pub struct ReferenceFile {
     name: String,
     pub sha256: String,
+    pinned: PinnedFile,
     contents: Contents,
 }
 
@@ -66,6 +67,8 @@ pub(super) fn save(
 
 impl ReferenceFile {
     pub fn open(path: &Path) -> Result<Self> {
+        ensure!(path.is_file(), "there is no reference file at {}; check the path", path.display());
+        let pinned = PinnedFile::of(path)?;
         let mut magic = [0; 8];
         let is_base = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
             && magic == *base_file::MAGIC;
@@ -84,7 +87,8 @@ impl ReferenceFile {
             );
             Contents::Ours(Box::new(header), reader)
         };
-        Ok(Self { name: file_name(path), sha256: digest::of_file(path)?, contents })
+        pinned.check_untouched()?;
+        Ok(Self { name: file_name(path), sha256: pinned.sha256.clone(), pinned, contents })
     }
 
     pub(super) fn saved(&self) -> Option<&Record> {
@@ -198,6 +202,7 @@ impl ReferenceFile {
                     }
                     _ => anyhow::bail!("a base file holds only the corpus; use --axes kld"),
                 }
+                self.pinned.check_untouched()?;
                 Ok(Stamp::default())
             })?;
         }

@@ -57,7 +57,8 @@ impl Store {
 
     pub fn open(&self, key: &str) -> Result<(Reader, Stamp)> {
         let reader = Reader::open(&self.path(key), &FORMAT)
-            .context("a stored result vanished or was damaged during the run; run the command again").or_broke()?;
+            .context("a stored result vanished or was damaged during the run; run the command again")
+            .or_broke()?;
         let stamp = reader.get_json(reader.frames().wrapping_sub(1))?;
         Ok((reader, stamp))
     }

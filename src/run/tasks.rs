@@ -68,7 +68,7 @@ impl Run {
                 let subject = self.subject(role);
                 let shapes = subject.and_then(|subject| subject.variant.ram).map(|_| self.workload.shapes());
                 digest::of_value(&(
-                    subject.map(|subject| (&subject.key, &subject.variant, &subject.weights)),
+                    subject.map(|subject| (&subject.key, &subject.variant, &subject.weights.source)),
                     settings.at_ctx,
                     shapes,
                 ))

@@ -1,6 +1,7 @@
 //! A variant's weights: a file as it is, or one made from it once and cached under its recipe.
 
 use crate::disk::digest;
+use crate::disk::pinned::{self, PinnedFile};
 use crate::llama::quantize::{Preset, quantize};
 use crate::model::{ModelFile, cached, imatrix};
 use crate::record::Ternary;
@@ -8,11 +9,12 @@ use crate::spec::Variant;
 use crate::ternary;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Weights {
-    source: PathBuf,
+    pub source: PathBuf,
+    shards: Vec<PinnedFile>,
     /// The hash of the file, or of the recipe, so that planning never has to make anything.
     pub identity: String,
     made: Option<Made>,
@@ -23,6 +25,8 @@ struct Made {
     path: PathBuf,
     rough_bytes: u64,
     recipe: Recipe,
+    /// The importance matrix or the calibration text.
+    recipe_files: Vec<PinnedFile>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,6 +38,9 @@ enum Recipe {
 impl Weights {
     pub fn of(source: &ModelFile, variant: &Variant) -> Result<Self> {
         let hash = source.hash()?;
+        let shards = source.pins()?.to_vec();
+        let recipe_files = variant.imatrix.iter().chain(&variant.calibration);
+        let recipe_files = PinnedFile::all(recipe_files.filter(|path| path.is_file()))?;
         let (identity, suffix, rough_bytes, recipe) = if variant.ternary_pct.is_some() {
             let options = ternary::Options::of_variant(variant)?;
             (
@@ -60,12 +67,13 @@ impl Weights {
                 recipe,
             )
         } else {
-            return Ok(Self { source: source.path().into(), identity: hash, made: None });
+            return Ok(Self { source: source.path().into(), shards, identity: hash, made: None });
         };
         let name = source.name();
         let stem = crate::pattern!(r"(?i)(-b?f16)?(-\d{5}-of-\d{5})?\.gguf$").replace(&name, "");
         let path = cached::path_for(&identity, &format!("{stem}-{suffix}"))?;
-        Ok(Self { source: source.path().into(), identity, made: Some(Made { path, rough_bytes, recipe }) })
+        let made = Made { path, rough_bytes, recipe, recipe_files };
+        Ok(Self { source: source.path().into(), shards, identity, made: Some(made) })
     }
 
     /// The disk that making the file would still take.
@@ -75,27 +83,35 @@ impl Weights {
 
     /// The file, made if need be, and the warnings from making it.
     pub fn ensure(&self, threads: usize, ram: Option<u64>) -> Result<(ModelFile, Vec<String>)> {
-        let Some(made) = &self.made else { return Ok((ModelFile::open(&self.source)?, Vec::new())) };
-        let warnings = cached::ensure(&made.path, made.rough_bytes, |target| match &made.recipe {
+        let Some(made) = &self.made else {
+            return Ok((ModelFile::open_pinned(&self.source, &self.shards)?, Vec::new()));
+        };
+        let warnings = cached::ensure(&made.path, made.rough_bytes, |target| {
+            let inputs = pinned::confirm_all(&[&self.shards[..], &made.recipe_files].concat())?;
+            let warnings = self.make(made, target, ternary::Resources { threads, ram })?;
+            pinned::check_all_untouched(&inputs)?;
+            Ok(warnings)
+        })?;
+        Ok((ModelFile::open(&made.path)?, warnings))
+    }
+
+    fn make(&self, made: &Made, target: &Path, resources: ternary::Resources) -> Result<Vec<String>> {
+        match &made.recipe {
             Recipe::Quant { name, imatrix } => {
                 let importance = imatrix.as_deref().map(imatrix::read).transpose()?.unwrap_or_default();
-                quantize(&self.source, target, Preset::named(name, imatrix.is_some())?, &importance, threads)
+                let preset = Preset::named(name, imatrix.is_some())?;
+                quantize(&self.source, target, preset, &importance, resources.threads)
             }
             Recipe::Ternary(options) => {
                 // Under a name of its own, so that an interrupted conversion resumes.
                 let converted = made.path.with_extension("converted");
-                let report = ternary::convert(
-                    &ModelFile::open(&self.source)?,
-                    &converted,
-                    options,
-                    ternary::Resources { threads, ram },
-                )?;
+                let source = ModelFile::open(&self.source)?;
+                let report = ternary::convert(&source, &converted, options, resources)?;
                 crate::disk::write(&made.path.with_extension("report"), serde_json::to_vec(&report)?)?;
                 std::fs::rename(converted, target)?;
                 Ok(report.warnings)
             }
-        })?;
-        Ok((ModelFile::open(&made.path)?, warnings))
+        }
     }
 
     pub fn ternary_report(&self) -> Option<Ternary> {

@@ -7,13 +7,16 @@ use crate::backend::native::Native;
 use crate::backend::programs::Programs;
 use crate::backend::{Backend, Description, Keep, Progress};
 use crate::disk::container::Writer;
+use crate::disk::pinned;
 use crate::disk::{self, digest};
-use crate::failure::Unsupported;
-use crate::llama::{self, Load, Model};
+use crate::failure::{self, Broke, Unsupported};
+use crate::llama::{self, Context, Load, Model, Shape};
 use crate::model::{ModelFile, tokenizer};
 use crate::record::Ternary;
+use crate::spec::Variant;
 use crate::spec::settings::BackendKind;
-use anyhow::Result;
+use anyhow::{Context as _, Result, ensure};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use std::time::Duration;
@@ -37,37 +40,66 @@ pub fn main(job_file: &Path, detached: bool) -> bool {
             llama::os::exit_now(130);
         });
     }
-    let work = || match serde_json::from_slice(&std::fs::read(job_file)?)? {
+    let Err(error) = carry_out(job_file) else { return true };
+    Message::Failed { error: failure::Described::of(&error), unsupported: error.is::<Unsupported>() }.send();
+    false
+}
+
+fn carry_out(job_file: &Path) -> Result<()> {
+    match read_handed_over(job_file)? {
         Job::Prepare(job) => prepare(&job),
-        Job::Measure(job) => {
-            measure(&job, &serde_json::from_slice(&std::fs::read(job_file.with_file_name(WORKLOAD_FILE))?)?)
-        }
-    };
-    work()
-        .inspect_err(|error| {
-            Message::Failed { reason: format!("{error:#}"), unsupported: error.is::<Unsupported>() }.send()
-        })
-        .is_ok()
+        Job::Measure(job) => measure(&job, &read_handed_over(&job_file.with_file_name(WORKLOAD_FILE))?),
+        Job::TryLoading { model, variant } => try_loading(&model, &variant),
+    }
+}
+
+fn read_handed_over<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let file = std::fs::File::open(path).with_context(|| {
+        Broke(format!("{} vanished during the run; run the command again", path.display()))
+    })?;
+    Ok(serde_json::from_reader(std::io::BufReader::new(file))?)
+}
+
+fn try_loading(path: &Path, variant: &Variant) -> Result<()> {
+    let model = Model::load(path, variant, Load::Simulated)?;
+    model.vocab().prompt("A short text.\n")?;
+    Context::new(&model, variant, Shape::single(256, 1, 1)).map(drop)
 }
 
 fn prepare(job: &Prepare) -> Result<()> {
-    let file = ModelFile::open(&job.model)?;
+    let file = ModelFile::open_pinned(&job.model, &job.shards)?;
     let model = match job.settings.backend {
-        BackendKind::Native => Model::load(file.path(), &Default::default(), Load::Vocabulary)?,
+        // All of the header is read here, so that a crash on it is told from one on the text.
+        BackendKind::Native => Model::load(file.path(), &Default::default(), Load::Simulated)
+            .or_else(|_| Model::load(file.path(), &Default::default(), Load::Vocabulary))?,
         BackendKind::Llamacpp => tokenizer::load(&file)?,
     };
+    Message::Doing("the texts".into()).send();
     let prepared = crate::input::prepare(&file, model.vocab(), &job.inputs, &job.settings)?;
+    pinned::check_all_untouched(file.pins()?)?;
     job.store.put(&job.key, |frames| frames.push_json(&prepared).map(|()| Stamp::default()))
 }
 
 fn measure(job: &Measure, workload: &Workload) -> Result<()> {
-    let (subject, threads) = (&job.subject, workload.settings.threads);
+    let subject = &job.subject;
+    let threads = workload.settings.threads;
+    ensure!(
+        digest::of_this_program()? == subject.program_sha256,
+        Broke("refract itself was replaced during the run; run the command again".into())
+    );
     rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
     if subject.weights.bytes_to_make() > 0 {
         Message::Doing(format!("making the weights of {}", job.title)).send();
     }
     let (file, weight_warnings) = subject.weights.ensure(threads, subject.variant.ram)?;
     Message::Doing(job.title.clone()).send();
+    let mut inputs = file.pins()?.to_vec();
+    inputs.extend(pinned::confirm_all(&subject.passed_files)?);
+    let mut hardware = vec![llama::hardware()?];
+    if let Some(build) = &subject.build {
+        inputs.extend(pinned::confirm_all(&build.pins)?);
+        hardware.extend(build.devices(&Default::default())?);
+    }
     let variant = subject.variant.clone();
     let backend: Box<dyn Backend> = match subject.build.clone() {
         Some(build) => Box::new(Programs {
@@ -80,7 +112,7 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
         }),
         None => Box::new(Native::new(file, variant, threads)),
     };
-    let origin = format!("{} with refract build {}", llama::hardware()?, &digest::of_this_program()?[..12]);
+    let origin = format!("{} with refract build {}", hardware.join("; "), &subject.program_sha256[..12]);
     let mut worker = Worker { job, workload, backend, weight_warnings };
     let mut done = 0;
     for task in &job.tasks {
@@ -88,9 +120,12 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
         // Another run that shares the store may have got there first.
         if !job.store.has(&task.key) {
             job.store.put(&task.key, |frames| {
-                worker.perform(task, frames, &mut |share| {
+                let performed = worker.perform(task, frames, &mut |share| {
                     Message::Progress(done + (share.min(1.0) * task.cost as f64) as u64).send()
-                })?;
+                });
+                // A file that changed is the cause of any error too.
+                pinned::check_all_untouched(&inputs)?;
+                performed.map_err(|error| placed(error, task, workload))?;
                 let attachment_sha256 = matches!(task.work, Work::Keep(Slot::FirstChunks(_)))
                     .then(|| digest::of_file(&job.store.attachment(&task.key)))
                     .transpose()?;
@@ -106,6 +141,16 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
     }
     disk::remove_abandoned(disk::folder_of(&job.store.attachment(&job.tasks[0].key)));
     Ok(())
+}
+
+/// Says where in the inputs a non-finite logit came up.
+fn placed(error: anyhow::Error, task: &Task, workload: &Workload) -> anyhow::Error {
+    match task.work.slot() {
+        Some(slot) if error.is::<crate::stats::NonFiniteLogit>() => {
+            error.context(format!("in {}", workload.describe(slot)))
+        }
+        _ => error,
+    }
 }
 
 struct Worker<'a> {

@@ -102,6 +102,23 @@ impl Workload {
         Group { questions, n_predict: self.settings.n_predict }
     }
 
+    /// A slot as a message names it. Chunks are numbered as in the record.
+    pub fn describe(&self, slot: Slot) -> String {
+        match slot {
+            Slot::Chunk(index) => format!("chunk {index}"),
+            Slot::FirstChunks(count) => format!("the first {count} chunks"),
+            Slot::Questions(_) | Slot::Twins(_) => {
+                let questions = self.group(slot).questions;
+                let first = &questions[0].prompt.id;
+                let last = &questions[questions.len() - 1].prompt.id;
+                format!("the answers to prompts {first} to {last}")
+            }
+            Slot::Needles(length) => {
+                format!("the needles in {} tokens", self.material.needles[length][0].tokens.len())
+            }
+        }
+    }
+
     pub fn hash(&self, slot: Slot) -> String {
         let compute = || match slot {
             Slot::Chunk(_) | Slot::FirstChunks(_) => digest::of_value(&self.passage(slot)),

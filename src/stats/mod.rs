@@ -8,7 +8,7 @@ pub mod sequential;
 pub mod sketch;
 
 pub use interval::Estimate;
-pub use kernels::{arg_max, likeliest, log_sum_exp};
+pub use kernels::{NonFiniteLogit, arg_max, likeliest, log_sum_exp};
 
 /// Of at least one value.
 pub fn median(mut values: Vec<f64>) -> f64 {

@@ -1,7 +1,7 @@
 //! Finds a build's programs and asks them what they accept. Version numbers are not trusted.
 
 use super::process::probe;
-use crate::disk::digest;
+use crate::disk::pinned::{self, PinnedFile};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +24,7 @@ pub struct Build {
     pub version: String,
     /// The executables, and the llama and ggml libraries that they can load.
     pub files: Vec<PathBuf>,
+    pub pins: Vec<PinnedFile>,
     pub sha256: String,
 }
 
@@ -67,18 +68,16 @@ impl Build {
             files.extend(loaded_files(&std::fs::canonicalize(&program.words[0])?, environment));
         }
         let files = Vec::from_iter(files);
-        Ok(Self {
-            perplexity,
-            completion,
-            version: version.unwrap_or("unknown".into()),
-            sha256: digest::of_files(&files)?,
-            files,
-        })
+        let mut pins = PinnedFile::all(&files)?;
+        let sha256 = pinned::joint_hash(&pins);
+        // The programs are started by these paths, which may be links that are later pointed elsewhere.
+        pins.extend(PinnedFile::all([&perplexity.words[0], &completion.words[0]])?);
+        Ok(Self { perplexity, completion, version: version.unwrap_or("unknown".into()), sha256, pins, files })
     }
 
-    pub fn devices(&self) -> Result<Vec<String>> {
-        let said =
-            probe(&[&self.perplexity.words[..], &["--list-devices".into()]].concat(), &BTreeMap::new())?;
+    /// The accelerators that the build finds on this machine, given a variant's own `environment`.
+    pub fn devices(&self, environment: &BTreeMap<String, String>) -> Result<Vec<String>> {
+        let said = probe(&[&self.perplexity.words[..], &["--list-devices".into()]].concat(), environment)?;
         Ok(crate::pattern!(r"(?m)^  (\w+: .+?)(?: \(\d+ MiB.*)?$")
             .captures_iter(&said.stdout)
             .map(|found| found[1].to_string())

@@ -90,6 +90,11 @@ pub fn restore(
     Ok(Exit::Done)
 }
 
+fn shape_of(model: &ModelFile) -> Result<CacheShape> {
+    crate::run::trial_load::check(model, &Default::default())?;
+    CacheShape::of(model)
+}
+
 pub fn inspect(state: Option<PathBuf>, model: Option<String>, output: &Output) -> Result<Exit> {
     output.check()?;
     let is_model =
@@ -97,8 +102,8 @@ pub fn inspect(state: Option<PathBuf>, model: Option<String>, output: &Output) -
     let saved = state.as_ref().filter(|path| !is_model(path)).map(|path| Saved::open(path)).transpose()?;
     let shape = match (&saved, state.or(model.clone().map(PathBuf::from)).filter(|path| path.is_file())) {
         (Some(saved), _) => saved.header.shape.clone(),
-        (_, Some(path)) => CacheShape::of(&ModelFile::open_headers(&path)?)?,
-        _ => CacheShape::of(&locate(model.as_deref())?)?,
+        (_, Some(path)) => shape_of(&ModelFile::open_headers(&path)?)?,
+        _ => shape_of(&locate(model.as_deref())?)?,
     };
     let (mut value, mut blocks) = (json!(shape), report::shape(&shape));
     for (index, section) in shape.sections.iter().flatten().enumerate() {

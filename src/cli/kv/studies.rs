@@ -26,11 +26,13 @@ pub fn diff(
     output: &Output,
 ) -> Result<Exit> {
     output.check()?;
-    let ((their_file, theirs), (file, ours)) = (reference.open()?, candidate.open()?);
+    let variables = |side: &Runtime| side.kv.clone().unwrap_or_default().env;
     ensure!(
-        theirs.env == ours.env,
+        variables(reference) == variables(candidate),
         "both sides run in this one process, so they cannot differ in `env.` keys; compare them with `refract score`"
     );
+    let (their_file, theirs) = reference.open()?;
+    let (file, ours) = candidate.open()?;
     crate::model::compatibility::check_same_vocabulary(&their_file, &file)?;
     CacheShape::of(&file)?.plain_sections()?;
     let model = Model::open(&their_file, &theirs)?;

@@ -7,6 +7,7 @@ mod tokenizer;
 use super::cached;
 use super::gguf::{Metadata, Writer};
 use crate::disk::digest;
+use crate::disk::pinned::{self, PinnedFile};
 use crate::llama::TensorType;
 use crate::notice;
 use anyhow::{Context, Result};
@@ -56,14 +57,16 @@ pub fn through_cache(folder: &Path, name: &str) -> Result<PathBuf> {
     let weights = weight_files(folder)?;
     let settings = SETTINGS_FILES.iter().map(|file| folder.join(file)).filter(|path| path.exists());
     let sources: Vec<_> = settings.chain(weights.iter().cloned()).collect();
+    let sources = PinnedFile::all(sources)?;
     let path = cached::path_for(
-        &digest::of_value(&("import", VERSION, name, digest::of_files(&sources)?)),
+        &digest::of_value(&("import", VERSION, name, pinned::joint_hash(&sources))),
         &format!("{name}-f16"),
     )?;
     let bytes = weights.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     cached::ensure(&path, bytes, |target| {
         convert(folder, name, &weights, target)
             .with_context(|| format!("cannot import {}", folder.display()))?;
+        pinned::check_all_untouched(&sources)?;
         Ok(Vec::new())
     })?;
     Ok(path)
