@@ -21,6 +21,10 @@ pub struct Work {
     pub material: Material,
 }
 
+struct InProcess;
+
+impl input::Host for InProcess {}
+
 fn sides() -> Result<[Variant; 2]> {
     Ok([Variant::default(), Q4.parse()?])
 }
@@ -29,13 +33,13 @@ impl Work {
     pub fn of(file: ModelFile, record: &serde_json::Value, text: PathBuf) -> Result<Self> {
         let settings = serde_json::from_value(record["settings"].clone())?;
         let inputs = Inputs {
-            corpus: corpus::read(&[text], &mut Vec::new())?,
+            corpus: corpus::read(&[text], &mut |_| false, &mut Vec::new())?,
             prompts: prompts::embedded()?,
             ..Inputs::default()
         };
         let model = Model::load(file.path(), &Variant::default(), Load::Vocabulary)?;
         Ok(Self {
-            material: input::prepare(&file, model.vocab(), &inputs, &settings)?.material,
+            material: input::prepare(&file, model.vocab(), &inputs, &settings, &InProcess)?.material,
             file,
             settings,
         })

@@ -5,7 +5,7 @@ use crate::backend::Attempt;
 use crate::input::haystack::is_answered;
 use crate::record::{Axis, Needle, NeedleCell, NeedleTrial, Retrieval};
 use crate::stats::interval::{Mean, wilson};
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 const LEAST_REFERENCE_ACCURACY_PCT: f64 = 20.0;
 
@@ -32,9 +32,12 @@ pub fn summarise(reference: &[Attempt], candidate: &[Attempt], basis: Basis) -> 
     let log_prob =
         |attempt: &Attempt| if let Attempt::Answered { log_prob, .. } = attempt { *log_prob } else { None };
     let mut cells: Vec<NeedleCell> = Vec::new();
-    for (trial, (theirs, ours)) in
-        basis.material.needles.iter().flatten().zip(reference.iter().zip(candidate))
-    {
+    let trials: Vec<_> = basis.material.needles.iter().flatten().collect();
+    let is_first = crate::input::distinct::firsts(trials.iter().copied());
+    for index in (0..trials.len()).filter(|&index| is_first[index]) {
+        let trial = trials[index];
+        let theirs = reference.get(index).context("the reference lacks a needle trial")?;
+        let ours = &candidate[index];
         let reference_outcome = judge(theirs, &trial.code);
         let outcome = match (judge(ours, &trial.code), reference_outcome) {
             (Retrieval::Miss | Retrieval::CutOff, Retrieval::Miss | Retrieval::CutOff) => {

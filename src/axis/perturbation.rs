@@ -2,6 +2,7 @@
 
 use super::Basis;
 use crate::backend::Answer;
+use crate::input::distinct;
 use crate::input::perturb::Change;
 use crate::record::{Axis, Perturbation, PerturbedPair};
 
@@ -17,10 +18,13 @@ fn drift(first: &Answer, second: &Answer) -> f64 {
 /// Each side has the answers to all questions, then to all twins.
 pub fn summarise(reference: &[Answer], candidate: &[Answer], basis: Basis) -> Axis<Perturbation> {
     let questions = basis.material.questions.len();
+    let is_first = distinct::firsts(&basis.material.questions);
+    let distinct = Vec::from_iter((0..questions).filter(|&question| is_first[question]));
     let pairs: Vec<_> = (questions..)
         .zip(&basis.material.twins)
+        .filter(|(_, twin)| is_first[twin.of])
         .map(|(index, twin)| PerturbedPair {
-            prompt: twin.of,
+            prompt: twin.question.place.unwrap_or(twin.of),
             id: twin.question.prompt.id.clone(),
             change: twin.change,
             perturbed: twin.question.prompt.text.clone(),
@@ -30,12 +34,12 @@ pub fn summarise(reference: &[Answer], candidate: &[Answer], basis: Basis) -> Ax
         .collect();
 
     let variety = |answers: &[Answer]| {
-        answers[..questions].windows(2).map(|pair| drift(&pair[0], &pair[1])).sum::<f64>()
-            / (questions - 1) as f64
+        let drifts = distinct.windows(2).map(|pair| drift(&answers[pair[0]], &answers[pair[1]]));
+        drifts.sum::<f64>() / (distinct.len() - 1) as f64
     };
     let reason = if pairs.is_empty() {
         Some("none of the changes applies to these prompts")
-    } else if questions < 2 {
+    } else if distinct.len() < 2 {
         Some("one prompt cannot show whether the candidate gives one answer to everything; give more prompts")
     } else if variety(candidate) < COLLAPSED_DRIFT.max(variety(reference) / 2.0) {
         Some(
@@ -48,7 +52,7 @@ pub fn summarise(reference: &[Answer], candidate: &[Answer], basis: Basis) -> Ax
     let result = Perturbation {
         score,
         reason: reason.map(Into::into),
-        skipped: questions * Change::ALL.len() - pairs.len(),
+        skipped: distinct.len() * Change::ALL.len() - pairs.len(),
         pairs,
     };
     if score.is_some() { Axis::Ok(result) } else { Axis::Uninformative(result) }

@@ -3,7 +3,7 @@
 use super::Basis;
 use crate::backend::Answer;
 use crate::disk::digest;
-use crate::input::Question;
+use crate::input::{Question, distinct};
 use crate::record::{ComparedOn, Divergence, FreeAnswer, PromptValues, Scores, Trajectory};
 use crate::stats::interval::wilson;
 use anyhow::{Result, ensure};
@@ -17,11 +17,13 @@ pub fn summarise(
 ) -> Result<Trajectory> {
     let steps = reference.iter().map(|answer| answer.tokens.len()).max().unwrap_or(0);
     ensure!(steps > 0, "the reference wrote no text for any prompt; check its chat template, or use --raw");
+    let is_first = distinct::firsts(&basis.material.questions);
     let per_prompt: Vec<_> = basis
         .material
         .questions
         .iter()
         .enumerate()
+        .filter(|(index, _)| is_first[*index])
         .map(|(index, question)| {
             let own =
                 free.map(|free| &free[index]).or(Some(&followed[index]).filter(|answer| answer.retokenized));
@@ -35,7 +37,12 @@ pub fn summarise(
             .filter(|prompt| prompt.divergence.as_ref().is_none_or(|found| found.step > step))
             .count()
     };
-    let klds: Option<Vec<&Vec<f64>>> = followed.iter().map(|answer| answer.klds.as_ref()).collect();
+    let klds: Option<Vec<&Vec<f64>>> = followed
+        .iter()
+        .zip(&is_first)
+        .filter(|(_, is_first)| **is_first)
+        .map(|(answer, _)| answer.klds.as_ref())
+        .collect();
     let mean_at = |klds: &[&Vec<f64>], step: usize| {
         crate::stats::interval::Mean::of(klds.iter().filter_map(|klds| klds.get(step).copied())).value
     };
@@ -101,15 +108,9 @@ fn compare(
 
 /// How many of the reference's answers were still thinking when they ran out of tokens.
 pub fn unfinished_thoughts(reference: &[Answer], basis: Basis) -> usize {
-    let is_open = |text: &str| text.rfind("<think>") > text.rfind("</think>");
-    basis
-        .material
-        .questions
-        .iter()
-        .zip(reference)
-        .filter(|(question, answer)| {
-            let opened_by_template = question.rendered.trim_end().ends_with("<think>");
-            is_open(&format!("{}{}", if opened_by_template { "<think>" } else { "" }, answer.text))
-        })
-        .count()
+    let markers = &basis.material.thinking_markers;
+    let is_open = |(question, answer): &(&Question, &Answer)| {
+        markers.iter().any(|markers| markers.is_open_after(&question.rendered, &answer.text))
+    };
+    basis.material.questions.iter().zip(reference).filter(is_open).count()
 }

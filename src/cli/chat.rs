@@ -1,13 +1,16 @@
 //! `refract chat`.
 
-use super::generation::{Conversing, Generation, default_context, stream};
+use super::generation::{Conversing, Generation, default_context, stream, warn_if_past_training};
 use super::machine::Runtime;
 use super::output::{json, print};
 use super::{Exit, MOST_TOKENS, whole};
-use crate::generate::{Engine, Generated};
-use crate::input::template::message;
+use crate::generate::profile::Profile;
+use crate::generate::{Engine, Generated, Options};
+use crate::input::conversation::{Conversation, Message};
+use crate::input::omissions;
+use crate::input::template::Template;
 use crate::llama::pager::Policy;
-use crate::llama::{Model, Shape};
+use crate::llama::{Model, Shape, Vocab};
 use crate::wording::size;
 use crate::{input, interrupt, notice};
 use anyhow::{Result, ensure};
@@ -45,88 +48,130 @@ pub struct Chat {
 
 impl Chat {
     pub fn run(self) -> Result<Exit> {
-        let (options, (file, variant)) = (self.generation.options()?, self.runtime.open()?);
-        ensure!(
-            self.cache_policy.is_none() || variant.ram.is_some(),
-            "--cache-policy has no effect without --ram"
-        );
-        let (profile, model) =
-            (self.conversing.profile(&file, variant.ram.is_some())?, Model::open(&file, &variant)?);
+        let options = self.generation.options()?;
+        let (file, variant) = self.runtime.open()?;
+        let is_paged = variant.ram.is_some();
+        ensure!(self.cache_policy.is_none() || is_paged, "--cache-policy has no effect without --ram");
+        let profile = self.conversing.profile(&file, is_paged)?;
+        let model = Model::open(&file, &variant)?;
         let template = if self.raw { None } else { Some(self.conversing.template(&file, model.vocab())??) };
-        let mut messages = Vec::from_iter(self.system.as_deref().map(|text| message("system", text)));
-        let tokens = |messages: &[serde_json::Value], last: &str| {
-            input::check_breaks(last)?;
-            model.vocab().prompt(
-                &template
-                    .as_ref()
-                    .map_or(Ok(last.into()), |template| template.render(messages, None, true))?,
-            )
-        };
-        let needed = self
-            .prompt
-            .as_ref()
-            .map(|text| tokens(&[&messages[..], &[message("user", text)]].concat(), text))
-            .transpose()?
-            .map(|prompt| prompt.len() + self.generation.n_predict);
-        let room = self.ctx.or(needed).unwrap_or(default_context(&file, variant.ram.is_some()));
-        let mut engine =
-            Engine::on(&model, &variant, Shape::single(room, 1, self.runtime.machine.threads()))?;
-        model
-            .pager()
-            .zip(self.cache_policy)
-            .inspect(|(pager, policy)| pager.borrow_mut().set_policy(*policy));
+        let history = History::new(self.system.as_deref(), template)?;
 
-        let (opening, mut answer) = (
-            messages.len(),
-            |messages: &mut Vec<serde_json::Value>, opening: usize, text: &str| -> Result<()> {
-                messages.push(message("user", text));
-                let mut prompt = tokens(messages, text)?;
-                while prompt.len() + self.generation.n_predict.min(room / 2) > room
-                    && messages.len() > opening + 2
-                {
-                    messages.drain(opening..opening + 2);
-                    prompt = tokens(messages, text)?;
-                    notice::note("[the oldest turn no longer fits the context, and was dropped]");
-                }
-                engine.check_prompt(&prompt)?;
-                if let Some(route) =
-                    profile.as_ref().map(|profile| profile.warm(&engine, text)).transpose()?
-                {
-                    notice::note(format!("[topic: {}, confidence {:.2}]", route.topic, route.confidence));
-                }
-                let generated = stream(&mut engine, &prompt, &options, self.json)?;
-                if self.json {
-                    print(&json(&generated)?)?
-                } else {
-                    notice::note(figures(&generated))
-                }
-                messages.push(message("assistant", &generated.text));
-                Ok(())
-            },
-        );
-        if let Some(text) = &self.prompt {
-            return answer(&mut messages, opening, text).map(|()| Exit::Done);
+        let room = match (self.ctx, &self.prompt) {
+            (Some(ctx), _) => ctx,
+            (None, Some(text)) => history.tokens_with(text, model.vocab())?.len() + self.generation.n_predict,
+            (None, None) => default_context(&file, is_paged),
+        };
+        warn_if_past_training(&file, room);
+        let engine = Engine::on(&model, &variant, Shape::single(room, 1, self.runtime.machine.threads()))?;
+        if let (Some(pager), Some(policy)) = (model.pager(), self.cache_policy) {
+            pager.borrow_mut().set_policy(policy);
         }
+        let mut session = Session { engine, history, profile, options, as_json: self.json };
+        match &self.prompt {
+            Some(text) => session.answer(text)?,
+            None => session.converse()?,
+        }
+        Ok(Exit::Done)
+    }
+}
+
+/// What has been said so far.
+struct History {
+    system: Option<Message>,
+    /// Questions and answers in turn.
+    turns: Vec<Message>,
+    /// `None` under `--raw`.
+    template: Option<Template>,
+}
+
+impl History {
+    fn new(system: Option<&str>, template: Option<Template>) -> Result<Self> {
+        let system = system.map(|text| Message::new("system", text));
+        let history = Self { system, turns: Vec::new(), template };
+        if let Some(template) = &history.template {
+            for omission in omissions::find(template, &history.with_question("Hello"), Template::prompt)? {
+                notice::warn(format!("{omission} is missing from what the chat template renders"));
+            }
+        }
+        Ok(history)
+    }
+
+    fn with_question(&self, text: &str) -> Conversation {
+        Conversation::of(self.system.iter().chain(&self.turns).cloned().chain([Message::user(text)]))
+    }
+
+    fn tokens_with(&self, question: &str, vocab: Vocab) -> Result<Vec<u32>> {
+        let text = match &self.template {
+            Some(template) => template.prompt(&self.with_question(question))?,
+            None => question.into(),
+        };
+        input::check_breaks(&text)?;
+        vocab.prompt(&text)
+    }
+}
+
+struct Session {
+    engine: Engine,
+    history: History,
+    profile: Option<Profile>,
+    options: Options,
+    as_json: bool,
+}
+
+impl Session {
+    fn answer(&mut self, question: &str) -> Result<()> {
+        let prompt = self.prompt_that_fits(question)?;
+        self.engine.check_prompt(&prompt)?;
+        if let Some(profile) = &self.profile {
+            let route = profile.warm(&self.engine, question)?;
+            notice::note(format!("[topic: {}, confidence {:.2}]", route.topic, route.confidence));
+        }
+        let generated = stream(&mut self.engine, &prompt, &self.options, self.as_json)?;
+        if self.as_json {
+            print(&json(&generated)?)?;
+        } else {
+            notice::note(figures(&generated));
+        }
+        self.history.turns.extend([Message::user(question), Message::assistant(generated.text)]);
+        Ok(())
+    }
+
+    /// Forgets the oldest exchanges until there is room to answer.
+    fn prompt_that_fits(&mut self, question: &str) -> Result<Vec<u32>> {
+        let room = self.engine.context.shape.tokens;
+        let answer_room = self.options.max_tokens.unwrap_or(room).min(room / 2);
+        loop {
+            let prompt = self.history.tokens_with(question, self.engine.vocab())?;
+            if prompt.len() + answer_room <= room || self.history.turns.is_empty() {
+                return Ok(prompt);
+            }
+            self.history.turns.drain(..2);
+            notice::note("[the oldest turn no longer fits the context, and was dropped]");
+        }
+    }
+
+    /// Answers each line of stdin.
+    fn converse(&mut self) -> Result<()> {
         let (sender, lines) = channel();
         std::thread::spawn(move || std::io::stdin().lines().try_for_each(|line| sender.send(line)));
         let is_typed = std::io::stdin().is_terminal();
         notice::note("Ctrl-C stops an answer, /clear forgets the history, and /exit or Ctrl-D leaves.");
         loop {
-            print(if is_typed && !self.json { "> " } else { "" })?;
+            print(if is_typed && !self.as_json { "> " } else { "" })?;
             let line = loop {
                 match lines.recv_timeout(std::time::Duration::from_millis(100)) {
                     Err(RecvTimeoutError::Timeout) => interrupt::check()?,
-                    Err(RecvTimeoutError::Disconnected) => return Ok(Exit::Done),
+                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
                     Ok(line) => break line?,
                 }
             };
             match line.trim() {
                 "" => {}
-                "/exit" | "/quit" => return Ok(Exit::Done),
-                "/clear" => messages.truncate(opening),
-                text => match answer(&mut messages, opening, text) {
+                "/exit" | "/quit" => return Ok(()),
+                "/clear" => self.history.turns.clear(),
+                question => match self.answer(question) {
                     Err(error) if is_typed => {
-                        messages.pop();
                         notice::note(if interrupt::raised() {
                             "[stopped]".into()
                         } else {

@@ -101,13 +101,17 @@ pub struct Conversing {
 }
 
 impl Conversing {
+    /// The inner error is for a model whose own template is absent or invalid, which can still complete text.
     pub fn template(&self, file: &ModelFile, vocab: Vocab) -> Result<Result<Template>> {
         let source = self
             .chat_template
             .as_deref()
             .map(|path| crate::disk::text::read(path, template::MAX_BYTES))
             .transpose()?;
-        Ok(Template::of_model(file, vocab, source.as_deref(), &self.chat_template_kwargs))
+        match Template::of_model(file, vocab, source.as_deref(), &self.chat_template_kwargs) {
+            Err(error) if source.is_some() || error.is::<template::Overrun>() => Err(error),
+            template => Ok(template),
+        }
     }
 
     pub fn profile(&self, file: &ModelFile, is_paged: bool) -> Result<Option<Profile>> {
@@ -126,4 +130,10 @@ impl Conversing {
 
 pub fn default_context(file: &ModelFile, is_paged: bool) -> usize {
     file.trained_context().unwrap_or(usize::MAX).clamp(256, if is_paged { 1024 } else { 4096 })
+}
+
+pub fn warn_if_past_training(file: &ModelFile, tokens: usize) {
+    if let Some(trained) = file.trained_context().filter(|trained| tokens > *trained) {
+        notice::warn(format!("{tokens} tokens are more than the {trained} that the model was trained on"));
+    }
 }

@@ -193,11 +193,14 @@ impl Measuring {
         self.save_reference.iter().try_for_each(|file| crate::disk::check_output(file))?;
         let inputs = Inputs {
             corpus: if self.corpus.is_empty() {
-                corpus::embedded()
+                corpus::Corpus::embedded()
             } else {
-                corpus::read(&self.corpus, &mut warnings)?
+                corpus::read(&self.corpus, &mut |_| false, &mut warnings)?
             },
-            prompts: self.prompts.as_deref().map_or_else(prompts::embedded, prompts::read)?,
+            prompts: match &self.prompts {
+                Some(file) => prompts::read(file, &mut warnings)?,
+                None => prompts::embedded()?,
+            },
             haystack: self.haystack.as_deref().map(|file| text::read(file, 256 << 20)).transpose()?,
             chat_template: self
                 .chat_template
@@ -218,7 +221,7 @@ impl Measuring {
             (self.parse_special, "--parse-special"),
             (self.save_reference.is_some(), "--save-reference"),
             (self.reference_file.is_some(), "--reference-file"),
-            (inputs.corpus.iter().any(|document| document.text().is_none()), "a corpus of conversations"),
+            (inputs.corpus.has_conversations(), "a corpus of conversations"),
         ];
         let backend;
         (backend, shared.bin) = self.backends.choose(

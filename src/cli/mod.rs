@@ -132,6 +132,8 @@ enum Command {
         #[arg(long)]
         detached: bool,
     },
+    #[command(hide = true)]
+    RenderTemplate,
 }
 
 pub fn main() -> ExitCode {
@@ -154,6 +156,7 @@ fn run() -> Result<Exit> {
     let cli = Cli::try_parse_from(config::expanded(std::env::args_os().map(long_spelling).collect())?)?;
     crate::llama::log::set_echo(cli.verbose);
     crate::interrupt::install()?;
+    crate::input::template::bound_all_rendering();
     match cli.command {
         Command::Demo(output) => sweep::demo(output),
         Command::Score(command) => command.run(),
@@ -177,6 +180,7 @@ fn run() -> Result<Exit> {
             output::print(&String::from_utf8_lossy(&script)).map(|()| Exit::Done)
         }
         Command::Schema => output::print(&crate::record::json_schema()).map(|()| Exit::Done),
+        Command::RenderTemplate => crate::input::template::serve_renderings().map(|()| Exit::Done),
         Command::Worker { job, detached } => {
             Ok(if crate::run::worker::main(&job, detached) { Exit::Done } else { Exit::Broke })
         }

@@ -44,7 +44,12 @@ pub struct Profile {
 impl Profile {
     pub fn run(self) -> Result<Exit> {
         self.output.check()?;
-        let prompts = self.prompts.as_deref().map_or_else(topics::embedded, crate::input::prompts::read)?;
+        let mut warnings = Vec::new();
+        let prompts = match &self.prompts {
+            Some(file) => crate::input::prompts::read(file, &mut warnings)?,
+            None => topics::embedded()?,
+        };
+        warnings.iter().for_each(notice::warn);
         if let Some(query) = &self.route {
             let route = self
                 .profile

@@ -225,11 +225,7 @@ impl Ternary {
         let mut request = request([ours].into_iter().chain(self.compare.clone()).collect())?;
         request.settings.speed |= rules.limits.iter().any(|(figure, _)| figure.is_speed());
         request.warnings.extend(
-            converted
-                .warnings
-                .iter()
-                .cloned()
-                .chain(options.overlap_with(&crate::input::corpus::joined(&request.inputs.corpus))?),
+            converted.warnings.iter().cloned().chain(options.overlap_with(&request.inputs.corpus.joined())?),
         );
         let mut record = super::score::start(&self.measuring, request)?.measure_all()?;
         record.candidates[0].ternary = Some(converted);

@@ -7,7 +7,6 @@ pub mod topics;
 
 pub use sampling::Sampling;
 
-use crate::input::template::Template;
 use crate::llama::pager::Counts;
 use crate::llama::{Context, Model, Shape, Vocab};
 use crate::model::ModelFile;
@@ -96,10 +95,6 @@ impl Engine {
 
     pub fn vocab(&self) -> Vocab<'_> {
         self.context.model().vocab()
-    }
-
-    pub fn conversation(&self, template: &Template, messages: &[serde_json::Value]) -> Result<Vec<u32>> {
-        self.vocab().prompt(&template.render(messages, None, true)?)
     }
 
     /// Takes over a cache that was filled elsewhere.

@@ -3,7 +3,7 @@
 use super::topics::{Classifier, Route};
 use super::{Engine, Options};
 use crate::input::prompts::Prompt;
-use crate::input::template::{Template, message};
+use crate::input::template::Template;
 use crate::llama::graph::{Node, Observer};
 use crate::llama::{Context, Model, Shape};
 use crate::model::ModelFile;
@@ -85,10 +85,12 @@ impl Profile {
         let (mut firing, bar) = (BTreeMap::new(), crate::notice::work_bar("profiling", prompts.len() as u64));
         for topic in &classifier.topics {
             for prompt in prompts.iter().filter(|prompt| prompt.category.as_ref() == Some(topic)) {
-                crate::input::check_breaks(&prompt.text)?;
-                let tokens = template.as_ref().map_or(model.vocab().prompt(&prompt.text), |template| {
-                    engine.conversation(template, &[message("user", &prompt.text)])
-                })?;
+                let text = match &template {
+                    Some(template) => template.prompt(&prompt.conversation())?,
+                    None => prompt.text.clone(),
+                };
+                crate::input::check_breaks(&text)?;
+                let tokens = model.vocab().prompt(&text)?;
                 engine
                     .generate(
                         &tokens,

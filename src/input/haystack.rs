@@ -53,7 +53,8 @@ pub fn trials(
         let mut rng = seeded::stream(seed, &format!("needle {length} {depth_pct} {number}"));
         let (vault, code) = (pick(VAULTS, &mut rng), rng.random_range(100_000..1_000_000).to_string());
         let question = format!("{HAYSTACK_MARK}\n\nWhat is the secret code of the {vault} vault?");
-        let framed = template.map_or(Ok(format!("{question}\n")), |template| template.ask(&question))?;
+        let framed =
+            template.map_or(Ok(format!("{question}\n")), |template| template.up_to_answer(&question))?;
         let (before, after) =
             framed.split_once(HAYSTACK_MARK).context("the chat template drops the user's text; use --raw")?;
         let opening = format!("The secret code of the {vault} vault is");

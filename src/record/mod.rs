@@ -73,11 +73,15 @@ pub struct ModelIdentity {
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct TextIdentity {
-    /// File names, or `embedded`.
+    /// The names of the files that were scored, or `embedded`.
     pub name: String,
     /// Of the decoded documents or prompts as JSON, so the way in which a file was saved does not count.
     pub sha256: String,
-    pub tokens: usize,
+    /// The hash that protocol 1 gave the same files, where it read their conversations otherwise.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub earlier_sha256: Option<String>,
+    /// Of all the text. Null where only the start of one long document was tokenized.
+    pub tokens: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

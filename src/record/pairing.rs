@@ -56,11 +56,7 @@ fn multiple(units: Vec<(f64, f64)>) -> Option<Estimate> {
 /// What keeps two runs' chunks from being paired. The llama.cpp build is no such thing.
 pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
     let corpus = |record: &Record| {
-        record
-            .provenance
-            .corpus
-            .as_ref()
-            .map_or("none".into(), |corpus| format!("{:.12}, {} tokens", corpus.sha256, corpus.tokens))
+        record.provenance.corpus.as_ref().map_or("none".into(), |corpus| format!("{:.12}", corpus.sha256))
     };
     let aspects = |record: &Record| {
         let settings = &record.settings;

@@ -158,7 +158,8 @@ fn provenance(record: &Record) -> Block {
     };
     let text = |text: &Option<crate::record::TextIdentity>| {
         text.as_ref().map_or(String::new(), |text| {
-            format!("{}, {} tokens, SHA-256 {:.16}", text.name, text.tokens, text.sha256)
+            let tokens = text.tokens.map_or(String::new(), |tokens| format!(", {tokens} tokens"));
+            format!("{}{tokens}, SHA-256 {:.16}", text.name, text.sha256)
         })
     };
     let method = if settings.backend == BackendKind::Llamacpp {

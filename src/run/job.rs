@@ -34,6 +34,8 @@ pub struct Prepare {
     pub settings: Settings,
     pub store: Store,
     pub key: String,
+    /// Of the corpus's census, which runs with another number of chunks share.
+    pub census_key: String,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

@@ -10,6 +10,7 @@ mod results;
 mod slurm;
 mod store;
 mod tasks;
+mod tokenizing;
 pub mod trial_load;
 pub mod weights;
 pub mod worker;
@@ -27,8 +28,8 @@ use crate::spec::settings::{AxisName, BackendKind, Settings};
 use crate::stats::sequential;
 use crate::wording::size;
 use anyhow::{Result, bail};
-use executor::{Ending, Failure};
-use job::{Job, Measure, Prepare, Work};
+use executor::Failure;
+use job::{Measure, Work};
 use plan::Plan;
 use std::collections::{HashMap, HashSet};
 use store::Store;
@@ -41,6 +42,7 @@ pub struct Run {
     store: Store,
     workload: Workload,
     pieces: Pieces,
+    corpus_hashes: crate::input::corpus::Hashes,
     /// Holds job files, and the whole store under `--no-cache`.
     scratch: crate::disk::Scratch,
     reached: HashMap<Role, Extent>,
@@ -68,14 +70,19 @@ impl Run {
         } else {
             crate::disk::cache_subfolder(cache::STORE)?
         });
-        let Prepared { mut material, pieces, warnings } = prepare(&request, &plan, &store, scratch.path())?;
+        let corpus_hashes = request.inputs.corpus.hashes();
+        let mut to_tokenize = request.settings.clone();
+        if request.reference_file.is_some() {
+            to_tokenize.axes.clear();
+        }
+        let inputs = std::mem::take(&mut request.inputs);
+        let Prepared { mut material, pieces, program_text, warnings } =
+            tokenizing::prepared(inputs, &plan.reference_model, &to_tokenize, &store, scratch.path())?;
         request.warnings.extend(warnings);
         if let Some(file) = &request.reference_file {
             material = file.material(&request.model, &request.settings, &pieces, &mut request.warnings)?;
         }
-        let text = (request.settings.backend == BackendKind::Llamacpp)
-            .then(|| crate::input::corpus::joined(&request.inputs.corpus));
-        let workload = Workload::new(material, text, request.settings.clone());
+        let workload = Workload::new(material, program_text, request.settings.clone());
         request.warnings.extend(workload.beyond_training(plan.reference_model.trained_context()));
         std::fs::write(scratch.path().join(job::WORKLOAD_FILE), serde_json::to_vec(&workload)?)?;
         Ok(Self {
@@ -84,6 +91,7 @@ impl Run {
             store,
             workload,
             pieces,
+            corpus_hashes,
             scratch,
             reached: HashMap::new(),
             failures: HashMap::new(),
@@ -100,7 +108,7 @@ impl Run {
     }
 
     pub fn full_extent(&self) -> Extent {
-        Extent { chunks: self.workload.material.chunks.len(), other_axes: true, speed: self.settings().speed }
+        Extent { chunks: self.workload.order.len(), other_axes: true, speed: self.settings().speed }
     }
 
     /// The numbers of chunks after which a verdict may be sought. Programs run a cell whole.
@@ -290,61 +298,4 @@ impl Run {
         }
         batches.into_iter().collect()
     }
-}
-
-/// Tokenizing runs in a worker too, since llama.cpp's tokenizer can crash on odd text.
-fn prepare(request: &Request, plan: &Plan, store: &Store, scratch: &std::path::Path) -> Result<Prepared> {
-    let mut settings = Settings {
-        threads: 1,
-        at_ctx: 0,
-        floor: false,
-        exact: false,
-        speed: false,
-        per_token: false,
-        ..request.settings.clone()
-    };
-    if request.reference_file.is_some() {
-        settings.axes.clear();
-    }
-    let mut inputs = request.inputs.clone();
-    if settings.backend == BackendKind::Llamacpp {
-        inputs.corpus = crate::input::corpus::as_one(&inputs.corpus);
-    }
-    let key = crate::disk::digest::of_value(&(
-        crate::disk::digest::of_this_program()?,
-        plan.reference_model.hash()?,
-        &inputs,
-        &settings,
-    ));
-    if !store.has(&key) {
-        let job = Job::Prepare(Box::new(Prepare {
-            model: plan.reference_model.path().into(),
-            shards: plan.reference_model.pins()?.to_vec(),
-            inputs,
-            settings,
-            store: store.clone(),
-            key: key.clone(),
-        }));
-        if let Some(failure) = executor::run_here(&job, &scratch.join("prepare.json"), |_| {})? {
-            return Err(tokenizing_error(failure, &plan.reference_model));
-        }
-    }
-    Ok(store.get(&key)?.0)
-}
-
-fn tokenizing_error(failure: Failure, model: &crate::model::ModelFile) -> anyhow::Error {
-    let reason = &failure.reason;
-    let message = match (failure.ending, &failure.doing) {
-        (Ending::Refused, _) => return anyhow::anyhow!(failure.reason),
-        (Ending::Broke, _) => failure.reason,
-        (Ending::Crashed, None) => return trial_load::refusal(model, &failure),
-        (Ending::Crashed, Some(text)) => format!(
-            "llama.cpp crashed while tokenizing {text} ({reason}); look there for a very long run of one character"
-        ),
-        (Ending::Killed | Ending::OutOfMemory, text) => format!(
-            "tokenizing {} stopped: {reason}; free some memory or give less text, and run the command again",
-            text.as_deref().unwrap_or("the texts")
-        ),
-    };
-    Broke(message).into()
 }

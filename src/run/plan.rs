@@ -191,7 +191,7 @@ impl Planner<'_> {
         let weights = remembered(&mut self.weights, recipe, || {
             compatibility::check_same_vocabulary(reference_model, &model)?;
             if variant.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
-                let scored = crate::input::corpus::joined(&self.request.inputs.corpus);
+                let scored = self.request.inputs.corpus.joined();
                 self.warnings.extend(crate::ternary::Options::of_variant(&variant)?.overlap_with(&scored)?);
             }
             Weights::of(&model, &variant)

@@ -147,7 +147,7 @@ impl ReferenceFile {
                      rounding, the reference's perplexity reads slightly low, and there is no floor".into(),
                 );
                 let chunks = (0..base.chunks()).map(|chunk| base.chunk(chunk, pieces.added_bos)).collect();
-                Material { chunks, corpus_tokens: base.chunks() * base.ctx, ..Material::default() }
+                Material { chunks, corpus_tokens: Some(base.chunks() * base.ctx), ..Material::default() }
             }
         };
         let wanted = if settings.runs(AxisName::Kld) { settings.chunks.unwrap_or(usize::MAX) } else { 0 };
@@ -164,6 +164,7 @@ impl ReferenceFile {
             material.questions.retain(|_| settings.runs(AxisName::Trajectory));
         }
         material.needles.retain(|_| settings.runs(AxisName::Needle));
+        warnings.extend(material.warnings_of_repeats());
         Ok(material)
     }
 
@@ -228,6 +229,7 @@ impl ReferenceFile {
                 provenance.corpus = provenance.corpus.take().map(|corpus| TextIdentity {
                     name: self.name.clone(),
                     sha256: self.sha256.clone(),
+                    earlier_sha256: None,
                     ..corpus
                 })
             }

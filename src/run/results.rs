@@ -308,27 +308,24 @@ impl Run {
     }
 
     fn provenance(&self) -> Result<Provenance> {
-        let (model, inputs, material) =
-            (&self.plan.reference_model, &self.request.inputs, &self.workload.material);
-        let mut files: Vec<&str> = inputs.corpus.iter().map(|document| document.file.as_str()).collect();
-        files.dedup();
-        let corpus_name = if files.len() > 3 {
-            format!("{} and {} more files", files[0], files.len() - 1)
-        } else {
-            files.join(", ")
-        };
-        let bodies: Vec<_> = inputs.corpus.iter().map(|document| &document.body).collect();
+        let model = &self.plan.reference_model;
+        let material = &self.workload.material;
+        let scored_files = material.origins.iter().map(|origin| origin.file.as_str());
         let corpus = TextIdentity {
-            name: without_home(&corpus_name),
-            sha256: digest::of_value(&bodies),
+            name: without_home(&crate::input::corpus::name_of(scored_files)),
+            sha256: self.corpus_hashes.sha256.clone(),
+            earlier_sha256: self.corpus_hashes.earlier_sha256.clone(),
             tokens: material.corpus_tokens,
         };
+        let asked = material.questions.iter().map(|question| match &question.prompt.context {
+            Some(conversation) => serde_json::json!(conversation),
+            None => question.prompt.text.as_str().into(),
+        });
         let prompts = TextIdentity {
             name: self.request.prompts_name.clone(),
-            sha256: digest::of_value(
-                &material.questions.iter().map(|question| &question.prompt.text).collect::<Vec<_>>(),
-            ),
-            tokens: material.questions.iter().map(|question| question.tokens.len()).sum(),
+            sha256: digest::of_value(&asked.collect::<Vec<_>>()),
+            earlier_sha256: None,
+            tokens: Some(material.questions.iter().map(|question| question.tokens.len()).sum()),
         };
         let mut provenance = Provenance {
             refract: env!("CARGO_PKG_VERSION").into(),

@@ -1,6 +1,6 @@
 //! The child process that runs one variant, so that whatever llama.cpp does to it costs only that cell.
 
-use super::job::{Job, Measure, Message, Prepare, Task, WORKLOAD_FILE, Work};
+use super::job::{Job, Measure, Message, Task, WORKLOAD_FILE, Work};
 use super::store::Stamp;
 use super::workload::{Slot, Workload};
 use crate::backend::native::Native;
@@ -11,10 +11,9 @@ use crate::disk::pinned;
 use crate::disk::{self, digest};
 use crate::failure::{self, Broke, Unsupported};
 use crate::llama::{self, Context, Load, Model, Shape};
-use crate::model::{ModelFile, tokenizer};
+use crate::model::tokenizer;
 use crate::record::Ternary;
 use crate::spec::Variant;
-use crate::spec::settings::BackendKind;
 use anyhow::{Context as _, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -47,7 +46,7 @@ pub fn main(job_file: &Path, detached: bool) -> bool {
 
 fn carry_out(job_file: &Path) -> Result<()> {
     match read_handed_over(job_file)? {
-        Job::Prepare(job) => prepare(&job),
+        Job::Prepare(job) => super::tokenizing::carry_out(&job),
         Job::Measure(job) => measure(&job, &read_handed_over(&job_file.with_file_name(WORKLOAD_FILE))?),
         Job::TryLoading { model, variant } => try_loading(&model, &variant),
     }
@@ -64,20 +63,6 @@ fn try_loading(path: &Path, variant: &Variant) -> Result<()> {
     let model = Model::load(path, variant, Load::Simulated)?;
     model.vocab().prompt("A short text.\n")?;
     Context::new(&model, variant, Shape::single(256, 1, 1)).map(drop)
-}
-
-fn prepare(job: &Prepare) -> Result<()> {
-    let file = ModelFile::open_pinned(&job.model, &job.shards)?;
-    let model = match job.settings.backend {
-        // All of the header is read here, so that a crash on it is told from one on the text.
-        BackendKind::Native => Model::load(file.path(), &Default::default(), Load::Simulated)
-            .or_else(|_| Model::load(file.path(), &Default::default(), Load::Vocabulary))?,
-        BackendKind::Llamacpp => tokenizer::load(&file)?,
-    };
-    Message::Doing("the texts".into()).send();
-    let prepared = crate::input::prepare(&file, model.vocab(), &job.inputs, &job.settings)?;
-    pinned::check_all_untouched(file.pins()?)?;
-    job.store.put(&job.key, |frames| frames.push_json(&prepared).map(|()| Stamp::default()))
 }
 
 fn measure(job: &Measure, workload: &Workload) -> Result<()> {

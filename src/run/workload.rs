@@ -55,7 +55,7 @@ pub struct Workload {
     pub material: Material,
     text: Option<String>,
     pub settings: Settings,
-    /// Chunks in a seeded shuffle, so that any start of it is a fair sample.
+    /// The distinct chunks in a seeded shuffle, so that any start of it is a fair sample.
     pub order: Vec<usize>,
     #[serde(skip)]
     hashes: RefCell<HashMap<Slot, String>>,
@@ -65,6 +65,11 @@ impl Workload {
     pub fn new(material: Material, text: Option<String>, settings: Settings) -> Self {
         let mut order = Vec::from_iter(0..material.chunks.len());
         order.shuffle(&mut crate::seeded::stream(settings.seed, "chunk order"));
+        // A program scores every chunk of its text, equal or not.
+        if text.is_none() {
+            let is_first = crate::input::distinct::firsts(&material.chunks);
+            order.retain(|&index| is_first[index]);
+        }
         Self { material, text, settings, order, hashes: RefCell::default() }
     }
 
@@ -203,9 +208,10 @@ impl Workload {
     }
 
     pub fn beyond_training(&self, trained: Option<usize>) -> Option<String> {
-        let slots = [Slot::FirstChunks(self.order.len())]
+        let slots = [Slot::FirstChunks(self.material.chunks.len())]
             .into_iter()
             .chain(self.question_slots())
+            .chain(self.twin_slots())
             .chain(self.needle_slots());
         let reach = |slot| {
             let (lengths, steps) = self.extent(slot);

@@ -81,11 +81,9 @@ impl Server {
         let text = match prompt {
             Prompt::Tokens(tokens) => return self.engine.check_prompt(tokens).map(|()| tokens.clone()),
             Prompt::Text(text) => text.clone(),
-            Prompt::Messages(messages) => self
-                .template
-                .as_ref()
-                .map_err(|error| anyhow::anyhow!("{error:#}"))?
-                .render(messages, None, true)?,
+            Prompt::Messages(conversation) => {
+                self.template.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?.prompt(conversation)?
+            }
         };
         let room = self.engine.context.shape.tokens;
         ensure!(

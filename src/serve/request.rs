@@ -1,7 +1,8 @@
 //! The bodies of OpenAI's two completion requests.
 
 use crate::generate::{Options, Sampling};
-use crate::input::conversation::openai_form;
+use crate::input::conversation::Conversation;
+use crate::input::data::read_messages;
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
@@ -20,7 +21,7 @@ pub enum Kind {
 pub enum Prompt {
     Text(String),
     Tokens(Vec<u32>),
-    Messages(Vec<Value>),
+    Messages(Conversation),
 }
 
 pub struct Request {
@@ -60,13 +61,14 @@ impl Request {
                     .get("messages")?
                     .filter(|messages: &Vec<_>| !messages.is_empty())
                     .context("`messages` must hold at least one message")?;
-                let messages = messages
-                    .iter()
-                    .enumerate()
-                    .map(|(index, turn)| openai_form(turn).with_context(|| format!("messages[{index}]")))
-                    .collect::<Result<_>>()?;
+                let mut conversation = Conversation::default();
+                for (index, turn) in messages.into_iter().enumerate() {
+                    conversation
+                        .messages
+                        .extend(read_messages(turn).with_context(|| format!("messages[{index}]"))?);
+                }
                 (
-                    vec![Prompt::Messages(messages)],
+                    vec![Prompt::Messages(conversation)],
                     body.get("logprobs")?.unwrap_or(false).then_some(body.get("top_logprobs")?.unwrap_or(0)),
                 )
             }
@@ -121,8 +123,8 @@ impl Request {
 
     /// A chat's last message.
     pub fn query(&self) -> Option<&str> {
-        if let Some(Prompt::Messages(messages)) = self.prompts.first() {
-            messages.last()?["content"].as_str()
+        if let Some(Prompt::Messages(conversation)) = self.prompts.first() {
+            Some(&conversation.messages.last()?.content)
         } else {
             None
         }

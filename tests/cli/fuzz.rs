@@ -121,7 +121,9 @@ fn documents_and_prompts() {
     .unwrap();
     fuzz_text("documents", sound, |text| {
         let renders = |document: &input::corpus::Document| match &document.body {
-            input::corpus::Body::Conversation(conversation) => conversation.render(&template).is_ok(),
+            input::corpus::Body::Conversation(conversation) => {
+                input::omissions::find(&template, conversation, input::template::Template::render).is_ok()
+            }
             input::corpus::Body::Text(_) => true,
         };
         input::prompts::parse(text, true).is_ok()

@@ -1,4 +1,5 @@
 use crate::sandbox::*;
+use refract::internals::input::data::layouts;
 use refract::internals::input::template::Template;
 use refract::internals::model::hub::{Kind, Snapshot};
 use serde_json::{Value, json};
@@ -113,11 +114,13 @@ fn templates_render_as_in_transformers() {
         let settings: Value = serde_json::from_slice(&std::fs::read(settings).unwrap()).unwrap();
         let template =
             Template::new(settings["chat_template"].as_str().unwrap(), Default::default()).unwrap();
-        let rendered = template.render(
-            case["messages"].as_array().unwrap(),
-            case.get("tools"),
-            case["add_generation_prompt"] == true,
-        );
+        let mut fields = layouts::fields_of(case.clone()).unwrap();
+        let conversation = layouts::take_conversation(&mut fields).unwrap().unwrap();
+        let rendered = if case["add_generation_prompt"] == true {
+            template.prompt(&conversation)
+        } else {
+            template.render(&conversation)
+        };
         assert_eq!(rendered.unwrap(), case["rendered"]);
     }
 }

@@ -3,7 +3,7 @@
 mod states;
 mod studies;
 
-use super::generation::Generation;
+use super::generation::{Generation, warn_if_past_training};
 use super::machine::Runtime;
 use super::output::Output;
 use super::{Exit, MOST_TOKENS, path, whole};
@@ -167,9 +167,7 @@ fn engine(
     tokens: usize,
     runtime: &Runtime,
 ) -> Result<(Engine, Header)> {
-    if let Some(trained) = file.trained_context().filter(|trained| tokens > *trained) {
-        notice::warn(format!("{tokens} tokens are more than the {trained} that the model was trained on"));
-    }
+    warn_if_past_training(file, tokens);
     let engine = Engine::on(model, variant, Shape::single(tokens, 1, runtime.machine.threads()))?;
     let header = Header::of(file, variant, &engine)?;
     Ok((engine, header))
