@@ -72,7 +72,8 @@ fn from_tokens(chunks: &[(usize, Vec<Comparison>)], planned: usize, basis: Basis
         kld: percentiles(&values(|token| token.kld), [0.0, f64::MAX]),
         delta_p: percentiles(&shifts, [-100.0, 100.0]),
         mean_delta_p: Mean::ratio(shifts.iter().map(|chunk| (chunk.iter().sum(), chunk.len() as f64)))
-            .symmetric(),
+            .symmetric()
+            .with_ends_within(-100.0, 100.0),
     };
     Ok(Kld {
         breakdown: Some(kld_breakdown::breakdown(chunks, basis)),
@@ -114,7 +115,7 @@ fn from_summary(
     };
     let mean = Mean {
         value: printed("Mean KLD")?,
-        ..ChunkFigures::of(&per_chunk, Some(resolution), basis.settings.seed).mean
+        ..ChunkFigures::of(&per_chunk, Some(resolution), basis.scores()).mean
     }
     .multiplicative();
     let mut kld = assemble(per_chunk, tails, Some(resolution), planned, basis)?;
@@ -146,7 +147,7 @@ fn assemble(
     planned: usize,
     basis: Basis,
 ) -> Result<Kld> {
-    let figures = ChunkFigures::of(&per_chunk, resolution, basis.settings.seed);
+    let figures = ChunkFigures::of(&per_chunk, resolution, basis.scores());
     let at = |pct: f64| {
         tails
             .kld

@@ -21,7 +21,7 @@ pub struct Basis<'a> {
 
 impl Basis<'_> {
     fn scores(&self) -> Scores {
-        Scores { seed: self.settings.seed }
+        Scores::current(self.settings.seed)
     }
 }
 

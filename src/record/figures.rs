@@ -17,13 +17,13 @@ pub struct ChunkFigures {
 }
 
 impl ChunkFigures {
-    pub fn of(chunks: &[ChunkValues], resolution: Option<f64>, seed: u64) -> Self {
+    pub fn of(chunks: &[ChunkValues], resolution: Option<f64>, scores: Scores) -> Self {
         let mean = |value: fn(&ChunkValues) -> f64| {
             Mean::weighted(chunks.iter().map(|chunk| (value(chunk), chunk.tokens as f64)))
                 .widened(resolution.unwrap_or(0.0))
         };
-        let resamples = Resamples::new(chunks.len(), seed, "chunks");
-        Self {
+        let resamples = Resamples::new(chunks.len(), scores.seed, "chunks");
+        let mut figures = Self {
             mean: mean(|chunk| chunk.kld),
             ppl: mean(|chunk| chunk.nll).symmetric().map(perplexity),
             ppl_reference: mean(|chunk| chunk.nll_reference).symmetric().map(perplexity),
@@ -32,8 +32,24 @@ impl ChunkFigures {
             rms_dp_pct: over_tokens(&resamples, chunks, |chunk| chunk.mean_square_dp)
                 .map(|square| 100.0 * square.max(0.0).sqrt())
                 .out_of_100(),
+        };
+        if scores.protocol >= 2 {
+            figures.ppl = figures.ppl.with_ends_within(1.0, f64::MAX);
+            figures.ppl_reference = figures.ppl_reference.with_ends_within(1.0, f64::MAX);
+            // Equal logits at every token are no luck of the draw.
+            if !chunks.iter().all(|chunk| chunk.max_kld == Some(0.0)) {
+                let tokens = chunks.iter().map(|chunk| chunk.tokens).fold(0, usize::saturating_add);
+                figures.same_top_pct = no_surer_than_its_tokens(figures.same_top_pct, tokens);
+            }
         }
+        figures
     }
+}
+
+/// A few chunks can agree by chance. Even independent tokens would leave Wilson's interval.
+fn no_surer_than_its_tokens(rate_pct: Estimate, tokens: usize) -> Estimate {
+    let least = wilson((rate_pct.value / 100.0).clamp(0.0, 1.0), tokens).map(|share| 100.0 * share);
+    rate_pct.reaching(least.low(), least.high())
 }
 
 /// Stops at e^700, since JSON has no infinity.
@@ -54,28 +70,42 @@ pub fn kld_score(mean_kld: f64) -> f64 {
     100.0 * (-mean_kld.max(0.0)).exp()
 }
 
-/// A bootstrap of prompts that all score alike has no width, however few they are. Wilson's interval has.
-fn never_certain(score: Estimate, prompts: usize) -> Estimate {
-    if score.ci95.is_some_and(|[low, high]| low == high) {
-        Estimate { value: score.value, ..wilson(score.value / 100.0, prompts).map(|share| 100.0 * share) }
-    } else {
-        score
-    }
-}
-
-/// The axes' scores, from 0 to 100.
+/// The formulas of one protocol. The axes' scores run from 0 to 100.
+#[derive(Clone, Copy)]
 pub struct Scores {
     pub seed: u64,
+    pub protocol: u32,
 }
 
 impl Scores {
+    /// Under today's protocol.
+    pub fn current(seed: u64) -> Self {
+        Self { seed, protocol: super::PROTOCOL }
+    }
+
+    /// A bootstrap knows only the prompts that it saw. Of all prompts, as large a share as Wilson's interval
+    /// allows may score otherwise than any of them.
+    fn never_certain(&self, score: Estimate, prompts: usize) -> Estimate {
+        let has_no_width = score.ci95.is_some_and(|[low, high]| low == high);
+        if has_no_width {
+            return Estimate {
+                value: score.value,
+                ..wilson(score.value / 100.0, prompts).map(|share| 100.0 * share)
+            };
+        }
+        if self.protocol < 2 {
+            return score;
+        }
+        let unseen = wilson(0.0, prompts).high();
+        score.reaching(score.value * (1.0 - unseen), score.value + (100.0 - score.value) * unseen)
+    }
     pub fn trajectory(&self, prompts: &[PromptValues]) -> Estimate {
         let score = self.trajectory_prompts(prompts).out_of_100();
         // Equal logits at every step are no luck of the draw.
         if prompts.iter().all(|prompt| prompt.mean_kld == Some(0.0)) {
             score
         } else {
-            never_certain(score, prompts.len())
+            self.never_certain(score, prompts.len())
         }
     }
 
@@ -111,7 +141,7 @@ impl Scores {
     }
 
     pub fn perturbation(&self, pairs: &[PerturbedPair]) -> Estimate {
-        never_certain(
+        self.never_certain(
             self.perturbed_prompts(pairs).out_of_100(),
             pairs.chunk_by(|a, b| a.prompt == b.prompt).count(),
         )

@@ -1,6 +1,6 @@
 //! Opens a saved record, and refuses one whose summary does not follow from its own values.
 
-use super::{Candidate, ChunkFigures, Kld, Record, SCHEMA, Scores, kld_score, pairing};
+use super::{Candidate, ChunkFigures, Kld, Record, SCHEMA, Scores, is_known_protocol, kld_score, pairing};
 use crate::stats::Estimate;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -25,13 +25,27 @@ pub fn parse(text: &str) -> Result<Record> {
         }
         _ => bail!("it is not a run record; give the run.json that --out writes"),
     }
-    let record: Record = serde_json::from_str(text).context(damaged)?;
-    for candidate in record.candidates.iter().chain(&record.floor) {
-        audit(candidate, &record).with_context(|| {
-            format!("the summary of {} disagrees with its per-chunk and per-prompt values, so the record was edited or damaged; run it again", candidate.name)
-        })?;
+    let mut record: Record = serde_json::from_str(text).context(damaged)?;
+    match audit(&record) {
+        Ok(()) => {}
+        Err(error) if is_known_protocol(record.protocol) => return Err(error),
+        Err(error) => record.warnings.push(error.to_string()),
     }
     Ok(record)
+}
+
+/// Checks each summary by the formulas of the protocol that the record follows.
+pub fn audit(record: &Record) -> Result<()> {
+    for candidate in record.candidates.iter().chain(&record.floor) {
+        audit_candidate(candidate, record).with_context(|| {
+            if is_known_protocol(record.protocol) {
+                format!("the summary of {} disagrees with its per-chunk and per-prompt values, so the record was edited or damaged; run it again", candidate.name)
+            } else {
+                format!("the record follows protocol {}, whose figures this refract can neither check nor judge; upgrade refract", record.protocol)
+            }
+        })?;
+    }
+    Ok(())
 }
 
 /// How far a stored figure may be from the recomputed one.
@@ -67,10 +81,11 @@ fn agree(
     Ok(())
 }
 
-fn audit(candidate: &Candidate, record: &Record) -> Result<()> {
-    let (scores, floor) = (Scores { seed: record.settings.seed }, record.floor.as_ref());
+fn audit_candidate(candidate: &Candidate, record: &Record) -> Result<()> {
+    let scores = Scores { seed: record.settings.seed, protocol: record.protocol };
+    let floor = record.floor.as_ref();
     if let Some(kld) = candidate.kld.ran() {
-        audit_kld(kld, scores.seed)?;
+        audit_kld(kld, scores)?;
         if let (Some(stored), Some(floor)) = (kld.floor_multiple, floor.and_then(|floor| floor.kld.ok())) {
             agree("kld.floor_multiple", Some(stored), pairing::floor_multiple(kld, floor), EXACT)?;
         }
@@ -108,7 +123,7 @@ fn audit(candidate: &Candidate, record: &Record) -> Result<()> {
     Ok(())
 }
 
-fn audit_kld(kld: &Kld, seed: u64) -> Result<()> {
+fn audit_kld(kld: &Kld, scores: Scores) -> Result<()> {
     let tokens = kld.per_chunk.iter().map(|chunk| chunk.tokens).fold(0, usize::saturating_add);
     ensure!(
         kld.chunks == kld.per_chunk.len() && kld.tokens == tokens && tokens > 0,
@@ -118,7 +133,7 @@ fn audit_kld(kld: &Kld, seed: u64) -> Result<()> {
         kld.chunks <= kld.chunks_planned && kld.stopped_early == (kld.chunks < kld.chunks_planned),
         "`stopped_early` differs"
     );
-    let figures = ChunkFigures::of(&kld.per_chunk, kld.resolution, seed);
+    let figures = ChunkFigures::of(&kld.per_chunk, kld.resolution, scores);
     // llama-perplexity's summary has more digits than its rows.
     let allowing = |tolerance: Tolerance, relative, absolute| {
         if kld.resolution.is_some() { Tolerance { relative, absolute, ends: 0.3 } } else { tolerance }

@@ -9,12 +9,14 @@ pub mod frames;
 mod load;
 pub mod pairing;
 mod pareto;
+mod restating;
 mod ternary;
 mod verdict;
 
 pub use axes::*;
 pub use figures::{ChunkFigures, Scores, kld_score};
-pub use load::{MAX_BYTES, load, parse};
+pub use load::{MAX_BYTES, audit, load, parse};
+pub use restating::restated;
 pub use ternary::*;
 pub use verdict::*;
 
@@ -26,8 +28,13 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub const SCHEMA: &str = "refract.run.v1";
-/// Raised when the same inputs would be scored differently.
-pub const PROTOCOL: u32 = 1;
+/// Raised when the same inputs would be scored differently. A chunk's own values mean the same in all
+/// protocols so far, so they pair; the second only has more careful intervals.
+pub const PROTOCOL: u32 = 2;
+
+pub fn is_known_protocol(protocol: u32) -> bool {
+    (1..=PROTOCOL).contains(&protocol)
+}
 
 /// One run of refract: a reference, its floor, and the candidates measured against it.
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -10,7 +10,7 @@ use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::pinned::PinnedFile;
 use crate::input::{Material, Pieces};
 use crate::model::ModelFile;
-use crate::record::{PROTOCOL, Provenance, Record, Reference, TextIdentity};
+use crate::record::{PROTOCOL, Provenance, Record, Reference, TextIdentity, is_known_protocol};
 use crate::spec::settings::{AxisName, Settings};
 use crate::wording::file_name;
 use anyhow::{Context, Result, ensure};
@@ -80,8 +80,8 @@ impl ReferenceFile {
                 .get_json(0)
                 .with_context(|| format!("{} is damaged; make it again", path.display()))?;
             ensure!(
-                header.record.protocol == PROTOCOL,
-                "{} follows protocol {}, and this refract {PROTOCOL}; make it again with this refract",
+                is_known_protocol(header.record.protocol),
+                "{} follows protocol {}, and this refract knows up to {PROTOCOL}; upgrade refract",
                 path.display(),
                 header.record.protocol
             );

@@ -248,7 +248,10 @@ impl Run {
                 },
                 &mut Vec::new(),
             )?),
-            None => saved.and_then(|saved| saved.floor.clone()).filter(|_| self.settings().floor),
+            None => {
+                let floor = saved.and_then(|saved| saved.floor.as_ref()).filter(|_| self.settings().floor);
+                floor.map(|floor| crate::record::restated(floor, None, self.settings().seed))
+            }
         };
         let mut candidates = Vec::new();
         for (index, cell) in self.plan.cells.iter().enumerate() {

@@ -30,6 +30,17 @@ impl Estimate {
         Self { value: function(self.value), ci95 }
     }
 
+    /// With its interval, if it has one, widened to take in both of these.
+    pub fn reaching(self, low: f64, high: f64) -> Self {
+        Self { ci95: self.ci95.map(|ends| [ends[0].min(low), ends[1].max(high)]), ..self }
+    }
+
+    /// With its interval cut to what the figure can be. It still holds the value.
+    pub fn with_ends_within(self, least: f64, most: f64) -> Self {
+        let cut = Self { ci95: self.ci95.map(|ends| ends.map(|end| end.clamp(least, most))), ..self };
+        cut.reaching(self.value, self.value)
+    }
+
     pub fn low(&self) -> f64 {
         self.ci95.map_or(self.value, |[low, _]| low)
     }
