@@ -44,6 +44,7 @@ fn from_tokens(chunks: &[(usize, Vec<Comparison>)], planned: usize, basis: Basis
             kld: mean(|token| token.kld),
             nll: mean(|token| -token.candidate_log_prob),
             nll_reference: mean(|token| -token.reference_log_prob),
+            nll_reference_clipped: None,
             same_top_pct: mean(|token| if token.reference_top == token.candidate_top { 100.0 } else { 0.0 }),
             mean_square_dp: mean(|token| delta_p(token).powi(2)),
             max_kld: tokens.iter().map(|token| token.kld).reduce(f64::max),
@@ -82,7 +83,8 @@ fn from_tokens(chunks: &[(usize, Vec<Comparison>)], planned: usize, basis: Basis
     })
 }
 
-/// Values stay as llama-perplexity printed them; only the intervals come from its rows.
+/// Values stay as llama-perplexity printed them, and the intervals come from its rows. Only the reference's
+/// perplexity is its own run's, since the one printed beside the candidate's is clipped.
 fn from_summary(
     figures: BTreeMap<String, Printed>,
     per_chunk: Vec<ChunkValues>,
@@ -121,15 +123,12 @@ fn from_summary(
     let mut kld = assemble(per_chunk, tails, Some(resolution), planned, basis)?;
     let summaries = [
         (&mut kld.ppl, "Mean PPL(Q)"),
-        (&mut kld.ppl_reference, "Mean PPL(base)"),
-        (&mut kld.ppl_ratio, "Mean PPL(Q)/PPL(base)"),
         (&mut kld.same_top_pct, "Same top p"),
         (&mut kld.rms_dp_pct, "RMS Δp"),
     ];
     for (estimate, label) in summaries {
         let value = printed(label)?;
-        *estimate =
-            Estimate { value, ci95: estimate.ci95.map(|[low, high]| [low.min(value), high.max(value)]) };
+        *estimate = Estimate { value, ..*estimate }.reaching(value, value);
     }
     Ok(Kld { mean, score: mean.map(kld_score), printed: Some(figures), ..kld })
 }

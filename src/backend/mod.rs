@@ -96,6 +96,9 @@ pub struct Description {
 pub struct RecordedCorpus {
     /// llama-perplexity's final estimate.
     pub ppl: Option<Printed>,
+    /// Its estimate after each chunk, which no base file has clipped.
+    #[serde(default)]
+    pub running_ppl: Vec<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

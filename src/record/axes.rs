@@ -133,6 +133,9 @@ pub struct ChunkValues {
     pub kld: f64,
     pub nll: f64,
     pub nll_reference: f64,
+    /// The same from llama-perplexity's base file, whose clipping lowers it. Protocol 1 has only that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nll_reference_clipped: Option<f64>,
     pub same_top_pct: f64,
     /// Of delta p as a share, not a percentage.
     pub mean_square_dp: f64,

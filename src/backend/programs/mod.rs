@@ -191,13 +191,17 @@ impl Backend for Programs {
             "--kl-divergence-base",
             text_of(base.path())?,
         ];
-        let ppl = self.run(&self.build.perplexity, ctx, ctx * chunks, &own, |finished| {
-            let ppl = output::final_estimate(&finished.stderr)?;
+        let recorded = self.run(&self.build.perplexity, ctx, ctx * chunks, &own, |finished| {
+            let running_ppl = output::running_estimates(&finished.stdout, chunks);
+            let ppl = output::final_estimate(&finished.stderr).map_err(|error| match &running_ppl {
+                Err(cause) if finished.stdout.contains('[') => anyhow::anyhow!("{error}: {cause}"),
+                _ => error,
+            })?;
             BaseFile::open(base.path())?.expect(ctx, vocabulary, chunks)?;
-            Ok(ppl)
+            Ok(RecordedCorpus { ppl: Some(ppl), running_ppl: running_ppl? })
         })?;
         disk::commit(base, &keep.attachment)?;
-        Ok(RecordedCorpus { ppl: Some(ppl) })
+        Ok(recorded)
     }
 
     fn score_corpus(
@@ -220,8 +224,9 @@ impl Backend for Programs {
             output::divergence(&finished.stdout, count)
         })?;
         let bos = self.tokenizer.vocab().added_bos();
-        let chunks =
+        let mut chunks =
             table.chunks(|index| digest::of_tokens(&base.chunk(index, bos).tokens), base.rows_per_chunk());
+        output::unclip_reference(&mut chunks, &reference.result.running_ppl);
         let mut figures = table.figures;
         figures.extend(
             reference.result.ppl.filter(|_| shorter.is_none()).map(|ppl| ("Final estimate".to_string(), ppl)),

@@ -32,6 +32,12 @@ fn finite(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
+/// Numbered from 0, as in the record. A row's ± may be undefined, but never its perplexity.
+fn first_broken_chunk(table: &str) -> Option<usize> {
+    let row = pattern!(r"(?m)^ *(\d+) +-?(?:nan|inf)\b").captures(table)?;
+    row[1].parse::<usize>().ok()?.checked_sub(1)
+}
+
 pub fn divergence(stdout: &str, chunks: usize) -> Result<Divergence> {
     let (table, summary) =
         stdout.split_once("====== Perplexity statistics").context("it printed no summary")?;
@@ -46,8 +52,9 @@ pub fn divergence(stdout: &str, chunks: usize) -> Result<Divergence> {
             )),
             None => ensure!(
                 label.starts_with("Cor("),
-                "`{label}` is {}, so one side gave non-finite logits",
-                &found[2]
+                "`{label}` is {}, so one side gave non-finite logits{}",
+                &found[2],
+                first_broken_chunk(table).map_or(String::new(), |chunk| format!(", first in chunk {chunk}"))
             ),
         }
     }
@@ -97,12 +104,39 @@ impl Divergence {
                     kld,
                     nll,
                     nll_reference: nll - log_ratio,
+                    nll_reference_clipped: None,
                     same_top_pct,
                     mean_square_dp,
                     max_kld: None,
                 }
             })
             .collect()
+    }
+}
+
+/// The perplexity that a base run prints after each chunk.
+pub fn running_estimates(stdout: &str, chunks: usize) -> Result<Vec<f64>> {
+    let mut estimates = Vec::new();
+    for found in pattern!(r"\[(\d+)\]([^,\s]+),").captures_iter(stdout) {
+        ensure!(found[1].parse() == Ok(estimates.len() + 1), "its estimates are out of order");
+        let estimate = finite(&found[2]).filter(|ppl| *ppl > 0.0);
+        estimates.push(
+            estimate
+                .with_context(|| format!("its estimate after chunk {} is not finite", estimates.len()))?,
+        );
+    }
+    ensure!(estimates.len() == chunks, "it printed estimates for {} of {chunks} chunks", estimates.len());
+    Ok(estimates)
+}
+
+/// Gives each chunk the reference's loss from its `running_ppl`, in place of the clipped one.
+pub fn unclip_reference(chunks: &mut [ChunkValues], running_ppl: &[f64]) {
+    let mut total_before = 0.0;
+    for ((count, chunk), ppl) in (1..).zip(chunks).zip(running_ppl) {
+        let total = f64::from(count) * ppl.ln();
+        chunk.nll_reference_clipped = Some(chunk.nll_reference);
+        chunk.nll_reference = total - total_before;
+        total_before = total;
     }
 }
 
