@@ -90,15 +90,20 @@ pub fn about_twins(reference: &Variant, cells: &[(&Variant, &Candidate)]) -> Vec
     let (mut seen, mut doubts) = (HashMap::new(), Vec::new());
     for &(variant, candidate) in cells {
         let Some(kld) = candidate.kld.ok() else { continue };
-        let figures: Vec<_> =
-            kld.per_chunk.iter().map(|chunk| (chunk.kld.to_bits(), chunk.nll.to_bits())).collect();
-        let twin = if kld.max.value == 0.0 {
+        // A setting can act in decoding alone, so every axis that ran must agree.
+        let figures = crate::disk::digest::of_value(&(
+            &kld.per_chunk,
+            candidate.trajectory.ok().map(|trajectory| &trajectory.per_prompt),
+            &candidate.needle,
+            &candidate.perturbation,
+        ));
+        let twin = if candidate.has_the_references_logits() {
             (reference, "the reference")
         } else {
             *seen.entry(figures).or_insert((variant, candidate.name.as_str()))
         };
         if essence(twin.0) != essence(variant) {
-            doubts.push(format!("{} gives exactly the figures of {}, so what sets them apart had no effect on this model and build", candidate.name, twin.1));
+            doubts.push(format!("{} gives exactly the figures of {}, so what sets them apart had no effect on what was measured", candidate.name, twin.1));
         }
     }
     doubts

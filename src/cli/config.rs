@@ -1,7 +1,6 @@
 //! `--config FILE`: each key stands for the flag of its name, unless that flag was typed.
 
 use super::Cli;
-use crate::spec::Variant;
 use crate::spec::config::{self, anchored_model, anchored_path};
 use crate::wording::suggestion;
 use anyhow::{Context, Result, anyhow, ensure};
@@ -57,7 +56,7 @@ pub fn flags(name: &str, text: &str, folder: &Path, is_typed: impl Fn(&str) -> b
                 Some("FILE" | "DIR" | "PATH") => anchored_path(value, folder),
                 Some("MODEL") => anchored_model(value, folder),
                 Some("SPEC") => {
-                    let mut variant: Variant = value.parse()?;
+                    let mut variant = super::spec(value)?;
                     variant.anchor(folder);
                     variant.to_string()
                 }

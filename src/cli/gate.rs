@@ -1,12 +1,13 @@
 //! `refract gate`.
 
-use super::limits::{Limits, axes_for, judged};
+use super::limits::{Limits, axes_for};
 use super::measuring::Measuring;
 use super::output::Output;
 use super::{Exit, path};
-use crate::record::{self, Outcome};
+use crate::record;
 use crate::spec::Variant;
 use crate::verdict::figure::Figure;
+use crate::verdict::judging::{Purpose, judged};
 use anyhow::{Result, ensure};
 use clap::Args;
 use std::path::PathBuf;
@@ -53,7 +54,7 @@ pub struct Gate {
     #[arg(value_name = "RUN.json", value_parser = path, conflicts_with_all = FIXED_BY_A_SAVED_RUN)]
     run: Option<PathBuf>,
     /// The variant to measure; repeatable
-    #[arg(long, value_name = "SPEC")]
+    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
     candidate: Vec<Variant>,
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]
@@ -78,7 +79,7 @@ impl Gate {
         );
         self.limits.check_output(&self.output)?;
         if let Some(file) = &self.run {
-            return self.output.publish(&judged(record::load(file)?, &rules)?);
+            return self.output.publish(&judged(record::load(file)?, &rules, Purpose::Saved)?);
         }
         ensure!(
             !self.candidate.is_empty(),
@@ -93,11 +94,16 @@ impl Gate {
             .measuring
             .request_for(self.candidate.clone(), Some(axes_for(&rules, self.measuring.chosen_axes())?))?;
         request.settings.speed |= is_limited(Figure::is_speed);
+        request.insist_on_named_build()?;
         let mut run = super::score::start(&self.measuring, request)?;
-        rules.baseline.iter().try_for_each(|baseline| baseline.check_comparable(&run.record()?))?;
-        let record = run.measure_until(!self.no_early_stop, |record| {
-            Ok(rules.weigh(&record.candidates, record.floor.as_ref()).0 != Outcome::Inconclusive)
-        })?;
-        self.output.publish(&judged(record, &rules)?)
+        if let Some(baseline) = &rules.baseline {
+            let unmeasured = run.record()?;
+            baseline.check_comparable(&unmeasured)?;
+            if let Some(planned) = run.planned_chunks() {
+                baseline.check_chunks(&planned, &unmeasured)?;
+            }
+        }
+        let record = run.measure_until(!self.no_early_stop, |record| Ok(!rules.is_undecided(record)))?;
+        self.output.publish(&judged(record, &rules, Purpose::Gate)?)
     }
 }

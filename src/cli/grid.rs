@@ -36,7 +36,7 @@ pub struct Grid {
     #[arg(long, value_name = "MODEL", num_args = 1..)]
     models: Vec<String>,
     /// One more cell; repeatable
-    #[arg(long, value_name = "SPEC")]
+    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
     candidate: Vec<Variant>,
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]
@@ -57,6 +57,12 @@ impl Grid {
     pub fn cells(&self, usual: &[[&str; 2]]) -> Result<Vec<Variant>> {
         fn listed(names: &[String]) -> Vec<&str> {
             names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect()
+        }
+        for (flag, names) in [("--ctk", &self.ctk), ("--ctv", &self.ctv), ("--quant", &self.quant)] {
+            ensure!(
+                names.is_empty() || !listed(names).is_empty(),
+                "{flag} is empty; list some types, or check the variable that should hold them"
+            );
         }
         let mut weights = Vec::new();
         for quant in listed(&self.quant) {

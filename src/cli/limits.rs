@@ -2,8 +2,8 @@
 
 use super::output::Output;
 use super::path;
-use crate::record::{self, Outcome, Record, Verdict};
-use crate::spec::quantity::{non_negative, percent, percent_up_to_100};
+use crate::record::{self, Outcome};
+use crate::spec::quantity::{least_out_of_100, non_negative, percent};
 use crate::spec::settings::AxisName;
 use crate::verdict::baseline::Baseline;
 use crate::verdict::figure::Figure;
@@ -42,17 +42,17 @@ limits! {
     /// Perplexity over the reference's, such as 1.01
     max_ppl_ratio: non_negative => Figure::PplRatio;
     /// Percentage of tokens with the same likeliest token
-    min_same_top: percent_up_to_100 => Figure::SameTop;
+    min_same_top: least_out_of_100 => Figure::SameTop;
     /// The composite score
-    min_score: percent_up_to_100 => Figure::Composite;
+    min_score: least_out_of_100 => Figure::Composite;
     /// The KLD axis's score
-    min_kld_score: percent_up_to_100 => Figure::Score(AxisName::Kld);
+    min_kld_score: least_out_of_100 => Figure::Score(AxisName::Kld);
     /// The trajectory axis's score
-    min_trajectory_score: percent_up_to_100 => Figure::Score(AxisName::Trajectory);
+    min_trajectory_score: least_out_of_100 => Figure::Score(AxisName::Trajectory);
     /// The needle axis's score
-    min_needle_score: percent_up_to_100 => Figure::Score(AxisName::Needle);
+    min_needle_score: least_out_of_100 => Figure::Score(AxisName::Needle);
     /// The perturbation axis's score
-    min_perturbation_score: percent_up_to_100 => Figure::Score(AxisName::Perturbation);
+    min_perturbation_score: least_out_of_100 => Figure::Score(AxisName::Perturbation);
     /// Measured prefill tokens a second
     min_prefill_speed: non_negative => Figure::PrefillSpeed;
     /// Measured decode tokens a second
@@ -141,17 +141,4 @@ pub fn axes_for(rules: &Rules, chosen: Option<Vec<AxisName>>) -> Result<Vec<Axis
         missing.map_or("", AxisName::name)
     );
     Ok(chosen)
-}
-
-pub fn judged(mut record: Record, rules: &Rules) -> Result<Record> {
-    rules.baseline.iter().try_for_each(|baseline| baseline.check_comparable(&record))?;
-    record.warnings.extend(
-        rules
-            .warnings(record.floor.as_ref())
-            .into_iter()
-            .filter(|warning| !record.warnings.contains(warning))
-            .collect::<Vec<_>>(),
-    );
-    record.verdict = Some(Verdict::Gate(rules.judge(&record.candidates, record.floor.as_ref())));
-    Ok(record)
 }

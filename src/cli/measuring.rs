@@ -48,15 +48,28 @@ fn duration(text: &str) -> Result<Duration> {
     })
 }
 
+fn inherited_bin_dir() -> Option<PathBuf> {
+    std::env::var_os("LLAMA_CPP_BIN_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+}
+
 impl Backends {
+    /// Says so, if the build in `LLAMA_CPP_BIN_DIR` gives way to a need for the linked llama.cpp.
+    fn passed_over(&self, native_only: Option<&str>) -> Option<String> {
+        let is_automatic = self.backend.is_none_or(|backend| backend == BackendChoice::Auto);
+        let folder = inherited_bin_dir().filter(|_| is_automatic)?;
+        Some(format!(
+            "the build in LLAMA_CPP_BIN_DIR ({}) is not tested, since {} needs the linked llama.cpp; unset the variable or pass --backend native if that is what you mean",
+            folder.display(),
+            native_only?
+        ))
+    }
     /// The backend, and the programs' folder. `native_only` names what the programs could not do.
     pub fn choose(
         &self,
         spec_names_programs: bool,
         native_only: Option<&str>,
     ) -> Result<(BackendKind, Option<PathBuf>)> {
-        let inherited =
-            std::env::var_os("LLAMA_CPP_BIN_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from);
+        let inherited = inherited_bin_dir();
         let wants_programs = match self.backend.unwrap_or(BackendChoice::Auto) {
             BackendChoice::Auto => {
                 self.bin_dir.is_some()
@@ -93,7 +106,7 @@ pub struct Measuring {
     #[arg(short, long, value_name = "MODEL")]
     pub model: Option<String>,
     /// What candidates are compared with [default: ctk=f16,ctv=f16]
-    #[arg(long, value_name = "SPEC")]
+    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
     pub reference: Option<Variant>,
     /// Compare with a saved reference, or with llama-perplexity's base file
     #[arg(long, value_name = "FILE", value_parser = path, conflicts_with_all = ["reference", "corpus", "prompts", "haystack", "chat_template", "save_reference"])]
@@ -223,11 +236,13 @@ impl Measuring {
             (self.reference_file.is_some(), "--reference-file"),
             (inputs.corpus.has_conversations(), "a corpus of conversations"),
         ];
-        let backend;
-        (backend, shared.bin) = self.backends.choose(
-            variants().any(|variant| variant.bin.is_some()),
-            native_only.iter().find(|need| need.0).map(|need| need.1),
-        )?;
+        let native_only = native_only.into_iter().find_map(|(is_needed, what)| is_needed.then_some(what));
+        let (backend, bin) =
+            self.backends.choose(variants().any(|variant| variant.bin.is_some()), native_only)?;
+        shared.bin = bin;
+        let build_passed_over = self.backends.passed_over(native_only);
+        warnings.extend(build_passed_over.clone());
+        warnings.extend(variants().filter_map(Variant::swallowed_setting));
         let reference_file = self.reference_file.as_deref().map(ReferenceFile::open).transpose()?;
         let model = locate(self.model.as_deref())?;
 
@@ -238,6 +253,7 @@ impl Measuring {
             settings = self.under(file, &settings, axes)?;
         }
         warnings.extend(self.idle_flags(&settings));
+        warnings.extend(self.doubtful_numbers(&settings, model.trained_context()));
         let scored = (settings.ctx - 1 - settings.depth).saturating_mul(settings.chunks.unwrap_or(2).min(4));
         ensure!(
             backend == BackendKind::Native || !settings.runs(AxisName::Kld) || scored >= LEAST_SCORED_TOKENS,
@@ -252,6 +268,7 @@ impl Measuring {
             settings,
             inputs,
             all_must_run: true,
+            build_passed_over,
             no_cache: self.no_cache,
             timeout: self.backends.timeout,
             prompts_name: self.prompts.as_deref().map_or("embedded".into(), crate::wording::file_name),
@@ -259,6 +276,24 @@ impl Measuring {
             command: super::typed_command(),
             warnings,
         })
+    }
+
+    fn doubtful_numbers(&self, settings: &Settings, trained: Option<usize>) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some((at_ctx, trained)) = self.at_ctx.zip(trained).filter(|(at_ctx, trained)| at_ctx > trained)
+        {
+            warnings.push(format!(
+                "--at-ctx {at_ctx} is past the {trained} tokens that the model was trained on, so it is unlikely to work there"
+            ));
+        }
+        let depths = &self.needle_depths;
+        if settings.runs(AxisName::Needle)
+            && depths.iter().all(|depth| *depth <= 1.0)
+            && depths.iter().any(|depth| *depth > 0.0)
+        {
+            warnings.push("--needle-depths takes percentages, so every needle lies at the very start; write 50 for the middle".into());
+        }
+        warnings
     }
 
     /// A warning for each input whose axis does not run.

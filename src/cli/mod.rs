@@ -207,6 +207,15 @@ fn path(text: &str) -> Result<PathBuf> {
     Ok(crate::spec::config::with_home(text).into())
 }
 
+/// An empty spec would stand for the reference itself.
+fn spec(text: &str) -> Result<crate::spec::Variant> {
+    anyhow::ensure!(
+        text.contains(|c: char| c != ',' && !c.is_whitespace()),
+        "the spec is empty; write one such as ctk=q8_0,ctv=q8_0, or check the variable that should hold it"
+    );
+    text.parse()
+}
+
 fn whole<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize> {
     let number = crate::spec::quantity::tokens(text).ok().filter(|number| (LEAST..=MOST).contains(number));
     number.ok_or_else(|| anyhow::anyhow!("it must be a whole number from {LEAST} to {MOST}"))

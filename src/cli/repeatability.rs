@@ -20,7 +20,7 @@ use std::path::PathBuf;
 #[derive(Args)]
 pub struct Repeatability {
     /// The variant to measure
-    #[arg(long, value_name = "SPEC")]
+    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
     candidate: Variant,
     /// How many times
     #[arg(long, value_name = "N", value_parser = whole::<2, 1000>, default_value = "4")]

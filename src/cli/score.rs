@@ -15,7 +15,7 @@ use std::path::PathBuf;
 #[derive(Args)]
 pub struct Score {
     /// The variant to measure, such as ctk=q8_0,ctv=q4_0 or quant=q4_k_m
-    #[arg(long, value_name = "SPEC")]
+    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
     candidate: Option<Variant>,
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]

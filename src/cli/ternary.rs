@@ -1,6 +1,6 @@
 //! `refract ternary`: converts, and then scores and gates as any other variant.
 
-use super::limits::{Limits, judged};
+use super::limits::Limits;
 use super::machine::locate;
 use super::measuring::Measuring;
 use super::output::{Output, exit_for};
@@ -13,6 +13,7 @@ use crate::spec::settings::AxisName;
 use crate::spec::{Variant, quantity};
 use crate::ternary::{self, Options, Resources, Selection, speed};
 use crate::verdict::gate::Rules;
+use crate::verdict::judging::{Purpose, judged};
 use crate::wording::size;
 use anyhow::{Context, Result, ensure};
 use clap::Args;
@@ -52,7 +53,7 @@ pub struct Ternary {
     #[arg(long, conflicts_with_all = ["compare", "baseline"])]
     no_score: bool,
     /// Score this variant of the source beside it, such as quant=q2_k; repeatable
-    #[arg(long, value_name = "SPEC")]
+    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
     compare: Vec<Variant>,
     /// Print the output's size and the disk and memory needed, and write nothing
     #[arg(long, conflicts_with_all = ["sample", "bench"])]
@@ -184,13 +185,11 @@ impl Ternary {
         let converted = ternary::convert(&source, target, &options, resources)?;
         converted.warnings.iter().for_each(crate::notice::warn);
         let verdict = (!rules.is_empty()).then(|| {
-            rules.judge(
-                &[Candidate {
-                    ternary: Some(converted.clone()),
-                    ..Candidate::unmeasured(&ours, Status::Ok, None)
-                }],
-                None,
-            )
+            let unscored = Candidate {
+                ternary: Some(converted.clone()),
+                ..Candidate::unmeasured(&ours, Status::Ok, None)
+            };
+            rules.conclude(rules.limit_checks(&unscored, None))
         });
         let (exit, verdict) =
             (verdict.as_ref().map_or(Exit::Done, |gate| exit_for(gate.outcome)), verdict.map(Verdict::Gate));
@@ -219,7 +218,11 @@ impl Ternary {
         }
         let request = |candidates| self.measuring.request_for(candidates, Some(axes.clone()));
         // Whatever would stop the scoring must show before the conversion, not after it.
-        crate::run::Run::start(request(self.compare.clone())?)?;
+        let rehearsal = request(self.compare.clone())?;
+        if !rules.is_empty() {
+            rehearsal.insist_on_named_build()?;
+        }
+        crate::run::Run::start(rehearsal)?;
         let converted =
             ternary::convert(source, ours.model.as_deref().unwrap_or_default().as_ref(), options, resources)?;
         let mut request = request([ours].into_iter().chain(self.compare.clone()).collect())?;
@@ -238,7 +241,7 @@ impl Ternary {
         if !rules.is_empty() {
             // The limits are on the ternary model alone.
             let others = record.candidates.split_off(1);
-            record = judged(record, rules)?;
+            record = judged(record, rules, Purpose::Gate)?;
             record.candidates.extend(others);
         }
         self.output.publish(&record)

@@ -57,7 +57,11 @@ pub struct Provenance {
     /// UTC, in RFC 3339.
     pub created: String,
     pub command: String,
+    /// The reference's.
     pub model: ModelIdentity,
+    /// The one that `-m` named, where the reference is another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tested_model: Option<ModelIdentity>,
     pub corpus: Option<TextIdentity>,
     pub prompts: Option<TextIdentity>,
     /// Inherited variables that can change a logit.
@@ -66,6 +70,16 @@ pub struct Provenance {
     pub chunk_passes: usize,
     /// Of the file that stood in for the reference.
     pub reference_file_sha256: Option<String>,
+    /// Whether every side ran by itself, so that even a copy of the reference could differ from it.
+    #[serde(default)]
+    pub no_cache: bool,
+}
+
+impl Provenance {
+    /// The model that the candidates were made from.
+    pub fn subject(&self) -> &ModelIdentity {
+        self.tested_model.as_ref().unwrap_or(&self.model)
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -175,7 +189,21 @@ impl Candidate {
                 || self.perturbation.ran().is_some())
     }
 
-    /// For ordering: mean KLD, else the points that the composite lacks. 0 means that it matches the reference.
+    /// Whether its logits were compared with the reference's, and it differed in nothing that was measured.
+    pub fn has_the_references_logits(&self) -> bool {
+        let kld = self.kld.ok();
+        let trajectory = self.trajectory.ok();
+        let decode_kld = trajectory.and_then(|trajectory| trajectory.mean_kld);
+        let needle_change = self.needle.ran().and_then(|needle| needle.log_prob_change);
+        let mut pairs = self.perturbation.ran().into_iter().flat_map(|perturbation| &perturbation.pairs);
+        (kld.is_some() || decode_kld.is_some())
+            && kld.is_none_or(|kld| kld.max.value == 0.0)
+            && trajectory.is_none_or(|trajectory| trajectory.score.value == 100.0)
+            && [decode_kld, needle_change].iter().flatten().all(|change| change.value == 0.0)
+            && pairs.all(|pair| pair.drift == pair.reference_drift)
+    }
+
+    /// For ordering: mean KLD, else the points that the composite lacks.
     pub fn loss(&self) -> f64 {
         self.mean_kld()
             .map(|kld| kld.value)
@@ -185,6 +213,12 @@ impl Candidate {
 
     pub fn memory_bytes(&self) -> Option<u64> {
         self.effective.as_ref()?.memory_bytes
+    }
+
+    /// Weights, KV cache and buffers at `at_ctx`, whatever its RAM budget.
+    pub fn unpaged_bytes(&self, at_ctx: usize) -> Option<u64> {
+        let effective = self.effective.as_ref()?;
+        Some(effective.weight_bytes + effective.kv_bytes?.at(at_ctx) + effective.buffer_bytes?)
     }
 
     /// Of a cell that did not fail.

@@ -31,6 +31,9 @@ pub struct Gate {
     /// Whether `--on-inconclusive` decided the outcome.
     pub settled: bool,
     pub checks: Vec<Check>,
+    /// What the verdict says nothing about, though the run might suggest that it does.
+    #[serde(default)]
+    pub not_judged: Vec<String>,
 }
 
 /// One limit on one candidate.
@@ -53,6 +56,9 @@ pub struct Check {
     pub margin: Option<f64>,
     pub outcome: Outcome,
     pub note: Option<String>,
+    /// For an inconclusive limit on the corpus: about how many chunks would decide it.
+    #[serde(default)]
+    pub chunks_to_decide: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

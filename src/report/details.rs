@@ -169,13 +169,14 @@ fn provenance(record: &Record) -> Block {
     } else {
         "sketched"
     };
+    let described = |model: &crate::record::ModelIdentity| {
+        format!("{}, {}, SHA-256 {}", model.name, model.architecture, model.sha256)
+    };
     let facts = [
+        ("Model", described(provenance.subject())),
         (
-            "Model",
-            format!(
-                "{}, {}, SHA-256 {}",
-                provenance.model.name, provenance.model.architecture, provenance.model.sha256
-            ),
+            "The reference's model",
+            provenance.tested_model.as_ref().map_or(String::new(), |_| described(&provenance.model)),
         ),
         (
             "Reference",

@@ -60,13 +60,14 @@ pub fn render(record: &Record) -> String {
     );
     let lines = cases.iter().map(|(class, name, problem, message)| {
         let inner = problem.map_or(format!("<system-out>{}</system-out>", text(message)), |element| {
-            format!("<{element} message=\"{}\"/>", text(message))
+            // GitLab shows the body, and other readers the attribute.
+            format!("<{element} message=\"{0}\">{0}</{element}>", text(message))
         });
         format!("    <testcase classname=\"{}\" name=\"{}\">{inner}</testcase>\n", text(class), text(name))
     });
     format!(
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n  <testsuite name=\"refract {}\" tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n{}  </testsuite>\n</testsuites>\n",
-        text(&record.provenance.model.name),
+        text(&record.provenance.subject().name),
         cases.len(),
         number("failure"),
         number("error"),

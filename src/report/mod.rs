@@ -50,7 +50,7 @@ pub fn full(record: &Record) -> Result<Document> {
 }
 
 fn title(record: &Record) -> String {
-    format!("What compression costs {}", record.provenance.model.name)
+    format!("What compression costs {}", record.provenance.subject().name)
 }
 
 /// Every format but the record itself.

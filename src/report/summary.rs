@@ -164,6 +164,23 @@ fn single(record: &Record, candidate: &Candidate, variants: &Frame) -> Vec<Block
     blocks
 }
 
+/// Only equal logits are an exact match. Full marks on a few prompts or needles are much less.
+fn no_loss_found(record: &Record) -> String {
+    let reference = &record.reference.name;
+    let measured = || record.candidates.iter().filter(|cell| cell.has_result());
+    if measured().all(Candidate::has_the_references_logits) {
+        return format!("Every variant that was measured matches {reference} exactly.");
+    }
+    if measured().all(|cell| cell.mean_kld().is_some()) {
+        return format!("Against {reference}, no variant that was measured shows any KLD on the corpus.");
+    }
+    let axes: Vec<&str> = record.settings.axes.iter().map(|axis| axis.name()).collect();
+    format!(
+        "Against {reference}, every variant that was measured scores 100 on what ran ({}); KLD on a corpus was not measured.",
+        axes.join(", ")
+    )
+}
+
 fn several(record: &Record, variants: &Frame) -> Vec<Block> {
     let cells = &record.candidates;
     let mut order: Vec<usize> = (0..cells.len()).filter(|&row| cells[row].has_result()).collect();
@@ -182,7 +199,7 @@ fn several(record: &Record, variants: &Frame) -> Vec<Block> {
         _ if order.is_empty() => {
             return vec![Block::Lead(format!("None of the {} has a result.", count(cells.len(), "variant")))];
         }
-        None => format!("Every variant that was measured matches {} exactly.", record.reference.name),
+        None => no_loss_found(record),
         Some(ends) => {
             let [best, worst] = ends.map(|cell| {
                 let figure = cell
@@ -322,6 +339,9 @@ fn scope(record: &Record) -> Option<String> {
     } else {
         ""
     };
-    (!parts.is_empty())
-        .then(|| format!("Measured on {}: {}.{floor}", provenance.model.name, parts.join("; ")))
+    let models = match &provenance.tested_model {
+        Some(tested) => format!("{}, against a reference from {}", tested.name, provenance.model.name),
+        None => provenance.model.name.clone(),
+    };
+    (!parts.is_empty()).then(|| format!("Measured on {models}: {}.{floor}", parts.join("; ")))
 }

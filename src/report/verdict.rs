@@ -34,7 +34,11 @@ pub fn blocks(verdict: &Verdict) -> Vec<Block> {
                 rows,
             )];
             blocks.extend((!notes.is_empty()).then_some(Block::List(notes)));
-            blocks.push(Block::Lead(format!("Gate: {}{settled}", gate.outcome.name().to_uppercase())));
+            let mut lead = format!("Gate: {}{settled}", gate.outcome.name().to_uppercase());
+            if !gate.not_judged.is_empty() {
+                lead += &format!(". Not judged: {}.", gate.not_judged.join("; "));
+            }
+            blocks.push(Block::Lead(lead));
             blocks
         }
         Verdict::Pick(pick) => {

@@ -21,8 +21,10 @@ pub use plan::{MAX_CELLS, Request};
 pub use tasks::Extent;
 
 use crate::failure::Broke;
-use crate::input::{Pieces, Prepared};
+use crate::input::distinct::Unit;
+use crate::input::{Chunk, Pieces, Prepared};
 use crate::notice;
+use crate::record::pairing::{ChunkIdentity, ChunkSet};
 use crate::record::{Record, Status};
 use crate::spec::settings::{AxisName, BackendKind, Settings};
 use crate::stats::sequential;
@@ -105,6 +107,16 @@ impl Run {
 
     pub fn cells(&self) -> Vec<usize> {
         (0..self.plan.cells.len()).collect()
+    }
+
+    /// `None` for programs, which tokenize the text themselves.
+    pub fn planned_chunks(&self) -> Option<ChunkSet> {
+        let identity = |chunk: &Chunk| ChunkIdentity {
+            tokens_hash: chunk.identity(),
+            scored_tokens: chunk.positions().len(),
+        };
+        let is_native = self.settings().backend == BackendKind::Native;
+        is_native.then(|| ChunkSet::whole(self.workload.material.chunks.iter().map(identity)))
     }
 
     pub fn full_extent(&self) -> Extent {

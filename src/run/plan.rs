@@ -31,11 +31,20 @@ pub struct Request {
     pub prompts_name: String,
     /// Whether a candidate that cannot run is an error rather than an `unsupported` cell.
     pub all_must_run: bool,
+    /// Why a build that was named will not run, if one will not.
+    pub build_passed_over: Option<String>,
     pub no_cache: bool,
     pub timeout: Option<Duration>,
     pub executor: Executor,
     pub command: String,
     pub warnings: Vec<String>,
+}
+
+impl Request {
+    /// A verdict must be on the build that was named.
+    pub fn insist_on_named_build(&self) -> Result<()> {
+        self.build_passed_over.clone().map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
+    }
 }
 
 /// One variant as a worker needs it.

@@ -30,6 +30,17 @@ fn each_once(named: &[(String, String)]) -> Vec<String> {
         .collect()
 }
 
+fn identity_of(model: &crate::model::ModelFile) -> Result<ModelIdentity> {
+    Ok(ModelIdentity {
+        name: model.name(),
+        sha256: model.hash()?,
+        architecture: model.architecture().into(),
+        parameters: model.parameters(),
+        trained_ctx: model.trained_context(),
+        quantized: model.is_quantized(),
+    })
+}
+
 impl Run {
     fn basis(&self) -> Basis<'_> {
         Basis { material: &self.workload.material, pieces: &self.pieces, settings: self.settings() }
@@ -334,14 +345,9 @@ impl Run {
             refract: env!("CARGO_PKG_VERSION").into(),
             created: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
             command: self.request.command.clone(),
-            model: ModelIdentity {
-                name: model.name(),
-                sha256: model.hash()?,
-                architecture: model.architecture().into(),
-                parameters: model.parameters(),
-                trained_ctx: model.trained_context(),
-                quantized: model.is_quantized(),
-            },
+            model: identity_of(model)?,
+            tested_model: None,
+            no_cache: self.request.no_cache,
             corpus: (!material.chunks.is_empty()).then_some(corpus),
             prompts: (!material.questions.is_empty()).then_some(prompts),
             environment: environment::kept()
@@ -353,6 +359,11 @@ impl Run {
         };
         if let Some(file) = &self.request.reference_file {
             file.stamp(&mut provenance);
+        }
+        let named = &self.request.model;
+        let is_tested = self.plan.cells.iter().any(|cell| cell.variant.model.is_none());
+        if is_tested && named.hash()? != provenance.model.sha256 {
+            provenance.tested_model = Some(identity_of(named)?);
         }
         Ok(provenance)
     }

@@ -5,7 +5,7 @@ use super::job::{Task, Work};
 use super::plan::Subject;
 use super::workload::Slot;
 use crate::disk::digest;
-use crate::spec::settings::{AxisName, BackendKind};
+use crate::spec::settings::{AxisName, BackendKind, CHUNKS_PER_FLOOR_CHUNK};
 
 const LEAST_FLOOR_CHUNKS: usize = 4;
 
@@ -101,8 +101,11 @@ impl Run {
     }
 
     pub(super) fn corpus_works(&self, role: Role, chunks: usize) -> Vec<Work> {
-        let chunks =
-            if role == Role::Floor { (chunks / 4).max(LEAST_FLOOR_CHUNKS).min(chunks) } else { chunks };
+        let chunks = if role == Role::Floor {
+            (chunks / CHUNKS_PER_FLOOR_CHUNK).max(LEAST_FLOOR_CHUNKS).min(chunks)
+        } else {
+            chunks
+        };
         let slots = match chunks {
             0 => Vec::new(),
             _ if self.is_native() => self.workload.order[..chunks].iter().copied().map(Slot::Chunk).collect(),

@@ -42,6 +42,18 @@ pub fn percent_up_to_100(text: &str) -> Result<f64> {
     Ok(value)
 }
 
+/// A lower limit on a scale of 0 to 100. A bare 0.99 is most likely meant as 99%, and would pass anything.
+pub fn least_out_of_100(text: &str) -> Result<f64> {
+    let value = percent_up_to_100(text)?;
+    let looks_like_a_share = value > 0.0 && value <= 1.0 && !text.contains('%');
+    ensure!(
+        !looks_like_a_share,
+        "this limit is on a scale of 0 to 100; write {}% if that is what you mean, or else {value}%",
+        (value * 1e8).round() / 1e6
+    );
+    Ok(value)
+}
+
 /// A number of tokens: `4096`, or `4K` for the same.
 pub fn tokens(text: &str) -> Result<usize> {
     let digits = text.trim().trim_end_matches(['k', 'K']);

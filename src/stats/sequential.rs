@@ -48,11 +48,21 @@ pub fn deciding_interval(
     stretched.iter().all(|end| end.is_finite()).then_some(stretched)
 }
 
-/// About how many units would put the interval clear of `limit`, if value and spread stayed as they are.
-pub fn units_to_decide(value: f64, interval: [f64; 2], limit: f64, units: usize) -> Option<usize> {
-    let reach = if limit > value { interval[1] - value } else { value - interval[0] };
-    let needed = units as f64 * (reach / (limit - value)).powi(2);
-    (needed < 1e6).then(|| (needed.ceil() as usize).max(units + 1))
+/// About how many units would put the deciding interval clear of `limit`, if value and spread stayed as they
+/// are. `None` past any practical number.
+pub fn units_to_decide(estimate: &Estimate, units: usize, limit: f64, scale: Scale) -> Option<usize> {
+    const MOST_UNITS: usize = 1_000_000;
+    let ends = estimate.ci95?;
+    let near_end = if limit > estimate.value { ends[1] } else { ends[0] };
+    let logarithmic = scale == Scale::Logarithmic && ends[0] > 0.0 && limit > 0.0;
+    let distance =
+        |point: f64| if logarithmic { (point / estimate.value).ln() } else { point - estimate.value }.abs();
+    let deviation = distance(near_end) / t_quantile(TAIL_95, units) * (units as f64).sqrt();
+    // More units also shrink the t value, which on very few matters more than the square root.
+    let decides =
+        |units: usize| t_quantile(FINAL_ERROR, units) * deviation / (units as f64).sqrt() < distance(limit);
+    let steps = std::iter::successors(Some(units + 1), |units| Some(units + 1 + units / 50));
+    steps.take_while(|units| *units <= MOST_UNITS).find(|&units| decides(units))
 }
 
 #[cfg(test)]
@@ -96,16 +106,46 @@ mod tests {
         counts.map(|count| count as f64 / RUNS as f64)
     }
 
+    /// The manual's table is this simulation's, line for line.
     #[test]
-    fn intervals_cover_and_verdicts_are_seldom_wrong() {
+    fn intervals_cover_and_verdicts_err_as_the_manual_says() {
+        let manual = include_str!("../../docs/ci.md");
+        let mut missing = Vec::new();
         for planned in [8, 32, 128] {
-            for variation in [0.2, 0.5, 1.0] {
+            for (variation, least_covered, most_wrong) in
+                [(0.2, 0.94, 0.035), (0.5, 0.92, 0.05), (1.0, 0.89, 0.075)]
+            {
                 let [covered, passed, failed] = simulate(variation, planned);
-                println!(
-                    "{planned} chunks, CV {variation}: covered {covered}, wrong pass {passed}, wrong fail {failed}"
+                assert!(
+                    covered >= least_covered && passed + failed <= most_wrong,
+                    "{planned} chunks, CV {variation}"
                 );
-                assert!(variation > 0.5 || (covered >= 0.92 && passed + failed <= 0.05));
+                let [covered, passed, failed] = [covered, passed, failed].map(|share| 100.0 * share);
+                let row =
+                    format!("| {planned} | {variation:.1} | {covered:.1}% | {passed:.1}% | {failed:.1}% |");
+                if !manual.contains(&row) {
+                    missing.push(row);
+                }
             }
+        }
+        assert!(missing.is_empty(), "docs/ci.md lacks:\n{}", missing.join("\n"));
+    }
+
+    #[test]
+    fn the_advised_number_of_units_decides_and_much_fewer_do_not() {
+        let alternating = |units: usize| Mean::of([0.011, 0.019].into_iter().cycle().take(units));
+        for (units, limit) in [(2, 1.0), (8, 0.016), (32, 0.0147)] {
+            let seen = alternating(units);
+            let advised = units_to_decide(&seen.multiplicative(), units, limit, Scale::Logarithmic).unwrap();
+            let decides = |more: usize| {
+                let standard_error =
+                    seen.standard_error.map(|error| error * (units as f64 / more as f64).sqrt());
+                let estimate = Mean { standard_error, units: more, ..seen }.multiplicative();
+                let [low, high] =
+                    deciding_interval(&estimate, more, FINAL_ERROR, Scale::Logarithmic).unwrap();
+                high <= limit || low > limit
+            };
+            assert!(decides(advised) && !decides(advised * 9 / 10), "{units} units: {advised}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The figures that a limit can be set on.
 
-use crate::record::{Candidate, Outcome, Retrieval};
+use crate::record::{Candidate, Retrieval};
 use crate::spec::settings::AxisName;
 use crate::stats::Estimate;
 use crate::stats::sequential::{FINAL_ERROR, Scale, error_rate};
@@ -33,6 +33,8 @@ pub struct Evidence {
     pub estimate: Estimate,
     pub units: usize,
     pub unit: &'static str,
+    /// For a figure on the corpus: how many chunks a run must have for each of these units.
+    pub chunks_per_unit: Option<usize>,
     pub error_rate: f64,
     pub scale: Scale,
 }
@@ -120,24 +122,30 @@ impl Figure {
         matches!(self, Self::LayerError | Self::LayerCosine | Self::ChainError | Self::ChainCosine)
     }
 
-    /// What the figure's interval does not show: the best outcome that it leaves, and why.
-    pub fn shortcoming(self, candidate: &Candidate) -> Option<(Outcome, String)> {
+    /// Whether it is a distance from the reference, which the reference itself is sure to meet.
+    pub fn is_distance(self) -> bool {
+        self.axis().is_some() || self == Self::Composite
+    }
+
+    /// For a percentile with too few tokens beyond it: about how many chunks would give enough.
+    pub fn chunks_for_tail(self, candidate: &Candidate) -> Option<usize> {
+        let tokens_for_each_beyond = match self {
+            Self::P99Kld => 100,
+            Self::P999Kld => 1000,
+            _ => return None,
+        };
+        let kld = candidate.kld.ok()?;
+        let needed = LEAST_TAIL_TOKENS * tokens_for_each_beyond;
+        (kld.tokens < needed).then(|| (needed * kld.chunks).div_ceil(kld.tokens))
+    }
+
+    /// What fails the figure whatever its interval says.
+    pub fn breakdown(self, candidate: &Candidate) -> Option<String> {
         match self {
-            Self::P99Kld | Self::P999Kld => {
-                let kld = candidate.kld.ok()?;
-                let needed = LEAST_TAIL_TOKENS * if self == Self::P99Kld { 100 } else { 1000 };
-                let chunks = (needed * kld.chunks).div_ceil(kld.tokens);
-                (kld.tokens < needed).then(|| {
-                    (
-                        Outcome::Inconclusive,
-                        format!("too few tokens lie beyond it; about {chunks} chunks would decide it"),
-                    )
-                })
-            }
             Self::Score(AxisName::Needle) | Self::Composite => {
                 let mut trials = candidate.needle.ran()?.cells.iter().flat_map(|cell| &cell.trials);
                 let broken = trials.find(|trial| trial.outcome == Retrieval::Error)?;
-                Some((Outcome::Fail, format!("a needle trial ended in an error: {}", broken.answer)))
+                Some(format!("a needle trial ended in an error: {}", broken.answer))
             }
             _ => None,
         }
@@ -169,12 +177,13 @@ impl Figure {
                 estimate,
                 units: kld.chunks,
                 unit: "chunks",
+                chunks_per_unit: Some(1),
                 error_rate: error_rate(kld.chunks, kld.chunks_planned),
                 scale,
             })
         };
         let whole = |estimate, units, unit, scale| {
-            Some(Evidence { estimate, units, unit, error_rate: FINAL_ERROR, scale })
+            Some(Evidence { estimate, units, unit, chunks_per_unit: None, error_rate: FINAL_ERROR, scale })
         };
         match self {
             Self::MeanKld => on_chunks(kld?.mean, Scale::Logarithmic),
@@ -184,8 +193,8 @@ impl Figure {
             Self::SameTop => on_chunks(kld?.same_top_pct, Scale::Linear),
             Self::Score(AxisName::Kld) => on_chunks(kld?.score, Scale::Linear),
             Self::FloorMultiple => Some(Evidence {
-                units: crate::record::pairing::chunks(kld?, floor?.kld.ok()?).len(),
-                unit: "floor chunks",
+                units: crate::record::pairing::floor_chunks(kld?, floor?.kld.ok()?).len(),
+                chunks_per_unit: Some(crate::spec::settings::CHUNKS_PER_FLOOR_CHUNK),
                 ..on_chunks(kld?.floor_multiple?, Scale::Logarithmic)?
             }),
             Self::DecodeKld => {

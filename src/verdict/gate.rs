@@ -2,7 +2,7 @@
 
 use super::baseline::Baseline;
 use super::figure::{Evidence, Figure};
-use crate::record::{Candidate, Check, Gate, Outcome};
+use crate::record::{Candidate, Check, Gate, Outcome, Record};
 use crate::stats::sequential::{deciding_interval, units_to_decide};
 use crate::wording::significant;
 
@@ -35,6 +35,7 @@ impl Check {
             margin: None,
             outcome: Outcome::Fail,
             note: Some(note),
+            chunks_to_decide: None,
         }
     }
 
@@ -72,7 +73,7 @@ impl Check {
         else {
             let bare = self.decided(value, [value; 2]);
             let note = format!(
-                "it has no interval, which takes two {} and, for a percentile, the native backend",
+                "it has no interval, which takes two distinct {} and, for a percentile, the native backend",
                 evidence.unit
             );
             return Self {
@@ -83,14 +84,18 @@ impl Check {
             };
         };
         let check = self.decided(value, interval.map(|end| end.clamp(bounds[0], bounds[1])));
-        let note = match units_to_decide(value, interval, check.limit, evidence.units) {
-            Some(units) => format!("about {units} {} would decide it", evidence.unit),
-            None => format!(
-                "it is too close to the limit for any practical number of {} to decide",
-                evidence.unit
-            ),
+        if check.outcome != Outcome::Inconclusive {
+            return check;
+        }
+        let unit = evidence.unit;
+        let Some(units) = units_to_decide(&evidence.estimate, evidence.units, check.limit, evidence.scale)
+        else {
+            let note = format!("it is too close to the limit for any practical number of {unit} to decide");
+            return Self { note: Some(note), ..check };
         };
-        if check.outcome == Outcome::Inconclusive { Self { note: Some(note), ..check } } else { check }
+        let chunks_to_decide = evidence.chunks_per_unit.map(|chunks| chunks * units);
+        let note = format!("about {} {unit} would decide it", chunks_to_decide.unwrap_or(units));
+        Self { note: Some(note), chunks_to_decide, ..check }
     }
 }
 
@@ -106,10 +111,29 @@ pub fn check(figure: Figure, limit: f64, candidate: &Candidate, floor: Option<&C
         ),
         _ => check,
     };
-    match figure.shortcoming(candidate) {
-        Some((outcome, note)) if outcome > check.outcome => Check { outcome, note: Some(note), ..check },
+    if let Some(note) = figure.breakdown(candidate).filter(|_| check.outcome != Outcome::Fail) {
+        return Check { outcome: Outcome::Fail, note: Some(note), ..check };
+    }
+    match figure.chunks_for_tail(candidate) {
+        Some(chunks)
+            if check.outcome != Outcome::Fail
+                && check.chunks_to_decide < Some(chunks)
+                && check.interval.is_some() =>
+        {
+            Check {
+                outcome: Outcome::Inconclusive,
+                note: Some(format!("too few tokens lie beyond it; about {chunks} chunks would decide it")),
+                chunks_to_decide: Some(chunks),
+                ..check
+            }
+        }
         _ => check,
     }
+}
+
+/// With no check at all, nothing has been shown.
+fn worst(checks: &[Check]) -> Outcome {
+    checks.iter().map(|check| check.outcome).max().unwrap_or(Outcome::Fail)
 }
 
 impl Rules {
@@ -117,22 +141,30 @@ impl Rules {
         self.limits.is_empty() && self.baseline.is_none()
     }
 
-    /// The outcome before `--on-inconclusive`, and every check.
-    pub fn weigh(&self, candidates: &[Candidate], floor: Option<&Candidate>) -> (Outcome, Vec<Check>) {
-        let mut checks = Vec::new();
-        for candidate in candidates {
-            checks.extend(self.limits.iter().map(|&(figure, limit)| check(figure, limit, candidate, floor)));
-            checks.extend(
-                self.baseline.iter().flat_map(|baseline| baseline.checks(candidate, candidates.len(), floor)),
-            );
-        }
-        (checks.iter().map(|check| check.outcome).max().unwrap_or(Outcome::Fail), checks)
+    /// Whether more chunks could still change the verdict on this run.
+    pub fn is_undecided(&self, record: &Record) -> bool {
+        let checks: Vec<Check> =
+            record.candidates.iter().flat_map(|candidate| self.checks(candidate, record)).collect();
+        worst(&checks) == Outcome::Inconclusive
     }
 
-    pub fn judge(&self, candidates: &[Candidate], floor: Option<&Candidate>) -> Gate {
-        let (outcome, mut checks) = self.weigh(candidates, floor);
-        let judges_output = self.baseline.is_some()
-            || self.limits.iter().any(|(figure, _)| figure.axis().is_some() || *figure == Figure::Composite);
+    /// Each limit on one of a run's candidates, and then the baseline's checks.
+    pub(super) fn checks(&self, candidate: &Candidate, record: &Record) -> Vec<Check> {
+        let mut checks = self.limit_checks(candidate, record.floor.as_ref());
+        if let Some(baseline) = &self.baseline {
+            checks.extend(baseline.checks(candidate, record));
+        }
+        checks
+    }
+
+    pub fn limit_checks(&self, candidate: &Candidate, floor: Option<&Candidate>) -> Vec<Check> {
+        self.limits.iter().map(|&(figure, limit)| check(figure, limit, candidate, floor)).collect()
+    }
+
+    pub fn conclude(&self, mut checks: Vec<Check>) -> Gate {
+        let outcome = worst(&checks);
+        let judges_output =
+            self.baseline.is_some() || self.limits.iter().any(|(figure, _)| figure.is_distance());
         if outcome != Outcome::Fail
             && !judges_output
             && self.limits.iter().any(|(figure, _)| figure.is_proxy())
@@ -141,10 +173,15 @@ impl Rules {
             checks
                 .iter_mut()
                 .for_each(|check| (check.outcome, check.note) = (Outcome::Inconclusive, note.clone()));
-            return Gate { outcome: Outcome::Inconclusive, settled: false, checks };
+            return Gate { outcome: Outcome::Inconclusive, settled: false, checks, not_judged: Vec::new() };
         }
         let settlement = self.on_inconclusive.filter(|_| outcome == Outcome::Inconclusive);
-        Gate { outcome: settlement.unwrap_or(outcome), settled: settlement.is_some(), checks }
+        Gate {
+            outcome: settlement.unwrap_or(outcome),
+            settled: settlement.is_some(),
+            checks,
+            not_judged: Vec::new(),
+        }
     }
 
     /// Limits that the reference itself would miss, in another batch shape.

@@ -3,5 +3,5 @@
 pub mod baseline;
 pub mod figure;
 pub mod gate;
-
+pub mod judging;
 pub mod pick;

@@ -117,10 +117,10 @@ pub enum Kv {
     )]
     Diff {
         /// The same as --kv
-        #[arg(long, value_name = "SPEC", conflicts_with = "kv")]
+        #[arg(long, value_name = "SPEC", value_parser = crate::cli::spec, conflicts_with = "kv")]
         candidate: Option<Variant>,
         /// [default: ctk=f16,ctv=f16]
-        #[arg(long, value_name = "SPEC")]
+        #[arg(long, value_name = "SPEC", value_parser = crate::cli::spec)]
         reference: Option<Variant>,
         /// Also rank the layers by the KLD that rounding each alone would cause (simulated)
         #[arg(long)]

@@ -182,6 +182,20 @@ impl Variant {
         }
     }
 
+    /// A warning, if a missing comma has made a setting part of the name or the group.
+    pub fn swallowed_setting(&self) -> Option<String> {
+        let in_force: Vec<String> =
+            self.pairs().iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let text = self.name.iter().chain(&self.group);
+        let mut words = text.flat_map(|text| text.split([' ', ';', '\t', '\n']).skip(1));
+        let word = words.find(|word| {
+            word.contains('=')
+                && word.parse::<Self>().is_ok_and(|spec| spec.passed_on.is_empty())
+                && !in_force.iter().any(|pair| pair == word)
+        })?;
+        Some(format!("`{word}` is part of a name here, and sets nothing; put a comma before it"))
+    }
+
     /// Why the native backend cannot take this variant's keys, if it cannot.
     pub fn check_known_keys(&self) -> Result<()> {
         match self.passed_on.keys().next() {
