@@ -13,11 +13,12 @@ use crate::spec::Variant;
 use crate::spec::settings::{AxisName, BackendKind, Settings};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 use std::time::Duration;
 
 pub const MAX_CELLS: usize = 10_000;
+pub const FLOOR_NAME: &str = "floor";
 
 pub struct Request {
     pub model: Rc<ModelFile>,
@@ -87,6 +88,8 @@ impl Plan {
                 dropped.join(", ")
             ));
         }
+        let renamed = make_names_distinct(&mut request.candidates);
+        request.warnings.extend(renamed);
         // Repacked weights are copies with other kernels, which the pager cannot page.
         let paged = request
             .candidates
@@ -143,6 +146,28 @@ impl Plan {
     pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
         self.reference.iter().chain(self.cells.iter().flat_map(|cell| &cell.subject))
     }
+}
+
+/// Rows, checks and JUnit tests go by name. Returns a warning for each candidate that had to take another.
+fn make_names_distinct(candidates: &mut [Variant]) -> Vec<String> {
+    let given: HashSet<String> = candidates.iter().map(Variant::title).collect();
+    let mut taken = HashSet::from([FLOOR_NAME.to_string()]);
+    let mut next_numbers = HashMap::new();
+    let mut warnings = Vec::new();
+    for candidate in candidates {
+        let title = candidate.title();
+        if taken.insert(title.clone()) {
+            continue;
+        }
+        let numbers = next_numbers.entry(title.clone()).or_insert(2..);
+        let mut numbered = numbers.map(|number| format!("{title} ({number})"));
+        let name = numbered.find(|name| !given.contains(name)).unwrap_or_default();
+        warnings.push(format!(
+            "the name `{title}` is taken, so one variant is called `{name}`; give each its own with name="
+        ));
+        candidate.name = Some(name);
+    }
+    warnings
 }
 
 /// Remembers what many cells share.

@@ -253,7 +253,7 @@ impl Run {
             Some(floor) => Some(self.candidate(
                 Role::Floor,
                 &Variant {
-                    name: Some("floor".into()),
+                    name: Some(super::plan::FLOOR_NAME.into()),
                     ub: floor.variant.ub,
                     ..self.request.reference.clone()
                 },
