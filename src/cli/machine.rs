@@ -75,6 +75,7 @@ impl Machine {
         }
         model::compatibility::check_native(&source, &variant)?;
         trial_load::check(&source, &variant)?;
+        model::tokenizer_settings::warning_of_missing_splitter(&source).iter().for_each(crate::notice::warn);
         variant.ram.and_then(crate::llama::pager::shortage).iter().for_each(crate::notice::warn);
         self.start_pool();
         if variant.quant.is_none() && variant.ternary_pct.is_none() {

@@ -11,6 +11,7 @@ mod locate;
 mod ollama;
 pub mod tiny;
 pub mod tokenizer;
+pub mod tokenizer_settings;
 pub mod wikitext;
 
 pub use file::ModelFile;

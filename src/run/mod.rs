@@ -293,7 +293,7 @@ impl Run {
         portable::save(
             path,
             self.record()?,
-            self.plan.reference_model.vocabulary_hash(),
+            &self.plan.reference_model,
             &self.workload.material,
             &self.store,
             &entries,

@@ -8,6 +8,7 @@ use crate::disk::digest;
 use crate::disk::pinned::PinnedFile;
 use crate::failure::{Described, is_breakage};
 use crate::input::Inputs;
+use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
 use crate::model::{self, ModelFile, compatibility};
 use crate::spec::Variant;
 use crate::spec::settings::{AxisName, BackendKind, Settings};
@@ -138,7 +139,8 @@ impl Plan {
             };
             cells.push(Cell { variant: variant.clone(), subject });
         }
-        let warnings = planner.warnings;
+        let mut warnings = planner.warnings;
+        warnings.extend(warning_of_quantized_reference(request, &reference_model));
         request.warnings.extend(warnings);
         Ok(Self { reference_model, reference, floor, reference_key, cells })
     }
@@ -146,6 +148,27 @@ impl Plan {
     pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
         self.reference.iter().chain(self.cells.iter().flat_map(|cell| &cell.subject))
     }
+}
+
+/// People read the figures as distances from the original model.
+fn warning_of_quantized_reference(request: &Request, model: &ModelFile) -> Option<String> {
+    let is_made_coarser = |variant: &Variant| {
+        let is_block_type = |name: &String| !["f32", "f16", "bf16"].contains(&name.as_str());
+        variant.quant.as_ref().is_some_and(is_block_type) || variant.ternary_pct.is_some()
+    };
+    let name = match &request.reference_file {
+        Some(file) => {
+            let saved = file.saved()?;
+            let was_made_coarser =
+                saved.reference.label.parse().is_ok_and(|variant| is_made_coarser(&variant));
+            (saved.provenance.model.quantized || was_made_coarser)
+                .then(|| saved.provenance.model.name.clone())?
+        }
+        None => (model.is_quantized() || is_made_coarser(&request.reference)).then(|| model.name())?,
+    };
+    Some(format!(
+        "the reference (from {name}) is itself quantized, so every figure is a distance from that, and leaves out what quantizing it cost"
+    ))
 }
 
 /// Rows, checks and JUnit tests go by name. Returns a warning for each candidate that had to take another.
@@ -224,6 +247,11 @@ impl Planner<'_> {
         );
         let weights = remembered(&mut self.weights, recipe, || {
             compatibility::check_same_vocabulary(reference_model, &model)?;
+            let stored = self.request.reference_file.as_ref().and_then(ReferenceFile::tokenizer);
+            let reference_tokenizer =
+                stored.cloned().unwrap_or_else(|| TokenizerSettings::of(reference_model));
+            self.warnings.extend(TokenizerSettings::of(&model).warning(&reference_tokenizer, &model.name()));
+            self.warnings.extend(warning_of_missing_splitter(&model));
             if variant.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
                 let scored = self.request.inputs.corpus.joined();
                 self.warnings.extend(crate::ternary::Options::of_variant(&variant)?.overlap_with(&scored)?);

@@ -10,6 +10,7 @@ use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::pinned::PinnedFile;
 use crate::input::{Material, Pieces};
 use crate::model::ModelFile;
+use crate::model::tokenizer_settings::TokenizerSettings;
 use crate::record::{PROTOCOL, Provenance, Record, Reference, TextIdentity, is_known_protocol};
 use crate::spec::settings::{AxisName, Settings};
 use crate::wording::file_name;
@@ -25,6 +26,9 @@ struct Header {
     /// Of the run that made it, without its candidates.
     record: Record,
     vocabulary_sha256: String,
+    /// `None` in files of protocol 1.
+    #[serde(default)]
+    tokenizer: Option<TokenizerSettings>,
     material: Material,
     /// Each with its number of frames.
     entries: Vec<(Work, usize)>,
@@ -45,7 +49,7 @@ enum Contents {
 pub(super) fn save(
     path: &Path,
     record: Record,
-    vocabulary_sha256: String,
+    model: &ModelFile,
     material: &Material,
     store: &Store,
     stored: &[(String, Work)],
@@ -57,7 +61,13 @@ pub(super) fn save(
         .collect::<Result<_>>()?;
     let record = Record { candidates: Vec::new(), warnings: Vec::new(), ..record };
     let mut writer = Writer::create(path, &FORMAT)?;
-    writer.push_json(&Header { record, vocabulary_sha256, material: material.clone(), entries })?;
+    writer.push_json(&Header {
+        record,
+        vocabulary_sha256: model.vocabulary_hash(),
+        tokenizer: Some(TokenizerSettings::of(model)),
+        material: material.clone(),
+        entries,
+    })?;
     for (key, _) in stored {
         let (entry, _) = store.open(key)?;
         (0..entry.frames() - 1).try_for_each(|frame| writer.push_bytes(&entry.bytes(frame)?))?;
@@ -93,6 +103,10 @@ impl ReferenceFile {
 
     pub(super) fn saved(&self) -> Option<&Record> {
         if let Contents::Ours(header, _) = &self.contents { Some(&header.record) } else { None }
+    }
+
+    pub(super) fn tokenizer(&self) -> Option<&TokenizerSettings> {
+        if let Contents::Ours(header, _) = &self.contents { header.tokenizer.as_ref() } else { None }
     }
 
     /// The settings that the file fixes, with the rest from `ours`.

@@ -100,7 +100,11 @@ impl Weights {
             Recipe::Quant { name, imatrix } => {
                 let importance = imatrix.as_deref().map(imatrix::read).transpose()?.unwrap_or_default();
                 let preset = Preset::named(name, imatrix.is_some())?;
-                quantize(&self.source, target, preset, &importance, resources.threads)
+                let mut warnings = quantize(&self.source, target, preset, &importance, resources.threads)?;
+                if ModelFile::open_headers(&self.source)?.is_quantized() {
+                    warnings.push("it was made from weights that are already quantized, and is no better than those; make it from the f16 or bf16 model".into());
+                }
+                Ok(warnings)
             }
             Recipe::Ternary(options) => {
                 // Under a name of its own, so that an interrupted conversion resumes.

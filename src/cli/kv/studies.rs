@@ -34,6 +34,9 @@ pub fn diff(
     let (their_file, theirs) = reference.open()?;
     let (file, ours) = candidate.open()?;
     crate::model::compatibility::check_same_vocabulary(&their_file, &file)?;
+    if their_file.is_quantized() && their_file.path() != file.path() {
+        notice::warn(format!("the reference, {}, is itself quantized", their_file.name()));
+    }
     CacheShape::of(&file)?.plain_sections()?;
     let model = Model::open(&their_file, &theirs)?;
     let all = prompt.tokens_or_corpus(model.vocab())?;
