@@ -2,8 +2,10 @@
 
 use crate::wording::printable_lines;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use std::collections::BTreeSet;
 use std::io::Write;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 static BARS_HIDDEN: AtomicBool = AtomicBool::new(false);
 
@@ -16,8 +18,13 @@ pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stderr(), "{}", printable_lines(text.as_ref()));
 }
 
+/// Each warning is shown once, though a run gives it as it starts and its record holds it again.
 pub fn warn(text: impl AsRef<str>) {
-    note(format!("warning: {}", text.as_ref()));
+    static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
+    let text = text.as_ref();
+    if SHOWN.lock().unwrap_or_else(PoisonError::into_inner).insert(text.into()) {
+        note(format!("warning: {text}"));
+    }
 }
 
 pub fn work_bar(title: &str, total: u64) -> ProgressBar {

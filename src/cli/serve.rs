@@ -1,6 +1,6 @@
 //! `refract serve`.
 
-use super::generation::{Conversing, default_context};
+use super::generation::{Conversing, default_context, warn_if_past_training};
 use super::machine::Runtime;
 use super::{Exit, MOST_TOKENS, whole};
 use crate::failure::OrBroke;
@@ -51,6 +51,7 @@ impl Serve {
         if !address.ip().is_loopback() && self.api_key.is_none() {
             notice::warn("anyone who can reach this address can use the model; set --api-key");
         }
+        warn_if_past_training(&file, context_tokens);
         let engine =
             Engine::open(&file, &variant, context_tokens, SCORED_AT_ONCE, self.runtime.machine.threads())?;
         let server = Server {

@@ -28,7 +28,7 @@ use crate::record::pairing::{ChunkIdentity, ChunkSet};
 use crate::record::{Record, Status};
 use crate::spec::settings::{AxisName, BackendKind, Settings};
 use crate::stats::sequential;
-use crate::wording::size;
+use crate::wording::{size, without_home};
 use anyhow::{Result, bail};
 use executor::Failure;
 use job::{Measure, Work};
@@ -86,6 +86,8 @@ impl Run {
         }
         let workload = Workload::new(material, program_text, request.settings.clone());
         request.warnings.extend(workload.beyond_training(plan.reference_model.trained_context()));
+        // Now, while stopping still saves the whole run.
+        request.warnings.iter().map(|warning| without_home(warning)).for_each(notice::warn);
         std::fs::write(scratch.path().join(job::WORKLOAD_FILE), serde_json::to_vec(&workload)?)?;
         Ok(Self {
             request,
