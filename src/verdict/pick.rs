@@ -11,6 +11,8 @@ use anyhow::Result;
 
 /// KLDs within this factor are a tie, which the faster cell wins.
 const TIE: f64 = 1.05;
+/// Cells that a reason names. The record has them all.
+const MOST_LISTED: usize = 40;
 
 #[derive(Clone, Copy)]
 pub struct Goal {
@@ -32,29 +34,14 @@ pub type Measure<'a> = &'a mut dyn FnMut(&[usize], Need) -> Result<Vec<Candidate
 pub fn pick(cells: &[usize], looks: &[usize], goal: Goal, measure: Measure) -> Result<Pick> {
     let described = measure(cells, Need::Size)?;
     let usable = cells.iter().zip(&described).filter(|(_, cell)| runs_as_it_should(cell, goal.at_ctx));
-    let mut by_memory: Vec<(u64, usize)> =
-        usable.filter_map(|(&index, cell)| Some((cell.memory_bytes()?, index))).collect();
-    by_memory.sort_unstable();
-    let fitting: Vec<usize> = by_memory
-        .iter()
-        .filter(|(memory, _)| goal.max_memory.is_none_or(|most| *memory <= most))
-        .map(|(_, index)| *index)
-        .collect();
-    let (choice, undecided, reason) = match (goal.max_kld, by_memory.first()) {
-        (_, None) => (
-            None,
-            Vec::new(),
-            format!("no variant can run as it should here at {} tokens, with a known size", goal.at_ctx),
-        ),
-        (_, Some((least, _))) if fitting.is_empty() => (
-            None,
-            Vec::new(),
-            format!(
-                "even the smallest variant takes {} at {} tokens; add --quant, or lower --at-ctx",
-                size(*least),
-                goal.at_ctx
-            ),
-        ),
+    let mut sized: Vec<SizedCell> =
+        usable.filter_map(|(&index, cell)| SizedCell::of(index, cell, goal.at_ctx)).collect();
+    sized.sort_by_key(|cell| (cell.needed_bytes, cell.unpaged_bytes));
+    let fits = |cell: &&SizedCell| goal.max_memory.is_none_or(|most| cell.needed_bytes <= most);
+    let fitting: Vec<usize> = sized.iter().filter(fits).map(|cell| cell.index).collect();
+    let (choice, undecided, reason) = match (goal.max_kld, sized.first()) {
+        (_, None) => (None, Vec::new(), why_none_runs(&described, goal.at_ctx)),
+        (_, Some(_)) if fitting.is_empty() => (None, Vec::new(), why_none_fits(&sized, goal.at_ctx)),
         (Some(limit), _) => smallest_under(limit, &fitting, looks, measure)?,
         (None, _) => most_faithful(fitting, looks, measure)?,
     };
@@ -66,6 +53,59 @@ pub fn pick(cells: &[usize], looks: &[usize], goal: Goal, measure: Measure) -> R
         Outcome::Inconclusive
     };
     Ok(Pick { settings: None, label: choice.map(|choice| choice.label), outcome, reason, undecided })
+}
+
+/// A cell that can run, with the memory that it takes.
+struct SizedCell<'a> {
+    index: usize,
+    candidate: &'a Candidate,
+    /// A RAM budget only caps what a cell takes.
+    needed_bytes: u64,
+    unpaged_bytes: u64,
+}
+
+impl<'a> SizedCell<'a> {
+    fn of(index: usize, candidate: &'a Candidate, at_ctx: usize) -> Option<Self> {
+        let unpaged_bytes = candidate.unpaged_bytes(at_ctx)?;
+        let needed_bytes = candidate.memory_bytes()?.min(unpaged_bytes);
+        Some(Self { index, candidate, needed_bytes, unpaged_bytes })
+    }
+}
+
+fn listed(mut items: Vec<String>) -> String {
+    if items.len() > MOST_LISTED {
+        let more = items.drain(MOST_LISTED..).count();
+        items.push(format!("and {more} more"));
+    }
+    items.join("; ")
+}
+
+fn why_none_runs(cells: &[Candidate], at_ctx: usize) -> String {
+    let hindrance = |cell: &Candidate| {
+        let effective = cell.effective.as_ref().filter(|_| cell.is_ok())?;
+        Some(if effective.attention_fell_back {
+            format!("{} would run attention on the CPU", cell.name)
+        } else {
+            let beside_weights = cell.unpaged_bytes(at_ctx)? - effective.weight_bytes;
+            format!("{} needs {} for its cache and buffers alone", cell.name, size(beside_weights))
+        })
+    };
+    let hindrances = listed(cells.iter().filter_map(hindrance).collect());
+    let details = if hindrances.is_empty() { String::new() } else { format!(" ({hindrances})") };
+    format!("no variant can run as it should here at {at_ctx} tokens, with a known size{details}")
+}
+
+fn why_none_fits(ascending: &[SizedCell], at_ctx: usize) -> String {
+    let needs =
+        ascending.iter().map(|cell| format!("{} needs {}", cell.candidate.name, size(cell.needed_bytes)));
+    let smallest = &ascending[0];
+    let weight_bytes = smallest.candidate.effective.as_ref().map_or(0, |effective| effective.weight_bytes);
+    format!(
+        "even the smallest variant takes {} at {at_ctx} tokens, with {} of weights, so raise --max-memory, lower --at-ctx or try smaller weights ({})",
+        size(smallest.needed_bytes),
+        size(weight_bytes),
+        listed(needs.collect())
+    )
 }
 
 fn runs_as_it_should(cell: &Candidate, at_ctx: usize) -> bool {
