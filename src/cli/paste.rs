@@ -23,8 +23,10 @@ pub fn settings(choice: &Candidate, at_ctx: usize, for_ollama: bool) -> Result<S
         .map_or(command_line([&effective.model_path]), |rest| format!("~/{}", command_line([rest])));
     if for_ollama {
         return Ok(format!(
-            "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={} ollama serve\n# In a Modelfile: FROM {model}",
-            variant.ctk, at_ctx
+            "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={} ollama serve\n# {}",
+            variant.ctk,
+            at_ctx,
+            modelfile_advice(&effective.model_path)
         ));
     }
     if variant.ram.is_some() {
@@ -41,4 +43,18 @@ pub fn settings(choice: &Candidate, at_ctx: usize, for_ollama: bool) -> Result<S
         .collect();
     let flags = variant_flags(&variant).into_iter().flat_map(|(flag, value)| [flag].into_iter().chain(value));
     Ok(format!("{variables}llama-server -m {model} -c {} {}", at_ctx, command_line(flags)))
+}
+
+/// One line, since it stands in a shell comment. A Modelfile knows only double quotes, and no escapes in them.
+fn modelfile_advice(path: &str) -> String {
+    let shown = crate::wording::printable(path);
+    if shown != path || path.contains('"') {
+        return format!("A Modelfile cannot name {shown}; rename that file, and give it to FROM");
+    }
+    let needs_quotes = path.contains(|c: char| !c.is_ascii_alphanumeric() && !"~/._-".contains(c));
+    if needs_quotes {
+        format!("In a Modelfile: FROM \"{path}\"")
+    } else {
+        format!("In a Modelfile: FROM {path}")
+    }
 }
