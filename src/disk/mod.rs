@@ -2,37 +2,20 @@
 
 pub mod container;
 pub mod digest;
+mod leftovers;
 pub mod pinned;
 pub mod text;
+
+pub use leftovers::{PARTIAL_PREFIX, Scratch, let_outlive_owner, partial_beside, remove_abandoned};
 
 use crate::failure::Broke;
 use crate::wording::size;
 use anyhow::{Context, Result, ensure};
-use std::fs::{File, Permissions};
+use std::fs::File;
 use std::io::{BufWriter, Read, Write};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
-
-/// Starts the name of every file that is still being written.
-pub const PARTIAL_PREFIX: &str = ".refract-partial-";
-
-/// A folder in the cache for what a run removes when it ends. Its lock keeps pruning away.
-pub struct Scratch {
-    folder: tempfile::TempDir,
-    _lock: File,
-}
-
-impl Scratch {
-    pub fn new() -> Result<Self> {
-        let folder = tempfile::Builder::new().prefix("run-").tempdir_in(cache_subfolder("scratch")?)?;
-        Ok(Self { _lock: lock_for(&folder.path().join("run"))?, folder })
-    }
-
-    pub fn path(&self) -> &Path {
-        self.folder.path()
-    }
-}
 
 pub fn cache_folder() -> Result<PathBuf> {
     let folder = match std::env::var_os("REFRACT_CACHE").filter(|value| !value.is_empty()) {
@@ -57,35 +40,10 @@ pub fn folder_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// A temporary file from which a rename reaches `path`. It vanishes when dropped.
-pub fn partial_beside(path: &Path) -> Result<NamedTempFile> {
-    let folder = folder_of(path);
-    let create = || {
-        std::fs::create_dir_all(folder)?;
-        // The umask decides who may read it, as for any other file; caches are shared.
-        tempfile::Builder::new()
-            .prefix(PARTIAL_PREFIX)
-            .permissions(Permissions::from_mode(0o666))
-            .tempfile_in(folder)
-    };
-    create().with_context(|| format!("cannot write in {}; choose a writable folder", folder.display()))
-}
-
-/// Removes the temporary files of killed processes: those that nothing has written to for a day.
-pub fn remove_abandoned(folder: &Path) {
-    for entry in std::fs::read_dir(folder).into_iter().flatten().flatten() {
-        let idle = || entry.metadata().ok()?.modified().ok()?.elapsed().ok();
-        if entry.file_name().to_string_lossy().starts_with(PARTIAL_PREFIX)
-            && idle().is_some_and(|idle| idle.as_secs() > 24 * 3600)
-        {
-            let _ = std::fs::remove_file(entry.path());
-        }
-    }
-}
-
 /// Fails now, before any work, if `path` could not be written later.
 pub fn check_writable(path: &Path) -> Result<()> {
     ensure!(!path.exists() || path.is_file(), "{} is a folder or a device; name a file", path.display());
+    remove_abandoned(folder_of(path));
     partial_beside(path).map(drop)
 }
 

@@ -45,7 +45,6 @@ pub fn ensure(
     if let Some(warnings) = check(path) {
         return Ok(warnings);
     }
-    disk::remove_abandoned(disk::folder_of(path));
     disk::check_free_space(path, rough_bytes, &crate::wording::file_name(path))?;
     let partial = disk::partial_beside(path)?;
     let warnings = make(partial.path())?;

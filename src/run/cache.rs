@@ -32,8 +32,8 @@ fn classify(relative: &str) -> Option<(&'static str, &str)> {
         ("file hashes", crate::pattern!(r"^(hashes/[0-9a-f]{64})$")),
         ("profiles", crate::pattern!(r"^(profiles/[0-9a-f]{64})\.json$")),
         ("corpora", crate::pattern!(r"^(wikitext-2-raw)/wiki\.(test|valid|train)\.raw$")),
-        ("unfinished", crate::pattern!(r"^(scratch/run-\w{6})/")),
-        ("unfinished", crate::pattern!(r"^(.*/\.refract-partial-\w{6})$")),
+        ("unfinished", crate::pattern!(r"^(scratch/run-\w{6,12})/")),
+        ("unfinished", crate::pattern!(r"^(.*/\.refract-partial-\w{6,12})$")),
     ];
     kinds.into_iter().find_map(|(kind, pattern)| Some((kind, pattern.captures(relative)?.get(1)?.as_str())))
 }

@@ -64,6 +64,7 @@ pub fn run(
     arguments: &[String],
     bar: &ProgressBar,
 ) -> Result<Vec<Option<Failure>>> {
+    crate::disk::let_outlive_owner(folder)?;
     let program = std::env::current_exe()?;
     let threads = serde_json::from_slice::<super::workload::Workload>(&std::fs::read(
         folder.join(super::job::WORKLOAD_FILE),

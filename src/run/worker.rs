@@ -7,8 +7,8 @@ use crate::backend::native::Native;
 use crate::backend::programs::Programs;
 use crate::backend::{Backend, Description, Keep, Progress};
 use crate::disk::container::Writer;
+use crate::disk::digest;
 use crate::disk::pinned;
-use crate::disk::{self, digest};
 use crate::failure::{self, Broke, Unsupported};
 use crate::llama::{self, Context, Load, Model, Shape};
 use crate::model::tokenizer;
@@ -124,7 +124,6 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
         done += task.cost;
         Message::Progress(done).send();
     }
-    disk::remove_abandoned(disk::folder_of(&job.store.attachment(&job.tasks[0].key)));
     Ok(())
 }
 
