@@ -208,7 +208,8 @@ impl Measuring {
             corpus: if self.corpus.is_empty() {
                 corpus::Corpus::embedded()
             } else {
-                corpus::read(&self.corpus, &mut |_| false, &mut warnings)?
+                let mut own_files = crate::report::folder::OwnFiles::default();
+                corpus::read(&self.corpus, &mut |file| own_files.contains(file), &mut warnings)?
             },
             prompts: match &self.prompts {
                 Some(file) => prompts::read(file, &mut warnings)?,

@@ -4,6 +4,7 @@ use super::{Exit, path};
 use crate::failure::OrBroke;
 use crate::record::{Outcome, Record, Status, Verdict};
 use crate::report::document::Document;
+use crate::report::folder::{self, OutputFile};
 use crate::report::{self, html, markdown, terminal};
 use crate::{disk, notice};
 use anyhow::{Context, Result};
@@ -37,6 +38,12 @@ pub fn print(text: &str) -> Result<()> {
     }
 }
 
+/// Files come first, so that a full or stalled stdout costs none. A result that could not be saved is still shown.
+fn save_then_print(saved: Result<()>, text: &str) -> Result<()> {
+    let printed = print(text);
+    saved.and(printed).or_broke()
+}
+
 pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }
@@ -61,21 +68,42 @@ impl Output {
 
     /// Any result but a run's record. Its files are called `name`.
     pub fn show(&self, name: &str, value: &impl Serialize, document: &Document) -> Result<Exit> {
-        print(&if self.json { json(value)? } else { terminal::render(document) })?;
-        if let Some(folder) = &self.out {
-            disk::write(&folder.join(format!("{name}.json")), json(value)?)
-                .and_then(|()| report::write_document(document, folder, name))
-                .or_broke()?;
-        }
-        self.html_out.iter().try_for_each(|file| disk::write(file, html::render(document)?)).or_broke()?;
+        self.show_with(name, value, document, Vec::new())
+    }
+
+    /// As [`Self::show`], with further files for `--out`.
+    pub fn show_with(
+        &self,
+        name: &str,
+        value: &impl Serialize,
+        document: &Document,
+        mut files: Vec<OutputFile>,
+    ) -> Result<Exit> {
+        let value = json(value)?;
+        let save = || {
+            if let Some(out) = &self.out {
+                files.push(OutputFile::new(format!("{name}.json"), value.as_str()));
+                files.extend(report::document_files(document, name)?);
+                folder::write(out, name, files)?;
+            }
+            self.html_out.iter().try_for_each(|file| disk::write(file, html::render(document)?))
+        };
+        save_then_print(save(), &if self.json { value.clone() } else { terminal::render(document) })?;
         Ok(Exit::Done)
     }
 
     pub fn render(&self, record: &Record) -> Result<()> {
-        record.warnings.iter().for_each(notice::warn);
         let brief = report::brief(record)?;
-        print(&if self.json { json(record)? } else { terminal::render(&brief) })?;
-        self.save(record, &brief).or_broke()
+        let saved = self.save(record, &brief);
+        record.warnings.iter().for_each(notice::warn);
+        save_then_print(saved, &if self.json { json(record)? } else { terminal::render(&brief) })?;
+        if let Some(out) = &self.out {
+            notice::note(format!(
+                "wrote {} and the other formats beside it",
+                out.join("report.html").display()
+            ));
+        }
+        Ok(())
     }
 
     pub fn publish(&self, record: &Record) -> Result<Exit> {
@@ -93,13 +121,8 @@ impl Output {
     }
 
     fn save(&self, record: &Record, brief: &Document) -> Result<()> {
-        if let Some(folder) = &self.out {
-            disk::write(&folder.join("run.json"), serde_json::to_string(record)? + "\n")?;
-            report::write_all(record, folder)?;
-            notice::note(format!(
-                "wrote {} and the other formats beside it",
-                folder.join("report.html").display()
-            ));
+        if let Some(out) = &self.out {
+            folder::write(out, folder::RUN, report::files(record)?)?;
         }
         self.html_out.iter().try_for_each(|file| disk::write(file, html::render(&report::full(record)?)?))?;
         if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {

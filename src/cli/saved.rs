@@ -59,10 +59,13 @@ impl Compare {
         });
         let comparison = Comparison::of(&runs.collect::<Result<Vec<_>>>()?);
         comparison.warnings.iter().filter(|_| self.output.json).for_each(crate::notice::warn);
-        if let Some(folder) = &self.output.out {
-            comparison.frame()?.write(folder, "comparison")?;
-            comparison.merged.iter().try_for_each(|merged| crate::report::write_frames(merged, folder))?;
+        let mut frames = Vec::new();
+        if self.output.out.is_some() {
+            frames = crate::report::frame_files(&comparison.frame()?, "comparison")?;
+            if let Some(merged) = &comparison.merged {
+                frames.extend(crate::report::all_frame_files(merged)?);
+            }
         }
-        self.output.show("comparison", &comparison, &comparison.document()?)
+        self.output.show_with("comparison", &comparison, &comparison.document()?, frames)
     }
 }

@@ -67,11 +67,12 @@ impl Score {
         }
         let rerun = self.legacy.measure_floor.then(|| self.rerun_reference()).transpose()?;
         let record = run.measure_all()?;
+        let saved = match self.legacy.json_out.as_ref().filter(|_| record.candidates[0].is_ok()) {
+            Some(file) => disk::write(file, super::legacy::report(&record, rerun)?).or_broke(),
+            None => Ok(()),
+        };
         let exit = self.output.publish(&record)?;
-        if let Some(file) = self.legacy.json_out.as_ref().filter(|_| record.candidates[0].is_ok()) {
-            disk::write(file, super::legacy::report(&record, rerun)?).or_broke()?;
-        }
-        Ok(exit)
+        saved.map(|()| exit)
     }
 
     /// A stored result would hide the very thing that this looks for.

@@ -5,7 +5,6 @@ use crate::spec::settings::AxisName;
 use crate::stats::Estimate;
 use anyhow::Result;
 use polars::prelude::{Column, CsvWriter, DataFrame, DataType, NamedFrom, ParquetWriter, SerWriter, Series};
-use std::path::Path;
 
 pub struct Frame(DataFrame);
 
@@ -62,12 +61,13 @@ impl Frame {
         Some(Estimate { value: self.number(column, row)?, ci95: end("low").zip(end("high")).map(Into::into) })
     }
 
-    /// Writes `NAME.parquet` and `NAME.csv`.
-    pub fn write(&self, folder: &Path, name: &str) -> Result<()> {
-        let path = folder.join(name);
-        crate::disk::write_with(&path.with_extension("parquet"), |out| {
-            Ok(ParquetWriter::new(out).finish(&mut self.0.clone())?)
-        })?;
+    pub fn to_parquet(&self) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        ParquetWriter::new(&mut bytes).finish(&mut self.0.clone())?;
+        Ok(bytes)
+    }
+
+    pub fn to_csv(&self) -> Result<Vec<u8>> {
         let columns = self.0.columns().iter().map(|column| {
             if column.dtype() != &DataType::String {
                 return Ok(column.clone());
@@ -78,7 +78,9 @@ impl Frame {
             ))
         });
         let mut safe = DataFrame::new(self.0.height(), columns.collect::<Result<_>>()?)?;
-        crate::disk::write_with(&path.with_extension("csv"), |out| Ok(CsvWriter::new(out).finish(&mut safe)?))
+        let mut bytes = Vec::new();
+        CsvWriter::new(&mut bytes).finish(&mut safe)?;
+        Ok(bytes)
     }
 }
 

@@ -5,6 +5,10 @@ use super::plot::Size;
 use crate::wording::{printable, printable_lines};
 use anyhow::Result;
 
+/// How every page starts.
+pub const OPENING: &str = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
+    <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<link rel=\"icon\" href=\"data:,\">\n";
+
 pub fn escaped(text: &str) -> String {
     minijinja::HtmlEscape(&printable_lines(text)).to_string().replace("&#x2f;", "/")
 }
@@ -12,8 +16,7 @@ pub fn escaped(text: &str) -> String {
 pub fn render(document: &Document) -> Result<String> {
     let title = escaped(&document.title);
     Ok(format!(
-        "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n<meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
-         <link rel=\"icon\" href=\"data:,\">\n<title>{title}</title>\n<style>\n{}</style>\n<main>\n<h1>{title}</h1>\n{}</main>\n<script>\n{}</script>\n</html>\n",
+        "{OPENING}<title>{title}</title>\n<style>\n{}</style>\n<main>\n<h1>{title}</h1>\n{}</main>\n<script>\n{}</script>\n</html>\n",
         include_str!("page.css"),
         blocks(&document.blocks)?,
         include_str!("page.js")

@@ -6,6 +6,7 @@ mod details;
 pub mod diagnosis;
 pub mod document;
 mod draw;
+pub mod folder;
 pub mod html;
 mod junit;
 pub mod kv;
@@ -19,12 +20,11 @@ mod verdict;
 
 pub use verdict::blocks as verdict_blocks;
 
-use crate::disk;
 use crate::record::Record;
 use crate::record::frames::{self, variants};
 use anyhow::Result;
 use document::{Block, Document};
-use std::path::Path;
+use folder::OutputFile;
 
 /// Past this many, reasons are in the record alone.
 const MOST_REASONS: usize = 20;
@@ -53,27 +53,41 @@ fn title(record: &Record) -> String {
     format!("What compression costs {}", record.provenance.subject().name)
 }
 
-/// Every format but the record itself.
-pub fn write_all(record: &Record, folder: &Path) -> Result<()> {
-    write_document(&full(record)?, folder, "report")?;
-    write_frames(record, folder)?;
-    disk::write(&folder.join("junit.xml"), junit::render(record))
+/// The record, and every format of it.
+pub fn files(record: &Record) -> Result<Vec<OutputFile>> {
+    let mut files = vec![OutputFile::new("run.json", serde_json::to_string(record)? + "\n")];
+    files.extend(document_files(&full(record)?, "report")?);
+    files.extend(all_frame_files(record)?);
+    files.push(OutputFile::new("junit.xml", junit::render(record)));
+    Ok(files)
 }
 
-pub fn write_frames(record: &Record, folder: &Path) -> Result<()> {
-    variants(record)?.write(folder, "variants")?;
-    frames::details(record)?.iter().try_for_each(|(name, frame)| frame.write(folder, name))
+pub fn all_frame_files(record: &Record) -> Result<Vec<OutputFile>> {
+    let mut files = frame_files(&variants(record)?, "variants")?;
+    for (name, frame) in frames::details(record)? {
+        files.extend(frame_files(&frame, name)?);
+    }
+    Ok(files)
+}
+
+pub fn frame_files(frame: &frames::Frame, name: &str) -> Result<Vec<OutputFile>> {
+    Ok(vec![
+        OutputFile::new(format!("{name}.parquet"), frame.to_parquet()?),
+        OutputFile::new(format!("{name}.csv"), frame.to_csv()?),
+    ])
 }
 
 /// `NAME.html`, `NAME.md`, and each plot as SVG and PNG.
-pub fn write_document(document: &Document, folder: &Path, name: &str) -> Result<()> {
-    disk::write(&folder.join(format!("{name}.html")), html::render(document)?)?;
-    disk::write(&folder.join(format!("{name}.md")), markdown::render(document))?;
+pub fn document_files(document: &Document, name: &str) -> Result<Vec<OutputFile>> {
+    let mut files = vec![
+        OutputFile::new(format!("{name}.html"), html::render(document)?),
+        OutputFile::new(format!("{name}.md"), markdown::render(document)),
+    ];
     for block in &document.blocks {
         if let Block::Plot(plot) = block {
-            disk::write(&folder.join(format!("{}.svg", plot.name)), plot.svg(plot::Size::File)?)?;
-            disk::write(&folder.join(format!("{}.png", plot.name)), plot.png()?)?;
+            files.push(OutputFile::new(format!("{}.svg", plot.name), plot.svg(plot::Size::File)?));
+            files.push(OutputFile::new(format!("{}.png", plot.name), plot.png()?));
         }
     }
-    Ok(())
+    Ok(files)
 }
