@@ -77,7 +77,6 @@ impl Gate {
             !rules.is_empty(),
             "a gate needs a limit; add one, such as --max-kld 0.005 or --baseline RUN.json"
         );
-        self.limits.check_output(&self.output)?;
         if let Some(file) = &self.run {
             return self.output.publish(&judged(record::load(file)?, &rules, Purpose::Saved)?);
         }

@@ -1,6 +1,5 @@
 //! The limits of a gate, as flags.
 
-use super::output::Output;
 use super::path;
 use crate::record::{self, Outcome};
 use crate::spec::quantity::{least_out_of_100, non_negative, percent};
@@ -92,16 +91,6 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// A failed run that replaced its baseline would pass when it is retried.
-    pub fn check_output(&self, output: &Output) -> Result<()> {
-        let replaces =
-            self.baseline.as_ref().zip(output.out.as_ref()).is_some_and(|(baseline, folder)| {
-                crate::disk::is_same_file(baseline, &folder.join("run.json"))
-            });
-        ensure!(!replaces, "--out would replace the baseline; write to another folder");
-        output.check()
-    }
-
     pub fn rules(&self) -> Result<Rules> {
         let baseline = self.baseline.as_deref().map(record::load).transpose()?;
         Ok(Rules {

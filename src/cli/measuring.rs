@@ -203,7 +203,6 @@ impl Measuring {
 
     pub fn request_for(&self, candidates: Vec<Variant>, axes: Option<Vec<AxisName>>) -> Result<Request> {
         let (mut warnings, reference) = (Vec::new(), self.reference.clone().unwrap_or_default());
-        self.save_reference.iter().try_for_each(|file| crate::disk::check_output(file))?;
         let inputs = Inputs {
             corpus: if self.corpus.is_empty() {
                 corpus::Corpus::embedded()

@@ -13,6 +13,7 @@ mod limits;
 mod machine;
 mod measuring;
 mod output;
+mod overwriting;
 mod paste;
 mod pick;
 mod profile;
@@ -27,7 +28,7 @@ mod ternary;
 use crate::failure::{Interrupted, is_breakage};
 use crate::notice;
 use anyhow::Result;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -153,7 +154,11 @@ pub fn main() -> ExitCode {
 }
 
 fn run() -> Result<Exit> {
-    let cli = Cli::try_parse_from(config::expanded(std::env::args_os().map(long_spelling).collect())?)?;
+    let words = config::expanded(std::env::args_os().map(long_spelling).collect())?;
+    let mut definition = Cli::command();
+    let matches = definition.try_get_matches_from_mut(words)?;
+    let cli = Cli::from_arg_matches(&matches)?;
+    overwriting::check(&definition, &matches)?;
     crate::llama::log::set_echo(cli.verbose);
     crate::interrupt::install()?;
     crate::input::template::bound_all_rendering();

@@ -57,15 +57,6 @@ pub fn exit_for(outcome: Outcome) -> Exit {
 }
 
 impl Output {
-    /// Before any work.
-    pub fn check(&self) -> Result<()> {
-        self.out
-            .iter()
-            .map(|folder| folder.join("run.json"))
-            .chain(self.html_out.clone())
-            .try_for_each(|file| disk::check_output(&file))
-    }
-
     /// Any result but a run's record. Its files are called `name`.
     pub fn show(&self, name: &str, value: &impl Serialize, document: &Document) -> Result<Exit> {
         self.show_with(name, value, document, Vec::new())

@@ -65,7 +65,6 @@ impl Pick {
             !cells.is_empty(),
             "Ollama can set none of these cells: it takes f16, q8_0 or q4_0, for K and V alike"
         );
-        self.output.check()?;
         let request = self.grid.request(&self.measuring, cells, Some(vec![AxisName::Kld]))?;
         if self.grid.dry_run {
             return super::sweep::dry_run(&Run::start(request)?, &self.output);

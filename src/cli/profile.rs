@@ -43,7 +43,6 @@ pub struct Profile {
 
 impl Profile {
     pub fn run(self) -> Result<Exit> {
-        self.output.check()?;
         let mut warnings = Vec::new();
         let prompts = match &self.prompts {
             Some(file) => crate::input::prompts::read(file, &mut warnings)?,
@@ -76,7 +75,6 @@ impl Profile {
                 },
             );
         }
-        self.file.iter().try_for_each(|file| disk::check_output(file))?;
         let (model, variant) = self.runtime.open()?;
         let found = profile::Profile::measure(
             &model,

@@ -72,12 +72,10 @@ impl Repeatability {
                 && self.measuring.save_reference.is_none(),
             "--json-out, --measure-floor and --save-reference belong to `score`; use --out-dir here"
         );
-        self.output.check()?;
         let (file, mut runs) = (
             |number: usize| self.out_dir.as_ref().map(|folder| folder.join(format!("run{number:02}.json"))),
             Vec::new(),
         );
-        file(1).iter().try_for_each(|file| crate::disk::check_output(file))?;
         for number in 1..=self.runs {
             let mut request =
                 self.legacy.request(&self.measuring, vec![self.candidate.clone()], self.out_dir.is_some())?;

@@ -22,7 +22,6 @@ pub struct Report {
 impl Report {
     /// Rendering succeeds whatever the run's own outcome was.
     pub fn run(self) -> Result<Exit> {
-        self.output.check()?;
         self.output.render(&record::load(&self.run)?).map(|()| Exit::Done)
     }
 }
@@ -43,7 +42,6 @@ fn short_name(file: &Path) -> String {
 
 impl Compare {
     pub fn run(self) -> Result<Exit> {
-        self.output.check()?;
         let runs = self.runs.iter().map(|file| {
             let text = crate::disk::text::read(file, record::MAX_BYTES)?;
             let run = Foreign::parse(&text).map_or_else(

@@ -48,8 +48,6 @@ impl Score {
             self.candidate.is_some() || self.measuring.save_reference.is_some(),
             "no candidate was given; add one, such as --candidate ctk=q8_0,ctv=q8_0"
         );
-        self.output.check()?;
-        self.legacy.json_out.iter().try_for_each(|file| disk::check_output(file))?;
         let mut run = start(
             &self.measuring,
             self.legacy.request(

@@ -26,7 +26,6 @@ pub struct Sweep {
 impl Sweep {
     pub fn run(self) -> Result<Exit> {
         let cells = self.grid.cells(&[])?;
-        self.output.check()?;
         let mut request = self.grid.request(&self.measuring, cells, self.measuring.chosen_axes())?;
         request.settings.speed = !self.no_speed;
         if self.grid.dry_run {

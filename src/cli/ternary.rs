@@ -119,7 +119,6 @@ impl Ternary {
             rules.is_empty() || !(self.dry_run || self.bench || self.sample.is_some()),
             "--dry-run, --sample and --bench give no verdict; drop them or the limits"
         );
-        self.limits.check_output(&self.output)?;
         self.measuring.machine.start_pool();
         let header = self
             .measuring

@@ -83,7 +83,7 @@ pub fn write(
             crate::llama::os::map(&scratch)?,
         ));
     }
-    let partial = crate::disk::partial_beside(path)?.into_temp_path();
+    let (_lock, partial) = crate::disk::partial_beside(path)?.into_parts();
     let permissions = std::fs::metadata(&partial)?.permissions();
     safetensors::serialize_to_file(
         gathered.iter().map(|(name, shape, data)| (name, Stack { shape: shape.clone(), data })),

@@ -15,4 +15,5 @@ pub mod tokenizer_settings;
 pub mod wikitext;
 
 pub use file::ModelFile;
+pub use import::is_imported;
 pub use locate::{list_folder, locate};

@@ -11,22 +11,16 @@ use crate::kv_state::shape::CacheShape;
 use crate::kv_state::{export, tensors};
 use crate::llama::Model;
 use crate::model::ModelFile;
+use crate::notice;
 use crate::report::document::{Block, Document};
 use crate::report::kv as report;
 use crate::wording::size;
-use crate::{disk, notice};
 use anyhow::{Context, Result, ensure};
 use serde_json::json;
 use std::path::{Path, PathBuf};
 
 pub fn save(state: &Path, as_json: bool, prompt: &Prompt, runtime: &Runtime) -> Result<Exit> {
     let text = prompt.text()?.context("no prompt was given; add -p TEXT or -f FILE")?;
-    disk::check_output(state)?;
-    ensure!(
-        !prompt.file.as_ref().is_some_and(|file| disk::is_same_file(file, state)),
-        "{} is an input; write the state elsewhere",
-        state.display()
-    );
     let (file, variant) = runtime.open()?;
     let model = Model::open(&file, &variant)?;
     let (mut engine, header) = prefilled(&model, &file, &variant, &model.vocab().prompt(&text)?, runtime)?;
@@ -96,7 +90,6 @@ fn shape_of(model: &ModelFile) -> Result<CacheShape> {
 }
 
 pub fn inspect(state: Option<PathBuf>, model: Option<String>, output: &Output) -> Result<Exit> {
-    output.check()?;
     let is_model =
         |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
     let saved = state.as_ref().filter(|path| !is_model(path)).map(|path| Saved::open(path)).transpose()?;
@@ -134,8 +127,6 @@ pub fn export(state: &Path, file: &Path, model: Option<String>, gguf_order: bool
             saved.header.model
         );
     }
-    ensure!(!disk::is_same_file(file, state), "the output is the state itself; write it elsewhere");
-    disk::check_output(file)?;
     saved.header.shape.plain_sections()?;
     let written =
         export::write(&saved.header, &tensors::layers(&saved.header, &saved.sections()?)?, file, gguf_order)?;

@@ -25,7 +25,6 @@ pub fn diff(
     attribute: Option<usize>,
     output: &Output,
 ) -> Result<Exit> {
-    output.check()?;
     let variables = |side: &Runtime| side.kv.clone().unwrap_or_default().env;
     ensure!(
         variables(reference) == variables(candidate),
@@ -87,7 +86,6 @@ pub fn first_token(
     runtime: &Runtime,
     output: &Output,
 ) -> Result<Exit> {
-    output.check()?;
     let (file, variant) = runtime.open()?;
     let model = Model::open(&file, &variant)?;
     let typed = types.iter().map(|name| Variant {

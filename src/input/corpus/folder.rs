@@ -11,12 +11,23 @@ const GENERATED_FOLDERS: &[&str] = &["node_modules", "target", "__pycache__"];
 /// What the hub and its `datasets` library put beside a data set's rows.
 const DATA_SET_PAPERS: &[&str] = &["README.md", "dataset_infos.json", "dataset_info.json", "state.json"];
 
+fn is_passed_over(name: &str, is_folder: bool) -> bool {
+    name.starts_with('.') || (is_folder && GENERATED_FOLDERS.contains(&name))
+}
+
+/// Whether [`files_in`] would give this file.
+pub fn is_read_from(file: &Path, folder: &Path) -> bool {
+    let Ok(below) = file.strip_prefix(folder) else { return false };
+    !below
+        .ancestors()
+        .any(|part| part.file_name().is_some() && is_passed_over(&file_name(part), part != below))
+}
+
 /// Every file below `folder`, by name, but for hidden and generated ones.
 pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
     let is_content = |entry: &walkdir::DirEntry| {
-        let name = entry.file_name().to_string_lossy();
-        let is_generated = entry.file_type().is_dir() && GENERATED_FOLDERS.contains(&&*name);
-        entry.depth() == 0 || !(name.starts_with('.') || is_generated)
+        entry.depth() == 0
+            || !is_passed_over(&entry.file_name().to_string_lossy(), entry.file_type().is_dir())
     };
     let mut files = Vec::new();
     for entry in walkdir::WalkDir::new(folder).sort_by_file_name().into_iter().filter_entry(is_content) {

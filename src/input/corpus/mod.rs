@@ -3,6 +3,7 @@
 mod folder;
 mod read;
 
+pub use folder::is_read_from;
 pub use read::{parse_documents, read};
 
 use super::conversation::Conversation;

@@ -34,6 +34,11 @@ pub fn is_weight_file(name: &str) -> bool {
     name.starts_with("model") && name.ends_with(".safetensors") && !name.contains('/')
 }
 
+/// Whether a file of this name in a model's folder is a part of the model.
+pub fn is_imported(name: &str) -> bool {
+    is_weight_file(name) || SETTINGS_FILES.contains(&name)
+}
+
 pub fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut files = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
     files.retain(|path| is_weight_file(&crate::wording::file_name(path)));

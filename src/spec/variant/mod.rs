@@ -174,6 +174,12 @@ impl Variant {
         }
     }
 
+    /// Every value that may name a file or a folder.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let texts = self.model.iter().chain(self.env.values()).chain(self.passed_on.values());
+        texts.map(PathBuf::from).chain(self.imatrix.clone()).chain(self.calibration.clone()).collect()
+    }
+
     /// Makes the paths of a variant from a config file relative to that file's folder.
     pub fn anchor(&mut self, folder: &Path) {
         self.model = self.model.take().map(|model| super::config::anchored_model(&model, folder));
