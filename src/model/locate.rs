@@ -25,7 +25,10 @@ pub fn locate(source: &str) -> Result<ModelFile> {
         );
         source.into()
     };
-    ModelFile::open(&path)
+    let mut model = ModelFile::open(&path)?;
+    // Ollama names its files by their hashes.
+    model.alias = source.starts_with("ollama:").then(|| source.into());
+    Ok(model)
 }
 
 fn from_folder(folder: &Path) -> Result<PathBuf> {
@@ -81,7 +84,7 @@ fn from_hub(name: &str) -> Result<PathBuf> {
     let models: Vec<_> = snapshot
         .files
         .iter()
-        .filter(|file| file.ends_with(".gguf") && !is_later_shard(file) && !file.contains("mmproj"))
+        .filter(|file| file.ends_with(".gguf") && !is_later_shard(file) && !is_named_as_accessory(file))
         .collect();
     match models[..] {
         [only] => with_shards(only),
@@ -91,6 +94,15 @@ fn from_hub(name: &str) -> Result<PathBuf> {
             models.iter().map(|file| format!("/{file}")).collect::<Vec<_>>().join(", ")
         ),
     }
+}
+
+/// Whether a file's name marks it as a projector, a drafter or an importance matrix, as llama.cpp has it.
+/// A model may have `imatrix` in its name too, but then beside its quant.
+fn is_named_as_accessory(path: &str) -> bool {
+    let name = file_name(Path::new(path));
+    let is_quant = crate::pattern!(r"(?i)[-_.](i?q|tq)\d").is_match(&format!("-{name}"));
+    let is_matrix = name.to_lowercase().contains("imatrix") && !is_quant;
+    is_matrix || name.contains("mmproj") || crate::pattern!(r"^(mtp|eagle3|dflash|dspark)-").is_match(&name)
 }
 
 fn is_later_shard(name: &str) -> bool {
@@ -122,7 +134,7 @@ pub fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
                     )
             })
         };
-        if !models.contains(&first) && !is_accessory() {
+        if !models.contains(&first) && !is_named_as_accessory(&file_name(&first)) && !is_accessory() {
             models.push(first);
         }
     }

@@ -69,7 +69,7 @@ impl Weights {
         } else {
             return Ok(Self { source: source.path().into(), shards, identity: hash, made: None });
         };
-        let name = source.name();
+        let name = source.name().replace([':', '/'], "-");
         let stem = crate::pattern!(r"(?i)(-b?f16)?(-\d{5}-of-\d{5})?\.gguf$").replace(&name, "");
         let path = cached::path_for(&identity, &format!("{stem}-{suffix}"))?;
         let made = Made { path, rough_bytes, recipe, recipe_files };
