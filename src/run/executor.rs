@@ -54,10 +54,7 @@ impl Executor {
     pub fn device(&self) -> Result<String> {
         Ok(match self {
             Self::Local => format!("{} {:?}", llama::hardware()?, llama::cpu_features()?),
-            Self::Slurm(arguments) => format!(
-                "slurm {:?}",
-                Vec::from_iter(arguments.iter().filter(|argument| slurm::may_choose_device(argument)))
-            ),
+            Self::Slurm(arguments) => format!("slurm {:?}", slurm::device_choice(arguments)),
         })
     }
 
@@ -202,6 +199,10 @@ impl Transcript {
             Some(Message::Progress(_)) | None => {}
         }
         message
+    }
+
+    pub fn has_given_reason(&self) -> bool {
+        self.error.is_some()
     }
 
     /// `last_seen` says how the worker ended, for when it gave no reason itself.
