@@ -192,9 +192,9 @@ impl Engine {
         let reused = self.prefill(prompt, options.log_probs.filter(|_| options.score_prompt), emit)?;
         let (prefill_time, prefill_counts, model) =
             (started.elapsed(), self.take_counts(), self.context.model().clone());
-        let (mut sampler, mut stream) =
-            (options.sampling.start(model.vocab().size(), prompt), TextStream::new(&options.stop_strings));
         let most = options.max_tokens.unwrap_or(usize::MAX).min(self.context.shape.tokens + 1 - prompt.len());
+        let mut sampler = options.sampling.start(model.vocab().size(), prompt, most);
+        let mut stream = TextStream::new(&options.stop_strings);
         let (mut tokens, mut text, started) = (Vec::new(), String::new(), Instant::now());
         let mut finish = if reused.is_some() { Finish::Length } else { Finish::Cancelled };
         while finish == Finish::Length && tokens.len() < most {

@@ -17,7 +17,7 @@ pub struct Sampling {
     pub repeat_penalty: f32,
     pub frequency_penalty: f32,
     pub presence_penalty: f32,
-    /// How many of the latest tokens the penalties see.
+    /// How many of the latest tokens the repetition penalty sees. The other two see the whole answer.
     pub penalty_window: u16,
     pub seed: u64,
 }
@@ -60,17 +60,24 @@ impl Sampling {
         Ok(())
     }
 
-    pub(super) fn start(&self, vocabulary: usize, prompt: &[u32]) -> Sampler {
+    /// For an answer to `prompt` of at most `longest_answer` tokens.
+    pub(super) fn start(&self, vocabulary: usize, prompt: &[u32], longest_answer: usize) -> Sampler {
         if (self.temperature, self.repeat_penalty, self.frequency_penalty, self.presence_penalty)
             == (0.0, 1.0, 0.0, 0.0)
         {
             return Sampler(None);
         }
-        let mut chain = LlamaSampler::chain_simple([
+        let vocabulary = vocabulary as i32;
+        let mut repetition =
+            LlamaSampler::penalties(vocabulary, self.penalty_window.into(), self.repeat_penalty, 0.0, 0.0);
+        repetition.accept_many(prompt.iter().map(|&token| LlamaToken(token as i32)));
+        let chain = LlamaSampler::chain_simple([
+            repetition,
+            // As OpenAI has them: over all that was answered so far, and never over the prompt.
             LlamaSampler::penalties(
-                vocabulary as i32,
-                self.penalty_window.into(),
-                self.repeat_penalty,
+                vocabulary,
+                longest_answer as i32,
+                1.0,
                 self.frequency_penalty,
                 self.presence_penalty,
             ),
@@ -81,7 +88,6 @@ impl Sampling {
             // llama.cpp takes the largest seed to mean a random one.
             LlamaSampler::dist((self.seed % u64::from(u32::MAX)) as u32),
         ]);
-        chain.accept_many(prompt.iter().map(|&token| LlamaToken(token as i32)));
         Sampler(Some(chain))
     }
 }
@@ -106,8 +112,16 @@ mod tests {
     use super::*;
 
     fn draws(sampling: Sampling, count: usize) -> Vec<u32> {
-        let mut sampler = sampling.start(4, &[]);
+        let mut sampler = sampling.start(4, &[], count);
         (0..count).map(|_| sampler.next(&[0.5f32, 0.3, 0.15, 0.05].map(|p| p.ln() + 5.0)).unwrap()).collect()
+    }
+
+    #[test]
+    fn presence_counts_the_whole_answer_and_not_the_prompt() {
+        let logits: Vec<f32> = (0..200).map(|token| 1.0 - token as f32 / 200.0).collect();
+        let mut sampler = Sampling { presence_penalty: 2.0, ..Sampling::default() }.start(200, &[0, 1], 150);
+        let answer: Vec<u32> = (0..150).map(|_| sampler.next(&logits).unwrap()).collect();
+        assert_eq!(answer, Vec::from_iter(0..150));
     }
 
     #[test]
