@@ -8,6 +8,7 @@ use crate::generate::Engine;
 use crate::notice;
 use crate::serve::{SCORED_AT_ONCE, Server, Settings, Status};
 use anyhow::{Context, Result};
+use axum::http::HeaderValue;
 use clap::Args;
 
 #[derive(Args)]
@@ -30,10 +31,22 @@ pub struct Serve {
     /// The largest request body; a larger one gets 413
     #[arg(long, value_name = "SIZE", value_parser = crate::spec::quantity::size, default_value = "2MiB")]
     max_body: u64,
+    /// Let web pages from this origin call the server, or from any with '*'; repeatable
+    #[arg(long, alias = "cors-origins", value_name = "ORIGIN", value_delimiter = ',', value_parser = origin, num_args = 0..=1, default_missing_value = "*")]
+    cors: Vec<HeaderValue>,
     #[command(flatten)]
     conversing: Conversing,
     #[command(flatten)]
     runtime: Runtime,
+}
+
+fn origin(text: &str) -> Result<HeaderValue> {
+    let origin = text.trim().trim_end_matches('/');
+    anyhow::ensure!(
+        origin == "*" || origin.contains("://"),
+        "write an origin like http://localhost:3000, or '*' for any"
+    );
+    Ok(origin.parse()?)
 }
 
 impl Serve {
@@ -72,7 +85,12 @@ impl Serve {
         server
             .run(
                 listener,
-                Settings { api_key: self.api_key, queue: self.queue, max_body_bytes: self.max_body as usize },
+                Settings {
+                    api_key: self.api_key,
+                    queue: self.queue,
+                    max_body_bytes: self.max_body as usize,
+                    cors_origins: self.cors,
+                },
                 status,
             )
             .or_broke()

@@ -1,13 +1,13 @@
-//! Routes, the API key, and the bounds on bodies and the queue.
+//! Routes, the API key, and the bound on the queue.
 
+use super::connections::{Bounds, Connections};
 use super::request::{Kind, Request};
 use super::response::{self, Response as Reply};
 use super::{Job, Settings, Status, Update};
 use crate::disk::digest;
 use axum::body::Bytes;
-use axum::extract::rejection::BytesRejection;
 use axum::extract::{DefaultBodyLimit, State};
-use axum::http::{StatusCode, header};
+use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
@@ -19,6 +19,11 @@ use std::sync::mpsc::{SyncSender, TrySendError};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tower_http::cors::{AllowHeaders, AllowMethods, AllowOrigin, CorsLayer};
+
+/// For the answers under way to say that the server is stopping.
+const STOPPING_TIME: Duration = Duration::from_secs(3);
+const POLLING_PAUSE: Duration = Duration::from_millis(50);
 
 pub const STOPPING: &str = "the server is stopping";
 
@@ -35,8 +40,10 @@ impl Shared {
 }
 
 pub fn serve(listener: std::net::TcpListener, shared: Shared) -> anyhow::Result<()> {
-    let (limit, shared) = (shared.settings.max_body_bytes, Arc::new(shared));
-    let routes = Router::new()
+    let bounds = Bounds { queue: shared.settings.queue, max_body_bytes: shared.settings.max_body_bytes };
+    let cors = cors_layer(&shared.settings.cors_origins);
+    let shared = Arc::new(shared);
+    let mut routes = Router::new()
         .route("/v1/models", get(models))
         .route("/v1/chat/completions", post(|shared, body| complete(Kind::Chat, shared, body)))
         .route("/v1/completions", post(|shared, body| complete(Kind::Completion, shared, body)))
@@ -47,28 +54,45 @@ pub fn serve(listener: std::net::TcpListener, shared: Shared) -> anyhow::Result<
         .method_not_allowed_fallback(|| async {
             refuse(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
         })
-        .layer(DefaultBodyLimit::max(limit))
+        // Each connection bounds a body as it reads it.
+        .layer(DefaultBodyLimit::disable())
         .with_state(shared);
+    if let Some(cors) = cors {
+        routes = routes.layer(cors);
+    }
     listener.set_nonblocking(true)?;
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let serving = axum::serve(tokio::net::TcpListener::from_std(listener)?, routes)
-            .with_graceful_shutdown(interrupted(Duration::ZERO));
-        // A client that never finishes its request must not hold the server up.
+        let connections = Connections::default();
+        let listener = tokio::net::TcpListener::from_std(listener)?;
         tokio::select! {
-            ended = serving.into_future() => Ok(ended?),
-            () = interrupted(Duration::from_secs(3)) => Ok(()),
+            () = connections.accept_all(listener, routes, bounds) => {}
+            () = until(crate::interrupt::raised) => {}
         }
+        let _ = tokio::time::timeout(STOPPING_TIME, until(|| !connections.are_answering())).await;
+        Ok(())
     })
 }
 
-async fn interrupted(grace: Duration) {
-    while !crate::interrupt::raised() {
-        tokio::time::sleep(Duration::from_millis(50)).await;
+async fn until(condition: impl Fn() -> bool) {
+    loop {
+        tokio::time::sleep(POLLING_PAUSE).await;
+        if condition() {
+            return;
+        }
     }
-    tokio::time::sleep(grace).await;
 }
 
-fn refuse(status: StatusCode, message: &str) -> Response {
+fn cors_layer(origins: &[HeaderValue]) -> Option<CorsLayer> {
+    let allowed = match origins {
+        [] => return None,
+        _ if origins.iter().any(|origin| origin == "*") => AllowOrigin::any(),
+        _ => AllowOrigin::list(origins.to_vec()),
+    };
+    let layer = CorsLayer::new().allow_origin(allowed);
+    Some(layer.allow_methods(AllowMethods::mirror_request()).allow_headers(AllowHeaders::mirror_request()))
+}
+
+pub fn refuse(status: StatusCode, message: &str) -> Response {
     (status, Json(response::error(message, status.as_u16()))).into_response()
 }
 
@@ -106,16 +130,12 @@ async fn status(State(shared): State<Arc<Shared>>) -> Json<Value> {
     Json(body)
 }
 
-async fn complete(
-    kind: Kind,
-    State(shared): State<Arc<Shared>>,
-    body: Result<Bytes, BytesRejection>,
-) -> Response {
-    let request = match body.map(|body| Request::parse(kind, &body)) {
-        Ok(Ok(request)) => request,
-        Ok(Err(error)) => return refuse(StatusCode::BAD_REQUEST, &format!("{error:#}")),
-        Err(rejection) => return refuse(rejection.status(), &rejection.body_text()),
+async fn complete(kind: Kind, State(shared): State<Arc<Shared>>, body: Bytes) -> Response {
+    let request = match Request::parse(kind, &body) {
+        Ok(request) => request,
+        Err(error) => return refuse(StatusCode::BAD_REQUEST, &format!("{error:#}")),
     };
+    drop(body);
     let mut reply = Reply::new(kind, &request, &shared.status().model);
     let (stream, with_usage, total) =
         (request.stream, request.stream_usage, request.prompts.len() * request.choices);

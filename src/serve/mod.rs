@@ -1,5 +1,7 @@
 //! An OpenAI-compatible server. One thread speaks HTTP, and the calling thread owns the model.
 
+mod connections;
+mod echo;
 mod http;
 pub mod request;
 mod response;
@@ -9,6 +11,7 @@ use crate::generate::{Engine, Event, Generated, ScoredToken};
 use crate::input::template::Template;
 use crate::llama::pager::Counts;
 use anyhow::{Context, Result, ensure};
+use echo::Echo;
 use request::{Prompt, Request};
 use serde::Serialize;
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
@@ -25,6 +28,8 @@ pub struct Settings {
     pub api_key: Option<String>,
     pub queue: usize,
     pub max_body_bytes: usize,
+    /// Of the web pages that may call the server; `*` for any.
+    pub cors_origins: Vec<axum::http::HeaderValue>,
 }
 
 #[derive(Clone, Serialize)]
@@ -77,13 +82,15 @@ impl Server {
         http.join().ok().context("the HTTP thread panicked")?
     }
 
-    fn tokens(&self, prompt: &Prompt) -> Result<Vec<u32>> {
+    fn tokens(&self, prompt: &Prompt, request: &Request) -> Result<Vec<u32>> {
         let text = match prompt {
             Prompt::Tokens(tokens) => return self.engine.check_prompt(tokens).map(|()| tokens.clone()),
             Prompt::Text(text) => text.clone(),
-            Prompt::Messages(conversation) => {
-                self.template.as_ref().map_err(|error| anyhow::anyhow!("{error:#}"))?.prompt(conversation)?
-            }
+            Prompt::Messages(conversation) => self
+                .template
+                .as_ref()
+                .map_err(|error| anyhow::anyhow!("{error:#}"))?
+                .prompt_with(conversation, &request.template_variables)?,
         };
         let room = self.engine.context.shape.tokens;
         ensure!(
@@ -97,14 +104,19 @@ impl Server {
 
     fn answer(&mut self, job: &Job, status: &Mutex<Status>) {
         let send = |update| job.updates.send(update).is_ok();
-        let prompts =
-            match job.request.prompts.iter().map(|prompt| self.tokens(prompt)).collect::<Result<Vec<_>>>() {
-                Ok(prompts) => prompts,
-                Err(error) => {
-                    send(Update::Refused(format!("{error:#}")));
-                    return;
-                }
-            };
+        let prompts = match job
+            .request
+            .prompts
+            .iter()
+            .map(|prompt| self.tokens(prompt, &job.request))
+            .collect::<Result<Vec<_>>>()
+        {
+            Ok(prompts) => prompts,
+            Err(error) => {
+                send(Update::Refused(format!("{error:#}")));
+                return;
+            }
+        };
         send(Update::Accepted);
         for (index, prompt) in
             prompts.iter().flat_map(|prompt| std::iter::repeat_n(prompt, job.request.choices)).enumerate()
@@ -117,11 +129,16 @@ impl Server {
                 .as_ref()
                 .map(|profile| profile.warm(&self.engine, job.request.query().unwrap_or(&text)))
                 .transpose();
-            let mut echo = options.score_prompt.then_some(text);
+            let as_sent = &job.request.prompts[index / job.request.choices];
+            let mut echo = if options.score_prompt {
+                Echo::of(as_sent, prompt, self.engine.vocab())
+            } else {
+                Echo::none()
+            };
             let generated = warmed.and_then(|_| {
                 self.engine.generate(prompt, &options, &mut |event| match event {
-                    Event::Token(token) => send(Update::Token(token)),
-                    Event::Text(piece) => match echo.take().unwrap_or_default() + piece {
+                    Event::Token(token) => echo.shown(token).is_none_or(|token| send(Update::Token(token))),
+                    Event::Text(piece) => match echo.take_text().unwrap_or_default() + piece {
                         text if text.is_empty() => !job.updates.is_closed(),
                         text => send(Update::Text(index, text)),
                     },
@@ -139,7 +156,7 @@ impl Server {
                 }
             };
             // A prompt that was held whole, with no token asked for, gives no event.
-            if let Some(text) = echo {
+            if let Some(text) = echo.take_text() {
                 send(Update::Text(index, text));
             }
             if let Ok(mut status) = status.lock() {

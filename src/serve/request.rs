@@ -29,6 +29,8 @@ pub struct Request {
     /// For each prompt.
     pub choices: usize,
     pub options: Options,
+    /// From `chat_template_kwargs`.
+    pub template_variables: Map<String, Value>,
     pub stream: bool,
     pub stream_usage: bool,
 }
@@ -43,18 +45,42 @@ impl Body {
             .map(|value| T::deserialize(value).with_context(|| format!("`{key}` is not valid")))
             .transpose()
     }
+
+    fn asks_for(&self, key: &str) -> bool {
+        let idle = ["null", "[]", "{}", "\"\"", r#"{"type":"text"}"#];
+        self.0.get(key).is_some_and(|value| !idle.contains(&value.to_string().as_str()))
+    }
+
+    /// Ignoring one of these would give an answer that only looks right.
+    fn check_supported(&self) -> Result<()> {
+        for (key, choice) in [("tools", "tool_choice"), ("functions", "function_call")] {
+            ensure!(
+                !self.asks_for(key) || self.0.get(choice).is_some_and(|choice| choice == "none"),
+                "`{key}` is not supported; leave it out, or set `{choice}` to \"none\". In Open WebUI, turn off the model's Builtin Tools capability, or set Function Calling to Legacy"
+            );
+        }
+        for key in ["logit_bias", "suffix", "response_format"] {
+            ensure!(!self.asks_for(key), "`{key}` is not supported; leave it out");
+        }
+        Ok(())
+    }
+
+    /// `None` goes on until the context is full, which llama-server's clients ask for with -1.
+    fn max_tokens(&self, kind: Kind) -> Result<Option<usize>> {
+        match self.get::<i64>("max_completion_tokens")?.or(self.get("max_tokens")?) {
+            None => Ok((kind == Kind::Completion).then_some(16)),
+            Some(-1) => Ok(None),
+            Some(count) => {
+                usize::try_from(count).map(Some).context("`max_tokens` must be 0 or more, or -1 for no limit")
+            }
+        }
+    }
 }
 
 impl Request {
     pub fn parse(kind: Kind, bytes: &[u8]) -> Result<Self> {
         let body = Body(serde_json::from_slice(bytes).context("the body is not a JSON object")?);
-        // Ignoring one of these would give an answer that only looks right.
-        for key in ["tools", "functions", "logit_bias", "suffix", "response_format"] {
-            let is_idle = |value: &Value| {
-                ["null", "[]", "{}", "\"\"", r#"{"type":"text"}"#].contains(&value.to_string().as_str())
-            };
-            ensure!(body.0.get(key).is_none_or(is_idle), "`{key}` is not supported; leave it out");
-        }
+        body.check_supported()?;
         let (prompts, log_probs) = match kind {
             Kind::Chat => {
                 let messages: Vec<Value> = body
@@ -105,10 +131,7 @@ impl Request {
         };
         sampling.check()?;
         let options = Options {
-            max_tokens: body
-                .get("max_completion_tokens")?
-                .or(body.get("max_tokens")?)
-                .or((kind == Kind::Completion).then_some(16)),
+            max_tokens: body.max_tokens(kind)?,
             sampling,
             stop_strings,
             log_probs,
@@ -118,7 +141,15 @@ impl Request {
         };
         let stream_usage =
             body.get::<Value>("stream_options")?.is_some_and(|options| options["include_usage"] == true);
-        Ok(Self { prompts, choices, options, stream: body.get("stream")?.unwrap_or(false), stream_usage })
+        let template_variables = body.get("chat_template_kwargs")?.unwrap_or_default();
+        Ok(Self {
+            prompts,
+            choices,
+            options,
+            template_variables,
+            stream: body.get("stream")?.unwrap_or(false),
+            stream_usage,
+        })
     }
 
     /// A chat's last message.
