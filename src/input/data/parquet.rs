@@ -4,7 +4,8 @@ use super::Item;
 use crate::wording::size;
 use anyhow::{Context, Result, anyhow, ensure};
 use parquet::file::reader::{FileReader, SerializedFileReader};
-use serde_json::Value;
+use parquet::record::{Field, Row};
+use serde_json::{Value, json};
 use std::fs::File;
 use std::io::Read;
 use std::path::Path;
@@ -40,12 +41,36 @@ fn read_rows(file: File, limit: u64) -> Result<(Vec<Item>, u64)> {
     let mut bytes = 0;
     for (number, row) in (1..).zip(reader.get_row_iter(None).context(damaged)?) {
         crate::interrupt::check()?;
-        let mut value = row.context(damaged)?.to_json_value();
+        let mut value = row_as_json(&row.context(damaged)?);
         bytes += ROW_BYTES + drop_nulls(&mut value);
         ensure!(bytes <= limit, too_large());
         items.push(Item { place: format!("row {number}"), value });
     }
     Ok((items, bytes))
+}
+
+fn row_as_json(row: &Row) -> Value {
+    row.get_column_iter().map(|(name, field)| (name, field_as_json(field))).collect()
+}
+
+/// Some writers leave text untyped, and the reader's own conversion would turn that into base64.
+fn field_as_json(field: &Field) -> Value {
+    match field {
+        Field::Bytes(bytes) => bytes.as_utf8().map_or_else(|_| json!({ "bytes": bytes.len() }), Value::from),
+        Field::Group(row) => row_as_json(row),
+        Field::ListInternal(list) => list.elements().iter().map(field_as_json).collect(),
+        Field::MapInternal(map) => {
+            map.entries().iter().map(|(key, value)| (key_of(key), field_as_json(value))).collect()
+        }
+        scalar => scalar.to_json_value(),
+    }
+}
+
+fn key_of(field: &Field) -> String {
+    match field_as_json(field) {
+        Value::String(text) => text,
+        other => other.to_string(),
+    }
 }
 
 /// A column has the fields of all its rows, and is null in each that a row lacks. Returns the bytes of text.
