@@ -102,8 +102,16 @@ impl OwnFiles {
                 .map(|(name, _)| name)
                 .collect()
         });
-        names.contains(&crate::wording::file_name(path)) || opens_like_an_output(path)
+        names.contains(&crate::wording::file_name(path)) || opens_like_an_output(path) || is_frame_beside_record(path)
     }
+}
+
+/// For a folder that was copied without its hidden list. `prompts` is left out, since users name files so too.
+fn is_frame_beside_record(path: &Path) -> bool {
+    let frames = crate::pattern!(r"^(variants|chunks|tokens|comparison)\.(csv|parquet)$");
+    let mut records = ["run.json", "comparison.json"].into_iter();
+    frames.is_match(&crate::wording::file_name(path))
+        && records.any(|record| opens_like_an_output(&path.with_file_name(record)))
 }
 
 /// For what single flags write: pages, records, reports, profiles, reference files and states.

@@ -42,15 +42,22 @@ pub fn files_in(folder: &Path) -> Result<Vec<PathBuf>> {
 /// Takes out the card and the other papers of a folder that holds a data set, and returns their names.
 pub fn remove_data_set_papers(files: &mut Vec<PathBuf>) -> Vec<String> {
     let is_paper = |path: &PathBuf| DATA_SET_PAPERS.contains(&file_name(path).as_str());
-    let has_parquet = files.iter().any(|path| has_extension(path, &["parquet"]));
+    let contents = files.iter().filter(|path| !is_paper(path));
+    let (parquet, others): (Vec<_>, Vec<_>) = contents.partition(|path| has_extension(path, &["parquet"]));
+    let bytes_of = |paths: Vec<&PathBuf>| paths.into_iter().map(|path| size_of(path)).sum::<u64>();
+    let is_mostly_parquet = bytes_of(parquet) > bytes_of(others);
     let has_json_rows =
         files.iter().any(|path| !is_paper(path) && has_extension(path, &["json", "jsonl", "ndjson"]));
     let has_only_rows = files.iter().all(|path| is_paper(path) || !has_extension(path, &["md", "txt"]));
     let has_card = files.iter().any(|path| is_paper(path) && opens_with_front_matter(path));
-    if !(has_parquet || (has_json_rows && has_only_rows && has_card)) {
+    if !(is_mostly_parquet || (has_json_rows && has_only_rows && has_card)) {
         return Vec::new();
     }
     files.extract_if(.., |path| is_paper(path)).map(|path| file_name(&path)).collect()
+}
+
+pub fn size_of(path: &Path) -> u64 {
+    path.metadata().map_or(0, |metadata| metadata.len())
 }
 
 fn opens_with_front_matter(path: &Path) -> bool {

@@ -2,6 +2,7 @@
 
 mod folder;
 mod read;
+mod recognizing;
 
 pub use folder::is_read_from;
 pub use read::{parse_documents, read};

@@ -1,11 +1,12 @@
 //! From the paths of `--corpus` to documents.
 
+use super::recognizing::{Contents, are_data, contents_of};
 use super::{Body, Corpus, Document, folder};
 use crate::disk::text::{self, NotText};
 use crate::input::data::{Item, Leftovers, has_extension, json, layouts, parquet, release_1};
 use crate::input::unusable::Unusable;
 use crate::wording::{count, file_name, size};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use std::path::{Path, PathBuf};
 
 const MAX_BYTES: u64 = 256 << 20;
@@ -63,13 +64,23 @@ struct Source {
     warnings: Vec<String>,
 }
 
-/// What a `.json` file in a folder turns out to be.
-enum JsonFile {
-    Data(Vec<Item>),
-    /// A list of objects in no layout that is known.
-    UnknownRows,
-    /// Such as a source tree's settings.
-    Other,
+/// A folder's files that did not come out as what they seem to hold.
+#[derive(Default)]
+struct Doubts {
+    not_text: usize,
+    /// Data files that could not be understood.
+    unread: Vec<UnreadFile>,
+    /// Tables, and JSON that is no data set, with their sizes.
+    scored_with_syntax: Vec<(PathBuf, u64)>,
+}
+
+struct UnreadFile {
+    cause: anyhow::Error,
+    bytes: u64,
+}
+
+fn in_no_known_layout(path: &Path) -> anyhow::Error {
+    anyhow!("{}: its items have none of {}; rename their keys", path.display(), layouts::KNOWN_LAYOUTS)
 }
 
 impl Source {
@@ -101,13 +112,23 @@ impl Source {
             return self.read_parquet(path, name);
         }
         let text = self.read_text(path)?;
-        if has_extension(path, &["json", "jsonl", "ndjson"]) || holds_data(&text) {
+        if has_extension(path, &["json", "jsonl", "ndjson"]) {
             return self.add_json(text, path, name);
         }
-        if has_extension(path, &["csv", "tsv"]) {
-            self.warnings.push(format!(
+        match contents_of(&text) {
+            Contents::Data(items) => {
+                self.add_items(items, path, name);
+                return Ok(());
+            }
+            Contents::Broken(error) => return Err(error.context(path.display().to_string())),
+            Contents::UnknownRows => self.warnings.push(format!(
+                "{name} is scored as plain text, its JSON syntax included, since its items have none of {}",
+                layouts::KNOWN_LAYOUTS
+            )),
+            _ if has_extension(path, &["csv", "tsv"]) => self.warnings.push(format!(
                 "{name} is scored as plain text, its header and separators included; save a table as JSONL or Parquet to score what is in it"
-            ));
+            )),
+            Contents::OtherJson | Contents::Text => {}
         }
         self.add_text(text, name);
         Ok(())
@@ -124,64 +145,50 @@ impl Source {
                 root.display()
             ));
         }
-        let bytes_before = self.bytes_read;
-        let mut not_text = 0;
-        let mut unknown_rows = Vec::new();
+        let mut doubts = Doubts::default();
+        let mut folder_bytes = 0;
         for path in files {
             let name = path.strip_prefix(root)?.to_string_lossy().into_owned();
-            let before = self.bytes_read;
-            match self.read_file_of_folder(&path, &name) {
-                Ok(true) => {}
-                Ok(false) => unknown_rows.push((path, self.bytes_read - before)),
-                Err(error) if error.is::<NotText>() => not_text += 1,
+            match self.read_file_of_folder(&path, &name, &mut doubts) {
+                Ok(()) => folder_bytes += folder::size_of(&path),
+                Err(error) if error.is::<NotText>() => doubts.not_text += 1,
                 Err(error) => return Err(error),
             }
         }
-        if not_text > 0 {
-            let verb = if not_text == 1 { "is" } else { "are" };
-            self.warnings.push(format!(
-                "skipped {} in {} that {verb} not UTF-8 text",
-                count(not_text, "file"),
-                root.display()
-            ));
-        }
-        self.judge_unknown_rows(&unknown_rows, self.bytes_read - bytes_before)
+        self.warnings.extend(doubts.warnings_or_error(root, folder_bytes)?);
+        Ok(())
     }
 
-    /// Returns whether the file was understood. One that was not is added as plain text.
-    fn read_file_of_folder(&mut self, path: &Path, name: &str) -> Result<bool> {
+    fn read_file_of_folder(&mut self, path: &Path, name: &str, doubts: &mut Doubts) -> Result<()> {
+        let bytes = folder::size_of(path);
         if parquet::is_parquet(path) {
-            return self.read_parquet(path, name).map(|()| true);
+            match parquet::items(path, MAX_BYTES) {
+                Ok((items, text_bytes)) if are_data(&items) => {
+                    self.count_bytes(text_bytes)?;
+                    self.add_items(items, path, name);
+                }
+                Ok(_) => doubts.unread.push(UnreadFile { cause: in_no_known_layout(path), bytes }),
+                Err(cause) => doubts.unread.push(UnreadFile { cause, bytes }),
+            }
+            return Ok(());
         }
         let text = self.read_text(path)?;
         if has_extension(path, &["jsonl", "ndjson"]) {
-            return self.add_json(text, path, name).map(|()| true);
+            return self.add_json(text, path, name);
         }
-        let kind = if has_extension(path, &["json"]) { classify(&text) } else { Ok(JsonFile::Other) };
-        let kind = kind.with_context(|| path.display().to_string())?;
-        let is_understood = !matches!(kind, JsonFile::UnknownRows);
-        match kind {
-            JsonFile::Data(items) => self.add_items(items, path, name),
-            JsonFile::UnknownRows | JsonFile::Other => self.add_text(text, name),
+        match contents_of(&text) {
+            Contents::Data(items) => self.add_items(items, path, name),
+            Contents::UnknownRows => doubts.unread.push(UnreadFile { cause: in_no_known_layout(path), bytes }),
+            Contents::Broken(error) => {
+                doubts.unread.push(UnreadFile { cause: error.context(path.display().to_string()), bytes });
+            }
+            Contents::OtherJson | Contents::Text => {
+                if has_extension(path, &["json", "csv", "tsv"]) {
+                    doubts.scored_with_syntax.push((path.into(), bytes));
+                }
+                self.add_text(text, name);
+            }
         }
-        Ok(is_understood)
-    }
-
-    /// A few such files are a source tree's fixtures. Where they are most of a folder, they are its data.
-    fn judge_unknown_rows(&mut self, files: &[(PathBuf, u64)], folder_bytes: u64) -> Result<()> {
-        let Some((first, _)) = files.first() else { return Ok(()) };
-        if 2 * files.iter().map(|(_, bytes)| bytes).sum::<u64>() > folder_bytes {
-            bail!(
-                "{}: its items have none of {}; rename their keys",
-                first.display(),
-                layouts::KNOWN_LAYOUTS
-            );
-        }
-        self.warnings.push(format!(
-            "{} of JSON in no known layout, such as {}, counted as plain text, syntax included",
-            count(files.len(), "file"),
-            first.display()
-        ));
         Ok(())
     }
 
@@ -232,43 +239,35 @@ fn document_of(item: Item, file: &str, leftovers: &mut Leftovers) -> Result<Docu
     Ok(Document { file: file.into(), place: item.place, source: 0, category, body, earlier_body })
 }
 
-/// Whether these are rows of a data set. One object may be anything, unless it holds messages.
-fn are_data(items: &[Item]) -> bool {
-    let is_known = |item: &Item| {
-        let Ok(mut fields) = layouts::fields_of(item.value.clone()) else { return false };
-        let has_messages = fields
-            .first_of(&["messages", "conversations"])
-            .is_some_and(|key| fields.get(key).is_some_and(|turns| turns[0].is_object()));
-        let is_row = items.len() > 1 || item.place.starts_with("item");
-        let has_layout =
-            fields.get("text").is_some() || matches!(layouts::take_conversation(&mut fields), Ok(Some(_)));
-        if item.value.is_object() {
-            has_messages || (is_row && has_layout)
-        } else {
-            item.value[0].is_object() && has_layout
+impl Doubts {
+    /// A few unread files are a source tree's fixtures. Where they are most of a folder, they are its data.
+    fn warnings_or_error(mut self, root: &Path, folder_bytes: u64) -> Result<Vec<String>> {
+        let root = root.display();
+        let mut warnings = Vec::new();
+        if self.not_text > 0 {
+            let verb = if self.not_text == 1 { "is" } else { "are" };
+            let files = count(self.not_text, "file");
+            warnings.push(format!("skipped {files} in {root} that {verb} not UTF-8 text"));
         }
-    };
-    items.iter().any(is_known)
-}
-
-/// For a file whose name does not say that it is JSON. Its first line decides if a later one is broken.
-fn holds_data(text: &str) -> bool {
-    let start = json::after_opening_comments(text);
-    if !start.starts_with(['{', '[']) {
-        return false;
-    }
-    let first_line = start.lines().next().unwrap_or(start);
-    json::items(text).or_else(|_| json::items(first_line)).is_ok_and(|items| are_data(&items))
-}
-
-fn classify(text: &str) -> Result<JsonFile> {
-    let start = json::after_opening_comments(text);
-    let opens_list_of_objects =
-        start.strip_prefix('[').is_some_and(|rest| rest.trim_start().starts_with('{'));
-    match json::items(text) {
-        Ok(items) if are_data(&items) => Ok(JsonFile::Data(items)),
-        Ok(items) if items.len() > 1 && items[0].value.is_object() => Ok(JsonFile::UnknownRows),
-        Err(error) if opens_list_of_objects || holds_data(text) => Err(error),
-        _ => Ok(JsonFile::Other),
+        let unread_bytes: u64 = self.unread.iter().map(|file| file.bytes).sum();
+        let unread = count(self.unread.len(), "data file");
+        self.unread.sort_by_key(|file| file.bytes);
+        if let Some(largest) = self.unread.pop() {
+            if 2 * unread_bytes > folder_bytes {
+                return Err(largest.cause);
+            }
+            warnings.push(format!("skipped {unread} in {root} that could not be used, such as {:#}", largest.cause));
+        }
+        let syntax_bytes: u64 = self.scored_with_syntax.iter().map(|(_, bytes)| bytes).sum();
+        let largest = self.scored_with_syntax.iter().max_by_key(|(_, bytes)| bytes);
+        // Every source tree has some settings, which are part of its text.
+        if let Some((largest, _)) = largest.filter(|_| 10 * syntax_bytes > folder_bytes) {
+            warnings.push(format!(
+                "{} of JSON or CSV in {root}, such as {}, counted as plain text, syntax included",
+                count(self.scored_with_syntax.len(), "file"),
+                largest.display()
+            ));
+        }
+        Ok(warnings)
     }
 }
