@@ -1,7 +1,7 @@
 //! Prompt sets: JSONL, a JSON array, Parquet, or one prompt a line.
 
 use super::conversation::{Conversation, Message};
-use super::data::{Item, Leftovers, has_extension, json, layouts, parquet};
+use super::data::{Fields, Item, Leftovers, has_extension, json, layouts, parquet};
 use crate::disk::text;
 use crate::wording::{count, file_name};
 use anyhow::{Context, Result, ensure};
@@ -63,7 +63,9 @@ pub fn parse(text: &str, is_json: bool) -> Result<Vec<Prompt>> {
 
 /// For a file whose name does not say what it holds.
 fn opens_as_json(text: &str) -> bool {
-    crate::pattern!(r#"\A(\{\s*"|\[\s*["{])"#).is_match(json::after_opening_comments(text))
+    let opening = crate::pattern!(r#"\A\s*(\{\s*"|\[\s*["{])"#);
+    // In a plain list, a line that starts with `#` is a prompt like any other.
+    opening.is_match(text) || (opening.is_match(json::after_opening_comments(text)) && json::items(text).is_ok())
 }
 
 fn items_of(text: &str, is_json: bool) -> Result<Vec<Item>> {
@@ -107,13 +109,13 @@ impl PromptReader {
     fn read(&mut self, item: serde_json::Value, number: usize) -> Result<Prompt> {
         let mut fields = layouts::fields_of(item)?;
         let mut messages = layouts::take_turns(&mut fields)?.unwrap_or_default();
-        let asked = match fields.first_of(&["prompt", "text", "instruction"]) {
+        let asked = match fields.first_of(&["prompt", "text", "instruction", "question", "query", "problem"]) {
             Some("text") => fields.take_text(&["text"])?.map(|text| vec![Message::user(text)]),
             Some("prompt") if !fields.get("prompt").is_some_and(serde_json::Value::is_array) => {
                 fields.take_text(&["prompt"])?.map(|text| vec![Message::user(text)])
             }
             Some(_) => layouts::take_question(&mut fields)?,
-            None => None,
+            None => take_first_of_turns(&mut fields),
         };
         let asked = asked.unwrap_or_default();
         // Some data sets repeat the question beside the messages.
@@ -140,6 +142,16 @@ impl PromptReader {
     }
 }
 
+/// MT-Bench lists only the user's turns. Later ones need the model's answers, so they stay, as ignored.
+fn take_first_of_turns(fields: &mut Fields) -> Option<Vec<Message>> {
+    let turns = fields.get("turns")?;
+    let first = Message::user(turns[0].as_str()?);
+    if turns[1].is_null() {
+        fields.take(&["turns"]);
+    }
+    Some(vec![first])
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -156,7 +168,7 @@ mod tests {
 
     #[test]
     fn a_bad_line_is_named() {
-        for text in ["\"a\"\n\n{\"prompt\": ", "\"a\"\n#\n{\"question\": \"b\"}"] {
+        for text in ["\"a\"\n\n{\"prompt\": ", "\"a\"\n#\n{\"title\": \"b\"}"] {
             assert!(parse(text, true).unwrap_err().to_string().starts_with("line 3"));
         }
     }

@@ -7,14 +7,14 @@ use serde_json::Value;
 use std::borrow::Cow;
 
 /// The keys under which one object may hold all of a file's items.
-const WRAPPER_KEYS: [&str; 8] =
-    ["data", "rows", "train", "examples", "items", "records", "conversations", "prompts"];
+const WRAPPER_KEYS: [&str; 13] =
+    ["data", "rows", "train", "test", "validation", "dev", "eval", "dataset", "examples", "items", "records", "conversations", "prompts"];
 
 pub fn items(text: &str) -> Result<Vec<Item>> {
     let mut values = top_level_values(&without_comments(text))?;
     let [only] = &mut values[..] else { return Ok(values) };
     let Some(list) = list_of_items(&mut only.value) else { return Ok(values) };
-    let numbered = (1..).zip(std::mem::take(list));
+    let numbered = (1..).zip(list);
     Ok(numbered.map(|(number, value)| Item { place: format!("item {number}"), value }).collect())
 }
 
@@ -60,17 +60,19 @@ fn invalid(line: usize, error: &serde_json::Error) -> anyhow::Error {
     anyhow!("line {line}: not valid JSON ({})", cause.split(" at line").next().unwrap_or(&cause))
 }
 
-/// A file's only value as its list of items. A list of messages is one item.
-fn list_of_items(value: &mut Value) -> Option<&mut Vec<Value>> {
-    let list = match value {
-        Value::Array(list) => list,
-        Value::Object(fields) => {
-            let (_, wrapped) = fields.iter_mut().find(|(key, value)| {
-                WRAPPER_KEYS.contains(&key.to_lowercase().as_str()) && value[0].is_object()
-            })?;
-            wrapped.as_array_mut()?
-        }
+/// A file's only value as its list of items, those of all its splits together. A list of messages is one item.
+fn list_of_items(value: &mut Value) -> Option<Vec<Value>> {
+    let lists: Vec<&mut Value> = match value {
+        Value::Array(_) => vec![value],
+        Value::Object(fields) => fields
+            .iter_mut()
+            .filter(|(key, value)| WRAPPER_KEYS.contains(&key.to_lowercase().as_str()) && value[0].is_object())
+            .map(|(_, list)| list)
+            .collect(),
         _ => return None,
     };
-    (!list.first().is_some_and(is_message)).then_some(list)
+    if lists.is_empty() || lists.iter().any(|list| is_message(&list[0])) {
+        return None;
+    }
+    Some(lists.into_iter().filter_map(Value::as_array_mut).flat_map(std::mem::take).collect())
 }

@@ -11,7 +11,7 @@ const TURNS_KEYS: [&str; 2] = ["messages", "conversations"];
 /// Keys that hold a list of turns in some data sets, and other things in others.
 const LIKELY_TURNS_KEYS: [&str; 8] =
     ["conversation", "dialog", "dialogue", "chat", "contents", "conversation_a", "turns", "data"];
-const SYSTEM_KEYS: [&str; 3] = ["system", "system_prompt", "system_message"];
+const SYSTEM_KEYS: [&str; 5] = ["system", "system_prompt", "system_message", "systeminstruction", "system_instruction"];
 const QUESTION_KEYS: [&str; 7] = ["instruction", "prompt", "question", "query", "problem", "input", "inputs"];
 /// What a question is about, as Alpaca and Dolly have it.
 const CONTEXT_KEYS: [&str; 2] = ["input", "context"];
@@ -35,19 +35,53 @@ pub fn fields_of(item: Value) -> Result<Fields> {
 
 /// The item's conversation, or `None` if it has none.
 pub fn take_conversation(fields: &mut Fields) -> Result<Option<Conversation>> {
-    // Beside a `text`, only Alpaca's pair is sure to be what that text was made from.
-    let may_be_pair = fields.get("text").is_none() || fields.get("instruction").is_some();
     let messages = match take_turns(fields)? {
-        Some(turns) => Some(turns),
-        None if may_be_pair => take_exchange(fields)?,
-        None => None,
+        Some(turns) => Some(with_separate_answer(turns, fields)?),
+        // A `text` beside a pair is the whole exchange, as its maker chose to spell it.
+        None if fields.get("text").is_some() => None,
+        None => take_exchange(fields)?,
     };
     messages.map(|messages| with_system_and_tools(messages, fields)).transpose()
 }
 
+/// Preference data keeps the last answer beside the turns that lead up to it.
+fn with_separate_answer(mut turns: Vec<Message>, fields: &mut Fields) -> Result<Vec<Message>> {
+    if let Some(key) = answer_key(fields)
+        && !turns.last().is_some_and(Message::is_assistants)
+    {
+        turns.extend(take_answer(fields, key)?);
+    }
+    Ok(turns)
+}
+
+/// A number under such a key is a label, or the index of a choice.
+fn answer_key(fields: &Fields) -> Option<&'static str> {
+    let is_answer = |value: &Value| value.is_string() || value[0].is_object() || is_message(value);
+    ANSWER_KEYS.into_iter().find(|key| fields.get(key).is_some_and(is_answer))
+}
+
+fn take_answer(fields: &mut Fields, key: &str) -> Result<Vec<Message>> {
+    match fields.take(&[key]).unwrap_or_default() {
+        Value::String(text) => {
+            let reasoning = fields.take_text(&Message::REASONING_KEYS)?.unwrap_or_default();
+            Ok(vec![Message { reasoning, ..Message::assistant(text) }])
+        }
+        turns @ Value::Array(_) => read_turns(turns),
+        turn => read_messages(turn),
+    }
+}
+
+/// A text, or parts as Anthropic and Gemini write them.
+fn read_system(mut system: Value) -> Result<String> {
+    let content = system.get_mut("parts").map(Value::take).unwrap_or(system);
+    let messages = read_messages(json!({ "role": "system", "content": content })).context("`system`")?;
+    Ok(messages.into_iter().map(|message| message.content).collect())
+}
+
 /// Adds what an item holds beside its messages.
 pub fn with_system_and_tools(mut messages: Vec<Message>, fields: &mut Fields) -> Result<Conversation> {
-    if let Some(system) = fields.take_text(&SYSTEM_KEYS)?.filter(|text| !text.trim().is_empty()) {
+    let system = fields.take(&SYSTEM_KEYS).map(read_system).transpose()?;
+    if let Some(system) = system.filter(|text| !text.trim().is_empty()) {
         match messages.first_mut().filter(|first| first.is_system()) {
             Some(first) if first.content == system => {}
             Some(first) => first.content = format!("{system}\n\n{}", first.content),
@@ -62,15 +96,28 @@ pub fn with_system_and_tools(mut messages: Vec<Message>, fields: &mut Fields) ->
 pub fn take_turns(fields: &mut Fields) -> Result<Option<Vec<Message>>> {
     let holds_turns = |key: &&str| {
         let Some(first) = fields.get(key).map(|value| &value[0]) else { return false };
-        let alternates =
-            first.is_string() && ["data", "dialog"].contains(key) && fields.get("text").is_none();
+        let is_whole_item = fields.first_of(&["text", "prompt"]).is_none();
+        let alternates = first.is_string() && ["data", "dialog"].contains(key) && is_whole_item;
         is_message(first) || alternates || (first["input"].is_string() && first["output"].is_string())
     };
     let Some(key) = fields.first_of(&TURNS_KEYS).or(LIKELY_TURNS_KEYS.into_iter().find(holds_turns)) else {
         return Ok(None);
     };
     let turns = parsed_if_text(fields.take(&[key]).unwrap_or_default());
-    read_turns(turns).map(Some)
+    read_turns(rows_if_columns(turns)).map(Some)
+}
+
+/// The `datasets` library turns a list of objects into an object of lists.
+fn rows_if_columns(turns: Value) -> Value {
+    let Some(columns) = turns.as_object() else { return turns };
+    let lengths: Vec<_> = columns.values().map(|column| column.as_array().map(Vec::len)).collect();
+    match lengths.first() {
+        Some(&Some(length)) if lengths.iter().all(|other| *other == Some(length)) => {
+            let row = |index: usize| Value::from_iter(columns.iter().map(|(key, column)| (key, column[index].clone())));
+            (0..length).map(row).collect()
+        }
+        _ => turns,
+    }
 }
 
 pub fn read_turns(turns: Value) -> Result<Vec<Message>> {
@@ -104,19 +151,13 @@ fn read_turn(index: usize, turn: Value) -> Result<Vec<Message>> {
 
 /// A question and its answer, each a text or a list of messages. `None` if either is missing.
 fn take_exchange(fields: &mut Fields) -> Result<Option<Vec<Message>>> {
-    let Some(answer_key) = fields.first_of(&ANSWER_KEYS) else { return Ok(None) };
+    let Some(answer_key) = answer_key(fields) else { return Ok(None) };
     if let Some(whole) = fields.get(answer_key).map(whole_conversation).transpose()?.flatten() {
         fields.take(&[answer_key]);
         return Ok(Some(whole));
     }
     let Some(mut messages) = take_question(fields)? else { return Ok(None) };
-    if fields.get(answer_key).is_some_and(Value::is_array) {
-        messages.extend(read_turns(fields.take(&[answer_key]).unwrap_or_default())?);
-        return Ok(Some(messages));
-    }
-    let mut answer = Message::assistant(fields.take_text(&[answer_key])?.unwrap_or_default());
-    answer.reasoning = fields.take_text(&Message::REASONING_KEYS)?.unwrap_or_default();
-    messages.push(answer);
+    messages.extend(take_answer(fields, answer_key)?);
     Ok(Some(messages))
 }
 

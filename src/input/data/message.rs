@@ -25,7 +25,9 @@ pub fn read_messages(turn: Value) -> Result<Vec<Message>> {
     let mut fields = Fields::of(turn);
     let speaker = fields.take_text(&SPEAKER_KEYS)?.context("it has no `role`")?.trim().to_lowercase();
     let mut message = Message::new(role_of(&speaker), "");
-    let mut messages = match fields.take(&CONTENT_KEYS) {
+    let content = fields.take(&CONTENT_KEYS).or_else(|| fields.take(&["refusal"]));
+    let has_content = content.is_some();
+    let mut messages = match content {
         Some(calls) if speaker == "function_call" => {
             message.tool_calls = read_calls(calls)?;
             Vec::new()
@@ -45,7 +47,7 @@ pub fn read_messages(turn: Value) -> Result<Vec<Message>> {
     message.other = fields.rest();
     let says_nothing =
         message.content.is_empty() && message.reasoning.is_empty() && message.tool_calls.is_empty();
-    if says_nothing && let Some((key, _)) = message.other.iter().find(|(key, value)| holds_text(key, value)) {
+    if says_nothing && !has_content && let Some((key, _)) = message.other.iter().find(|(key, value)| holds_text(key, value)) {
         bail!("it has no `content`, but text under `{key}`; rename that key to `content`");
     }
     if messages.is_empty() || !says_nothing {
@@ -106,7 +108,8 @@ fn read_part(part: Value, message: &mut Message) -> Result<Option<Message>> {
     match fields.take_text(&["type"])?.as_deref().unwrap_or("text") {
         "text" | "input_text" | "output_text" => {
             let text = fields.take_text(&["text", "value", "content"])?.context("it has no `text`")?;
-            append(&mut message.content, &text);
+            let is_thought = fields.get("thought") == Some(&Value::Bool(true));
+            append(if is_thought { &mut message.reasoning } else { &mut message.content }, &text);
         }
         "thinking" | "reasoning" => {
             let text = fields.take_text(&["thinking", "text", "value"])?.context("it has no `thinking`")?;
