@@ -4,6 +4,7 @@ use super::haystack::Trial;
 use super::{Chunk, Question};
 use crate::disk::digest;
 use std::collections::HashSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 /// Something that an interval counts as independent.
 pub trait Unit {
@@ -47,6 +48,32 @@ pub fn drop_repeats<U: Unit>(units: &mut Vec<U>, noun: &str) -> Option<String> {
 pub fn warning_for<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>, noun: &str) -> Option<String> {
     let firsts = firsts(units);
     warning(firsts.iter().filter(|is_first| !**is_first).count(), firsts.len(), noun)
+}
+
+/// The stretches of plain text that were scored so far.
+///
+/// A text that repeats within a document falls on the chunks at another offset each time, so such chunks
+/// are not equal, and yet hold nothing new.
+#[derive(Default)]
+pub struct ScoredText(HashSet<u64>);
+
+impl ScoredText {
+    /// Long enough that it never recurs by chance.
+    const STRETCH_TOKENS: usize = 32;
+
+    /// Adds the tokens after `depth`, unless most of them were scored before. Returns whether it did.
+    pub fn add_if_new(&mut self, tokens: &[u32], depth: usize) -> bool {
+        let first = (depth + 2).saturating_sub(Self::STRETCH_TOKENS).max(1).min(tokens.len());
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        let stretches: Vec<u64> =
+            tokens[first..].windows(Self::STRETCH_TOKENS).map(|stretch| hasher.hash_one(stretch)).collect();
+        let known = stretches.iter().filter(|stretch| self.0.contains(stretch)).count();
+        let is_new = 2 * known <= stretches.len();
+        if is_new {
+            self.0.extend(stretches);
+        }
+        is_new
+    }
 }
 
 pub fn warning(repeats: usize, total: usize, noun: &str) -> Option<String> {

@@ -9,7 +9,7 @@ mod selection;
 mod stream;
 
 use super::corpus::Corpus;
-use super::distinct::{self, Unit};
+use super::distinct::{self, ScoredText, Unit};
 use super::template::Template;
 use super::{Chunk, Origin};
 use crate::llama::Vocab;
@@ -88,8 +88,8 @@ impl Cutter<'_> {
         let wanted = self.settings.chunks.unwrap_or(supply.len());
         let selection = selection::select(&mut supply, wanted, self.corpus.documents.len() > 1)?;
         let mut cut = self.make(&selection, &mut supply)?;
-        let repeats = supply.windows_seen.len() - supply.windows_seen.values().collect::<HashSet<_>>().len();
-        cut.warnings.extend(distinct::warning(repeats, supply.windows_seen.len(), "chunks"));
+        let repeats = supply.windows_seen - supply.distinct_windows.len();
+        cut.warnings.extend(distinct::warning(repeats, supply.windows_seen, "chunks"));
         let scored_sources = selection.iter().flat_map(|&index| supply.sources(index)).collect();
         cut.warnings.extend(self.unscored_sources(&scored_sources, &supply));
         Ok(cut)
@@ -190,8 +190,10 @@ struct Supply<'a> {
     stream: Stream<'a>,
     conversations: Option<ConversationCutter<'a>>,
     windows: usize,
-    /// The identity of each window that was looked at.
-    windows_seen: HashMap<usize, String>,
+    windows_seen: usize,
+    /// The identities of the windows seen that held new text.
+    distinct_windows: HashSet<String>,
+    scored_text: ScoredText,
 }
 
 impl<'a> Supply<'a> {
@@ -206,7 +208,9 @@ impl<'a> Supply<'a> {
                 .template
                 .map(|template| ConversationCutter::new(cutter, template))
                 .transpose()?,
-            windows_seen: HashMap::new(),
+            windows_seen: 0,
+            distinct_windows: HashSet::new(),
+            scored_text: ScoredText::default(),
         })
     }
 
@@ -232,9 +236,13 @@ impl Candidates for Supply<'_> {
         if index > 0 && self.stream.is_mostly_repeated(index) {
             return Ok(None);
         }
-        let identity = self.stream.window(index)?.identity();
-        self.windows_seen.insert(index, identity.clone());
-        Ok(Some(identity))
+        let window = self.stream.window(index)?;
+        self.windows_seen += 1;
+        if !self.scored_text.add_if_new(&window.tokens, self.cutter.settings.depth) {
+            return Ok(None);
+        }
+        self.distinct_windows.insert(window.identity());
+        Ok(Some(window.identity()))
     }
 
     fn sources(&self, index: usize) -> BTreeSet<usize> {
