@@ -54,8 +54,12 @@ pub fn submit(arguments: &[String]) -> Result<ArrayId> {
 
 /// Whether sbatch refused an array for its number of tasks, so that a smaller one, or a later one, may pass.
 pub fn is_over_limit(error: &anyhow::Error) -> bool {
-    let limits = crate::pattern!(r"(?i)MaxSubmit|GrpSubmit|job submit limit|Invalid job array specification");
-    limits.is_match(&error.to_string())
+    let said = error.to_string();
+    // The sentence about a "job submit limit" follows every refusal by policy. A code before it says which.
+    match crate::pattern!(r"\b(QOS|Assoc)?(Max|Min|Grp)[A-Z]\w+").find(&said) {
+        Some(code) => code.as_str().contains("Submit"),
+        None => said.contains("job submit limit") || said.contains("Invalid job array specification"),
+    }
 }
 
 /// The state of each task of the array that Slurm still knows.
