@@ -37,14 +37,14 @@ pub struct Passing {
     reason: String,
     /// How long the server asked us to wait.
     pause: Option<Duration>,
-    /// Whether the server answered at all.
-    pub was_answered: bool,
+    /// Whether the server was there at all.
+    pub was_reached: bool,
 }
 
 impl Passing {
     pub fn broken_transfer(cause: impl std::fmt::Display) -> Self {
         let reason = format!("the transfer broke off ({cause}); the same command goes on from there");
-        Self { reason, pause: None, was_answered: true }
+        Self { reason, pause: None, was_reached: true }
     }
 }
 
@@ -139,8 +139,14 @@ fn send(url: &Uri, want: Want, is_hub: bool) -> Result<Response> {
     let request = request.body(()).context("the hub's token holds a character that cannot be sent")?;
     agent(url, want)?.run(request).map_err(|error| {
         let reason = format!("cannot reach the hub ({error}); check the network and HF_ENDPOINT");
-        Passing { reason, pause: None, was_answered: false }.into()
+        Passing { reason, pause: None, was_reached: was_dropped(&error) }.into()
     })
+}
+
+fn was_dropped(error: &ureq::Error) -> bool {
+    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    let ureq::Error::Io(cause) = error else { return false };
+    matches!(cause.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
 }
 
 fn checked(response: Response, repository: &str) -> Result<Response> {
@@ -155,7 +161,7 @@ fn checked(response: Response, repository: &str) -> Result<Response> {
         408 | 500.. => format!("the hub is in trouble (HTTP {code}); try again later"),
         _ => bail!("the hub refuses the request (HTTP {code}); check HF_ENDPOINT"),
     };
-    Err(Passing { reason, pause: asked_pause(&response), was_answered: true }.into())
+    Err(Passing { reason, pause: asked_pause(&response), was_reached: true }.into())
 }
 
 /// From `Retry-After: 30`, or the hub's own `RateLimit: "api";r=0;t=30`.

@@ -150,7 +150,7 @@ fn list(url: &str, name: &str, has_cached_copy: bool) -> Result<Listing> {
         match answer {
             Ok(body) => break body,
             Err(error) if has_cached_copy => return Err(error),
-            Err(error) if error.downcast_ref::<Passing>().is_some_and(|passing| !passing.was_answered) => {
+            Err(error) if error.downcast_ref::<Passing>().is_some_and(|passing| !passing.was_reached) => {
                 return Err(error);
             }
             Err(error) => patience.wait_out(error)?,
