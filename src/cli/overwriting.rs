@@ -12,6 +12,7 @@ use clap::{Arg, ArgMatches, Command};
 use std::path::{Path, PathBuf};
 
 const FILE_OUTPUTS: [&str; 4] = ["output", "html-out", "json-out", "save-reference"];
+const PLOTS: &str = r"((kld|kv|ternary|experts)-.*|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
 const FRAMES: &str = r"(variants|chunks|prompts|tokens)\.(csv|parquet)";
 
 /// A path from the command line.
@@ -67,7 +68,7 @@ fn written_names(command: &str) -> String {
         "profile" => r"(profile|route)\.(json|html|md)".into(),
         other => format!(r"{other}\.(json|html|md)"),
     };
-    format!(r"{own}|.*\.(svg|png)")
+    format!("{own}|{PLOTS}")
 }
 
 impl Named {
