@@ -89,7 +89,20 @@ impl Baseline {
                 overlap.as_difference(record, &self.record)
             ));
         }
+        let planned = record.candidates.iter().filter_map(|candidate| candidate.kld.ok()).map(|kld| kld.chunks_planned);
+        if let Some(planned) = planned.max().filter(|planned| *planned > self.chunks()) {
+            warnings.push(format!(
+                "the baseline holds only {} chunks, so no more of this run's {planned} are paired; make it again with --chunks {planned} to pair all",
+                self.chunks()
+            ));
+        }
         warnings
+    }
+
+    /// The most chunks that a run can be paired on.
+    pub fn chunks(&self) -> usize {
+        let measured = self.record.candidates.iter().filter_map(|candidate| candidate.kld.ok());
+        measured.map(|kld| kld.chunks).max().unwrap_or(0)
     }
 
     fn other_file(&self, record: &Record) -> Option<String> {

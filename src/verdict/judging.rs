@@ -32,13 +32,13 @@ pub fn judged(mut record: Record, rules: &Rules, purpose: Purpose) -> Result<Rec
     for (candidate, as_stored) in today.candidates.iter().zip(&record.candidates) {
         warnings.extend(warning_of_repeats(candidate, as_stored));
         let mut own = rules.checks(candidate, &today);
-        if rules.baseline.is_none() && is_the_reference_itself(candidate, &today, purpose) {
+        if rules.baseline.is_none() && is_the_reference_itself(candidate, &today) && !is_control(candidate, &today, purpose) {
             withhold_passes(&mut own, rules, candidate);
         }
         checks.extend(own);
     }
     for check in &mut checks {
-        add_where_to_get_chunks(check, &today);
+        add_where_to_get_chunks(check, &today, rules);
     }
     let mut not_judged = unjudged_axes(&today, rules);
     if today.provenance.reference_file_sha256.is_some() && drop_idle_drift_checks(&mut checks) {
@@ -74,12 +74,10 @@ fn warning_of_repeats(restated: &Candidate, as_stored: &Candidate) -> Option<Str
 }
 
 /// Such a candidate is compared with its own stored results, and so cannot differ.
-fn is_the_reference_itself(candidate: &Candidate, record: &Record, purpose: Purpose) -> bool {
+fn is_the_reference_itself(candidate: &Candidate, record: &Record) -> bool {
     let provenance = &record.provenance;
     let ran_apart = provenance.no_cache || provenance.command.contains(" --no-cache");
-    let is_control =
-        purpose == Purpose::Saved && record.candidates.len() > 1 && !candidate.name.contains('=');
-    if ran_apart || is_control || provenance.reference_file_sha256.is_some() {
+    if ran_apart || provenance.reference_file_sha256.is_some() {
         return false;
     }
     let Some((ours, theirs)) = candidate.effective.as_ref().zip(record.reference.effective.as_ref()) else {
@@ -94,8 +92,21 @@ fn is_the_reference_itself(candidate: &Candidate, record: &Record, purpose: Purp
         && settings(&ours.spec) == settings(&theirs.spec)
 }
 
+/// A saved sweep's grid may take in the reference, beside the cells that are worth judging.
+fn is_control(candidate: &Candidate, record: &Record, purpose: Purpose) -> bool {
+    let is_sweep = record.provenance.command.split(' ').any(|word| ["sweep", "pick", "demo"].contains(&word));
+    let has_others = record.candidates.iter().any(|other| !is_the_reference_itself(other, record));
+    purpose == Purpose::Saved && is_sweep && has_others && !has_swallowed_a_setting(candidate)
+}
+
+/// As in `name=small ctk=q4_0`. A name that is made from the spec shows only settings that it has.
+fn has_swallowed_a_setting(candidate: &Candidate) -> bool {
+    let mut settings = candidate.name.split([' ', ',']).filter(|word| word.contains('='));
+    settings.any(|setting| !candidate.label.contains(setting))
+}
+
 fn withhold_passes(checks: &mut [Check], rules: &Rules, candidate: &Candidate) {
-    let remedy = if candidate.name.contains('=') {
+    let remedy = if has_swallowed_a_setting(candidate) {
         "its name has swallowed a setting, so separate the keys with commas"
     } else {
         "check its spec, or add --no-cache to test that the reference repeats itself"
@@ -111,7 +122,7 @@ fn withhold_passes(checks: &mut [Check], rules: &Rules, candidate: &Candidate) {
 }
 
 /// Raising `--chunks` alone does not help where something else fixes the chunks.
-fn add_where_to_get_chunks(check: &mut Check, record: &Record) {
+fn add_where_to_get_chunks(check: &mut Check, record: &Record, rules: &Rules) {
     let (Some(chunks), Some(note)) = (check.chunks_to_decide, &mut check.note) else { return };
     let planned = record
         .candidates
@@ -119,7 +130,9 @@ fn add_where_to_get_chunks(check: &mut Check, record: &Record) {
         .filter_map(|candidate| candidate.kld.ok())
         .map(|kld| kld.chunks_planned)
         .max();
-    if Some(chunks) <= planned && ![REGRESSION, REFERENCE_DRIFT, SAME_MODEL].contains(&check.id.as_str()) {
+    let is_paired = [REGRESSION, REFERENCE_DRIFT, SAME_MODEL].contains(&check.id.as_str());
+    let is_baseline_short = is_paired && rules.baseline.as_ref().is_some_and(|baseline| baseline.chunks() < chunks);
+    if Some(chunks) <= planned && !is_baseline_short {
         *note += "; run all that were planned, with --no-early-stop";
         return;
     }
@@ -129,7 +142,7 @@ fn add_where_to_get_chunks(check: &mut Check, record: &Record) {
     } else if record.settings.chunks.is_none() || planned < record.settings.chunks {
         steps.push("give a longer corpus".into());
     }
-    if [REGRESSION, REFERENCE_DRIFT, SAME_MODEL].contains(&check.id.as_str()) {
+    if is_baseline_short {
         steps.push(format!("make the baseline again with --chunks {chunks}"));
     }
     steps.push(format!("run with --chunks {chunks}"));
