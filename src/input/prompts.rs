@@ -65,7 +65,8 @@ pub fn parse(text: &str, is_json: bool) -> Result<Vec<Prompt>> {
 fn opens_as_json(text: &str) -> bool {
     let opening = crate::pattern!(r#"\A\s*(\{\s*"|\[\s*["{])"#);
     // In a plain list, a line that starts with `#` is a prompt like any other.
-    opening.is_match(text) || (opening.is_match(json::after_opening_comments(text)) && json::items(text).is_ok())
+    opening.is_match(text)
+        || (opening.is_match(json::after_opening_comments(text)) && json::items(text).is_ok())
 }
 
 fn items_of(text: &str, is_json: bool) -> Result<Vec<Item>> {
@@ -109,7 +110,8 @@ impl PromptReader {
     fn read(&mut self, item: serde_json::Value, number: usize) -> Result<Prompt> {
         let mut fields = layouts::fields_of(item)?;
         let mut messages = layouts::take_turns(&mut fields)?.unwrap_or_default();
-        let asked = match fields.first_of(&["prompt", "text", "instruction", "question", "query", "problem"]) {
+        let asked = match fields.first_of(&["prompt", "text", "instruction", "question", "query", "problem"])
+        {
             Some("text") => fields.take_text(&["text"])?.map(|text| vec![Message::user(text)]),
             Some("prompt") if !fields.get("prompt").is_some_and(serde_json::Value::is_array) => {
                 fields.take_text(&["prompt"])?.map(|text| vec![Message::user(text)])

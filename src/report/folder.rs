@@ -102,7 +102,9 @@ impl OwnFiles {
                 .map(|(name, _)| name)
                 .collect()
         });
-        names.contains(&crate::wording::file_name(path)) || opens_like_an_output(path) || is_frame_beside_record(path)
+        names.contains(&crate::wording::file_name(path))
+            || opens_like_an_output(path)
+            || is_frame_beside_record(path)
     }
 }
 

@@ -89,7 +89,8 @@ impl Baseline {
                 overlap.as_difference(record, &self.record)
             ));
         }
-        let planned = record.candidates.iter().filter_map(|candidate| candidate.kld.ok()).map(|kld| kld.chunks_planned);
+        let planned =
+            record.candidates.iter().filter_map(|candidate| candidate.kld.ok()).map(|kld| kld.chunks_planned);
         if let Some(planned) = planned.max().filter(|planned| *planned > self.chunks()) {
             warnings.push(format!(
                 "the baseline holds only {} chunks, so no more of this run's {planned} are paired; make it again with --chunks {planned} to pair all",

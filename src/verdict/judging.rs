@@ -32,7 +32,10 @@ pub fn judged(mut record: Record, rules: &Rules, purpose: Purpose) -> Result<Rec
     for (candidate, as_stored) in today.candidates.iter().zip(&record.candidates) {
         warnings.extend(warning_of_repeats(candidate, as_stored));
         let mut own = rules.checks(candidate, &today);
-        if rules.baseline.is_none() && is_the_reference_itself(candidate, &today) && !is_control(candidate, &today, purpose) {
+        if rules.baseline.is_none()
+            && is_the_reference_itself(candidate, &today)
+            && !is_control(candidate, &today, purpose)
+        {
             withhold_passes(&mut own, rules, candidate);
         }
         checks.extend(own);
@@ -131,7 +134,8 @@ fn add_where_to_get_chunks(check: &mut Check, record: &Record, rules: &Rules) {
         .map(|kld| kld.chunks_planned)
         .max();
     let is_paired = [REGRESSION, REFERENCE_DRIFT, SAME_MODEL].contains(&check.id.as_str());
-    let is_baseline_short = is_paired && rules.baseline.as_ref().is_some_and(|baseline| baseline.chunks() < chunks);
+    let is_baseline_short =
+        is_paired && rules.baseline.as_ref().is_some_and(|baseline| baseline.chunks() < chunks);
     if Some(chunks) <= planned && !is_baseline_short {
         *note += "; run all that were planned, with --no-early-stop";
         return;

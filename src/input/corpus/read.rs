@@ -178,7 +178,9 @@ impl Source {
         }
         match contents_of(&text) {
             Contents::Data(items) => self.add_items(items, path, name),
-            Contents::UnknownRows => doubts.unread.push(UnreadFile { cause: in_no_known_layout(path), bytes }),
+            Contents::UnknownRows => {
+                doubts.unread.push(UnreadFile { cause: in_no_known_layout(path), bytes })
+            }
             Contents::Broken(error) => {
                 doubts.unread.push(UnreadFile { cause: error.context(path.display().to_string()), bytes });
             }
@@ -256,7 +258,10 @@ impl Doubts {
             if 2 * unread_bytes > folder_bytes {
                 return Err(largest.cause);
             }
-            warnings.push(format!("skipped {unread} in {root} that could not be used, such as {:#}", largest.cause));
+            warnings.push(format!(
+                "skipped {unread} in {root} that could not be used, such as {:#}",
+                largest.cause
+            ));
         }
         let syntax_bytes: u64 = self.scored_with_syntax.iter().map(|(_, bytes)| bytes).sum();
         let largest = self.scored_with_syntax.iter().max_by_key(|(_, bytes)| bytes);

@@ -74,7 +74,9 @@ fn opens_like_data(start: &str) -> bool {
     let first_line = start.lines().next().unwrap_or(start);
     let in_list = start.strip_prefix('[').unwrap_or(start);
     let first_value = serde_json::Deserializer::from_str(in_list).into_iter::<Value>().next();
-    let is_row = |value: Value| is_surely_conversation(&value) || (start.starts_with('[') && value.is_object() && has_layout(&value));
+    let is_row = |value: Value| {
+        is_surely_conversation(&value) || (start.starts_with('[') && value.is_object() && has_layout(&value))
+    };
     json::items(first_line).is_ok_and(|items| are_data(&items))
         || first_value.is_some_and(|value| value.is_ok_and(is_row))
         || crate::pattern!(r#"\A\[\s*\{\s*"(messages|conversations|instruction)"\s*:"#).is_match(start)

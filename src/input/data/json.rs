@@ -7,8 +7,21 @@ use serde_json::Value;
 use std::borrow::Cow;
 
 /// The keys under which one object may hold all of a file's items.
-const WRAPPER_KEYS: [&str; 13] =
-    ["data", "rows", "train", "test", "validation", "dev", "eval", "dataset", "examples", "items", "records", "conversations", "prompts"];
+const WRAPPER_KEYS: [&str; 13] = [
+    "data",
+    "rows",
+    "train",
+    "test",
+    "validation",
+    "dev",
+    "eval",
+    "dataset",
+    "examples",
+    "items",
+    "records",
+    "conversations",
+    "prompts",
+];
 
 pub fn items(text: &str) -> Result<Vec<Item>> {
     let mut values = top_level_values(&without_comments(text))?;
@@ -66,7 +79,9 @@ fn list_of_items(value: &mut Value) -> Option<Vec<Value>> {
         Value::Array(_) => vec![value],
         Value::Object(fields) => fields
             .iter_mut()
-            .filter(|(key, value)| WRAPPER_KEYS.contains(&key.to_lowercase().as_str()) && value[0].is_object())
+            .filter(|(key, value)| {
+                WRAPPER_KEYS.contains(&key.to_lowercase().as_str()) && value[0].is_object()
+            })
             .map(|(_, list)| list)
             .collect(),
         _ => return None,

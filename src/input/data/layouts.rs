@@ -11,7 +11,8 @@ const TURNS_KEYS: [&str; 2] = ["messages", "conversations"];
 /// Keys that hold a list of turns in some data sets, and other things in others.
 const LIKELY_TURNS_KEYS: [&str; 8] =
     ["conversation", "dialog", "dialogue", "chat", "contents", "conversation_a", "turns", "data"];
-const SYSTEM_KEYS: [&str; 5] = ["system", "system_prompt", "system_message", "systeminstruction", "system_instruction"];
+const SYSTEM_KEYS: [&str; 5] =
+    ["system", "system_prompt", "system_message", "systeminstruction", "system_instruction"];
 const QUESTION_KEYS: [&str; 7] = ["instruction", "prompt", "question", "query", "problem", "input", "inputs"];
 /// What a question is about, as Alpaca and Dolly have it.
 const CONTEXT_KEYS: [&str; 2] = ["input", "context"];
@@ -113,7 +114,9 @@ fn rows_if_columns(turns: Value) -> Value {
     let lengths: Vec<_> = columns.values().map(|column| column.as_array().map(Vec::len)).collect();
     match lengths.first() {
         Some(&Some(length)) if lengths.iter().all(|other| *other == Some(length)) => {
-            let row = |index: usize| Value::from_iter(columns.iter().map(|(key, column)| (key, column[index].clone())));
+            let row = |index: usize| {
+                Value::from_iter(columns.iter().map(|(key, column)| (key, column[index].clone())))
+            };
             (0..length).map(row).collect()
         }
         _ => turns,

@@ -47,7 +47,10 @@ pub fn read_messages(turn: Value) -> Result<Vec<Message>> {
     message.other = fields.rest();
     let says_nothing =
         message.content.is_empty() && message.reasoning.is_empty() && message.tool_calls.is_empty();
-    if says_nothing && !has_content && let Some((key, _)) = message.other.iter().find(|(key, value)| holds_text(key, value)) {
+    if says_nothing
+        && !has_content
+        && let Some((key, _)) = message.other.iter().find(|(key, value)| holds_text(key, value))
+    {
         bail!("it has no `content`, but text under `{key}`; rename that key to `content`");
     }
     if messages.is_empty() || !says_nothing {
