@@ -1,5 +1,4 @@
 # Copy this to .github/workflows/, and configs/gate.toml to the same path in your repository.
-# Set the repository variable REFRACT_GIT to the git URL of refract.
 name: Model quality
 
 on:
@@ -9,6 +8,11 @@ on:
 
 permissions:
   contents: read
+
+# Fill these in. Keep them in this file, since pull requests from forks get no repository variables.
+env:
+  REFRACT_GIT: FILL-IN-THE-GIT-URL-OF-REFRACT
+  REFRACT_REV: FILL-IN-A-FULL-COMMIT-HASH
 
 jobs:
   gate:
@@ -26,15 +30,14 @@ jobs:
 
       - name: Install refract
         env:
-          REFRACT_GIT: ${{ vars.REFRACT_GIT }}
           RUSTFLAGS: -C target-cpu=native
-        run: cargo install --locked --git "$REFRACT_GIT" refract-harness
+        run: cargo install --locked --git "$REFRACT_GIT" --rev "$REFRACT_REV" refract-harness
 
       - name: Keep downloaded models
         uses: actions/cache@v4
         with:
           path: ~/.cache/huggingface/hub
-          key: models-${{ hashFiles('configs/gate.toml') }}
+          key: models-${{ env.REFRACT_REV }}-${{ hashFiles('configs/gate.toml') }}
 
       # Any exit code but 0 fails the job. The verdict appears in the job's summary.
       - name: Gate
