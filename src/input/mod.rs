@@ -13,7 +13,7 @@ pub mod omissions;
 pub mod perturb;
 mod preparing;
 pub mod prompts;
-mod spans;
+pub mod spans;
 pub mod template;
 mod unusable;
 

@@ -80,7 +80,7 @@ pub fn of_assistant(
         if of_turn.first().is_some_and(|span| span.bytes.start > reach) {
             break;
         }
-        of_turn.extend(tagged_parts(&rendering.text, &of_turn, markers));
+        of_turn.extend(tagged_parts(&rendering.text, message, &of_turn, markers));
         spans.extend(of_turn);
     }
     Ok(spans)
@@ -202,11 +202,8 @@ impl<'a> Rendering<'a> {
     /// What the model writes before the first piece, between the pieces, and after the last.
     fn markup_around(&self, index: usize, shown: &[Located]) -> Result<Vec<String>> {
         let unclear = "the chat template renders this turn in a way that hides where the assistant speaks";
-        let alone = self.turn_alone(index, shown)?;
+        let (alone, located) = self.turn_alone(index, shown)?.context(unclear)?;
         let last = alone.conversation.messages.len() - 1;
-        let located = alone.locate_pieces(last)?;
-        let is_alike = located.iter().map(|found| found.piece).eq(shown.iter().map(|found| found.piece));
-        anyhow::ensure!(is_alike, unclear);
 
         let plain = alone.render_with(last, Message::assistant(STAND_IN))?;
         let (_, plain_closing) = plain.split_once(STAND_IN).context(unclear)?;
@@ -220,8 +217,8 @@ impl<'a> Rendering<'a> {
         Ok(markup)
     }
 
-    /// The turn as the first answer and the last message, without the texts that are not shown here.
-    fn turn_alone(&self, index: usize, shown: &[Located]) -> Result<Self> {
+    /// The turn as the last message, with its pieces. `None` if they never come out as they are shown here.
+    fn turn_alone(&self, index: usize, shown: &[Located]) -> Result<Option<(Self, Vec<Located>)>> {
         let messages = &self.conversation.messages;
         let is_shown = |part: Part| shown.iter().any(|found| found.piece.part() == part);
         let mut turn = messages[index].clone();
@@ -235,30 +232,44 @@ impl<'a> Rendering<'a> {
             turn.tool_calls.clear();
         }
         let first_answer = messages.iter().position(Message::is_assistants).unwrap_or(index);
-        let mut conversation = self.conversation.with_messages(&messages[..first_answer]);
-        conversation.messages.push(turn);
-        Self::of(self.template, conversation)
+        // As the first answer it is quickest to render, but some templates then show it differently.
+        for place in [first_answer, index] {
+            let mut conversation = self.conversation.with_messages(&messages[..place]);
+            conversation.messages.push(turn.clone());
+            let alone = Self::of(self.template, conversation)?;
+            let located = alone.locate_pieces(place)?;
+            if located.iter().map(|found| found.piece).eq(shown.iter().map(|found| found.piece)) {
+                return Ok(Some((alone, located)));
+            }
+        }
+        Ok(None)
     }
 }
 
-/// The end of a turn without the marker that closes it, which is the model's only if it ends generation.
+/// The end of a turn without what follows a plain answer too, which is the model's only if it ends generation.
 fn without_closing<'text>(ending: &'text str, plain_closing: &str) -> &'text str {
-    if let Some(written) = ending.strip_suffix(plain_closing) {
+    let closing = plain_closing.trim();
+    if marker_pattern().is_match(closing)
+        && let Some((written, _)) = ending.split_once(closing)
+    {
         return written;
     }
-    let ending = ending.trim_end();
-    let own_closing = marker_pattern().find_iter(ending).last().filter(|found| found.end() == ending.len());
-    own_closing.map_or(ending, |found| &ending[..found.start()])
+    match common_atoms_at_end(ending, plain_closing) {
+        0 => ending.trim_end(),
+        shared => &ending[..ending.len() - shared],
+    }
 }
 
 /// Reasoning and calls that only their tags set apart, in a turn's own spans.
-fn tagged_parts(text: &str, turn: &[Span], markers: &[ThinkingMarkers]) -> Vec<Span> {
+fn tagged_parts(text: &str, message: &Message, turn: &[Span], markers: &[ThinkingMarkers]) -> Vec<Span> {
+    // The template may write the same marker itself, at the end of any piece.
+    let mut closings = markers.iter().map(|markers| &markers.closing);
+    let closing = closings.find(|closing| message.content.contains(*closing));
     let mut tagged = Vec::new();
     for span in turn {
         let start = span.bytes.start;
         let said = &text[span.bytes.clone()];
-        let thought_length =
-            markers.iter().find_map(|markers| Some(said.find(&markers.closing)? + markers.closing.len()));
+        let thought_length = closing.and_then(|closing| Some(said.find(closing)? + closing.len()));
         if let Some(length) = thought_length.filter(|_| start == turn[0].bytes.start) {
             tagged.push(Span { bytes: start..start + length, part: Part::Reasoning });
         }

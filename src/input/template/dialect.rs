@@ -17,7 +17,11 @@ pub struct Dialect {
     /// Otherwise `developer` becomes `system`.
     knows_developer: bool,
     reasoning_key: &'static str,
+    /// Whether every answer must have that key, if only with an empty text.
+    always_has_reasoning: bool,
     calls: CallForm,
+    /// Whether a turn with calls may have reasoning or content, but not both.
+    has_one_text_before_calls: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -43,17 +47,24 @@ enum Ids {
 
 impl Default for Dialect {
     fn default() -> Self {
-        Self { knows_developer: false, reasoning_key: Message::REASONING_KEYS[0], calls: CallForm::default() }
+        Self {
+            knows_developer: false,
+            reasoning_key: Message::REASONING_KEYS[0],
+            always_has_reasoning: false,
+            calls: CallForm::default(),
+            has_one_text_before_calls: false,
+        }
     }
 }
 
 impl Dialect {
     pub fn learn(template: &Template) -> Result<Self> {
-        let mut dialect = Self::default();
+        let mut dialect = Self { always_has_reasoning: always_has_reasoning(template)?, ..Self::default() };
         if template.mentions("tool_calls") {
-            dialect.calls = call_form(template)?;
+            dialect.calls = call_form(template, &dialect)?;
         }
         dialect.reasoning_key = reasoning_key(template, &dialect)?;
+        dialect.has_one_text_before_calls = has_one_text_before_calls(template, &dialect)?;
         dialect.knows_developer = knows_developer(template)?;
         Ok(dialect)
     }
@@ -67,13 +78,10 @@ impl Dialect {
     fn spell_message(&self, message: &Message, ids: &mut IdBook) -> Map<String, Value> {
         let role =
             if message.role == "developer" && !self.knows_developer { "system" } else { &message.role };
-        let is_only_calls = message.content.is_empty() && !message.tool_calls.is_empty();
-        let content =
-            Some(message.content.as_str()).filter(|_| !(is_only_calls && self.calls.content_as_none));
         let mut spelled = Map::new();
         spelled.insert("role".into(), role.into());
-        spelled.insert("content".into(), content.into());
-        if !message.reasoning.is_empty() {
+        spelled.insert("content".into(), self.spell_content(message).into());
+        if !message.reasoning.is_empty() || (self.always_has_reasoning && message.is_assistants()) {
             spelled.insert(self.reasoning_key.into(), message.reasoning.as_str().into());
         }
         if !message.tool_calls.is_empty() {
@@ -87,6 +95,18 @@ impl Dialect {
             spelled.insert("tool_call_id".into(), id.into());
         }
         spelled
+    }
+
+    fn spell_content<'a>(&self, message: &'a Message) -> Option<&'a str> {
+        if message.tool_calls.is_empty() {
+            return Some(&message.content);
+        }
+        // Where only one text fits, llama.cpp keeps the reasoning too.
+        let is_displaced = self.has_one_text_before_calls && !message.reasoning.is_empty();
+        if message.content.is_empty() || is_displaced {
+            return if self.calls.content_as_none { None } else { Some("") };
+        }
+        Some(&message.content)
     }
 
     fn spell_call(&self, call: &Call, ids: &mut IdBook) -> Map<String, Value> {
@@ -164,14 +184,14 @@ pub(super) fn thinking_probe() -> Conversation {
 }
 
 /// The most usual form in which a call comes out whole, with its arguments as a model would write them.
-fn call_form(template: &Template) -> Result<CallForm> {
+fn call_form(template: &Template, known: &Dialect) -> Result<CallForm> {
     let mut without_ids = calling_probe("");
     without_ids.messages.push(Message::new("tool", "Done"));
     let mut with_long_ids = without_ids.clone();
     with_long_ids.messages[1].tool_calls[0].id = Some("call_of_another_length".into());
     let mut nearest = None;
     for form in CallForm::all() {
-        let dialect = Dialect { calls: form, ..Dialect::default() };
+        let dialect = Dialect { calls: form, ..known.clone() };
         let rendered = dialect.probe(template, &without_ids)?;
         let takes_long_ids =
             form.ids != Ids::Required || !dialect.probe(template, &with_long_ids)?.is_empty();
@@ -215,6 +235,23 @@ fn reasoning_key(template: &Template, known: &Dialect) -> Result<&'static str> {
         }
     }
     Ok(known.reasoning_key)
+}
+
+fn always_has_reasoning(template: &Template) -> Result<bool> {
+    let answered = Conversation::of([Message::user("Hello"), Message::assistant(PROBE_ANSWER)]);
+    if !Dialect::default().probe(template, &answered)?.is_empty() {
+        return Ok(false);
+    }
+    let dialect = Dialect { always_has_reasoning: true, ..Dialect::default() };
+    Ok(!dialect.probe(template, &answered)?.is_empty())
+}
+
+fn has_one_text_before_calls(template: &Template, known: &Dialect) -> Result<bool> {
+    let with_one = calling_probe(PROBE_THOUGHT);
+    let mut with_both = with_one.clone();
+    with_both.messages[1].content = PROBE_ANSWER.into();
+    let refuses_both = known.probe(template, &with_both)?.is_empty();
+    Ok(refuses_both && !known.probe(template, &with_one)?.is_empty())
 }
 
 /// A template that prints any role does not know this one, so it must name it too.

@@ -84,7 +84,11 @@ impl Template {
         let answered = Conversation::of([Message::user(question), Message::assistant(STAND_IN)]);
         let answered = unless_refused(self.render(&answered))?.unwrap_or_default();
         let Some((before_answer, _)) = answered.split_once(STAND_IN) else { return Ok(prompt) };
-        let is_thinking = self.thinking_markers()?.iter().any(|markers| markers.is_open_after(&prompt, ""));
+        let markers = self.thinking_markers()?;
+        if let Some(open) = markers.iter().find(|markers| markers.is_open_after(before_answer, "")) {
+            return Ok(format!("{before_answer}{}\n", open.closing));
+        }
+        let is_thinking = markers.iter().any(|markers| markers.is_open_after(&prompt, ""));
         let lacks_channel =
             before_answer.strip_prefix(&prompt).is_some_and(|between| !between.trim().is_empty());
         Ok(if is_thinking || lacks_channel { before_answer.into() } else { prompt })

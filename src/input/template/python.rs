@@ -24,6 +24,7 @@ pub fn install(environment: &mut Environment) {
     environment.add_filter("replace", replace);
     environment.add_filter("trim", trim);
     environment.add_filter("join", join);
+    environment.add_filter("indent", indent);
     environment.add_filter("tojson", to_json);
     for name in ["e", "escape"] {
         environment.add_filter(name, escape);
@@ -130,6 +131,19 @@ fn join(value: Value, separator: Option<String>, options: Kwargs) -> Result<Stri
         texts.push(text(&item));
     }
     Ok(texts.join(&separator.unwrap_or_default()))
+}
+
+/// Unlike minijinja's, it keeps a last line break.
+fn indent(value: Value, width: Option<usize>, first: Option<bool>, options: Kwargs) -> Result<String, Error> {
+    let margin = " ".repeat(width.or(options.get("width")?).unwrap_or(4));
+    let indents_first = first.or(options.get("first")?).unwrap_or(false);
+    let indents_blank = options.get::<Option<bool>>("blank")?.unwrap_or(false);
+    let mut lines = Vec::new();
+    for (number, line) in text(&value).split('\n').enumerate() {
+        let is_indented = if number == 0 { indents_first } else { indents_blank || !line.is_empty() };
+        lines.push(if is_indented { format!("{margin}{line}") } else { line.into() });
+    }
+    Ok(lines.join("\n"))
 }
 
 fn escape(_: &State, value: Value) -> String {
@@ -253,6 +267,7 @@ mod tests {
             (r#"{{ {"a": [1]}|tojson(indent=1) }}"#, "{\n \"a\": [\n  1\n ]\n}"),
             ("{{ none is iterable }} {{ 'a' is sequence }} {{ absent|length }}", "False True 0"),
             (r#"{{ "a/'<"|e }}"#, "a/&#39;&lt;"),
+            (r#"{{ "a\n\nb\n"|indent(2) }}|{{ "c"|indent(first=true) }}"#, "a\n\n  b\n|    c"),
         ];
         for (source, printed) in cases {
             let template = Jinja::compile(source).unwrap();

@@ -38,15 +38,25 @@ impl ThinkingMarkers {
 
     fn around_thought(rendered: &str, prompt: &str) -> Option<Self> {
         let (before, after) = rendered.split_once(PROBE_THOUGHT)?;
-        let written_by_model = before.strip_prefix(prompt).map(str::trim).filter(|text| !text.is_empty());
-        let last_marker =
-            marker_pattern().find_iter(before).last().map(|found| before[found.start()..].trim());
-        let opening = written_by_model.or(last_marker)?;
+        let opening = Self::opening_before(before, after, prompt)?;
         let after = after.trim_start();
         let closing = marker_pattern().find(after).filter(|found| found.start() == 0);
         let closing = closing.map(|found| found.as_str()).or(after.split_whitespace().next())?;
         let closing = closing.split(super::dialect::PROBE_ANSWER).next().filter(|text| !text.is_empty())?;
         Some(Self { opening: opening.into(), closing: closing.into() })
+    }
+
+    /// What announces a thought, given the text on both sides of one.
+    fn opening_before<'a>(before: &'a str, after: &str, prompt: &'a str) -> Option<&'a str> {
+        let written_by_model = before.strip_prefix(prompt);
+        let only_in_prompt = prompt.strip_prefix(before);
+        let difference = written_by_model.or(only_in_prompt).map(str::trim);
+        if let Some(opening) = difference.filter(|text| !text.is_empty()) {
+            return Some(opening);
+        }
+        // The last marker alone may stand before an answer as well.
+        let endings = marker_pattern().find_iter(before).map(|found| before[found.start()..].trim());
+        endings.filter(|ending| !after.contains(ending)).last()
     }
 
     /// A tag that ends the prompt, and that a finished answer lacks.
