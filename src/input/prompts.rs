@@ -73,7 +73,8 @@ fn items_of(text: &str, is_json: bool) -> Result<Vec<Item>> {
     if is_json {
         return json::items(text);
     }
-    let lines = (1..).zip(text.lines()).filter(|(_, line)| !line.trim().is_empty());
+    let lines =
+        (1..).zip(crate::pattern!(r"\r\n?|\n").split(text)).filter(|(_, line)| !line.trim().is_empty());
     let items = lines.map(|(number, line)| Item { place: format!("line {number}"), value: line.into() });
     Ok(items.take(MAX_PROMPTS + 1).collect())
 }
@@ -162,6 +163,7 @@ mod tests {
     fn all_forms_give_the_same_prompts() {
         let plain = parse("a\n\n# b", false).unwrap();
         assert_eq!(plain.iter().map(|prompt| prompt.text.as_str()).collect::<Vec<_>>(), ["a", "# b"]);
+        assert_eq!(parse("a\r# b\r\n", false).unwrap(), plain);
         assert_eq!(parse("// note\n{\"Prompt\": \"a\"}\n\n{\"text\": \"# b\"}", true).unwrap(), plain);
         assert_eq!(parse("[\"a\",\n{\"prompt\": \"# b\"}]", true).unwrap(), plain);
         let as_messages = "\"a\"\n{\"messages\": [{\"role\": \"user\", \"content\": \"# b\"}]}";
