@@ -137,6 +137,18 @@ pub fn scaling(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
+pub fn large_text(bench: &Bench) -> Result<()> {
+    let folder = bench.folder.path();
+    Tiny::default().write(folder, "tiny")?;
+    let text = input::corpus::embedded_text();
+    std::fs::write(folder.join("large.txt"), text.repeat(100_000_000usize.div_ceil(text.len())))?;
+    let ran = bench
+        .ours(&format!("score -m tiny.gguf --candidate {Q4} --axes kld --corpus large.txt --chunks 4"))?;
+    ratio("4 chunks of a 100 MB text over 3 s", ran.seconds, 3.0, AtMost(1.0));
+    ratio("their peak over 500 MB", ran.peak_bytes / 1e6, 500.0, AtMost(1.0));
+    Ok(())
+}
+
 pub fn render(bench: &Bench) -> Result<()> {
     Tiny::default().write(bench.folder.path(), "tiny")?;
     let ran = bench.ours("sweep -m tiny.gguf --ctk f16,q8_0,q4_0 --ctv f16,q8_0,q4_0 --json")?;

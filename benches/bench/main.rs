@@ -9,7 +9,7 @@ use bench::Bench;
 
 type Row = fn(&Bench) -> anyhow::Result<()>;
 
-const ROWS: [(&str, Row); 14] = [
+const ROWS: [(&str, Row); 15] = [
     ("score", harness::score),
     ("kld", harness::kld),
     ("trajectory", harness::trajectory),
@@ -17,6 +17,7 @@ const ROWS: [(&str, Row); 14] = [
     ("sweep", harness::sweep),
     ("memory", harness::memory),
     ("scaling", harness::scaling),
+    ("large-text", harness::large_text),
     ("render", harness::render),
     ("needle", runtime::needle),
     ("restore", runtime::restore),
