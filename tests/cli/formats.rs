@@ -12,11 +12,12 @@ fn with_samples() -> Sandbox {
 }
 
 #[test]
-fn a_record_of_version_1_opens_whole() {
+fn every_record_of_version_1_opens_whole() {
     let sandbox = with_samples();
-    let (saved, opened) =
-        (serde_json::from_str(&sandbox.text("run-v1.json")).unwrap(), sandbox.json("report run-v1.json"));
-    assert!(keeps(&opened, &saved));
+    for name in ["run-v1.json", "chats-run-v1.json", "run-v1-protocol2.json"] {
+        let saved = serde_json::from_str(&sandbox.text(name)).unwrap();
+        assert!(keeps(&sandbox.json(&format!("report {name}")), &saved), "{name}");
+    }
 }
 
 /// Whether everything in `old` is still in `new`.
@@ -32,12 +33,46 @@ fn keeps(new: &serde_json::Value, old: &serde_json::Value) -> bool {
 
 #[test]
 fn a_reference_file_of_version_1_is_scored_against() {
-    let record = with_samples().json("sweep -m model.gguf -t 1 --no-speed --reference-file reference-v1.ref --candidate ctk=f16 --candidate model=ternary-v1.gguf");
-    // Another CPU rounds otherwise than the one that made the sample.
-    assert!(
-        mean_kld(&record, 0) < 0.1 * mean_kld(&record, 1)
-            && record["candidates"][0]["trajectory"]["status"] == "ok"
-    );
+    let sandbox = with_samples();
+    let cells = "--candidate ctk=f16 --candidate model=ternary-v1.gguf";
+    for name in ["reference-v1.ref", "reference-v1-protocol2.ref"] {
+        let record =
+            sandbox.json(&format!("sweep -m model.gguf -t 1 --no-speed --reference-file {name} {cells}"));
+        // Another CPU rounds otherwise than the one that made the sample.
+        assert!(mean_kld(&record, 0) < 0.1 * mean_kld(&record, 1), "{name}");
+        assert_eq!(record["candidates"][0]["trajectory"]["status"], "ok");
+    }
+}
+
+/// Of the sample's seven conversations, one is a repeat, and one has parts that protocol 1 joined otherwise.
+#[test]
+fn a_baseline_of_protocol_1_pairs_on_the_conversations_that_still_match() {
+    let sandbox = with_samples();
+    let gate = |flags: &str| {
+        format!("gate -m model.gguf -t 1 -c 96 --corpus chats.jsonl --baseline chats-run-v1.json {flags}")
+    };
+    assert_says(sandbox.exits(0, &gate("--candidate ctk=q8_0")).stderr, "only those are paired");
+    sandbox.exits(1, &gate("--candidate model=ternary-v1.gguf,ctk=q4_0,ctv=q4_0"));
+    sandbox.write("other.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
+    sandbox.refuses(&gate("--candidate ctk=q8_0 --chat-template other.jinja"), "make a new baseline");
+}
+
+#[test]
+fn a_record_of_protocol_1_is_judged_with_its_repeats_counted_once() {
+    let ran = with_samples().exits(0, "gate chats-run-v1.json --max-kld 1");
+    assert_says(ran.stderr, "the verdict counts each once");
+}
+
+#[test]
+fn a_record_whose_scores_follow_another_protocol_still_opens() {
+    let sandbox = with_samples();
+    let mut record = sandbox.json("report run-v1-protocol2.json");
+    record["candidates"][0]["composite"]["value"] = 12.0.into();
+    sandbox.write("edited.json", record.to_string());
+    sandbox.refuses("report edited.json", "disagrees");
+    record["protocol"] = 99.into();
+    sandbox.write("later.json", record.to_string());
+    assert_says(sandbox.exits(0, "report later.json").stderr, "protocol");
 }
 
 #[test]
