@@ -10,12 +10,15 @@ fn names(slices: &Value) -> Vec<&str> {
 }
 
 fn chat(question: &str, answer: &str) -> Value {
-    json!({ "category": "chat", "messages": [{ "role": "user", "content": question }, { "role": "assistant", "content": answer }] })
+    let mut line = crate::sandbox::chat(question, answer);
+    line["category"] = "chat".into();
+    line
 }
 
 #[test]
 fn a_corpus_gives_the_same_figures_however_it_was_saved() {
-    let (sandbox, text) = (Sandbox::new(), "Le café ouvre tôt.\nNobody came before noon.\n".repeat(20));
+    let sandbox = Sandbox::new();
+    let text = format!("Le café ouvre tôt.\n{}\n", prose(1500).trim_end());
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
     sandbox.write("clean.txt", &text);
     sandbox.write("mes données/a b.txt", &windows);
@@ -41,8 +44,7 @@ fn only_the_assistant_is_scored_and_long_conversations_are_cut_and_counted() {
     let record = sandbox
         .json(&format!("score {SHORT} --candidate {Q4} --axes kld --chunks all --corpus data --per-token"));
     let kld = &record["candidates"][0]["kld"];
-    let tokens = kld["per_token"].as_array().unwrap();
-    let scored: String = tokens.iter().map(|token| token["text"].as_str().unwrap()).collect();
+    let scored = scored_text(&record);
     assert!(
         scored.contains("12345<|im_end|>") && !scored.contains('8') && !scored.contains("Count"),
         "{scored}"
