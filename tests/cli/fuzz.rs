@@ -113,7 +113,7 @@ fn config() {
 #[test]
 fn documents_and_prompts() {
     let sound = r#"{"text": "é 1", "id": 1}
-{"prompt": "a", "messages": [{"role": "user", "content": [{"text": "é"}]}, {"role": "assistant", "content": "<think>é</think>2", "reasoning": "é", "tool_calls": [{"function": {"arguments": "{}"}}]}]}"#;
+{"prompt": "a", "messages": [{"role": "user", "content": [{"text": "é"}]}, {"role": "assistant", "content": "<think>é</think>2", "reasoning": "é", "tool_calls": [{"function": {"name": "f", "arguments": "{}"}}]}]}"#;
     let template = input::template::Template::new(
         "{% for m in messages %}{{ m.role }}é{{ m.content }}{{ m.tool_calls | tojson }}{% endfor %}",
         Default::default(),
@@ -128,6 +128,13 @@ fn documents_and_prompts() {
         };
         input::prompts::parse(text, true).is_ok()
             & input::corpus::parse_documents(text, "f").is_ok_and(|documents| documents.iter().all(renders))
+    });
+}
+
+#[test]
+fn parquet() {
+    fuzz_file("parquet", &fixture("layouts/tools-messages.parquet"), |path| {
+        input::data::parquet::items(path, 1 << 20).is_ok()
     });
 }
 

@@ -14,7 +14,10 @@ fn the_interval_decides_and_a_clear_case_stops_early() {
     assert!(
         failed["verdict"]["outcome"] == "fail" && failed["candidates"][0]["kld"]["stopped_early"] == true
     );
-    assert_says(sandbox.text("failed/junit.xml"), "failures=\"1\"");
+    let junit = sandbox.text("failed/junit.xml");
+    assert_says(&junit, "failures=\"1\"");
+    // GitLab shows a failure's body, and not its message.
+    assert_says(&junit, ">fail: mean KLD is 0.0");
     assert_says(sandbox.text("summary.md"), "Gate: FAIL");
 
     let kld = mean_kld(&gate(0, &format!("--candidate {Q4} --max-kld 9 --no-early-stop --out whole")), 0);
@@ -50,9 +53,9 @@ fn a_regression_fails_and_a_change_of_rounding_passes() {
     sandbox.exits(0, &gate("--candidate ctk=q5_1,ctv=q5_1 --no-cache -ub 48"));
     sandbox.refuses(&gate("--candidate ctk=q5_1 --exact"), "--exact (true against false)");
     // Damage to both sides leaves KLD as it was.
-    sandbox.model("m", Tiny { family: Family::Window, ..Tiny::default() });
+    sandbox.model("m", Tiny { seed: 2, ..Tiny::default() });
     let checks = &sandbox.exits(1, &gate("--candidate ctk=f16 --json")).json()["verdict"]["checks"];
-    assert_eq!([&checks[0]["outcome"], &checks[1]["outcome"]], ["pass", "fail"]);
+    assert_eq!([&checks[0]["outcome"], &checks[2]["outcome"]], ["pass", "fail"]);
 }
 
 #[test]
@@ -128,7 +131,7 @@ fn little_evidence_never_passes() {
     for limit in ["--min-trajectory-score 99", "--min-score 99"] {
         let close = sandbox.exits(3, &format!("gate {SHORT} --candidate fa=off {limit} --json")).json();
         assert_eq!(number(&close["candidates"][0]["trajectory"]["score"]), 100.0);
-        sandbox.exits(0, &format!("gate {SHORT} --candidate ctk=f16 {limit}"));
+        sandbox.exits(0, &format!("gate {SHORT} --candidate ctk=f16 --no-cache {limit}"));
     }
 }
 

@@ -30,10 +30,7 @@ fn readers_folder() -> Sandbox {
     sandbox.write("corpus.txt", &text);
     sandbox.write("manual.txt", &text[..text.floor_char_boundary(600)]);
     sandbox.write("prompts.jsonl", r#"{"prompt": "Name three rivers."}"#);
-    sandbox.write(
-        "chats.jsonl",
-        concat!(r#"{"messages": [{"role": "user", "content": "Hello"}, {"role": "assistant", "content": "Good day."}]}"#, "\n").repeat(4),
-    );
+    sandbox.write_lines("chats.jsonl", [chat("Hello", "Good day."), chat("Thanks", "You are welcome.")]);
     for folder in ["llama.cpp/build/bin", "main/bin", "pr/bin"].map(|folder| sandbox.path(folder)) {
         std::fs::create_dir_all(folder.parent().unwrap()).unwrap();
         std::os::unix::fs::symlink(project(".tools/llama-9222/bin"), folder).unwrap();
@@ -50,11 +47,9 @@ fn every_command_of_the_manual_runs() {
         // The example configs name a model on the hub.
         let model = if line.contains("--config") { " -m model.gguf" } else { "" };
 
-        let output = sandbox.command(&format!("{line}{model}")).output().unwrap();
-
-        let judges = line.starts_with("gate") || line.starts_with("pick");
-        let ran = output.status.success() || (judges && matches!(output.status.code(), Some(1 | 3)));
-        (!ran).then(|| format!("refract {line}\n{}", String::from_utf8_lossy(&output.stderr)))
+        let ran = Ran::of(sandbox.command(&format!("{line}{model}")).output().unwrap());
+        // Every gate of the manual is one that a sound candidate passes.
+        (ran.code != 0).then(|| format!("refract {line}\n{}{}", ran.stdout, ran.stderr))
     };
     let failures: Vec<String> = commands.iter().filter_map(failure).collect();
     assert!(failures.is_empty(), "{}", failures.join("\n"));

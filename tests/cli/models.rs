@@ -1,75 +1,11 @@
+use crate::hub::fetched;
 use crate::sandbox::*;
 use refract::internals::input::data::layouts;
 use refract::internals::input::template::Template;
 use refract::internals::model::hub::{Kind, Snapshot};
 use serde_json::{Value, json};
-use std::io::{BufRead, BufReader, Write};
 
 const SMOL: &str = "hf:HuggingFaceTB/SmolLM2-135M-Instruct";
-
-/// Serves one repository of these files on loopback, to those who send the token `secret`.
-fn hub(sandbox: &mut Sandbox, files: Vec<(&'static str, Vec<u8>)>) {
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
-    let home = sandbox.path("hf").display().to_string();
-    sandbox.variables.extend([
-        ("HF_ENDPOINT", format!("http://{}", listener.local_addr().unwrap())),
-        ("HF_HUB_CACHE", home),
-        ("HF_TOKEN", "secret".into()),
-    ]);
-    let listing = json!({ "sha": "abc", "siblings": files.iter().map(|file| json!({ "rfilename": file.0 })).collect::<Value>() }).to_string();
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let request: Vec<String> = BufReader::new(&stream)
-                .lines()
-                .map_while(Result::ok)
-                .take_while(|line| !line.is_empty())
-                .collect();
-            let found = files.iter().position(|file| request[0].contains(file.0));
-            let body = found.map_or(listing.as_bytes(), |index| &files[index].1);
-            let status = if request.iter().any(|line| line.ends_with("Bearer secret")) { 200 } else { 401 };
-            let head = format!(
-                "HTTP/1.1 {status} X\r\nETag: \"{:040}\"\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
-                found.unwrap_or(0),
-                body.len()
-            );
-            let _ = stream.write_all(
-                &[head.as_bytes(), if request[0].starts_with("HEAD") { &[] } else { body }].concat(),
-            );
-        }
-    });
-}
-
-fn fetched(sandbox: &Sandbox, model: &str) -> Vec<u8> {
-    std::fs::read(sandbox.exits(0, &format!("fetch {model}")).stdout.trim_end()).unwrap()
-}
-
-#[test]
-fn wikitext_is_fetched_and_unpacked() {
-    let (mut sandbox, mut archive) = (Sandbox::new(), zip::ZipWriter::new(std::io::Cursor::new(Vec::new())));
-    for split in ["test", "valid", "train"] {
-        archive
-            .start_file(format!("wikitext-2-raw/wiki.{split}.raw"), zip::write::SimpleFileOptions::default())
-            .unwrap();
-        archive.write_all(split.as_bytes()).unwrap();
-    }
-    hub(&mut sandbox, vec![("wikitext-2-raw-v1.zip", archive.finish().unwrap().into_inner())]);
-    assert_eq!(fetched(&sandbox, ""), b"test");
-}
-
-#[test]
-fn a_split_model_is_downloaded_whole_and_then_found_offline() {
-    let (mut sandbox, shards) = (Sandbox::new(), ["s-00001-of-00002.gguf", "s-00002-of-00002.gguf"]);
-    sandbox.model("s", Tiny { shards: 2, ..Tiny::default() });
-    let files = shards.map(|name| (name, sandbox.bytes(name))).into();
-    hub(&mut sandbox, files);
-    assert!(fetched(&sandbox, "hf:owner/name") == sandbox.bytes(shards[0]));
-    sandbox.refuses("fetch hf:owner/name/other.gguf", "has no file");
-    sandbox.variables.push(("HF_TOKEN", "wrong".into()));
-    sandbox.refuses("fetch hf:owner/gated", "HF_TOKEN");
-    sandbox.variables.push(("HF_HUB_OFFLINE", "1".into()));
-    assert_eq!(sandbox.json("chat -m hf:owner/name -t 1 -p Hello -n 2")["finish_reason"], "length");
-    sandbox.refuses("fetch hf:owner/absent", "HF_HUB_OFFLINE");
-}
 
 #[test]
 fn ollamas_models_are_found_on_disk() {
@@ -81,6 +17,16 @@ fn ollamas_models_are_found_on_disk() {
     sandbox.write("ollama/blobs/sha256-01", sandbox.bytes("m.gguf"));
     assert!(fetched(&sandbox, "ollama:tiny") == sandbox.bytes("m.gguf"));
     sandbox.refuses("fetch ollama:tiny:7b", "ollama pull tiny:7b");
+
+    sandbox.with_header("ollama/blobs/sha256-01", |header| {
+        header.0.retain(|(key, _)| key != "tokenizer.ggml.pre")
+    });
+    let record =
+        sandbox.json(&format!("score -m ollama:Tiny -t 1 -c 64 --chunks 2 --axes kld --candidate {Q4}"));
+    assert_eq!(record["provenance"]["model"]["name"], "ollama:Tiny");
+    assert_says(&record["warnings"], "lacks tokenizer.ggml.pre");
+    sandbox.with_header("ollama/blobs/sha256-01", |header| header.set("general.architecture", "gptoss"));
+    sandbox.refuses("chat -m ollama:tiny -p Hi", "Ollama");
 }
 
 #[test]
@@ -140,6 +86,15 @@ fn the_real_smollm2_reads_well_and_shows_what_q4_0_costs() {
     assert!(
         (0.01..0.1).contains(&mean_kld(&record, 1)) && damaged["effective"]["kv_bytes"]["per_token"] == 6480
     );
+}
+
+#[test]
+fn needles_that_are_all_found_claim_nothing_else() {
+    let flags =
+        "-t 1 --axes needle --needle-lengths 256 --needle-depths 50 --needle-trials 2 --no-floor --no-speed";
+    let ran = Sandbox::new().exits(0, &format!("sweep -m {SMOL} {flags} --ctk f16,q8_0"));
+    assert_says(&ran.stdout, "100");
+    assert_never_says(&ran.stdout, "exactly");
 }
 
 #[test]

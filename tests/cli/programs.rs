@@ -179,7 +179,7 @@ fn a_needle_trial_that_crashes_fails_the_gate_and_is_retried() {
     sandbox
         .script("fork/llama-completion", &format!("{crash}\nexec '{}/llama-completion' \"$@\"", bin("9222")));
     let gate = format!(
-        "gate -m m.gguf -t 1 -c 128 --chunks 2 --no-floor --axes kld,needle --needle-lengths 256 --needle-trials 1 --bin-dir fork --candidate {Q4} --min-score 1"
+        "gate -m m.gguf -t 1 -c 128 --chunks 2 --no-floor --axes kld,needle --needle-lengths 256 --needle-trials 1 --bin-dir fork --candidate {Q4} --min-score 1%"
     );
     assert_says(sandbox.exits(1, &gate).stdout, "ended in an error");
     sandbox.exits(0, &format!("{gate} --timeout 600"));
@@ -222,6 +222,33 @@ fn one_changed_byte_of_a_library_recomputes() {
     *bytes.last_mut().unwrap() ^= 1;
     std::fs::write(library, bytes).unwrap();
     assert_eq!(passes(), 4.0);
+}
+
+#[test]
+fn the_key_holds_the_devices_of_the_build_that_runs() {
+    let mut sandbox = Sandbox::new();
+    fork(&sandbox, ":");
+    let listing =
+        r#"[ "$1" != --list-devices ] || { echo "  CUDA0: $(cat "$HOME/card") (8 MiB free)"; exit; }"#;
+    sandbox.script(
+        "fork/llama-perplexity",
+        &format!("{listing}\nexec '{}/llama-perplexity' \"$@\"", bin("9222")),
+    );
+    sandbox.variables.push(("HOME", sandbox.path("").display().to_string()));
+    let passes_on = |card: &str| {
+        sandbox.write("card", card);
+        let record = sandbox.json(&format!("score {SHORT} {KLD} --bin-dir fork --candidate {Q4}"));
+        number(&record["provenance"]["chunk_passes"])
+    };
+    assert_eq!(["Old", "Old", "New"].map(passes_on), [4.0, 0.0, 4.0]);
+}
+
+#[test]
+fn the_reference_against_itself_has_a_ppl_ratio_of_one() {
+    let line = format!("score {SHORT} {KLD} --bin-dir {} --candidate ctk=f16", bin("9222"));
+    let kld = &Sandbox::new().json(&line)["candidates"][0]["kld"];
+    assert!((number(&kld["ppl_ratio"]) - 1.0).abs() < 1e-5, "{kld}");
+    assert_says(&kld["printed"], "PPL(Q)/PPL(base)");
 }
 
 #[test]

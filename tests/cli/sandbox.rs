@@ -1,11 +1,12 @@
 //! A folder with a tiny model and a cache of its own, in which commands run.
 
 use refract::internals::model::ModelFile;
+use refract::internals::model::gguf::{Header, Metadata, Writer};
 pub use refract::internals::model::tiny::{Family, Tiny};
 use serde_json::Value;
 use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Output, Stdio};
 use std::time::{Duration, Instant};
 
 /// Flags that keep a run on `m.gguf` short.
@@ -24,6 +25,20 @@ pub struct Ran {
 }
 
 impl Ran {
+    pub fn of(output: Output) -> Self {
+        Self {
+            code: output.status.code().unwrap_or(-1),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+
+    #[track_caller]
+    pub fn of_child(child: Child, code: i32) -> Self {
+        let ran = Self::of(child.wait_with_output().unwrap());
+        assert_eq!(ran.code, code, "{:.3000}\n{}", ran.stdout, ran.stderr);
+        ran
+    }
     pub fn json(&self) -> Value {
         serde_json::from_str(&self.stdout)
             .unwrap_or_else(|error| panic!("{error}: {}{}", self.stdout, self.stderr))
@@ -48,6 +63,30 @@ pub fn number(value: &Value) -> f64 {
 
 pub fn mean_kld(record: &Value, candidate: usize) -> f64 {
     number(&record["candidates"][candidate]["kld"]["mean"])
+}
+
+/// The tokens that the first candidate was scored on, for a run with `--per-token`.
+pub fn scored_text(record: &Value) -> String {
+    let tokens = record["candidates"][0]["kld"]["per_token"].as_array().unwrap();
+    tokens.iter().map(|token| token["text"].as_str().unwrap()).collect()
+}
+
+/// About `bytes` of English that does not repeat itself.
+pub fn prose(bytes: usize) -> String {
+    let text = refract::internals::input::corpus::embedded_text();
+    text[..text.floor_char_boundary(bytes)].into()
+}
+
+pub fn chat(question: &str, answer: &str) -> Value {
+    serde_json::json!({ "messages": [
+        { "role": "user", "content": question },
+        { "role": "assistant", "content": answer },
+    ] })
+}
+
+#[track_caller]
+pub fn assert_never_says(text: impl ToString, part: &str) {
+    assert!(!text.to_string().contains(part), "`{part}` is in: {}", text.to_string());
 }
 
 #[track_caller]
@@ -112,6 +151,31 @@ impl Sandbox {
             .unwrap();
     }
 
+    /// A copy of `m.gguf` with other metadata.
+    pub fn with_header(&self, name: &str, edit: impl FnOnce(&mut Metadata)) {
+        let source = self.bytes("m.gguf");
+        let mut header = Header::read(&self.path("m.gguf")).unwrap();
+        edit(&mut header.metadata);
+        let file = std::fs::File::create(self.path(name)).unwrap();
+        let writer = Writer::start(&file, &header.metadata, header.tensors.clone()).unwrap();
+        for tensor in &header.tensors {
+            let data = &source[tensor.offset as usize..][..tensor.bytes as usize];
+            writer.write(&tensor.name, 0, data).unwrap();
+        }
+    }
+
+    pub fn write_lines(&self, name: &str, lines: impl IntoIterator<Item = Value>) {
+        self.write(name, lines.into_iter().map(|line| format!("{line}\n")).collect::<String>());
+    }
+
+    /// The names in a folder, in order.
+    pub fn listing(&self, folder: &str) -> Vec<String> {
+        let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
+        let mut names: Vec<String> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
     pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
         refract::internals::disk::write(&self.path(name), contents).unwrap();
     }
@@ -163,9 +227,7 @@ impl Sandbox {
 
     #[track_caller]
     pub fn exits(&self, code: i32, line: &str) -> Ran {
-        let output = self.command(line).output().unwrap();
-        let [stdout, stderr] = [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
-        let ran = Ran { code: output.status.code().unwrap_or(-1), stdout, stderr };
+        let ran = Ran::of(self.command(line).output().unwrap());
         assert_eq!(ran.code, code, "{line}\n{:.3000}\n{}", ran.stdout, ran.stderr);
         ran
     }
@@ -178,6 +240,11 @@ impl Sandbox {
     #[track_caller]
     pub fn refuses(&self, line: &str, cause: &str) {
         assert_says(self.exits(2, line).stderr, cause);
+    }
+
+    /// Starts a command whose output is read when it has ended.
+    pub fn spawn(&self, line: &str) -> Child {
+        self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
     }
 
     /// Whether any process that names this folder is alive.

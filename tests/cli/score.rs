@@ -104,7 +104,7 @@ fn bad_input_exits_2_with_its_cause() {
 #[test]
 fn a_short_corpus_is_scored_as_far_as_it_goes_and_depth_moves_what_is_scored() {
     let sandbox = Sandbox::new();
-    sandbox.write("short.txt", "The ferry left at nine, and nobody waved. ".repeat(20));
+    sandbox.write("short.txt", prose(1000));
     let record = sandbox.json(&format!("score {SHORT} --candidate ctk=q8_0 --corpus short.txt --axes kld"));
     assert_says(&record["warnings"], "of the 32 chunks asked for");
     let deep = sandbox

@@ -96,10 +96,95 @@ fn chat_and_completions_speak_openais_shapes() {
         assert_eq!(
             server.json("/v1/completions", json!({ "prompt": "12", "echo": true, "max_tokens": 0 }))["choices"]
                 [0]["text"],
-            "<|endoftext|>12"
+            "12"
         );
     }
     assert_eq!(server.json("/v1/models", Value::Null)["data"][0]["id"], "m.gguf");
+}
+
+#[test]
+fn offsets_count_in_the_clients_own_text() {
+    let sandbox = Sandbox::new();
+    let request = json!({ "prompt": "12", "echo": true, "logprobs": 1, "max_tokens": 0 });
+    let answer = Server::start(&sandbox, "").json("/v1/completions", request);
+    let found = &answer["choices"][0]["logprobs"];
+    assert_eq!(found["tokens"], json!(["1", "2"]));
+    assert_eq!(found["text_offset"], json!([0, 1]));
+}
+
+#[test]
+fn penalties_see_the_whole_answer() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox, "");
+    let complete = |window: usize| {
+        let request = json!({
+            "prompt": "a", "max_tokens": 300, "temperature": 0, "ignore_eos": true,
+            "presence_penalty": 2, "repeat_last_n": window,
+        });
+        server.json("/v1/completions", request)["choices"][0]["text"].take()
+    };
+    assert_eq!(complete(64), complete(1000));
+}
+
+#[test]
+fn what_openai_clients_send_is_taken() {
+    let sandbox = Sandbox::new();
+    let template = "{% for m in messages if m.role not in ['system', 'user'] %}{{ raise_exception('role') }}{% endfor %}1{{ '234' if verbose }}";
+    sandbox.with_header("m.gguf", |header| header.set("tokenizer.chat_template", template));
+    let server = Server::start(&sandbox, "-c 32");
+    let mut request = json!({
+        "messages": [{ "role": "developer", "content": "a" }, { "role": "user", "content": "b" }],
+        "tools": [{ "type": "function", "function": { "name": "f" } }],
+        "max_tokens": -1,
+        "ignore_eos": true,
+    });
+    let (status, refusal) = server.ask("/v1/chat/completions", &request.to_string());
+    assert_eq!(status, 400);
+    assert_says(refusal, "Open WebUI");
+    request["tool_choice"] = "none".into();
+    let usage = server.json("/v1/chat/completions", request.clone())["usage"].take();
+    assert!(number(&usage["total_tokens"]) >= 31.0);
+    request["chat_template_kwargs"] = json!({ "verbose": true });
+    let verbose = server.json("/v1/chat/completions", request)["usage"].take();
+    assert_eq!(number(&verbose["prompt_tokens"]), number(&usage["prompt_tokens"]) + 3.0);
+}
+
+#[test]
+fn only_an_origin_that_was_named_is_allowed() {
+    let sandbox = Sandbox::new();
+    let is_allowed = |flags: &str, origin: &str| {
+        let server = Server::start(&sandbox, flags);
+        let mut stream = TcpStream::connect(&server.address).unwrap();
+        let headers = format!("Origin: {origin}\r\nAccess-Control-Request-Method: POST");
+        write!(stream, "OPTIONS /v1/completions HTTP/1.0\r\n{headers}\r\n\r\n").unwrap();
+        std::io::read_to_string(stream).unwrap().contains("access-control-allow-origin")
+    };
+    assert!(is_allowed("--cors http://app.test", "http://app.test"));
+    assert!(!is_allowed("--cors http://app.test", "http://other.test"));
+    assert!(!is_allowed("", "http://app.test"));
+}
+
+#[test]
+fn clients_that_stall_give_way() {
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox, "--queue 1 --max-body 40KiB");
+    let stall = |sent: &str| {
+        let mut stream = TcpStream::connect(&server.address).unwrap();
+        stream.write_all(sent.as_bytes()).unwrap();
+        stream.set_nonblocking(true).unwrap();
+        stream
+    };
+    let still_open = |streams: &[TcpStream]| {
+        let would_block = |error: std::io::Error| error.kind() == std::io::ErrorKind::WouldBlock;
+        streams.iter().filter(|stream| stream.peek(&mut [0]).is_err_and(would_block)).count()
+    };
+    let upload =
+        format!("POST /v1/completions HTTP/1.1\r\nContent-Length: 40000\r\n\r\n{}", " ".repeat(39_000));
+    let uploads: Vec<TcpStream> = (0..50).map(|_| stall(&upload)).collect();
+    wait_until(|| still_open(&uploads) <= 17);
+    let idle: Vec<TcpStream> = (0..300).map(|_| stall("")).collect();
+    server.json("/health", Value::Null);
+    assert!(still_open(&idle) <= 257);
 }
 
 #[test]

@@ -131,7 +131,7 @@ fn proxies_never_pass_and_impossible_sources_are_refused() {
         ("nan.gguf -o x.gguf", "not finite"),
         ("m.gguf -o x.gguf --rest q8_1", "not a type for the other weights"),
         ("m.gguf -o dense.gguf --bench", "is a dense model"),
-        ("m.gguf -o ./m.gguf", "source itself"),
+        ("m.gguf -o ./m.gguf", "is an input"),
         ("m.gguf -o x.gguf --ram 9MiB", "converting needs"),
     ];
     cases

@@ -1,0 +1,81 @@
+//! Nothing of the user's is lost, and nothing of ours is left behind.
+
+use crate::sandbox::*;
+
+fn score(flags: &str) -> String {
+    format!("score -m m.gguf -t 1 -c 64 --chunks 2 --n-predict 4 --candidate {Q4} {flags}")
+}
+
+#[test]
+fn no_output_replaces_an_input() {
+    let sandbox = Sandbox::new();
+    let cases = [
+        ("d/prompts.csv", "--prompts d/prompts.csv --out d"),
+        ("d/report.md", "--corpus d --out d"),
+        ("a.txt", "--corpus a.txt --json-out ./a.txt"),
+        ("a.txt", "--haystack a.txt --html-out a.txt"),
+        ("a.txt", "--chat-template a.txt --save-reference a.txt"),
+        ("a.txt", "--reference quant=q8_0,imatrix=a.txt --html-out a.txt"),
+    ];
+    for (file, flags) in cases {
+        sandbox.write(file, "mine");
+        sandbox.refuses(&score(flags), "is an input");
+        assert_eq!(sandbox.text(file), "mine");
+    }
+    sandbox.refuses(&score("--html-out x --json-out x"), "would both write");
+}
+
+#[test]
+fn a_second_run_removes_what_the_first_wrote_and_nothing_else() {
+    let sandbox = Sandbox::new();
+    sandbox.exits(0, &score("--axes kld --out fresh"));
+    sandbox.exits(0, &score("--prompts prompts.txt --per-token --out used"));
+    assert!(sandbox.listing("used").len() > sandbox.listing("fresh").len());
+    for folder in ["fresh", "used"] {
+        sandbox.write(&format!("{folder}/kld-mine.svg"), "mine");
+    }
+    sandbox.exits(0, &score("--axes kld --out used"));
+    assert_eq!(sandbox.listing("used"), sandbox.listing("fresh"));
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn files_are_written_though_stdout_is_full() {
+    let sandbox = Sandbox::new();
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let ran = Ran::of(sandbox.command(&score("--axes kld --out r")).stdout(full).output().unwrap());
+    assert_eq!(ran.code, 4);
+    sandbox.exits(0, "report r/run.json");
+}
+
+#[test]
+fn a_models_name_stays_inside_its_comment() {
+    let sandbox = Sandbox::new();
+    let settings_for = |name: &str| {
+        sandbox.write(name, sandbox.bytes("m.gguf"));
+        let record =
+            sandbox.json(&format!("pick -m \"{name}\" -t 1 -c 64 --chunks 4 --max-kld 9 --for ollama"));
+        record["verdict"]["settings"].as_str().unwrap().to_string()
+    };
+    assert_eq!(settings_for("a\necho b.gguf").lines().count(), 2);
+    let with_space = settings_for("a b.gguf");
+    assert!(with_space.contains("FROM \"") && with_space.ends_with("a b.gguf\""), "{with_space}");
+}
+
+#[test]
+fn the_next_run_removes_what_a_killed_one_left() {
+    let sandbox = Sandbox::new();
+    let mut killed = sandbox.spawn(&format!("score -m m.gguf -t 1 --candidate {Q4} --axes kld"));
+    wait_until(|| sandbox.stored().len() > 4);
+    killed.kill().unwrap();
+    killed.wait().unwrap();
+    wait_until(|| !sandbox.has_processes());
+    let scratch = sandbox.listing("cache/scratch").remove(0);
+    // A kill seldom meets a write, so one partial file is laid out, under this machine's tag.
+    let partial = format!("cache/store/.refract-partial-{}", scratch.strip_prefix("run-").unwrap());
+    sandbox.write(&partial, "half");
+
+    sandbox.exits(0, &score("--axes kld"));
+    assert!(sandbox.listing("cache/scratch").is_empty());
+    assert!(!sandbox.path(&partial).exists());
+}
