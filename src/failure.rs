@@ -11,14 +11,22 @@ pub struct Interrupted;
 
 /// Whether the run or the machine is at fault, and not the input. A full disk is, wherever it shows.
 pub fn is_breakage(error: &anyhow::Error) -> bool {
-    let mut system_errors = error.chain().filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+    let mut system_errors = error
+        .chain()
+        .filter_map(|cause| cause.downcast_ref::<std::io::Error>());
     error.is::<Broke>() || system_errors.any(is_shortage_or_fault)
 }
 
 fn is_shortage_or_fault(error: &std::io::Error) -> bool {
-    use std::io::ErrorKind::{FileTooLarge, OutOfMemory, QuotaExceeded, StaleNetworkFileHandle, StorageFull};
-    let is_shortage = matches!(error.kind(), StorageFull | QuotaExceeded | FileTooLarge | OutOfMemory);
-    let is_fault = error.kind() == StaleNetworkFileHandle || error.raw_os_error() == Some(libc::EIO);
+    use std::io::ErrorKind::{
+        FileTooLarge, OutOfMemory, QuotaExceeded, StaleNetworkFileHandle, StorageFull,
+    };
+    let is_shortage = matches!(
+        error.kind(),
+        StorageFull | QuotaExceeded | FileTooLarge | OutOfMemory
+    );
+    let is_fault =
+        error.kind() == StaleNetworkFileHandle || error.raw_os_error() == Some(libc::EIO);
     is_shortage || is_fault
 }
 
@@ -31,11 +39,18 @@ pub struct Described {
 
 impl Described {
     pub fn of(error: &anyhow::Error) -> Self {
-        Self { message: format!("{error:#}"), is_breakage: is_breakage(error) }
+        Self {
+            message: format!("{error:#}"),
+            is_breakage: is_breakage(error),
+        }
     }
 
     pub fn into_error(self) -> anyhow::Error {
-        if self.is_breakage { Broke(self.message).into() } else { anyhow::anyhow!(self.message) }
+        if self.is_breakage {
+            Broke(self.message).into()
+        } else {
+            anyhow::anyhow!(self.message)
+        }
     }
 }
 
@@ -46,9 +61,13 @@ pub trait OrBroke<T> {
 
 impl<T> OrBroke<T> for anyhow::Result<T> {
     fn or_broke(self) -> anyhow::Result<T> {
-        self.map_err(
-            |error| if error.is::<Interrupted>() { error } else { Broke(format!("{error:#}")).into() },
-        )
+        self.map_err(|error| {
+            if error.is::<Interrupted>() {
+                error
+            } else {
+                Broke(format!("{error:#}")).into()
+            }
+        })
     }
 }
 

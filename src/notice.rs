@@ -22,7 +22,11 @@ pub fn note(text: impl AsRef<str>) {
 pub fn warn(text: impl AsRef<str>) {
     static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let text = text.as_ref();
-    if SHOWN.lock().unwrap_or_else(PoisonError::into_inner).insert(text.into()) {
+    if SHOWN
+        .lock()
+        .unwrap_or_else(PoisonError::into_inner)
+        .insert(text.into())
+    {
         note(format!("warning: {text}"));
     }
 }
@@ -32,15 +36,22 @@ pub fn work_bar(title: &str, total: u64) -> ProgressBar {
 }
 
 pub fn byte_bar(title: &str, total: u64) -> ProgressBar {
-    bar(title, total, "{msg} {wide_bar} {bytes}/{total_bytes} ETA {eta:<4}")
+    bar(
+        title,
+        total,
+        "{msg} {wide_bar} {bytes}/{total_bytes} ETA {eta:<4}",
+    )
 }
 
 fn bar(title: &str, total: u64, template: &str) -> ProgressBar {
-    let bar =
-        if BARS_HIDDEN.load(Ordering::Relaxed) { ProgressBar::hidden() } else { ProgressBar::new(total) }
-            .with_style(ProgressStyle::with_template(template).expect("the bar templates are valid"))
-            .with_message(crate::wording::printable(title))
-            .with_finish(ProgressFinish::AndClear);
+    let bar = if BARS_HIDDEN.load(Ordering::Relaxed) {
+        ProgressBar::hidden()
+    } else {
+        ProgressBar::new(total)
+    }
+    .with_style(ProgressStyle::with_template(template).expect("the bar templates are valid"))
+    .with_message(crate::wording::printable(title))
+    .with_finish(ProgressFinish::AndClear);
     bar.tick();
     bar
 }

@@ -36,11 +36,15 @@ pub struct Bench {
 }
 
 fn tool(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join(".tools").join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .join(".tools")
+        .join(path)
 }
 
 pub fn number(value: &Value) -> Result<f64> {
-    value.as_f64().with_context(|| format!("{value} is not a number"))
+    value
+        .as_f64()
+        .with_context(|| format!("{value} is not a number"))
 }
 
 pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
@@ -63,7 +67,11 @@ pub fn ratio(what: &str, above: f64, below: f64, target: Target) {
 impl Bench {
     pub fn new() -> Result<Self> {
         let threads = spec::settings::default_threads();
-        println!("{}; {threads} threads; {}", llama::hardware()?, llama::cpu_features()?.join(" "));
+        println!(
+            "{}; {threads} threads; {}",
+            llama::hardware()?,
+            llama::cpu_features()?.join(" ")
+        );
         // Not in /tmp, which may be memory.
         Ok(Self {
             folder: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?,
@@ -81,7 +89,9 @@ impl Bench {
 
     /// Made once, in the user's own cache.
     pub fn model(&self, name: &str, quant: Option<&str>) -> Result<ModelFile> {
-        let words = ["fetch", name].into_iter().chain(quant.into_iter().flat_map(|quant| ["--quant", quant]));
+        let words = ["fetch", name]
+            .into_iter()
+            .chain(quant.into_iter().flat_map(|quant| ["--quant", quant]));
         model::locate(&duct::cmd(OURS, words).read()?)
     }
 
@@ -102,13 +112,19 @@ impl Bench {
         if let Some(ran) = self.done.borrow().get(line) {
             return Ok(ran.clone());
         }
-        let (peak, cache) = (self.folder.path().join("peak"), tempfile::tempdir_in(&self.folder)?);
+        let (peak, cache) = (
+            self.folder.path().join("peak"),
+            tempfile::tempdir_in(&self.folder)?,
+        );
         let mut command = Command::new(tool("peer/bin/time"));
         command
             .args(["-q", "-f", "%M", "-o"])
             .args([&peak, program])
             .args(shlex::split(line).context("a quote is open")?);
-        command.current_dir(&self.folder).env("REFRACT_CACHE", cache.path()).env_remove("LLAMA_CPP_BIN_DIR");
+        command
+            .current_dir(&self.folder)
+            .env("REFRACT_CACHE", cache.path())
+            .env_remove("LLAMA_CPP_BIN_DIR");
         if program != Path::new(OURS) {
             command
                 .env("LLAMA_CPP_BIN_DIR", tool("llama-9222/bin"))
@@ -121,8 +137,11 @@ impl Bench {
             "{line}: {}",
             String::from_utf8_lossy(&output.stderr)
         );
-        let ran =
-            Ran { seconds, peak_bytes: 1024.0 * std::fs::read_to_string(peak)?.trim().parse::<f64>()?, json };
+        let ran = Ran {
+            seconds,
+            peak_bytes: 1024.0 * std::fs::read_to_string(peak)?.trim().parse::<f64>()?,
+            json,
+        };
         self.done.borrow_mut().insert(line.into(), ran.clone());
         Ok(ran)
     }

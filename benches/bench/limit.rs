@@ -39,7 +39,8 @@ impl Work {
         };
         let model = Model::load(file.path(), &Variant::default(), Load::Vocabulary)?;
         Ok(Self {
-            material: input::prepare(&file, model.vocab(), &inputs, &settings, &InProcess)?.material,
+            material: input::prepare(&file, model.vocab(), &inputs, &settings, &InProcess)?
+                .material,
             file,
             settings,
         })
@@ -48,7 +49,10 @@ impl Work {
     /// Seconds for the corpus, and for the prompts. Loading the model counts.
     pub fn limit(&self) -> Result<[f64; 2]> {
         let (threads, mut seconds) = (self.settings.threads, [0.0; 2]);
-        let group = Group { questions: self.material.questions.clone(), n_predict: self.settings.n_predict };
+        let group = Group {
+            questions: self.material.questions.clone(),
+            n_predict: self.settings.n_predict,
+        };
         let mut answers = vec![Vec::new(); group.questions.len()];
         for variant in sides()? {
             let (corpus_seconds, model) = timed(|| {
@@ -82,7 +86,10 @@ impl Work {
     }
 
     pub fn one_prompt_at_a_time(&self) -> Result<()> {
-        let options = Options { max_tokens: Some(self.settings.n_predict), ..Options::default() };
+        let options = Options {
+            max_tokens: Some(self.settings.n_predict),
+            ..Options::default()
+        };
         for variant in sides()? {
             let mut engine = Engine::open(&self.file, &variant, 512, 1, self.settings.threads)?;
             for question in &self.material.questions {
@@ -95,8 +102,15 @@ impl Work {
 
     /// Seconds outside and inside llama.cpp's decode, as the backend keeps and then compares the first chunk.
     pub fn own_work(&self, scratch: &Path) -> Result<[f64; 2]> {
-        const FORMAT: Format = Format { magic: b"RFRTBNCH", version: 1, name: "benchmark file" };
-        let passage = Passage { chunks: self.material.chunks[..1].to_vec(), text: None };
+        const FORMAT: Format = Format {
+            magic: b"RFRTBNCH",
+            version: 1,
+            name: "benchmark file",
+        };
+        let passage = Passage {
+            chunks: self.material.chunks[..1].to_vec(),
+            text: None,
+        };
         let side = || {
             ModelFile::open(self.file.path())
                 .map(|file| Native::new(file, Variant::default(), self.settings.threads))
@@ -104,10 +118,19 @@ impl Work {
         let (mut reference, mut candidate) = (side()?, side()?);
         let (seconds, _) = timed(|| {
             let mut frames = Writer::create(scratch, &FORMAT)?;
-            let mut keep = Keep { frames: &mut frames, attachment: PathBuf::new(), exact: false, seed: 1 };
+            let mut keep = Keep {
+                frames: &mut frames,
+                attachment: PathBuf::new(),
+                exact: false,
+                seed: 1,
+            };
             let result = reference.record_corpus(&passage, &mut keep, &mut |_| {})?;
             frames.finish_unsynced()?;
-            let kept = Kept { result, frames: Reader::open(scratch, &FORMAT)?, attachment: PathBuf::new() };
+            let kept = Kept {
+                result,
+                frames: Reader::open(scratch, &FORMAT)?,
+                attachment: PathBuf::new(),
+            };
             candidate.score_corpus(&passage, &kept, &mut |_| {})
         })?;
         let inside = (reference.busy() + candidate.busy()).as_secs_f64();

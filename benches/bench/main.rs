@@ -28,7 +28,10 @@ const ROWS: [(&str, Row); 15] = [
 ];
 
 fn main() -> anyhow::Result<()> {
-    let wanted: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();
+    let wanted: Vec<String> = std::env::args()
+        .skip(1)
+        .filter(|word| !word.starts_with('-'))
+        .collect();
     let names = ROWS.map(|row| row.0);
     anyhow::ensure!(
         wanted.iter().all(|name| names.contains(&name.as_str())),
@@ -36,7 +39,9 @@ fn main() -> anyhow::Result<()> {
         names.join(" ")
     );
     let bench = Bench::new()?;
-    for (name, row) in ROWS.iter().filter(|row| wanted.is_empty() || wanted.iter().any(|name| name == row.0))
+    for (name, row) in ROWS
+        .iter()
+        .filter(|row| wanted.is_empty() || wanted.iter().any(|name| name == row.0))
     {
         println!("{name}");
         row(&bench)?;

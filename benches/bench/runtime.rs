@@ -10,24 +10,42 @@ use refract::internals::llama::{Context, Model, Shape, pager};
 use refract::internals::spec::Variant;
 use refract::internals::spec::settings::NeedleGrid;
 
-const QUESTION: &str = "Explain how a city supplies its people with clean water, from the river to the tap.";
+const QUESTION: &str =
+    "Explain how a city supplies its people with clean water, from the river to the tap.";
 
 pub fn needle(bench: &Bench) -> Result<()> {
-    let grid = NeedleGrid { lengths: vec![4096], depths_pct: vec![10.0, 50.0, 90.0], trials: 3 };
+    let grid = NeedleGrid {
+        lengths: vec![4096],
+        depths_pct: vec![10.0, 50.0, 90.0],
+        trials: 3,
+    };
     let model = Model::open(&bench.model(DENSE, None)?, &Variant::default())?;
     let trials = haystack::trials(None, model.vocab(), None, &grid, 42)?.concat();
     let run = |reuse| {
-        let shape = Shape::single(4096 + haystack::ANSWER_ROOM, haystack::ANSWER_ROOM, bench.threads);
+        let shape = Shape::single(
+            4096 + haystack::ANSWER_ROOM,
+            haystack::ANSWER_ROOM,
+            bench.threads,
+        );
         let mut context = Context::new(&model, &Variant::default(), shape)?;
         let mut last = std::time::Instant::now();
         let mut report = |_| {
             println!(
                 "    {} trial: {:.1} s",
                 if reuse { "reused" } else { "afresh" },
-                std::mem::replace(&mut last, std::time::Instant::now()).elapsed().as_secs_f64()
+                std::mem::replace(&mut last, std::time::Instant::now())
+                    .elapsed()
+                    .as_secs_f64()
             )
         };
-        timed(|| Ok(serde_json::to_value(retrieve(&mut context, &trials, reuse, &mut report)?)?))
+        timed(|| {
+            Ok(serde_json::to_value(retrieve(
+                &mut context,
+                &trials,
+                reuse,
+                &mut report,
+            )?)?)
+        })
     };
     let (reused, afresh) = (run(true)?, run(false)?);
     ensure!(reused.1 == afresh.1, "reuse changed an answer");
@@ -45,12 +63,18 @@ fn first_token(bench: &Bench, model: &str, length: usize, runs: usize, target: f
         "cold over restored at {length} tokens and {:.0} MiB, ms",
         number(&row["state_bytes"])? / MIB
     );
-    ratio(&what, number(&row["cold_ms"])?, number(&row["restored_ms"])?, AtLeast(target));
+    ratio(
+        &what,
+        number(&row["cold_ms"])?,
+        number(&row["restored_ms"])?,
+        AtLeast(target),
+    );
     Ok(())
 }
 
 pub fn restore(bench: &Bench) -> Result<()> {
-    first_token(bench, DENSE, 2048, 3, 50.0).and_then(|()| first_token(bench, DENSE, 7900, 1, 150.0))
+    first_token(bench, DENSE, 2048, 3, 50.0)
+        .and_then(|()| first_token(bench, DENSE, 7900, 1, 150.0))
 }
 
 pub fn restore_moe(bench: &Bench) -> Result<()> {
@@ -59,30 +83,54 @@ pub fn restore_moe(bench: &Bench) -> Result<()> {
 
 fn chat(bench: &Bench, prompt: &str, flags: &str) -> Result<Ran> {
     let (model, prompt) = (bench.model(MOE, Some("q8_0"))?, shlex::try_quote(prompt)?);
-    bench.ours(&format!("chat -m {:?} -p {prompt} --ignore-eos --json {flags}", model.path()))
+    bench.ours(&format!(
+        "chat -m {:?} -p {prompt} --ignore-eos --json {flags}",
+        model.path()
+    ))
 }
 
 pub fn pager(bench: &Bench) -> Result<()> {
     let model = bench.model(MOE, Some("q8_0"))?;
-    let experts = model.tensors().find(|tensor| tensor.is_routed_experts()).context("no experts")?;
+    let experts = model
+        .tensors()
+        .find(|tensor| tensor.is_routed_experts())
+        .context("no experts")?;
     let resident = chat(bench, QUESTION, "-n 128 --kv repack=0")?.json;
     for budget in [900, 600] {
         let bandwidth = pager::disk_bandwidth(model.path(), experts.bytes / experts.shape[2])?;
         let resident_speed = number(&resident["decode_tokens_per_s"])?;
-        println!("  {budget} MiB; resident {resident_speed:.1} tokens/s; disk {:.2} GB/s", bandwidth / 1e9);
+        println!(
+            "  {budget} MiB; resident {resident_speed:.1} tokens/s; disk {:.2} GB/s",
+            bandwidth / 1e9
+        );
         for policy in ["frequency", "lru", "none"] {
-            let Ran { json, peak_bytes, .. } =
-                chat(bench, QUESTION, &format!("-n 128 --ram {budget}MiB --cache-policy {policy}"))?;
-            ensure!(json["tokens"] == resident["tokens"], "paging changed the answer");
-            let (speed, read) =
-                (number(&json["decode_tokens_per_s"])?, number(&json["read_bytes_per_token"])?);
+            let Ran {
+                json, peak_bytes, ..
+            } = chat(
+                bench,
+                QUESTION,
+                &format!("-n 128 --ram {budget}MiB --cache-policy {policy}"),
+            )?;
+            ensure!(
+                json["tokens"] == resident["tokens"],
+                "paging changed the answer"
+            );
+            let (speed, read) = (
+                number(&json["decode_tokens_per_s"])?,
+                number(&json["read_bytes_per_token"])?,
+            );
             println!(
                 "    {policy}: {speed:.1} tokens/s, {:.1}% hits, {:.0} MiB a token",
                 100.0 * number(&json["hit_rate"])?,
                 read / MIB
             );
             if policy == "frequency" {
-                ratio("  peak over the budget, MiB", peak_bytes / MIB, budget.into(), AtMost(1.0));
+                ratio(
+                    "  peak over the budget, MiB",
+                    peak_bytes / MIB,
+                    budget.into(),
+                    AtMost(1.0),
+                );
                 ratio(
                     "  speed over the limit, tokens/s",
                     speed,
@@ -107,10 +155,16 @@ pub fn topics(bench: &Bench) -> Result<()> {
         "profile -m {:?} -n 4 -o profile.json --json",
         bench.model(MOE, Some("q8_0"))?.path()
     ))?;
-    println!("  held-out accuracy {:.2}", number(&profile.json["held_out_accuracy"])?);
+    println!(
+        "  held-out accuracy {:.2}",
+        number(&profile.json["held_out_accuracy"])?
+    );
     for flags in ["", "--profile profile.json"] {
-        let (queries, mut hits, mut seconds) =
-            (Vec::from_iter(prompts::embedded()?.into_iter().step_by(5)), 0.0, 0.0);
+        let (queries, mut hits, mut seconds) = (
+            Vec::from_iter(prompts::embedded()?.into_iter().step_by(5)),
+            0.0,
+            0.0,
+        );
         for query in &queries {
             let json = chat(bench, &query.text, &format!("-n 32 --ram 900MiB {flags}"))?.json;
             hits += 100.0 * number(&json["hit_rate"])? / queries.len() as f64;
@@ -131,10 +185,23 @@ pub fn ternary(bench: &Bench) -> Result<()> {
         bench.model(MOE, None)?.path()
     );
     let json = bench.ours(&line)?.json;
-    let [ternary, source] = ["ternary", "source"].map(|side| number(&json[side]["decode_tokens_per_s"]));
-    ratio("ternary over f16, tokens/s", ternary?, source?, AtLeast(2.0));
-    let (measured, projected) =
-        (&json["paged"]["measured_tokens_per_s"], &json["paged"]["projection"]["tokens_per_s"]);
-    ratio("half cached over its projection, tokens/s", number(measured)?, number(projected)?, AtLeast(0.7));
+    let [ternary, source] =
+        ["ternary", "source"].map(|side| number(&json[side]["decode_tokens_per_s"]));
+    ratio(
+        "ternary over f16, tokens/s",
+        ternary?,
+        source?,
+        AtLeast(2.0),
+    );
+    let (measured, projected) = (
+        &json["paged"]["measured_tokens_per_s"],
+        &json["paged"]["projection"]["tokens_per_s"],
+    );
+    ratio(
+        "half cached over its projection, tokens/s",
+        number(measured)?,
+        number(projected)?,
+        AtLeast(0.7),
+    );
     Ok(())
 }

@@ -16,16 +16,25 @@ const STEPS_COMPARED: usize = 8;
 
 pub fn about_candidate(candidate: &Candidate) -> Vec<String> {
     let mut doubts = Vec::new();
-    if let Some(kld) = candidate.kld.ok().filter(|kld| kld.mean.value > 100.0 * kld.resolution.unwrap_or(0.0))
+    if let Some(kld) = candidate
+        .kld
+        .ok()
+        .filter(|kld| kld.mean.value > 100.0 * kld.resolution.unwrap_or(0.0))
     {
-        let variation =
-            Mean::weighted(kld.per_chunk.iter().map(|chunk| (chunk.kld, chunk.tokens as f64))).variation();
+        let variation = Mean::weighted(
+            kld.per_chunk
+                .iter()
+                .map(|chunk| (chunk.kld, chunk.tokens as f64)),
+        )
+        .variation();
         doubts.extend(variation.filter(|variation| *variation > HIGHEST_TRUSTED_VARIATION).map(|variation| {
             format!("KLD varies widely between chunks (coefficient of variation {variation:.2}), so its interval may be too narrow; raise --chunks")
         }));
     }
     if let Some(trajectory) = candidate.trajectory.ok() {
-        if let Some((decode, corpus)) = trajectory.mean_kld.zip(candidate.kld.ok().map(|kld| kld.mean))
+        if let Some((decode, corpus)) = trajectory
+            .mean_kld
+            .zip(candidate.kld.ok().map(|kld| kld.mean))
             && decode.low() > SUSPICIOUS_FACTOR * corpus.high().max(NOISE_KLD)
         {
             doubts.push(format!(
@@ -51,11 +60,19 @@ pub fn about_candidate(candidate: &Candidate) -> Vec<String> {
         }));
     }
     if let Axis::Uninformative(needle) = &candidate.needle {
-        doubts.extend(needle.reason.iter().map(|reason| format!("the needle axis has no score: {reason}")));
+        doubts.extend(
+            needle
+                .reason
+                .iter()
+                .map(|reason| format!("the needle axis has no score: {reason}")),
+        );
     }
     if let Axis::Uninformative(perturbation) = &candidate.perturbation {
         doubts.extend(
-            perturbation.reason.iter().map(|reason| format!("the perturbation axis has no score: {reason}")),
+            perturbation
+                .reason
+                .iter()
+                .map(|reason| format!("the perturbation axis has no score: {reason}")),
         );
     }
     doubts
@@ -76,7 +93,11 @@ fn jump(trajectory: &Trajectory) -> Option<usize> {
 }
 
 pub fn about_reference(candidates: &[Candidate]) -> Option<String> {
-    let ppl = candidates.iter().find_map(|candidate| candidate.kld.ok())?.ppl_reference.value;
+    let ppl = candidates
+        .iter()
+        .find_map(|candidate| candidate.kld.ok())?
+        .ppl_reference
+        .value;
     (ppl > HIGHEST_PLAUSIBLE_PPL).then(|| format!(
         "the reference's own perplexity is {}, so this text is far from what the model expects and KLD on it may mislead; \
          try conversations as JSONL for an instruction-tuned model, and check the model's conversion", significant(ppl, 4)
@@ -86,21 +107,33 @@ pub fn about_reference(candidates: &[Candidate]) -> Option<String> {
 /// Different settings that give the very same figures had no effect.
 pub fn about_twins(reference: &Variant, cells: &[(&Variant, &Candidate)]) -> Vec<String> {
     // These keys are meant to change nothing.
-    let essence = |variant: &Variant| Variant { name: None, group: None, ram: None, ..variant.clone() };
+    let essence = |variant: &Variant| Variant {
+        name: None,
+        group: None,
+        ram: None,
+        ..variant.clone()
+    };
     let (mut seen, mut doubts) = (HashMap::new(), Vec::new());
     for &(variant, candidate) in cells {
-        let Some(kld) = candidate.kld.ok() else { continue };
+        let Some(kld) = candidate.kld.ok() else {
+            continue;
+        };
         // A setting can act in decoding alone, so every axis that ran must agree.
         let figures = crate::disk::digest::of_value(&(
             &kld.per_chunk,
-            candidate.trajectory.ok().map(|trajectory| &trajectory.per_prompt),
+            candidate
+                .trajectory
+                .ok()
+                .map(|trajectory| &trajectory.per_prompt),
             &candidate.needle,
             &candidate.perturbation,
         ));
         let twin = if candidate.has_the_references_logits() {
             (reference, "the reference")
         } else {
-            *seen.entry(figures).or_insert((variant, candidate.name.as_str()))
+            *seen
+                .entry(figures)
+                .or_insert((variant, candidate.name.as_str()))
         };
         if essence(twin.0) != essence(variant) {
             doubts.push(format!("{} gives exactly the figures of {}, so what sets them apart had no effect on what was measured", candidate.name, twin.1));

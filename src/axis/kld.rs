@@ -12,15 +12,25 @@ use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 
 /// Those that llama-perplexity prints, and the quartiles.
-const PERCENTILES: [f64; 13] = [0.0, 0.1, 1.0, 5.0, 10.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0, 99.9, 100.0];
+const PERCENTILES: [f64; 13] = [
+    0.0, 0.1, 1.0, 5.0, 10.0, 25.0, 50.0, 75.0, 90.0, 95.0, 99.0, 99.9, 100.0,
+];
 
 /// `parts` holds each passage's chunk indices with its scores, in any order.
-pub fn summarise(parts: Vec<(Vec<usize>, CorpusScores)>, planned: usize, basis: Basis) -> Result<Kld> {
+pub fn summarise(
+    parts: Vec<(Vec<usize>, CorpusScores)>,
+    planned: usize,
+    basis: Basis,
+) -> Result<Kld> {
     let mut chunks = Vec::new();
     for (indices, scores) in parts {
         match scores {
             CorpusScores::Tokens(scores) => chunks.extend(indices.into_iter().zip(scores)),
-            CorpusScores::Summary { figures, chunks, resolution } => {
+            CorpusScores::Summary {
+                figures,
+                chunks,
+                resolution,
+            } => {
                 return from_summary(figures, chunks, resolution, planned, basis);
             }
         }
@@ -35,8 +45,9 @@ fn delta_p(token: &Comparison) -> f64 {
 
 fn from_tokens(chunks: &[(usize, Vec<Comparison>)], planned: usize, basis: Basis) -> Result<Kld> {
     let per_chunk = chunks.iter().map(|(index, tokens)| {
-        let mean =
-            |value: fn(&Comparison) -> f64| tokens.iter().map(value).sum::<f64>() / tokens.len() as f64;
+        let mean = |value: fn(&Comparison) -> f64| {
+            tokens.iter().map(value).sum::<f64>() / tokens.len() as f64
+        };
         ChunkValues {
             chunk: *index,
             tokens_hash: digest::of_tokens(&basis.material.chunks[*index].tokens),
@@ -45,18 +56,29 @@ fn from_tokens(chunks: &[(usize, Vec<Comparison>)], planned: usize, basis: Basis
             nll: mean(|token| -token.candidate_log_prob),
             nll_reference: mean(|token| -token.reference_log_prob),
             nll_reference_clipped: None,
-            same_top_pct: mean(|token| if token.reference_top == token.candidate_top { 100.0 } else { 0.0 }),
+            same_top_pct: mean(|token| {
+                if token.reference_top == token.candidate_top {
+                    100.0
+                } else {
+                    0.0
+                }
+            }),
             mean_square_dp: mean(|token| delta_p(token).powi(2)),
             max_kld: tokens.iter().map(|token| token.kld).reduce(f64::max),
         }
     });
     let resamples = Resamples::new(chunks.len(), basis.settings.seed, "chunks");
     let values = |value: fn(&Comparison) -> f64| {
-        chunks.iter().map(|(_, tokens)| tokens.iter().map(value).collect()).collect::<Vec<Vec<f64>>>()
+        chunks
+            .iter()
+            .map(|(_, tokens)| tokens.iter().map(value).collect())
+            .collect::<Vec<Vec<f64>>>()
     };
     let percentiles = |values: &[Vec<f64>], [least, most]: [f64; 2]| {
-        let estimates =
-            resamples.quantiles(values, &PERCENTILES.map(|pct| pct / 100.0)).into_iter().zip(PERCENTILES);
+        let estimates = resamples
+            .quantiles(values, &PERCENTILES.map(|pct| pct / 100.0))
+            .into_iter()
+            .zip(PERCENTILES);
         // Resampling can never pass the extremes, so it says nothing about them.
         let bounded = estimates.map(|(estimate, pct)| Percentile {
             pct,
@@ -72,13 +94,20 @@ fn from_tokens(chunks: &[(usize, Vec<Comparison>)], planned: usize, basis: Basis
     let tails = Tails {
         kld: percentiles(&values(|token| token.kld), [0.0, f64::MAX]),
         delta_p: percentiles(&shifts, [-100.0, 100.0]),
-        mean_delta_p: Mean::ratio(shifts.iter().map(|chunk| (chunk.iter().sum(), chunk.len() as f64)))
-            .symmetric()
-            .with_ends_within(-100.0, 100.0),
+        mean_delta_p: Mean::ratio(
+            shifts
+                .iter()
+                .map(|chunk| (chunk.iter().sum(), chunk.len() as f64)),
+        )
+        .symmetric()
+        .with_ends_within(-100.0, 100.0),
     };
     Ok(Kld {
         breakdown: Some(kld_breakdown::breakdown(chunks, basis)),
-        per_token: basis.settings.per_token.then(|| kld_breakdown::per_token(chunks, basis)),
+        per_token: basis
+            .settings
+            .per_token
+            .then(|| kld_breakdown::per_token(chunks, basis)),
         ..assemble(per_chunk.collect(), tails, None, planned, basis)?
     })
 }
@@ -106,7 +135,10 @@ fn from_summary(
                     .iter()
                     .find(|named| named.0 == pct)
                     .map_or(format!("{pct:.1}%"), |named| named.1.into());
-                Some(Percentile { pct, estimate: Estimate::bare(printed(&format!("{name} {of}")).ok()?) })
+                Some(Percentile {
+                    pct,
+                    estimate: Estimate::bare(printed(&format!("{name} {of}")).ok()?),
+                })
             })
             .collect()
     };
@@ -130,7 +162,12 @@ fn from_summary(
         let value = printed(label)?;
         *estimate = Estimate { value, ..*estimate }.reaching(value, value);
     }
-    Ok(Kld { mean, score: mean.map(kld_score), printed: Some(figures), ..kld })
+    Ok(Kld {
+        mean,
+        score: mean.map(kld_score),
+        printed: Some(figures),
+        ..kld
+    })
 }
 
 struct Tails {
@@ -155,7 +192,11 @@ fn assemble(
             .map(|found| found.estimate)
             .context("a percentile is missing")
     };
-    let runs = || per_chunk.iter().flat_map(|chunk| &basis.material.chunks[chunk.chunk].scored);
+    let runs = || {
+        per_chunk
+            .iter()
+            .flat_map(|chunk| &basis.material.chunks[chunk.chunk].scored)
+    };
     let mean = figures.mean.multiplicative();
     Ok(Kld {
         chunks: per_chunk.len(),

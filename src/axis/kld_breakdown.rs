@@ -28,12 +28,14 @@ fn tokens<'a>(chunks: &'a [(usize, Vec<Comparison>)], basis: Basis<'a>) -> Vec<T
                 .scored
                 .iter()
                 .flat_map(|run| run.positions.clone().map(move |position| (position, run)));
-            places.zip(compared).map(|((position, run), compared)| Token {
-                chunk: *chunk,
-                position,
-                run,
-                compared,
-            })
+            places
+                .zip(compared)
+                .map(|((position, run), compared)| Token {
+                    chunk: *chunk,
+                    position,
+                    run,
+                    compared,
+                })
         })
         .collect()
 }
@@ -46,7 +48,11 @@ fn grouped<'a, K: Ord>(
     let mut groups: BTreeMap<K, BTreeMap<usize, (f64, f64)>> = BTreeMap::new();
     for token in tokens {
         if let Some(key) = key(token) {
-            let sums = groups.entry(key).or_default().entry(token.chunk).or_default();
+            let sums = groups
+                .entry(key)
+                .or_default()
+                .entry(token.chunk)
+                .or_default();
             *sums = (sums.0 + token.compared.kld, sums.1 + 1.0);
         }
     }
@@ -62,10 +68,16 @@ fn grouped<'a, K: Ord>(
 pub fn breakdown(chunks: &[(usize, Vec<Comparison>)], basis: Basis) -> Breakdown {
     let mut tokens = tokens(chunks, basis);
     let bins = |edges: &[f64], value: fn(&Token) -> f64| {
-        let bin =
-            |token: &Token| Some(edges[1..edges.len() - 1].partition_point(|edge| *edge <= value(token)));
+        let bin = |token: &Token| {
+            Some(edges[1..edges.len() - 1].partition_point(|edge| *edge <= value(token)))
+        };
         grouped(&tokens, bin)
-            .map(|(bin, tokens, mean)| Bin { from: edges[bin], to: edges[bin + 1], tokens, mean })
+            .map(|(bin, tokens, mean)| Bin {
+                from: edges[bin],
+                to: edges[bin + 1],
+                tokens,
+                mean,
+            })
             .collect()
     };
     let slices = |name: &dyn Fn(&Scored) -> Option<String>| {
@@ -74,7 +86,10 @@ pub fn breakdown(chunks: &[(usize, Vec<Comparison>)], basis: Basis) -> Breakdown
             .collect()
     };
     let positions = || tokens.iter().map(|token| token.position);
-    let (first, end) = (positions().min().unwrap_or(0), positions().max().unwrap_or(0) + 1);
+    let (first, end) = (
+        positions().min().unwrap_or(0),
+        positions().max().unwrap_or(0) + 1,
+    );
     let depth_edges: Vec<f64> = (first..end)
         .step_by((end - first).div_ceil(DEPTH_BINS))
         .chain([end])
@@ -96,15 +111,24 @@ pub fn breakdown(chunks: &[(usize, Vec<Comparison>)], basis: Basis) -> Breakdown
         worst_tokens: Vec::new(),
     };
     tokens.sort_by(|a, b| b.compared.kld.total_cmp(&a.compared.kld));
-    for &Token { chunk, position, compared, .. } in
-        tokens.iter().take(WORST_TOKENS).filter(|token| token.compared.kld > 0.0)
+    for &Token {
+        chunk,
+        position,
+        compared,
+        ..
+    } in tokens
+        .iter()
+        .take(WORST_TOKENS)
+        .filter(|token| token.compared.kld > 0.0)
     {
         let ids = &basis.material.chunks[chunk].tokens;
         breakdown.worst_tokens.push(WorstToken {
             chunk,
             position,
             kld: compared.kld,
-            context: basis.pieces.text(&ids[(position + 1).saturating_sub(CONTEXT_TOKENS)..=position]),
+            context: basis
+                .pieces
+                .text(&ids[(position + 1).saturating_sub(CONTEXT_TOKENS)..=position]),
             actual: basis.pieces.text(&[ids[position + 1]]),
             reference_top: basis.pieces.text(&[compared.reference_top]),
             candidate_top: basis.pieces.text(&[compared.candidate_top]),
@@ -116,19 +140,26 @@ pub fn breakdown(chunks: &[(usize, Vec<Comparison>)], basis: Basis) -> Breakdown
 pub fn per_token(chunks: &[(usize, Vec<Comparison>)], basis: Basis) -> Vec<TokenValues> {
     tokens(chunks, basis)
         .into_iter()
-        .map(|Token { chunk, position, compared, .. }| {
-            let token = basis.material.chunks[chunk].tokens[position + 1];
-            TokenValues {
-                chunk,
-                position,
-                token,
-                text: basis.pieces.text(&[token]),
-                kld: compared.kld,
-                log_prob: compared.candidate_log_prob,
-                log_prob_reference: compared.reference_log_prob,
-                confidence: compared.confidence.into(),
-                same_top: compared.reference_top == compared.candidate_top,
-            }
-        })
+        .map(
+            |Token {
+                 chunk,
+                 position,
+                 compared,
+                 ..
+             }| {
+                let token = basis.material.chunks[chunk].tokens[position + 1];
+                TokenValues {
+                    chunk,
+                    position,
+                    token,
+                    text: basis.pieces.text(&[token]),
+                    kld: compared.kld,
+                    log_prob: compared.candidate_log_prob,
+                    log_prob_reference: compared.reference_log_prob,
+                    confidence: compared.confidence.into(),
+                    same_top: compared.reference_top == compared.candidate_top,
+                }
+            },
+        )
         .collect()
 }

@@ -27,14 +27,17 @@ impl Basis<'_> {
 
 pub fn add_composite(candidate: &mut Candidate, basis: Basis) {
     candidate.composite = basis.scores().composite(candidate);
-    candidate.band = candidate.composite.map(|composite| Band::of(composite.value));
+    candidate.band = candidate
+        .composite
+        .map(|composite| Band::of(composite.value));
 }
 
 pub fn add_floor_multiples(candidate: &mut Candidate, floor: &Candidate) {
     if let (Axis::Ok(kld), Some(floor)) = (&mut candidate.kld, floor.kld.ok()) {
         kld.floor_multiple = pairing::floor_multiple(kld, floor);
     }
-    if let (Axis::Ok(trajectory), Some(floor)) = (&mut candidate.trajectory, floor.trajectory.ok()) {
+    if let (Axis::Ok(trajectory), Some(floor)) = (&mut candidate.trajectory, floor.trajectory.ok())
+    {
         trajectory.floor_multiple = pairing::decode_floor_multiple(trajectory, floor);
     }
 }

@@ -11,7 +11,8 @@ const COLLAPSED_DRIFT: f64 = 0.1;
 
 /// The token edit distance over the first answer's length, capped at 1.
 fn drift(first: &Answer, second: &Answer) -> f64 {
-    (strsim::generic_levenshtein(&first.tokens, &second.tokens) as f64 / first.tokens.len().max(1) as f64)
+    (strsim::generic_levenshtein(&first.tokens, &second.tokens) as f64
+        / first.tokens.len().max(1) as f64)
         .min(1.0)
 }
 
@@ -34,13 +35,17 @@ pub fn summarise(reference: &[Answer], candidate: &[Answer], basis: Basis) -> Ax
         .collect();
 
     let variety = |answers: &[Answer]| {
-        let drifts = distinct.windows(2).map(|pair| drift(&answers[pair[0]], &answers[pair[1]]));
+        let drifts = distinct
+            .windows(2)
+            .map(|pair| drift(&answers[pair[0]], &answers[pair[1]]));
         drifts.sum::<f64>() / (distinct.len() - 1) as f64
     };
     let reason = if pairs.is_empty() {
         Some("none of the changes applies to these prompts")
     } else if distinct.len() < 2 {
-        Some("one prompt cannot show whether the candidate gives one answer to everything; give more prompts")
+        Some(
+            "one prompt cannot show whether the candidate gives one answer to everything; give more prompts",
+        )
     } else if variety(candidate) < COLLAPSED_DRIFT.max(variety(reference) / 2.0) {
         Some(
             "the candidate gives much the same answer to every prompt, which would score as perfectly steady",
@@ -48,12 +53,18 @@ pub fn summarise(reference: &[Answer], candidate: &[Answer], basis: Basis) -> Ax
     } else {
         None
     };
-    let score = reason.is_none().then(|| basis.scores().perturbation(&pairs));
+    let score = reason
+        .is_none()
+        .then(|| basis.scores().perturbation(&pairs));
     let result = Perturbation {
         score,
         reason: reason.map(Into::into),
         skipped: distinct.len() * Change::ALL.len() - pairs.len(),
         pairs,
     };
-    if score.is_some() { Axis::Ok(result) } else { Axis::Uninformative(result) }
+    if score.is_some() {
+        Axis::Ok(result)
+    } else {
+        Axis::Uninformative(result)
+    }
 }

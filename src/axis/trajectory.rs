@@ -15,8 +15,15 @@ pub fn summarise(
     free: Option<&[Answer]>,
     basis: Basis,
 ) -> Result<Trajectory> {
-    let steps = reference.iter().map(|answer| answer.tokens.len()).max().unwrap_or(0);
-    ensure!(steps > 0, "the reference wrote no text for any prompt; check its chat template, or use --raw");
+    let steps = reference
+        .iter()
+        .map(|answer| answer.tokens.len())
+        .max()
+        .unwrap_or(0);
+    ensure!(
+        steps > 0,
+        "the reference wrote no text for any prompt; check its chat template, or use --raw"
+    );
     let is_first = distinct::firsts(&basis.material.questions);
     let per_prompt: Vec<_> = basis
         .material
@@ -25,8 +32,9 @@ pub fn summarise(
         .enumerate()
         .filter(|(index, _)| is_first[*index])
         .map(|(index, question)| {
-            let own =
-                free.map(|free| &free[index]).or(Some(&followed[index]).filter(|answer| answer.retokenized));
+            let own = free
+                .map(|free| &free[index])
+                .or(Some(&followed[index]).filter(|answer| answer.retokenized));
             compare(question, &reference[index], &followed[index], own, basis)
         })
         .collect();
@@ -34,7 +42,12 @@ pub fn summarise(
     let still_agreeing = |step: usize| {
         per_prompt
             .iter()
-            .filter(|prompt| prompt.divergence.as_ref().is_none_or(|found| found.step > step))
+            .filter(|prompt| {
+                prompt
+                    .divergence
+                    .as_ref()
+                    .is_none_or(|found| found.step > step)
+            })
             .count()
     };
     let klds: Option<Vec<&Vec<f64>>> = followed
@@ -44,7 +57,8 @@ pub fn summarise(
         .map(|(answer, _)| answer.klds.as_ref())
         .collect();
     let mean_at = |klds: &[&Vec<f64>], step: usize| {
-        crate::stats::interval::Mean::of(klds.iter().filter_map(|klds| klds.get(step).copied())).value
+        crate::stats::interval::Mean::of(klds.iter().filter_map(|klds| klds.get(step).copied()))
+            .value
     };
     let prompts = per_prompt.len();
     Ok(Trajectory {
@@ -73,8 +87,14 @@ fn compare(
     own: Option<&Answer>,
     basis: Basis,
 ) -> PromptValues {
-    let shared =
-        |other: &Answer| reference.tokens.iter().zip(&other.tokens).take_while(|(a, b)| a == b).count();
+    let shared = |other: &Answer| {
+        reference
+            .tokens
+            .iter()
+            .zip(&other.tokens)
+            .take_while(|(a, b)| a == b)
+            .count()
+    };
     let step = shared(followed);
     let text = |answer: &Answer, range: std::ops::Range<usize>| {
         basis.pieces.text(answer.tokens.get(range).unwrap_or(&[]))
@@ -86,7 +106,10 @@ fn compare(
         tokens_hash: digest::of_tokens(&question.tokens),
         reference_steps: reference.tokens.len(),
         agreeing_steps: step,
-        mean_kld: followed.klds.as_ref().map(|klds| klds.iter().sum::<f64>() / klds.len() as f64),
+        mean_kld: followed
+            .klds
+            .as_ref()
+            .map(|klds| klds.iter().sum::<f64>() / klds.len() as f64),
         agreed_text: if followed.tokens == reference.tokens {
             reference.text.clone()
         } else {
@@ -96,7 +119,11 @@ fn compare(
             step,
             reference_token: text(reference, step..step + 1),
             candidate_token: text(followed, step..step + 1),
-            reference_rest: reference.text.strip_prefix(&text(reference, 0..step + 1)).unwrap_or("").into(),
+            reference_rest: reference
+                .text
+                .strip_prefix(&text(reference, 0..step + 1))
+                .unwrap_or("")
+                .into(),
         }),
         free_answer: own.map(|own| FreeAnswer {
             text: own.text.clone(),
@@ -110,7 +137,15 @@ fn compare(
 pub fn unfinished_thoughts(reference: &[Answer], basis: Basis) -> usize {
     let markers = &basis.material.thinking_markers;
     let is_open = |(question, answer): &(&Question, &Answer)| {
-        markers.iter().any(|markers| markers.is_open_after(&question.rendered, &answer.text))
+        markers
+            .iter()
+            .any(|markers| markers.is_open_after(&question.rendered, &answer.text))
     };
-    basis.material.questions.iter().zip(reference).filter(is_open).count()
+    basis
+        .material
+        .questions
+        .iter()
+        .zip(reference)
+        .filter(is_open)
+        .count()
 }

@@ -18,8 +18,11 @@ pub fn describe(
     facts: Effective,
 ) -> Result<Description> {
     let first = measured.sections.first();
-    let windows =
-        measured.sections.iter().filter(|section| section.is_window).map(|section| section.bytes as u64);
+    let windows = measured
+        .sections
+        .iter()
+        .filter(|section| section.is_window)
+        .map(|section| section.bytes as u64);
     let global = large
         .sections
         .iter()
@@ -36,8 +39,12 @@ pub fn describe(
         ctk: first.map(|section| section.k_type.clone()),
         ctv: first.map(|section| section.v_type.clone()),
         flash_attention: measured.flash_attention,
-        k_rotated: first.and_then(|section| section.k_rotation).map(|size| size > 0),
-        v_rotated: first.and_then(|section| section.v_rotation).map(|size| size > 0),
+        k_rotated: first
+            .and_then(|section| section.k_rotation)
+            .map(|size| size > 0),
+        v_rotated: first
+            .and_then(|section| section.v_rotation)
+            .map(|size| size > 0),
         model_path: crate::wording::without_home(&model.path().to_string_lossy()),
         model_sha256: model.hash()?,
         weight_bytes: model.weight_bytes(),
@@ -49,17 +56,26 @@ pub fn describe(
         spec: crate::wording::without_home(&variant.to_string()),
         ..facts
     };
-    Ok(Description { warnings: surprises(variant, &effective), effective, streamed_bytes: None })
+    Ok(Description {
+        warnings: surprises(variant, &effective),
+        effective,
+        streamed_bytes: None,
+    })
 }
 
 fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (side, asked, got) in [("K", &variant.ctk, &effective.ctk), ("V", &variant.ctv, &effective.ctv)] {
+    for (side, asked, got) in [
+        ("K", &variant.ctk, &effective.ctk),
+        ("V", &variant.ctv, &effective.ctv),
+    ] {
         match got {
-            Some(got) if got != asked => warnings
-                .push(format!("the {side} cache was asked to be {asked}, but llama.cpp made it {got}")),
-            None if asked != "f16" => warnings
-                .push(format!("llama.cpp reported no {side} cache, so {asked} may have had no effect")),
+            Some(got) if got != asked => warnings.push(format!(
+                "the {side} cache was asked to be {asked}, but llama.cpp made it {got}"
+            )),
+            None if asked != "f16" => warnings.push(format!(
+                "llama.cpp reported no {side} cache, so {asked} may have had no effect"
+            )),
             _ => {}
         }
     }
@@ -73,16 +89,25 @@ fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
             "llama.cpp overrode the flash attention setting for this model",
         ),
         (
-            effective.flash_attention == Some(true) && (variant.ctk == "f32" || variant.ctv == "f32"),
+            effective.flash_attention == Some(true)
+                && (variant.ctk == "f32" || variant.ctv == "f32"),
             "flash attention casts an f32 cache to f16 before using it; add fa=off to measure f32",
         ),
-        (placed && effective.gpu_layers == 0, "no layer is on a GPU, so the offload settings had no effect"),
+        (
+            placed && effective.gpu_layers == 0,
+            "no layer is on a GPU, so the offload settings had no effect",
+        ),
         (
             effective.attention_fell_back,
             "the GPU has no kernel for this KV type, so attention moved to the CPU, which is slow; use equal K and V types of f16, q8_0 or q4_0",
         ),
     ];
-    warnings.extend(checks.into_iter().filter(|check| check.0).map(|check| check.1.to_string()));
+    warnings.extend(
+        checks
+            .into_iter()
+            .filter(|check| check.0)
+            .map(|check| check.1.to_string()),
+    );
     warnings
 }
 

@@ -38,7 +38,12 @@ pub trait Backend {
         progress: Progress,
     ) -> Result<CorpusScores>;
     /// Answers greedily. With `keep`, as the reference.
-    fn answer(&mut self, group: &Group, keep: Option<&mut Keep>, progress: Progress) -> Result<Vec<Answer>>;
+    fn answer(
+        &mut self,
+        group: &Group,
+        keep: Option<&mut Keep>,
+        progress: Progress,
+    ) -> Result<Vec<Answer>>;
     /// Goes along the reference's answers. `in_one_piece` is the floor's other batch shape.
     fn follow(
         &mut self,
@@ -129,7 +134,11 @@ pub struct Answer {
 /// One needle trial. Reference files store this.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Attempt {
-    Answered { text: String, ended: bool, log_prob: Option<f64> },
+    Answered {
+        text: String,
+        ended: bool,
+        log_prob: Option<f64>,
+    },
     Failed(String),
 }
 
@@ -139,7 +148,8 @@ const SPEED_DECODE_TOKENS: usize = 24;
 
 /// Repeats a run that gives tokens a second for prefill and for decoding.
 fn repeated_speed(mut run: impl FnMut() -> Result<(f64, f64)>) -> Result<Speed> {
-    let (prefill, decode): (Vec<_>, Vec<_>) = (0..SPEED_RUNS).map(|_| run()).collect::<Result<_>>()?;
+    let (prefill, decode): (Vec<_>, Vec<_>) =
+        (0..SPEED_RUNS).map(|_| run()).collect::<Result<_>>()?;
     Ok(Speed {
         runs: SPEED_RUNS,
         prefill_tokens_per_s: Mean::of(prefill).multiplicative(),

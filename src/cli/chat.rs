@@ -51,23 +51,42 @@ impl Chat {
         let options = self.generation.options()?;
         let (file, variant) = self.runtime.open()?;
         let is_paged = variant.ram.is_some();
-        ensure!(self.cache_policy.is_none() || is_paged, "--cache-policy has no effect without --ram");
+        ensure!(
+            self.cache_policy.is_none() || is_paged,
+            "--cache-policy has no effect without --ram"
+        );
         let profile = self.conversing.profile(&file, is_paged)?;
         let model = Model::open(&file, &variant)?;
-        let template = if self.raw { None } else { Some(self.conversing.template(&file, model.vocab())??) };
+        let template = if self.raw {
+            None
+        } else {
+            Some(self.conversing.template(&file, model.vocab())??)
+        };
         let history = History::new(self.system.as_deref(), template)?;
 
         let room = match (self.ctx, &self.prompt) {
             (Some(ctx), _) => ctx,
-            (None, Some(text)) => history.tokens_with(text, model.vocab())?.len() + self.generation.n_predict,
+            (None, Some(text)) => {
+                history.tokens_with(text, model.vocab())?.len() + self.generation.n_predict
+            }
             (None, None) => default_context(&file, is_paged),
         };
         warn_if_past_training(&file, room);
-        let engine = Engine::on(&model, &variant, Shape::single(room, 1, self.runtime.machine.threads()))?;
+        let engine = Engine::on(
+            &model,
+            &variant,
+            Shape::single(room, 1, self.runtime.machine.threads()),
+        )?;
         if let (Some(pager), Some(policy)) = (model.pager(), self.cache_policy) {
             pager.borrow_mut().set_policy(policy);
         }
-        let mut session = Session { engine, history, profile, options, as_json: self.json };
+        let mut session = Session {
+            engine,
+            history,
+            profile,
+            options,
+            as_json: self.json,
+        };
         match &self.prompt {
             Some(text) => session.answer(text)?,
             None => session.converse()?,
@@ -88,17 +107,31 @@ struct History {
 impl History {
     fn new(system: Option<&str>, template: Option<Template>) -> Result<Self> {
         let system = system.map(|text| Message::new("system", text));
-        let history = Self { system, turns: Vec::new(), template };
+        let history = Self {
+            system,
+            turns: Vec::new(),
+            template,
+        };
         if let Some(template) = &history.template {
-            for omission in omissions::find(template, &history.with_question("Hello"), Template::prompt)? {
-                notice::warn(format!("{omission} is missing from what the chat template renders"));
+            for omission in
+                omissions::find(template, &history.with_question("Hello"), Template::prompt)?
+            {
+                notice::warn(format!(
+                    "{omission} is missing from what the chat template renders"
+                ));
             }
         }
         Ok(history)
     }
 
     fn with_question(&self, text: &str) -> Conversation {
-        Conversation::of(self.system.iter().chain(&self.turns).cloned().chain([Message::user(text)]))
+        Conversation::of(
+            self.system
+                .iter()
+                .chain(&self.turns)
+                .cloned()
+                .chain([Message::user(text)]),
+        )
     }
 
     fn tokens_with(&self, question: &str, vocab: Vocab) -> Result<Vec<u32>> {
@@ -125,7 +158,10 @@ impl Session {
         self.engine.check_prompt(&prompt)?;
         if let Some(profile) = &self.profile {
             let route = profile.warm(&self.engine, question)?;
-            notice::note(format!("[topic: {}, confidence {:.2}]", route.topic, route.confidence));
+            notice::note(format!(
+                "[topic: {}, confidence {:.2}]",
+                route.topic, route.confidence
+            ));
         }
         let generated = stream(&mut self.engine, &prompt, &self.options, self.as_json)?;
         if self.as_json {
@@ -133,7 +169,9 @@ impl Session {
         } else {
             notice::note(figures(&generated));
         }
-        self.history.turns.extend([Message::user(question), Message::assistant(generated.text)]);
+        self.history
+            .turns
+            .extend([Message::user(question), Message::assistant(generated.text)]);
         Ok(())
     }
 
@@ -154,9 +192,15 @@ impl Session {
     /// Answers each line of stdin.
     fn converse(&mut self) -> Result<()> {
         let (sender, lines) = channel();
-        std::thread::spawn(move || std::io::stdin().lines().try_for_each(|line| sender.send(line)));
+        std::thread::spawn(move || {
+            std::io::stdin()
+                .lines()
+                .try_for_each(|line| sender.send(line))
+        });
         let is_typed = std::io::stdin().is_terminal();
-        notice::note("Ctrl-C stops an answer, /clear forgets the history, and /exit or Ctrl-D leaves.");
+        notice::note(
+            "Ctrl-C stops an answer, /clear forgets the history, and /exit or Ctrl-D leaves.",
+        );
         loop {
             print(if is_typed && !self.as_json { "> " } else { "" })?;
             let line = loop {
@@ -194,12 +238,22 @@ fn figures(generated: &Generated) -> String {
                 generated.prompt_tokens, generated.reused_tokens
             )
         }),
-        generated
-            .decode_tokens_per_s
-            .map(|speed| format!("decode {speed:.1} tok/s ({} tokens)", generated.tokens.len())),
-        generated.hit_rate.zip(generated.read_bytes_per_token).map(|(hits, bytes)| {
-            format!("{:.1}% hits and {} read a token", 100.0 * hits, size(bytes as u64))
+        generated.decode_tokens_per_s.map(|speed| {
+            format!(
+                "decode {speed:.1} tok/s ({} tokens)",
+                generated.tokens.len()
+            )
         }),
+        generated
+            .hit_rate
+            .zip(generated.read_bytes_per_token)
+            .map(|(hits, bytes)| {
+                format!(
+                    "{:.1}% hits and {} read a token",
+                    100.0 * hits,
+                    size(bytes as u64)
+                )
+            }),
         generated.pager.map(|counts| {
             format!(
                 "{} loads, {} evictions, {} read in all",
@@ -209,5 +263,8 @@ fn figures(generated: &Generated) -> String {
             )
         }),
     ];
-    format!("[{}]", parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
+    format!(
+        "[{}]",
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    )
 }

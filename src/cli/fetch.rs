@@ -26,18 +26,25 @@ pub struct Fetch {
 impl Fetch {
     pub fn run(self) -> Result<Exit> {
         let file = match (&self.model, &self.quant) {
-            (None, _) => {
-                crate::model::wikitext::fetch(&self.cache_dir.map_or_else(crate::disk::cache_folder, Ok)?)?
-            }
+            (None, _) => crate::model::wikitext::fetch(
+                &self.cache_dir.map_or_else(crate::disk::cache_folder, Ok)?,
+            )?,
             (Some(model), None) => super::machine::locate(Some(model))?.path().into(),
             (Some(_), Some(quant)) => {
-                let mut variant = Variant { imatrix: self.imatrix, ..Variant::default() };
+                let mut variant = Variant {
+                    imatrix: self.imatrix,
+                    ..Variant::default()
+                };
                 variant.set("quant", quant)?;
-                Runtime { model: self.model, kv: Some(variant), machine: Machine::default() }
-                    .open()?
-                    .0
-                    .path()
-                    .into()
+                Runtime {
+                    model: self.model,
+                    kv: Some(variant),
+                    machine: Machine::default(),
+                }
+                .open()?
+                .0
+                .path()
+                .into()
             }
         };
         super::output::print(&format!("{}\n", file.display())).map(|()| Exit::Done)

@@ -78,20 +78,24 @@ impl Gate {
             "a gate needs a limit; add one, such as --max-kld 0.005 or --baseline RUN.json"
         );
         if let Some(file) = &self.run {
-            return self.output.publish(&judged(record::load(file)?, &rules, Purpose::Saved)?);
+            return self
+                .output
+                .publish(&judged(record::load(file)?, &rules, Purpose::Saved)?);
         }
         ensure!(
             !self.candidate.is_empty(),
             "there is nothing to judge; give a saved RUN.json, or -m MODEL and --candidate SPEC"
         );
-        let is_limited = |test: fn(Figure) -> bool| rules.limits.iter().any(|(figure, _)| test(*figure));
+        let is_limited =
+            |test: fn(Figure) -> bool| rules.limits.iter().any(|(figure, _)| test(*figure));
         ensure!(
             !(self.measuring.no_floor && is_limited(|figure| figure == Figure::FloorMultiple)),
             "--max-floor-multiple needs the floor; drop --no-floor"
         );
-        let mut request = self
-            .measuring
-            .request_for(self.candidate.clone(), Some(axes_for(&rules, self.measuring.chosen_axes())?))?;
+        let mut request = self.measuring.request_for(
+            self.candidate.clone(),
+            Some(axes_for(&rules, self.measuring.chosen_axes())?),
+        )?;
         request.settings.speed |= is_limited(Figure::is_speed);
         request.insist_on_named_build()?;
         let mut run = super::score::start(&self.measuring, request)?;
@@ -102,7 +106,11 @@ impl Gate {
                 baseline.check_chunks(&planned, &unmeasured)?;
             }
         }
-        let record = run.measure_until(!self.no_early_stop, |record| Ok(!rules.is_undecided(record)))?;
+        let record =
+            run.measure_until(
+                !self.no_early_stop,
+                |record| Ok(!rules.is_undecided(record)),
+            )?;
         self.output.publish(&judged(record, &rules, Purpose::Gate)?)
     }
 }

@@ -73,7 +73,12 @@ impl Generation {
 }
 
 /// Prints an answer as it comes, unless `quiet`. It stops when nobody reads it any more.
-pub fn stream(engine: &mut Engine, prompt: &[u32], options: &Options, quiet: bool) -> Result<Generated> {
+pub fn stream(
+    engine: &mut Engine,
+    prompt: &[u32],
+    options: &Options,
+    quiet: bool,
+) -> Result<Generated> {
     use std::io::Write;
     let generated = engine.generate(prompt, options, &mut |event| match event {
         Event::Text(text) if !quiet => std::io::stdout()
@@ -115,7 +120,9 @@ impl Conversing {
     }
 
     pub fn profile(&self, file: &ModelFile, is_paged: bool) -> Result<Option<Profile>> {
-        let Some(path) = &self.profile else { return Ok(None) };
+        let Some(path) = &self.profile else {
+            return Ok(None);
+        };
         ensure!(is_paged, "--profile has no effect without --ram");
         let profile = Profile::load(path)?;
         if profile.model_sha256 != file.hash()? {
@@ -129,11 +136,15 @@ impl Conversing {
 }
 
 pub fn default_context(file: &ModelFile, is_paged: bool) -> usize {
-    file.trained_context().unwrap_or(usize::MAX).clamp(256, if is_paged { 1024 } else { 4096 })
+    file.trained_context()
+        .unwrap_or(usize::MAX)
+        .clamp(256, if is_paged { 1024 } else { 4096 })
 }
 
 pub fn warn_if_past_training(file: &ModelFile, tokens: usize) {
     if let Some(trained) = file.trained_context().filter(|trained| tokens > *trained) {
-        notice::warn(format!("{tokens} tokens are more than the {trained} that the model was trained on"));
+        notice::warn(format!(
+            "{tokens} tokens are more than the {trained} that the model was trained on"
+        ));
     }
 }

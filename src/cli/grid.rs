@@ -45,7 +45,12 @@ pub struct Grid {
     #[arg(long)]
     executor: Option<Place>,
     /// An argument for sbatch, such as --slurm-arg=--gres=gpu:1; repeatable
-    #[arg(long, value_name = "ARG", allow_hyphen_values = true, hide_short_help = true)]
+    #[arg(
+        long,
+        value_name = "ARG",
+        allow_hyphen_values = true,
+        hide_short_help = true
+    )]
     slurm_arg: Vec<String>,
     /// List the cells, what is stored and the disk needed, and run nothing
     #[arg(long)]
@@ -56,9 +61,17 @@ impl Grid {
     /// `usual` are the K and V types to try when neither types nor candidates were given.
     pub fn cells(&self, usual: &[[&str; 2]]) -> Result<Vec<Variant>> {
         fn listed(names: &[String]) -> Vec<&str> {
-            names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect()
+            names
+                .iter()
+                .map(|name| name.trim())
+                .filter(|name| !name.is_empty())
+                .collect()
         }
-        for (flag, names) in [("--ctk", &self.ctk), ("--ctv", &self.ctv), ("--quant", &self.quant)] {
+        for (flag, names) in [
+            ("--ctk", &self.ctk),
+            ("--ctv", &self.ctv),
+            ("--quant", &self.quant),
+        ] {
             ensure!(
                 names.is_empty() || !listed(names).is_empty(),
                 "{flag} is empty; list some types, or check the variable that should hold them"
@@ -66,7 +79,10 @@ impl Grid {
         }
         let mut weights = Vec::new();
         for quant in listed(&self.quant) {
-            let mut variant = Variant { group: Some(quant.to_lowercase()), ..Variant::default() };
+            let mut variant = Variant {
+                group: Some(quant.to_lowercase()),
+                ..Variant::default()
+            };
             if quant.eq_ignore_ascii_case("none") {
                 variant.group = Some("original weights".into());
             } else {
@@ -91,8 +107,11 @@ impl Grid {
             "the grid has {size} cells, more than the limit of {MAX_CELLS}; split it into several sweeps"
         );
         let [ctk, ctv] = [ctk, ctv].map(|names| if names.is_empty() { vec!["f16"] } else { names });
-        let caches: Vec<[&str; 2]> = if has_types || usual.is_empty() || !self.candidate.is_empty() {
-            ctk.iter().flat_map(|k| ctv.iter().map(move |v| [*k, *v])).collect()
+        let caches: Vec<[&str; 2]> = if has_types || usual.is_empty() || !self.candidate.is_empty()
+        {
+            ctk.iter()
+                .flat_map(|k| ctv.iter().map(move |v| [*k, *v]))
+                .collect()
         } else {
             usual.to_vec()
         };
@@ -100,7 +119,10 @@ impl Grid {
             weights.push(Variant::default());
         }
         let mut cells = Vec::new();
-        for (base, [k, v]) in weights.iter().flat_map(|base| caches.iter().map(move |cache| (base, cache))) {
+        for (base, [k, v]) in weights
+            .iter()
+            .flat_map(|base| caches.iter().map(move |cache| (base, cache)))
+        {
             let mut cell = base.clone();
             cell.set("ctk", k).and_then(|()| cell.set("ctv", v))?;
             cell.group = cell
@@ -111,13 +133,32 @@ impl Grid {
         }
         cells.extend(self.candidate.iter().cloned());
         let mut seen = std::collections::HashSet::new();
-        cells.retain(|cell| seen.insert(Variant { group: None, ..cell.clone() }.to_string()));
-        ensure!(!cells.is_empty(), "there are no cells; give --ctk, --ctv, --quant, --models or --candidate");
+        cells.retain(|cell| {
+            seen.insert(
+                Variant {
+                    group: None,
+                    ..cell.clone()
+                }
+                .to_string(),
+            )
+        });
+        ensure!(
+            !cells.is_empty(),
+            "there are no cells; give --ctk, --ctv, --quant, --models or --candidate"
+        );
         // Publishers give their files the same names.
         let mut titles = std::collections::HashMap::new();
-        cells.iter().for_each(|cell| *titles.entry(cell.title()).or_insert(0) += 1);
-        for cell in cells.iter_mut().filter(|cell| cell.name.is_none() && titles[&cell.title()] > 1) {
-            cell.name = cell.group.as_ref().map(|group| format!("{group}/{}", cell.title()));
+        cells
+            .iter()
+            .for_each(|cell| *titles.entry(cell.title()).or_insert(0) += 1);
+        for cell in cells
+            .iter_mut()
+            .filter(|cell| cell.name.is_none() && titles[&cell.title()] > 1)
+        {
+            cell.name = cell
+                .group
+                .as_ref()
+                .map(|group| format!("{group}/{}", cell.title()));
         }
         Ok(cells)
     }
@@ -129,18 +170,39 @@ impl Grid {
         axes: Option<Vec<AxisName>>,
     ) -> Result<Request> {
         let on_slurm = self.executor == Some(Place::Slurm);
-        ensure!(on_slurm || self.slurm_arg.is_empty(), "--slurm-arg has no effect without --executor slurm");
-        let executor = if on_slurm { Executor::Slurm(self.slurm_arg.clone()) } else { Executor::Local };
-        Ok(Request { all_must_run: false, executor, ..measuring.request_for(cells, axes)? })
+        ensure!(
+            on_slurm || self.slurm_arg.is_empty(),
+            "--slurm-arg has no effect without --executor slurm"
+        );
+        let executor = if on_slurm {
+            Executor::Slurm(self.slurm_arg.clone())
+        } else {
+            Executor::Local
+        };
+        Ok(Request {
+            all_must_run: false,
+            executor,
+            ..measuring.request_for(cells, axes)?
+        })
     }
 }
 
 fn ready_made(source: &str) -> Result<Vec<Variant>> {
     let path = Path::new(source);
     let is_remote = source.starts_with("hf:") || source.starts_with("ollama:");
-    ensure!(is_remote || path.exists(), "there is no file or folder at {source}; check --models");
-    let files = if path.is_dir() { crate::model::list_folder(path)? } else { vec![path.into()] };
-    ensure!(!files.is_empty(), "{source} holds no GGUF model; check --models");
+    ensure!(
+        is_remote || path.exists(),
+        "there is no file or folder at {source}; check --models"
+    );
+    let files = if path.is_dir() {
+        crate::model::list_folder(path)?
+    } else {
+        vec![path.into()]
+    };
+    ensure!(
+        !files.is_empty(),
+        "{source} holds no GGUF model; check --models"
+    );
     let group = |file: &Path| {
         std::fs::canonicalize(crate::disk::folder_of(file))
             .ok()

@@ -60,21 +60,33 @@ impl Legacy {
         their_layout: bool,
     ) -> Result<Request> {
         let (mut measuring, chosen) = (measuring.clone(), measuring.chosen_axes());
-        let (added, skipped) =
-            ([false, false, self.axis_rniah, self.axis_plad], [self.skip_kld, self.skip_gtm, false, false]);
+        let (added, skipped) = (
+            [false, false, self.axis_rniah, self.axis_plad],
+            [self.skip_kld, self.skip_gtm, false, false],
+        );
         let usual = chosen.clone().unwrap_or(AxisName::USUAL.into());
         let axes: Vec<_> = AxisName::ALL
             .into_iter()
-            .filter(|&axis| (usual.contains(&axis) || added[axis as usize]) && !skipped[axis as usize])
+            .filter(|&axis| {
+                (usual.contains(&axis) || added[axis as usize]) && !skipped[axis as usize]
+            })
             .collect();
-        ensure!(!axes.is_empty(), "every axis is skipped; drop --skip-gtm or --skip-kld");
+        ensure!(
+            !axes.is_empty(),
+            "every axis is skipped; drop --skip-gtm or --skip-kld"
+        );
         let on_embedded = measuring.corpus.is_empty() && axes.contains(&AxisName::Kld);
-        ensure!(!(self.no_auto_fetch && on_embedded), "--no-auto-fetch needs --corpus FILE");
+        ensure!(
+            !(self.no_auto_fetch && on_embedded),
+            "--no-auto-fetch needs --corpus FILE"
+        );
         ensure!(
             self.rniah_positions.iter().all(|share| *share <= 1.0),
             "--rniah-positions takes fractions from 0 to 1"
         );
-        measuring.needle_depths.extend(self.rniah_positions.iter().map(|share| 100.0 * share));
+        measuring
+            .needle_depths
+            .extend(self.rniah_positions.iter().map(|share| 100.0 * share));
         if let Some(most) = self.rniah_up_to.or(self.rniah_ctx_max) {
             if measuring.needle_lengths.is_empty() {
                 measuring.needle_lengths =
@@ -82,7 +94,9 @@ impl Legacy {
                         .take_while(|length| *length <= most)
                         .collect();
             }
-            measuring.needle_lengths.retain(|length| *length <= self.rniah_ctx_max.unwrap_or(usize::MAX));
+            measuring
+                .needle_lengths
+                .retain(|length| *length <= self.rniah_ctx_max.unwrap_or(usize::MAX));
             ensure!(
                 !measuring.needle_lengths.is_empty(),
                 "--rniah-ctx-max leaves no needle length; raise it"
@@ -105,5 +119,10 @@ impl Legacy {
 /// A run's one candidate in their layout.
 pub fn report(record: &Record, rerun: Option<f64>) -> Result<String> {
     let diagnosis = Vec::from_iter(crate::report::diagnosis::findings(record));
-    super::output::json(&crate::compat::report(record, &record.candidates[0], rerun, &diagnosis))
+    super::output::json(&crate::compat::report(
+        record,
+        &record.candidates[0],
+        rerun,
+        &diagnosis,
+    ))
 }

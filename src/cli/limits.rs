@@ -100,10 +100,13 @@ impl Limits {
                 max_regression_pct: self.max_regression,
                 max_reference_drift_pct: self.max_reference_drift,
             }),
-            on_inconclusive: self
-                .on_inconclusive
-                .as_ref()
-                .map(|outcome| if outcome == "pass" { Outcome::Pass } else { Outcome::Fail }),
+            on_inconclusive: self.on_inconclusive.as_ref().map(|outcome| {
+                if outcome == "pass" {
+                    Outcome::Pass
+                } else {
+                    Outcome::Fail
+                }
+            }),
         })
     }
 }
@@ -111,11 +114,18 @@ impl Limits {
 /// The axes that were chosen, which must cover the limits, or else just those that the limits need.
 pub fn axes_for(rules: &Rules, chosen: Option<Vec<AxisName>>) -> Result<Vec<AxisName>> {
     let is_limited = |axis| {
-        rules.limits.iter().any(|(figure, _)| figure.axis() == Some(axis))
+        rules
+            .limits
+            .iter()
+            .any(|(figure, _)| figure.axis() == Some(axis))
             || (axis == AxisName::Kld && rules.baseline.is_some())
     };
     let in_composite = |axis| {
-        AxisName::USUAL.contains(&axis) && rules.limits.iter().any(|(figure, _)| *figure == Figure::Composite)
+        AxisName::USUAL.contains(&axis)
+            && rules
+                .limits
+                .iter()
+                .any(|(figure, _)| *figure == Figure::Composite)
     };
     let Some(chosen) = chosen else {
         return Ok(AxisName::ALL
@@ -123,7 +133,9 @@ pub fn axes_for(rules: &Rules, chosen: Option<Vec<AxisName>>) -> Result<Vec<Axis
             .filter(|&axis| is_limited(axis) || in_composite(axis))
             .collect());
     };
-    let missing = AxisName::ALL.into_iter().find(|axis| is_limited(*axis) && !chosen.contains(axis));
+    let missing = AxisName::ALL
+        .into_iter()
+        .find(|axis| is_limited(*axis) && !chosen.contains(axis));
     ensure!(
         missing.is_none(),
         "a limit needs the {} axis, which --axes leaves out; add it",

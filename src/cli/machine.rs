@@ -34,7 +34,12 @@ pub struct Machine {
     #[arg(long, alias = "ncmoe", value_name = "N", hide_short_help = true)]
     n_cpu_moe: Option<String>,
     /// Place tensors by name (-ot)
-    #[arg(long, alias = "ot", value_name = "PATTERN=BUFFER", hide_short_help = true)]
+    #[arg(
+        long,
+        alias = "ot",
+        value_name = "PATTERN=BUFFER",
+        hide_short_help = true
+    )]
     override_tensor: Vec<String>,
     /// Shares of the model for each GPU (-ts)
     #[arg(long, alias = "ts", value_name = "A,B", hide_short_help = true)]
@@ -43,11 +48,15 @@ pub struct Machine {
 
 impl Machine {
     pub fn threads(&self) -> usize {
-        self.threads.unwrap_or_else(crate::spec::settings::default_threads)
+        self.threads
+            .unwrap_or_else(crate::spec::settings::default_threads)
     }
 
     pub fn shared(&self) -> Result<Variant> {
-        let mut shared = Variant { ram: self.ram, ..Variant::default() };
+        let mut shared = Variant {
+            ram: self.ram,
+            ..Variant::default()
+        };
         let overrides = Some(self.override_tensor.join(",")).filter(|rules| !rules.is_empty());
         for (key, value) in [
             ("ngl", &self.ngl),
@@ -64,7 +73,9 @@ impl Machine {
     /// For work in this process.
     pub fn start_pool(&self) {
         // It fails only if the pool has been started before.
-        let _ = rayon::ThreadPoolBuilder::new().num_threads(self.threads()).build_global();
+        let _ = rayon::ThreadPoolBuilder::new()
+            .num_threads(self.threads())
+            .build_global();
     }
 
     /// The variant's weights, made from `source` if need be, and the variant as it runs in this process.
@@ -75,20 +86,29 @@ impl Machine {
         }
         model::compatibility::check_native(&source, &variant)?;
         trial_load::check(&source, &variant)?;
-        model::tokenizer_settings::warning_of_missing_splitter(&source).iter().for_each(crate::notice::warn);
-        variant.ram.and_then(crate::llama::pager::shortage).iter().for_each(crate::notice::warn);
+        model::tokenizer_settings::warning_of_missing_splitter(&source)
+            .iter()
+            .for_each(crate::notice::warn);
+        variant
+            .ram
+            .and_then(crate::llama::pager::shortage)
+            .iter()
+            .for_each(crate::notice::warn);
         self.start_pool();
         if variant.quant.is_none() && variant.ternary_pct.is_none() {
             return Ok((source, variant));
         }
-        let (made, warnings) = Weights::of(&source, &variant)?.ensure(self.threads(), variant.ram)?;
+        let (made, warnings) =
+            Weights::of(&source, &variant)?.ensure(self.threads(), variant.ram)?;
         warnings.iter().for_each(crate::notice::warn);
         Ok((made, variant))
     }
 }
 
 pub fn locate(model: Option<&str>) -> Result<ModelFile> {
-    model::locate(&with_home(model.context("no model was given; add -m MODEL")?))
+    model::locate(&with_home(
+        model.context("no model was given; add -m MODEL")?,
+    ))
 }
 
 #[derive(Args, Clone)]
@@ -106,6 +126,9 @@ pub struct Runtime {
 impl Runtime {
     pub fn open(&self) -> Result<(ModelFile, Variant)> {
         let variant = self.kv.clone().unwrap_or_default();
-        self.machine.weights(locate(variant.model.as_deref().or(self.model.as_deref()))?, &variant)
+        self.machine.weights(
+            locate(variant.model.as_deref().or(self.model.as_deref()))?,
+            &variant,
+        )
     }
 }

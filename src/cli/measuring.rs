@@ -49,13 +49,17 @@ fn duration(text: &str) -> Result<Duration> {
 }
 
 fn inherited_bin_dir() -> Option<PathBuf> {
-    std::env::var_os("LLAMA_CPP_BIN_DIR").filter(|folder| !folder.is_empty()).map(PathBuf::from)
+    std::env::var_os("LLAMA_CPP_BIN_DIR")
+        .filter(|folder| !folder.is_empty())
+        .map(PathBuf::from)
 }
 
 impl Backends {
     /// Says so, if the build in `LLAMA_CPP_BIN_DIR` gives way to a need for the linked llama.cpp.
     fn passed_over(&self, native_only: Option<&str>) -> Option<String> {
-        let is_automatic = self.backend.is_none_or(|backend| backend == BackendChoice::Auto);
+        let is_automatic = self
+            .backend
+            .is_none_or(|backend| backend == BackendChoice::Auto);
         let folder = inherited_bin_dir().filter(|_| is_automatic)?;
         Some(format!(
             "the build in LLAMA_CPP_BIN_DIR ({}) is not tested, since {} needs the linked llama.cpp; unset the variable or pass --backend native if that is what you mean",
@@ -80,7 +84,10 @@ impl Backends {
             BackendChoice::Llamacpp => true,
             other => bail!(
                 "this refract has no {} backend; use native or llamacpp, with a GGUF model",
-                other.to_possible_value().unwrap_or_else(|| "such".into()).get_name()
+                other
+                    .to_possible_value()
+                    .unwrap_or_else(|| "such".into())
+                    .get_name()
             ),
         };
         if !wants_programs {
@@ -191,8 +198,10 @@ pub struct Measuring {
 
 impl Measuring {
     pub fn chosen_axes(&self) -> Option<Vec<AxisName>> {
-        let axes: Vec<_> =
-            AxisName::ALL.into_iter().filter(|axis| self.full || self.axes.contains(axis)).collect();
+        let axes: Vec<_> = AxisName::ALL
+            .into_iter()
+            .filter(|axis| self.full || self.axes.contains(axis))
+            .collect();
         (!axes.is_empty()).then_some(axes)
     }
 
@@ -201,62 +210,98 @@ impl Measuring {
         self.request_for(candidates, self.chosen_axes())
     }
 
-    pub fn request_for(&self, candidates: Vec<Variant>, axes: Option<Vec<AxisName>>) -> Result<Request> {
+    pub fn request_for(
+        &self,
+        candidates: Vec<Variant>,
+        axes: Option<Vec<AxisName>>,
+    ) -> Result<Request> {
         let (mut warnings, reference) = (Vec::new(), self.reference.clone().unwrap_or_default());
         let inputs = Inputs {
             corpus: if self.corpus.is_empty() {
                 corpus::Corpus::embedded()
             } else {
                 let mut own_files = crate::report::folder::OwnFiles::default();
-                corpus::read(&self.corpus, &mut |file| own_files.contains(file), &mut warnings)?
+                corpus::read(
+                    &self.corpus,
+                    &mut |file| own_files.contains(file),
+                    &mut warnings,
+                )?
             },
             prompts: match &self.prompts {
                 Some(file) => prompts::read(file, &mut warnings)?,
                 None => prompts::embedded()?,
             },
-            haystack: self.haystack.as_deref().map(|file| text::read(file, 256 << 20)).transpose()?,
+            haystack: self
+                .haystack
+                .as_deref()
+                .map(|file| text::read(file, 256 << 20))
+                .transpose()?,
             chat_template: self
                 .chat_template
                 .as_deref()
                 .map(|file| text::read(file, template::MAX_BYTES))
                 .transpose()?,
         };
-        let (extra, extra_threads) =
-            crate::compat::extra_flags(&std::env::var("REFRACT_LLAMA_EXTRA_FLAGS").unwrap_or_default())
-                .context("REFRACT_LLAMA_EXTRA_FLAGS")?;
+        let (extra, extra_threads) = crate::compat::extra_flags(
+            &std::env::var("REFRACT_LLAMA_EXTRA_FLAGS").unwrap_or_default(),
+        )
+        .context("REFRACT_LLAMA_EXTRA_FLAGS")?;
         let mut shared = self.machine.shared()?.over(&extra);
         let variants = || candidates.iter().chain([&reference]);
         let native_only = [
-            (shared.ram.is_some() || variants().any(|variant| variant.ram.is_some()), "a RAM budget"),
+            (
+                shared.ram.is_some() || variants().any(|variant| variant.ram.is_some()),
+                "a RAM budget",
+            ),
             (self.exact, "--exact"),
             (self.depth.is_some(), "--depth"),
             (self.per_token, "--per-token"),
             (self.parse_special, "--parse-special"),
             (self.save_reference.is_some(), "--save-reference"),
             (self.reference_file.is_some(), "--reference-file"),
-            (inputs.corpus.has_conversations(), "a corpus of conversations"),
+            (
+                inputs.corpus.has_conversations(),
+                "a corpus of conversations",
+            ),
         ];
-        let native_only = native_only.into_iter().find_map(|(is_needed, what)| is_needed.then_some(what));
-        let (backend, bin) =
-            self.backends.choose(variants().any(|variant| variant.bin.is_some()), native_only)?;
+        let native_only = native_only
+            .into_iter()
+            .find_map(|(is_needed, what)| is_needed.then_some(what));
+        let (backend, bin) = self
+            .backends
+            .choose(variants().any(|variant| variant.bin.is_some()), native_only)?;
         shared.bin = bin;
         let build_passed_over = self.backends.passed_over(native_only);
         warnings.extend(build_passed_over.clone());
         warnings.extend(variants().filter_map(Variant::swallowed_setting));
-        let reference_file = self.reference_file.as_deref().map(ReferenceFile::open).transpose()?;
+        let reference_file = self
+            .reference_file
+            .as_deref()
+            .map(ReferenceFile::open)
+            .transpose()?;
         let model = locate(self.model.as_deref())?;
 
-        let mut settings =
-            self.settings(backend, axes.clone(), model.trained_context().unwrap_or(usize::MAX));
-        settings.threads = self.machine.threads.or(extra_threads).unwrap_or(settings.threads);
+        let mut settings = self.settings(
+            backend,
+            axes.clone(),
+            model.trained_context().unwrap_or(usize::MAX),
+        );
+        settings.threads = self
+            .machine
+            .threads
+            .or(extra_threads)
+            .unwrap_or(settings.threads);
         if let Some(file) = &reference_file {
             settings = self.under(file, &settings, axes)?;
         }
         warnings.extend(self.idle_flags(&settings));
         warnings.extend(self.doubtful_numbers(&settings, model.trained_context()));
-        let scored = (settings.ctx - 1 - settings.depth).saturating_mul(settings.chunks.unwrap_or(2).min(4));
+        let scored =
+            (settings.ctx - 1 - settings.depth).saturating_mul(settings.chunks.unwrap_or(2).min(4));
         ensure!(
-            backend == BackendKind::Native || !settings.runs(AxisName::Kld) || scored >= LEAST_SCORED_TOKENS,
+            backend == BackendKind::Native
+                || !settings.runs(AxisName::Kld)
+                || scored >= LEAST_SCORED_TOKENS,
             "llama-perplexity prints no summary for so few scored tokens; raise --ctx or --chunks"
         );
         Ok(Request {
@@ -271,7 +316,10 @@ impl Measuring {
             build_passed_over,
             no_cache: self.no_cache,
             timeout: self.backends.timeout,
-            prompts_name: self.prompts.as_deref().map_or("embedded".into(), crate::wording::file_name),
+            prompts_name: self
+                .prompts
+                .as_deref()
+                .map_or("embedded".into(), crate::wording::file_name),
             executor: Executor::Local,
             command: super::typed_command(),
             warnings,
@@ -280,7 +328,10 @@ impl Measuring {
 
     fn doubtful_numbers(&self, settings: &Settings, trained: Option<usize>) -> Vec<String> {
         let mut warnings = Vec::new();
-        if let Some((at_ctx, trained)) = self.at_ctx.zip(trained).filter(|(at_ctx, trained)| at_ctx > trained)
+        if let Some((at_ctx, trained)) = self
+            .at_ctx
+            .zip(trained)
+            .filter(|(at_ctx, trained)| at_ctx > trained)
         {
             warnings.push(format!(
                 "--at-ctx {at_ctx} is past the {trained} tokens that the model was trained on, so it is unlikely to work there"
@@ -301,9 +352,15 @@ impl Measuring {
         let [kld, trajectory, needle, perturbation] = AxisName::ALL.map(|axis| settings.runs(axis));
         let idle = [
             (!kld && !self.corpus.is_empty(), "--corpus"),
-            (!trajectory && !perturbation && self.prompts.is_some(), "--prompts"),
+            (
+                !trajectory && !perturbation && self.prompts.is_some(),
+                "--prompts",
+            ),
             (!needle && self.haystack.is_some(), "--haystack"),
-            (!needle && !self.needle_lengths.is_empty(), "--needle-lengths"),
+            (
+                !needle && !self.needle_lengths.is_empty(),
+                "--needle-lengths",
+            ),
             (!needle && !self.needle_depths.is_empty(), "--needle-depths"),
             (!needle && self.needle_trials.is_some(), "--needle-trials"),
         ];
@@ -313,11 +370,18 @@ impl Measuring {
             .collect()
     }
 
-    fn settings(&self, backend: BackendKind, axes: Option<Vec<AxisName>>, trained: usize) -> Settings {
+    fn settings(
+        &self,
+        backend: BackendKind,
+        axes: Option<Vec<AxisName>>,
+        trained: usize,
+    ) -> Settings {
         let ctx = self.ctx.unwrap_or(512);
         let depth = self.depth.unwrap_or(ctx / 2);
         let mut lengths = if self.needle_lengths.is_empty() {
-            [1024, 4096].map(|length| length.min(trained.saturating_sub(32))).into()
+            [1024, 4096]
+                .map(|length| length.min(trained.saturating_sub(32)))
+                .into()
         } else {
             self.needle_lengths.clone()
         };
@@ -354,13 +418,21 @@ impl Measuring {
     }
 
     /// A reference file fixes the protocol: a flag may repeat it, or ask for less.
-    fn under(&self, file: &ReferenceFile, ours: &Settings, axes: Option<Vec<AxisName>>) -> Result<Settings> {
+    fn under(
+        &self,
+        file: &ReferenceFile,
+        ours: &Settings,
+        axes: Option<Vec<AxisName>>,
+    ) -> Result<Settings> {
         let fixed = file.settings(ours);
         let clashes = [
             (self.ctx.is_some() && ours.ctx != fixed.ctx, "--ctx"),
             (self.depth.is_some() && ours.depth != fixed.depth, "--depth"),
             (self.seed.is_some() && ours.seed != fixed.seed, "--seed"),
-            (self.n_predict.is_some() && ours.n_predict != fixed.n_predict, "--n-predict"),
+            (
+                self.n_predict.is_some() && ours.n_predict != fixed.n_predict,
+                "--n-predict",
+            ),
             (self.exact && !fixed.exact, "--exact"),
             (self.raw && !fixed.raw, "--raw"),
             (
@@ -371,8 +443,14 @@ impl Measuring {
                 !self.needle_depths.is_empty() && ours.needle.depths_pct != fixed.needle.depths_pct,
                 "--needle-depths",
             ),
-            (self.needle_trials.is_some() && ours.needle.trials != fixed.needle.trials, "--needle-trials"),
-            (self.parse_special && !fixed.parse_special, "--parse-special"),
+            (
+                self.needle_trials.is_some() && ours.needle.trials != fixed.needle.trials,
+                "--needle-trials",
+            ),
+            (
+                self.parse_special && !fixed.parse_special,
+                "--parse-special",
+            ),
             (
                 self.chat_template_kwargs.is_some()
                     && ours.chat_template_kwargs != fixed.chat_template_kwargs,
@@ -383,11 +461,18 @@ impl Measuring {
             bail!("the reference file was made with another {flag}; drop the flag");
         }
         if let Some(axis) = axes.iter().flatten().find(|axis| !fixed.runs(**axis)) {
-            bail!("the reference file does not hold the {} axis; save it again with that axis", axis.name());
+            bail!(
+                "the reference file does not hold the {} axis; save it again with that axis",
+                axis.name()
+            );
         }
         Ok(Settings {
             axes: axes.unwrap_or(fixed.axes.clone()),
-            chunks: if self.chunks.is_some() { ours.chunks } else { fixed.chunks },
+            chunks: if self.chunks.is_some() {
+                ours.chunks
+            } else {
+                fixed.chunks
+            },
             ..fixed
         })
     }

@@ -45,7 +45,12 @@ enum Exit {
 
 /// Measures what compressing a language model costs: KLD, perplexity and drift, each with an interval
 #[derive(Parser)]
-#[command(name = "refract", version, max_term_width = 110, after_help = "Example:\n  refract demo")]
+#[command(
+    name = "refract",
+    version,
+    max_term_width = 110,
+    after_help = "Example:\n  refract demo"
+)]
 struct Cli {
     /// Show llama.cpp's log
     #[arg(short, long, global = true)]
@@ -80,19 +85,25 @@ enum Command {
     )]
     Gate(Box<gate::Gate>),
     /// Set saved runs side by side
-    #[command(after_help = "Example:\n  refract compare old/run.json new/run.json --out comparison")]
+    #[command(
+        after_help = "Example:\n  refract compare old/run.json new/run.json --out comparison"
+    )]
     Compare(saved::Compare),
     /// Render a saved run again
     #[command(after_help = "Example:\n  refract report run.json --out report")]
     Report(saved::Report),
     /// Download or convert a model and print its path; with no model, WikiText-2
-    #[command(after_help = "Example:\n  refract fetch hf:HuggingFaceTB/SmolLM2-135M-Instruct --quant q8_0")]
+    #[command(
+        after_help = "Example:\n  refract fetch hf:HuggingFaceTB/SmolLM2-135M-Instruct --quant q8_0"
+    )]
     Fetch(fetch::Fetch),
     /// Check that a backend works, and that it tells a bad variant from the reference
     #[command(after_help = "Example:\n  refract selftest --bin-dir llama.cpp/build/bin")]
     Selftest(selftest::Selftest),
     /// Score several times without the store, and report the spread
-    #[command(after_help = "Example:\n  refract repeatability -m model.gguf --candidate ctk=q4_0 --runs 4")]
+    #[command(
+        after_help = "Example:\n  refract repeatability -m model.gguf --candidate ctk=q4_0 --runs 4"
+    )]
     Repeatability(Box<repeatability::Repeatability>),
     /// Show, prune or clear the cache
     #[command(after_help = "Example:\n  refract cache prune --older-than 30d --max-size 20G")]
@@ -109,7 +120,9 @@ enum Command {
     )]
     Chat(Box<chat::Chat>),
     /// Serve a model over OpenAI's API
-    #[command(after_help = "Example:\n  refract serve -m model.gguf --kv ctk=q8_0,ctv=q8_0 --port 8080")]
+    #[command(
+        after_help = "Example:\n  refract serve -m model.gguf --kv ctk=q8_0,ctv=q8_0 --port 8080"
+    )]
     Serve(Box<serve::Serve>),
     /// Record which experts fire for each topic, or route a query to its topic
     #[command(
@@ -141,14 +154,22 @@ pub fn main() -> ExitCode {
     let exit = run().unwrap_or_else(|error| {
         if let Some(usage) = error.downcast_ref::<clap::Error>() {
             let _ = usage.print();
-            return if usage.use_stderr() { Exit::Usage } else { Exit::Done };
+            return if usage.use_stderr() {
+                Exit::Usage
+            } else {
+                Exit::Done
+            };
         }
         if crate::interrupt::raised() {
             notice::note(Interrupted.to_string());
             return Exit::Interrupted;
         }
         notice::note(format!("error: {error:#}"));
-        if is_breakage(&error) { Exit::Broke } else { Exit::Usage }
+        if is_breakage(&error) {
+            Exit::Broke
+        } else {
+            Exit::Usage
+        }
     });
     ExitCode::from(exit as u8)
 }
@@ -186,21 +207,31 @@ fn run() -> Result<Exit> {
         }
         Command::Schema => output::print(&crate::record::json_schema()).map(|()| Exit::Done),
         Command::RenderTemplate => crate::input::template::serve_renderings().map(|()| Exit::Done),
-        Command::Worker { job, detached } => {
-            Ok(if crate::run::worker::main(&job, detached) { Exit::Done } else { Exit::Broke })
-        }
+        Command::Worker { job, detached } => Ok(if crate::run::worker::main(&job, detached) {
+            Exit::Done
+        } else {
+            Exit::Broke
+        }),
     }
 }
 
 /// llama.cpp's flags of one dash and several letters, which clap would read as several flags.
 fn long_spelling(word: OsString) -> OsString {
-    let is_theirs = ["-ngl", "-ub", "-ot", "-ts", "-ncmoe", "-ctk", "-ctv"].iter().any(|flag| word == *flag);
-    if is_theirs { format!("-{}", word.display()).into() } else { word }
+    let is_theirs = ["-ngl", "-ub", "-ot", "-ts", "-ncmoe", "-ctk", "-ctv"]
+        .iter()
+        .any(|flag| word == *flag);
+    if is_theirs {
+        format!("-{}", word.display()).into()
+    } else {
+        word
+    }
 }
 
 /// The command as it was typed, for reproducing a run.
 fn typed_command() -> String {
-    let words = std::env::args_os().skip(1).map(|word| crate::wording::without_home(&word.to_string_lossy()));
+    let words = std::env::args_os()
+        .skip(1)
+        .map(|word| crate::wording::without_home(&word.to_string_lossy()));
     crate::wording::command_line(["refract".to_string()].into_iter().chain(words))
 }
 
@@ -222,7 +253,9 @@ fn spec(text: &str) -> Result<crate::spec::Variant> {
 }
 
 fn whole<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize> {
-    let number = crate::spec::quantity::tokens(text).ok().filter(|number| (LEAST..=MOST).contains(number));
+    let number = crate::spec::quantity::tokens(text)
+        .ok()
+        .filter(|number| (LEAST..=MOST).contains(number));
     number.ok_or_else(|| anyhow::anyhow!("it must be a whole number from {LEAST} to {MOST}"))
 }
 
@@ -242,7 +275,9 @@ mod tests {
             .filter(|command| !command.is_hide_set())
         {
             assert!(
-                command.get_after_help().is_some_and(|help| help.to_string().contains(command.get_name())),
+                command
+                    .get_after_help()
+                    .is_some_and(|help| help.to_string().contains(command.get_name())),
                 "{}",
                 command.get_name()
             );

@@ -77,9 +77,18 @@ impl Output {
                 files.extend(report::document_files(document, name)?);
                 folder::write(out, name, files)?;
             }
-            self.html_out.iter().try_for_each(|file| disk::write(file, html::render(document)?))
+            self.html_out
+                .iter()
+                .try_for_each(|file| disk::write(file, html::render(document)?))
         };
-        save_then_print(save(), &if self.json { value.clone() } else { terminal::render(document) })?;
+        save_then_print(
+            save(),
+            &if self.json {
+                value.clone()
+            } else {
+                terminal::render(document)
+            },
+        )?;
         Ok(Exit::Done)
     }
 
@@ -87,7 +96,14 @@ impl Output {
         let brief = report::brief(record)?;
         let saved = self.save(record, &brief);
         record.warnings.iter().for_each(notice::warn);
-        save_then_print(saved, &if self.json { json(record)? } else { terminal::render(&brief) })?;
+        save_then_print(
+            saved,
+            &if self.json {
+                json(record)?
+            } else {
+                terminal::render(&brief)
+            },
+        )?;
         if let Some(out) = &self.out {
             notice::note(format!(
                 "wrote {} and the other formats beside it",
@@ -99,9 +115,17 @@ impl Output {
 
     pub fn publish(&self, record: &Record) -> Result<Exit> {
         self.render(record)?;
-        let failed = record.candidates.iter().chain(&record.floor).find(|cell| cell.status == Status::Failed);
+        let failed = record
+            .candidates
+            .iter()
+            .chain(&record.floor)
+            .find(|cell| cell.status == Status::Failed);
         if let Some(cell) = failed {
-            notice::note(format!("error: {} failed: {}", cell.name, cell.reason.as_deref().unwrap_or("")));
+            notice::note(format!(
+                "error: {} failed: {}",
+                cell.name,
+                cell.reason.as_deref().unwrap_or("")
+            ));
         }
         Ok(match &record.verdict {
             _ if failed.is_some() => Exit::Broke,
@@ -115,8 +139,12 @@ impl Output {
         if let Some(out) = &self.out {
             folder::write(out, folder::RUN, report::files(record)?)?;
         }
-        self.html_out.iter().try_for_each(|file| disk::write(file, html::render(&report::full(record)?)?))?;
-        if let Some(summary) = std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty()) {
+        self.html_out
+            .iter()
+            .try_for_each(|file| disk::write(file, html::render(&report::full(record)?)?))?;
+        if let Some(summary) =
+            std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty())
+        {
             let appended = std::fs::OpenOptions::new()
                 .create(true)
                 .append(true)

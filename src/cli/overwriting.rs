@@ -12,7 +12,8 @@ use clap::{Arg, ArgMatches, Command};
 use std::path::{Path, PathBuf};
 
 const FILE_OUTPUTS: [&str; 4] = ["output", "html-out", "json-out", "save-reference"];
-const PLOTS: &str = r"((kld|kv|ternary|experts)-.*|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
+const PLOTS: &str =
+    r"((kld|kv|ternary|experts)-.*|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
 const FRAMES: &str = r"(variants|chunks|prompts|tokens)\.(csv|parquet)";
 
 /// A path from the command line.
@@ -34,7 +35,9 @@ pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
     let mut command = root;
     let mut matches = matches;
     while let Some((name, inner)) = matches.subcommand() {
-        let Some(subcommand) = command.find_subcommand(name) else { break };
+        let Some(subcommand) = command.find_subcommand(name) else {
+            break;
+        };
         command = subcommand;
         matches = inner;
     }
@@ -44,9 +47,18 @@ pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
     let mut outputs: Vec<Named> = Vec::new();
     for folder in &paths.output_folders {
         disk::check_writable(&folder.path.join("run.json"))?;
-        let present = folder.path.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+        let present = folder
+            .path
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|entry| entry.path());
         let replaced = present.filter(|path| folder.writes(path, &written));
-        outputs.extend(replaced.map(|path| Named { flag: folder.flag.clone(), path }));
+        outputs.extend(replaced.map(|path| Named {
+            flag: folder.flag.clone(),
+            path,
+        }));
     }
     for output in paths.output_files.iter().chain(&outputs) {
         // What `ternary` writes is a model, and it checks for room itself.
@@ -87,7 +99,9 @@ impl Named {
         if !self.path.is_dir() {
             return disk::is_same_file(&self.path, file);
         }
-        let (Ok(folder), Ok(file)) = (self.path.canonicalize(), file.canonicalize()) else { return false };
+        let (Ok(folder), Ok(file)) = (self.path.canonicalize(), file.canonicalize()) else {
+            return false;
+        };
         let is_read = if self.flag == "corpus" {
             crate::input::corpus::is_read_from(&file, &folder)
         } else {
@@ -101,7 +115,10 @@ impl Paths {
     fn of(command: &Command, matches: &ArgMatches) -> Self {
         let mut paths = Self::default();
         for argument in command.get_arguments() {
-            let values = matches.try_get_raw(argument.get_id().as_str()).ok().flatten();
+            let values = matches
+                .try_get_raw(argument.get_id().as_str())
+                .ok()
+                .flatten();
             for value in values.into_iter().flatten() {
                 paths.add(argument, &value.to_string_lossy());
             }
@@ -111,23 +128,37 @@ impl Paths {
 
     fn add(&mut self, argument: &Arg, value: &str) {
         let flag = argument.get_long().unwrap_or(argument.get_id().as_str());
-        let named = |path: PathBuf| Named { flag: flag.into(), path };
-        let kind = argument.get_value_names().and_then(<[_]>::first).map(|name| name.as_str());
+        let named = |path: PathBuf| Named {
+            flag: flag.into(),
+            path,
+        };
+        let kind = argument
+            .get_value_names()
+            .and_then(<[_]>::first)
+            .map(|name| name.as_str());
         match (flag, kind) {
             ("out" | "out-dir", _) => self.output_folders.push(named(with_home(value).into())),
-            _ if FILE_OUTPUTS.contains(&flag) => self.output_files.push(named(with_home(value).into())),
+            _ if FILE_OUTPUTS.contains(&flag) => {
+                self.output_files.push(named(with_home(value).into()))
+            }
             (_, Some("FILE" | "PATH" | "MODEL" | "STATE" | "RUN.json")) => {
                 self.inputs.push(named(with_home(value).into()));
             }
-            (_, Some("SPEC")) => {
-                self.inputs.extend(value.parse::<Variant>().iter().flat_map(Variant::paths).map(named))
-            }
+            (_, Some("SPEC")) => self.inputs.extend(
+                value
+                    .parse::<Variant>()
+                    .iter()
+                    .flat_map(Variant::paths)
+                    .map(named),
+            ),
             _ => {}
         }
     }
 
     fn check_not_an_input(&self, output: &Named, command: &str) -> Result<()> {
-        let Some(input) = self.inputs.iter().find(|input| input.reads(&output.path)) else { return Ok(()) };
+        let Some(input) = self.inputs.iter().find(|input| input.reads(&output.path)) else {
+            return Ok(());
+        };
         // A saved run that is rendered or judged in its own folder is written back whole.
         let is_written_back =
             input.flag == "run" && output.flag == "out" && output.path.ends_with("run.json");
@@ -147,10 +178,12 @@ impl Paths {
     }
 
     fn check_outputs_differ(&self, written: &regex::Regex) -> Result<()> {
-        let is_in = |file: &Named, folder: &Path| disk::is_same_file(disk::folder_of(&file.path), folder);
+        let is_in =
+            |file: &Named, folder: &Path| disk::is_same_file(disk::folder_of(&file.path), folder);
         for (index, file) in self.output_files.iter().enumerate() {
             let same_file = self.output_files[..index].iter().find(|other| {
-                other.path.file_name() == file.path.file_name() && is_in(file, disk::folder_of(&other.path))
+                other.path.file_name() == file.path.file_name()
+                    && is_in(file, disk::folder_of(&other.path))
             });
             // These two are written alike by both flags.
             let is_same_content = (file.flag == "html-out"

@@ -7,7 +7,11 @@ use crate::wording::command_line;
 use anyhow::Result;
 
 pub fn ollama_can_set(variant: &Variant) -> bool {
-    let only_cache = Variant { ctk: variant.ctk.clone(), ctv: variant.ctk.clone(), ..Variant::default() };
+    let only_cache = Variant {
+        ctk: variant.ctk.clone(),
+        ctv: variant.ctk.clone(),
+        ..Variant::default()
+    };
     ["f16", "q8_0", "q4_0"].contains(&variant.ctk.as_str())
         && variant.runtime_keys() == only_cache
         && variant.bin.is_none()
@@ -20,7 +24,9 @@ pub fn settings(choice: &Candidate, at_ctx: usize, for_ollama: bool) -> Result<S
     let model = effective
         .model_path
         .strip_prefix("~/")
-        .map_or(command_line([&effective.model_path]), |rest| format!("~/{}", command_line([rest])));
+        .map_or(command_line([&effective.model_path]), |rest| {
+            format!("~/{}", command_line([rest]))
+        });
     if for_ollama {
         return Ok(format!(
             "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={} ollama serve\n# {}",
@@ -41,8 +47,14 @@ pub fn settings(choice: &Candidate, at_ctx: usize, for_ollama: bool) -> Result<S
         .iter()
         .map(|(name, value)| format!("{name}={} ", command_line([value])))
         .collect();
-    let flags = variant_flags(&variant).into_iter().flat_map(|(flag, value)| [flag].into_iter().chain(value));
-    Ok(format!("{variables}llama-server -m {model} -c {} {}", at_ctx, command_line(flags)))
+    let flags = variant_flags(&variant)
+        .into_iter()
+        .flat_map(|(flag, value)| [flag].into_iter().chain(value));
+    Ok(format!(
+        "{variables}llama-server -m {model} -c {} {}",
+        at_ctx,
+        command_line(flags)
+    ))
 }
 
 /// One line, since it stands in a shell comment. A Modelfile knows only double quotes, and no escapes in them.

@@ -56,7 +56,11 @@ impl Pick {
             "there is no goal; add --max-kld X, or --max-memory SIZE with --at-ctx N"
         );
         ensure!(
-            !self.measuring.speed && self.measuring.chosen_axes().is_none_or(|axes| axes == [AxisName::Kld]),
+            !self.measuring.speed
+                && self
+                    .measuring
+                    .chosen_axes()
+                    .is_none_or(|axes| axes == [AxisName::Kld]),
             "pick goes by KLD alone; drop --axes, --full and --speed, and score its choice afterwards"
         );
         let (mut cells, for_ollama) = (self.grid.cells(&USUAL_CACHES)?, self.program == "ollama");
@@ -65,26 +69,46 @@ impl Pick {
             !cells.is_empty(),
             "Ollama can set none of these cells: it takes f16, q8_0 or q4_0, for K and V alike"
         );
-        let request = self.grid.request(&self.measuring, cells, Some(vec![AxisName::Kld]))?;
+        let request = self
+            .grid
+            .request(&self.measuring, cells, Some(vec![AxisName::Kld]))?;
         if self.grid.dry_run {
             return super::sweep::dry_run(&Run::start(request)?, &self.output);
         }
         let mut run = super::score::start(&self.measuring, request)?;
-        let goal = Goal { max_kld: self.max_kld, max_memory: self.max_memory, at_ctx: run.settings().at_ctx };
-        let mut picked =
-            pick::pick(&run.cells(), &run.looks(!self.no_early_stop), goal, &mut |cells, need| {
+        let goal = Goal {
+            max_kld: self.max_kld,
+            max_memory: self.max_memory,
+            at_ctx: run.settings().at_ctx,
+        };
+        let mut picked = pick::pick(
+            &run.cells(),
+            &run.looks(!self.no_early_stop),
+            goal,
+            &mut |cells, need| {
                 let extent = match need {
                     Need::Size => Extent::default(),
-                    Need::Chunks(chunks) => Extent { chunks, ..Extent::default() },
-                    Need::Speed => Extent { speed: true, ..Extent::default() },
+                    Need::Chunks(chunks) => Extent {
+                        chunks,
+                        ..Extent::default()
+                    },
+                    Need::Speed => Extent {
+                        speed: true,
+                        ..Extent::default()
+                    },
                 };
                 run.measure(cells, extent)?;
                 cells.iter().map(|&cell| run.cell(cell)).collect()
-            })?;
+            },
+        )?;
         let mut record = run.record()?;
-        let choice = record.candidates.iter().find(|cell| Some(&cell.label) == picked.label.as_ref());
-        picked.settings =
-            choice.map(|choice| paste::settings(choice, goal.at_ctx, for_ollama)).transpose()?;
+        let choice = record
+            .candidates
+            .iter()
+            .find(|cell| Some(&cell.label) == picked.label.as_ref());
+        picked.settings = choice
+            .map(|choice| paste::settings(choice, goal.at_ctx, for_ollama))
+            .transpose()?;
         let depth = record
             .candidates
             .iter()

@@ -84,7 +84,11 @@ impl Profile {
             Shape::single(self.ctx, 1, self.runtime.machine.threads()),
             self.raw,
         )?;
-        let chosen = self.file.clone().or(self.output.out.as_ref().map(|folder| folder.join("profile.json")));
+        let chosen = self.file.clone().or(self
+            .output
+            .out
+            .as_ref()
+            .map(|folder| folder.join("profile.json")));
         let file = chosen.map_or_else(
             || {
                 disk::cache_subfolder(crate::run::cache::PROFILES)
@@ -96,7 +100,11 @@ impl Profile {
         notice::note(format!(
             "wrote {}; give it to chat or serve with --profile{}",
             file.display(),
-            if self.output.out.is_some() { "" } else { ", and add --out DIR for heat maps" }
+            if self.output.out.is_some() {
+                ""
+            } else {
+                ", and add --out DIR for heat maps"
+            }
         ));
         self.output.show(
             "profile",

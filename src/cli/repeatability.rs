@@ -48,11 +48,14 @@ struct Spread {
 }
 
 fn spread(figure: Figure, runs: &[Candidate]) -> Option<Spread> {
-    let values: Vec<f64> =
-        runs.iter().map(|run| Some(figure.evidence(run, None)?.estimate.value)).collect::<Option<_>>()?;
+    let values: Vec<f64> = runs
+        .iter()
+        .map(|run| Some(figure.evidence(run, None)?.estimate.value))
+        .collect::<Option<_>>()?;
     // Around the first value, so that identical runs give exactly 0.
-    let standard_deviation =
-        Mean::of(values.iter().map(|value| value - values[0])).standard_error? * (values.len() as f64).sqrt();
+    let standard_deviation = Mean::of(values.iter().map(|value| value - values[0]))
+        .standard_error?
+        * (values.len() as f64).sqrt();
     Some(Spread {
         id: figure.id(),
         figure: figure.name(),
@@ -73,15 +76,26 @@ impl Repeatability {
             "--json-out, --measure-floor and --save-reference belong to `score`; use --out-dir here"
         );
         let (file, mut runs) = (
-            |number: usize| self.out_dir.as_ref().map(|folder| folder.join(format!("run{number:02}.json"))),
+            |number: usize| {
+                self.out_dir
+                    .as_ref()
+                    .map(|folder| folder.join(format!("run{number:02}.json")))
+            },
             Vec::new(),
         );
         for number in 1..=self.runs {
-            let mut request =
-                self.legacy.request(&self.measuring, vec![self.candidate.clone()], self.out_dir.is_some())?;
+            let mut request = self.legacy.request(
+                &self.measuring,
+                vec![self.candidate.clone()],
+                self.out_dir.is_some(),
+            )?;
             (request.no_cache, request.settings.floor) = (true, false);
             let mut record = Run::start(request)?.measure_all()?;
-            record.warnings.iter().filter(|_| number == 1).for_each(crate::notice::warn);
+            record
+                .warnings
+                .iter()
+                .filter(|_| number == 1)
+                .for_each(crate::notice::warn);
             ensure!(
                 record.candidates[0].is_ok(),
                 Broke(format!(
@@ -89,22 +103,31 @@ impl Repeatability {
                     record.candidates[0].reason.as_deref().unwrap_or("")
                 ))
             );
-            file(number)
-                .iter()
-                .try_for_each(|file| crate::disk::write(file, super::legacy::report(&record, None)?))?;
+            file(number).iter().try_for_each(|file| {
+                crate::disk::write(file, super::legacy::report(&record, None)?)
+            })?;
             runs.push(record.candidates.swap_remove(0));
         }
-        let figures = [Figure::MeanKld, Figure::PplRatio, Figure::SameTop, Figure::DecodeKld]
-            .into_iter()
-            .chain(AxisName::ALL.map(Figure::Score))
-            .chain([Figure::Composite, Figure::PrefillSpeed, Figure::DecodeSpeed]);
+        let figures = [
+            Figure::MeanKld,
+            Figure::PplRatio,
+            Figure::SameTop,
+            Figure::DecodeKld,
+        ]
+        .into_iter()
+        .chain(AxisName::ALL.map(Figure::Score))
+        .chain([Figure::Composite, Figure::PrefillSpeed, Figure::DecodeSpeed]);
         let spreads: Vec<Spread> = figures.filter_map(|figure| spread(figure, &runs)).collect();
-        let identical =
-            spreads.iter().all(|spread| spread.min == spread.max || spread.id.ends_with("_speed"));
+        let identical = spreads
+            .iter()
+            .all(|spread| spread.min == spread.max || spread.id.ends_with("_speed"));
         let rows = spreads.iter().map(|spread| {
             [(&spread.figure).into()]
                 .into_iter()
-                .chain([spread.min, spread.median, spread.max].map(|value| Cell::number(value, FIVE_DIGITS)))
+                .chain(
+                    [spread.min, spread.median, spread.max]
+                        .map(|value| Cell::number(value, FIVE_DIGITS)),
+                )
                 .chain([Cell::number(spread.standard_deviation, THREE_DIGITS)])
                 .collect()
         });
@@ -120,12 +143,18 @@ impl Repeatability {
         );
         let blocks = vec![
             Block::Lead(lead),
-            Block::table(&["Figure", "Least", "Median", "Most", "Standard deviation"], rows),
+            Block::table(
+                &["Figure", "Least", "Median", "Most", "Standard deviation"],
+                rows,
+            ),
         ];
         self.output.show(
             "repeatability",
             &serde_json::json!({ "runs": self.runs, "identical": identical, "figures": spreads }),
-            &Document { title: "Repeatability".into(), blocks },
+            &Document {
+                title: "Repeatability".into(),
+                blocks,
+            },
         )
     }
 }

@@ -22,7 +22,9 @@ pub struct Report {
 impl Report {
     /// Rendering succeeds whatever the run's own outcome was.
     pub fn run(self) -> Result<Exit> {
-        self.output.render(&record::load(&self.run)?).map(|()| Exit::Done)
+        self.output
+            .render(&record::load(&self.run)?)
+            .map(|()| Exit::Done)
     }
 }
 
@@ -36,7 +38,9 @@ pub struct Compare {
 }
 
 fn short_name(file: &Path) -> String {
-    let named = file.parent().filter(|folder| file.ends_with("run.json") && folder.file_name().is_some());
+    let named = file
+        .parent()
+        .filter(|folder| file.ends_with("run.json") && folder.file_name().is_some());
     named.map_or(file_name(&file.with_extension("")), file_name)
 }
 
@@ -48,15 +52,27 @@ impl Compare {
                 || record::parse(&text).map(|record| Run::Ours(record.into())),
                 |report| Ok(Run::Foreign(report)),
             );
-            let is_unique =
-                self.runs.iter().filter(|other| short_name(other) == short_name(file)).count() == 1;
+            let is_unique = self
+                .runs
+                .iter()
+                .filter(|other| short_name(other) == short_name(file))
+                .count()
+                == 1;
             Ok((
-                if is_unique { short_name(file) } else { without_home(&file.to_string_lossy()) },
+                if is_unique {
+                    short_name(file)
+                } else {
+                    without_home(&file.to_string_lossy())
+                },
                 run.with_context(|| file.display().to_string())?,
             ))
         });
         let comparison = Comparison::of(&runs.collect::<Result<Vec<_>>>()?);
-        comparison.warnings.iter().filter(|_| self.output.json).for_each(crate::notice::warn);
+        comparison
+            .warnings
+            .iter()
+            .filter(|_| self.output.json)
+            .for_each(crate::notice::warn);
         let mut frames = Vec::new();
         if self.output.out.is_some() {
             frames = crate::report::frame_files(&comparison.frame()?, "comparison")?;
@@ -64,6 +80,7 @@ impl Compare {
                 frames.extend(crate::report::all_frame_files(merged)?);
             }
         }
-        self.output.show_with("comparison", &comparison, &comparison.document()?, frames)
+        self.output
+            .show_with("comparison", &comparison, &comparison.document()?, frames)
     }
 }

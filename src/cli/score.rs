@@ -63,9 +63,18 @@ impl Score {
                 Ok(Exit::Done)
             };
         }
-        let rerun = self.legacy.measure_floor.then(|| self.rerun_reference()).transpose()?;
+        let rerun = self
+            .legacy
+            .measure_floor
+            .then(|| self.rerun_reference())
+            .transpose()?;
         let record = run.measure_all()?;
-        let saved = match self.legacy.json_out.as_ref().filter(|_| record.candidates[0].is_ok()) {
+        let saved = match self
+            .legacy
+            .json_out
+            .as_ref()
+            .filter(|_| record.candidates[0].is_ok())
+        {
             Some(file) => disk::write(file, super::legacy::report(&record, rerun)?).or_broke(),
             None => Ok(()),
         };
@@ -81,11 +90,17 @@ impl Score {
             false,
         )?;
         (request.no_cache, request.settings.floor) = (true, false);
-        let itself = Run::start(request)?.measure_all()?.candidates.swap_remove(0);
+        let itself = Run::start(request)?
+            .measure_all()?
+            .candidates
+            .swap_remove(0);
         let score = itself
             .composite
             .ok_or_else(|| {
-                Broke(format!("the reference's rerun failed: {}", itself.reason.unwrap_or_default()))
+                Broke(format!(
+                    "the reference's rerun failed: {}",
+                    itself.reason.unwrap_or_default()
+                ))
             })?
             .value;
         ensure!(
@@ -94,7 +109,9 @@ impl Score {
                 "the reference scores only {score:.2} against an identical rerun, so this build is not deterministic; try the CPU"
             ))
         );
-        notice::note(format!("the reference scores {score:.2} against an identical rerun"));
+        notice::note(format!(
+            "the reference scores {score:.2} against an identical rerun"
+        ));
         Ok(score)
     }
 }

@@ -38,31 +38,55 @@ type Check = (bool, String);
 impl Selftest {
     pub fn run(self) -> Result<Exit> {
         let (backend, folder) = self.backends.choose(false, None)?;
-        let (mut found, mut checks) =
-            (vec![("backend", json!(backend).as_str().unwrap_or("").to_string())], Vec::new());
-        self.model.as_deref().map(|model| locate(Some(model))).transpose()?;
-        let outcome = survey(backend, folder.as_deref(), &mut found).and_then(|()| self.short_run());
+        let (mut found, mut checks) = (
+            vec![("backend", json!(backend).as_str().unwrap_or("").to_string())],
+            Vec::new(),
+        );
+        self.model
+            .as_deref()
+            .map(|model| locate(Some(model)))
+            .transpose()?;
+        let outcome =
+            survey(backend, folder.as_deref(), &mut found).and_then(|()| self.short_run());
         crate::interrupt::check()?;
         checks.extend(outcome.unwrap_or_else(|error| vec![(false, format!("{error:#}"))]));
         let passed = checks.iter().all(|check| check.0);
         let blocks = vec![
-            Block::List(found.iter().map(|(what, value)| format!("{what}: {value}")).collect()),
+            Block::List(
+                found
+                    .iter()
+                    .map(|(what, value)| format!("{what}: {value}"))
+                    .collect(),
+            ),
             Block::List(
                 checks
                     .iter()
-                    .map(|(passed, text)| format!("{}: {text}", if *passed { "ok" } else { "FAILED" }))
+                    .map(|(passed, text)| {
+                        format!("{}: {text}", if *passed { "ok" } else { "FAILED" })
+                    })
                     .collect(),
             ),
             Block::Lead(
-                if passed { "This backend can be trusted to measure." } else { "The self-test failed." }
-                    .into(),
+                if passed {
+                    "This backend can be trusted to measure."
+                } else {
+                    "The self-test failed."
+                }
+                .into(),
             ),
         ];
         let value = json!({ "passed": passed, "found": found.into_iter().collect::<Value>(), "checks": checks.iter().map(|(passed, text)| json!({ "passed": passed, "text": text })).collect::<Value>() });
-        Output { json: self.json, ..Output::default() }.show(
+        Output {
+            json: self.json,
+            ..Output::default()
+        }
+        .show(
             "selftest",
             &value,
-            &Document { title: String::new(), blocks },
+            &Document {
+                title: String::new(),
+                blocks,
+            },
         )?;
         Ok(if passed { Exit::Done } else { Exit::Failed })
     }
@@ -70,7 +94,11 @@ impl Selftest {
     fn short_run(&self) -> Result<Vec<Check>> {
         let folder = tempfile::tempdir()?;
         let model = self.model.clone().map_or_else(
-            || Tiny::default().write(folder.path(), "tiny").map(|path| path.to_string_lossy().into()),
+            || {
+                Tiny::default()
+                    .write(folder.path(), "tiny")
+                    .map(|path| path.to_string_lossy().into())
+            },
             Ok,
         )?;
         let bad = "ctk=q4_0,ctv=q4_0".parse()?;
@@ -82,35 +110,60 @@ impl Selftest {
         let mut measuring = Measuring::default();
         (measuring.model, measuring.backends, measuring.machine) =
             (Some(model), self.backends.clone(), self.machine.clone());
-        (measuring.chunks, measuring.ctx, measuring.at_ctx, measuring.n_predict) =
-            (Some(2), Some(256), Some(256), Some(8));
+        (
+            measuring.chunks,
+            measuring.ctx,
+            measuring.at_ctx,
+            measuring.n_predict,
+        ) = (Some(2), Some(256), Some(256), Some(8));
         (measuring.no_cache, measuring.no_floor, measuring.raw) = (true, true, true);
         let mut request = measuring.request(vec![Default::default(), bad])?;
         request.inputs.prompts.truncate(2);
         let record = Run::start(request)?.measure_all()?;
         let kld = |cell: &Candidate| {
             cell.mean_kld().map(|kld| kld.value).ok_or_else(|| {
-                anyhow::anyhow!("{} did not run: {}", cell.name, cell.reason.as_deref().unwrap_or(""))
+                anyhow::anyhow!(
+                    "{} did not run: {}",
+                    cell.name,
+                    cell.reason.as_deref().unwrap_or("")
+                )
             })
         };
         let (own, bad) = (kld(&record.candidates[0])?, kld(&record.candidates[1])?);
-        let answers_match =
-            record.candidates[0].trajectory.ok().is_some_and(|trajectory| trajectory.score.value == 100.0);
+        let answers_match = record.candidates[0]
+            .trajectory
+            .ok()
+            .is_some_and(|trajectory| trajectory.score.value == 100.0);
         let check = |passed: bool, text: String, remedy: &str| {
-            (passed, if passed { text } else { format!("{text}; {remedy}") })
+            (
+                passed,
+                if passed {
+                    text
+                } else {
+                    format!("{text}; {remedy}")
+                },
+            )
         };
-        let unsteady = "this build does not repeat itself; try it on the CPU with -ngl 0, and on one thread";
+        let unsteady =
+            "this build does not repeat itself; try it on the CPU with -ngl 0, and on one thread";
         Ok(vec![
             check(
                 own.abs() <= MOST_SELF_KLD,
-                format!("the reference against itself has a mean KLD of {}", THREE_DIGITS(own)),
+                format!(
+                    "the reference against itself has a mean KLD of {}",
+                    THREE_DIGITS(own)
+                ),
                 unsteady,
             ),
             check(
                 answers_match,
                 format!(
                     "the reference gives {} answers twice",
-                    if answers_match { "the same" } else { "different" }
+                    if answers_match {
+                        "the same"
+                    } else {
+                        "different"
+                    }
                 ),
                 unsteady,
             ),
@@ -160,7 +213,12 @@ fn survey(
     found.extend([
         (
             "llama.cpp",
-            format!("{}, build {:.12} over {} files", build.version, build.sha256, build.files.len()),
+            format!(
+                "{}, build {:.12} over {} files",
+                build.version,
+                build.sha256,
+                build.files.len()
+            ),
         ),
         ("perplexity", build.perplexity.words.join(" ")),
         ("completion", build.completion.words.join(" ")),

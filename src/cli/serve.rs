@@ -56,17 +56,29 @@ impl Serve {
             "--max-body is above 1 GiB, and a bare number means GiB; write it like 2MiB"
         );
         let (file, variant) = self.runtime.open()?;
-        let listener = std::net::TcpListener::bind((self.host.as_str(), self.port)).with_context(|| {
-            format!("cannot listen on {}:{}; choose another --port or --host", self.host, self.port)
-        })?;
-        let (address, context_tokens) =
-            (listener.local_addr()?, self.ctx.unwrap_or(default_context(&file, variant.ram.is_some())));
+        let listener =
+            std::net::TcpListener::bind((self.host.as_str(), self.port)).with_context(|| {
+                format!(
+                    "cannot listen on {}:{}; choose another --port or --host",
+                    self.host, self.port
+                )
+            })?;
+        let (address, context_tokens) = (
+            listener.local_addr()?,
+            self.ctx
+                .unwrap_or(default_context(&file, variant.ram.is_some())),
+        );
         if !address.ip().is_loopback() && self.api_key.is_none() {
             notice::warn("anyone who can reach this address can use the model; set --api-key");
         }
         warn_if_past_training(&file, context_tokens);
-        let engine =
-            Engine::open(&file, &variant, context_tokens, SCORED_AT_ONCE, self.runtime.machine.threads())?;
+        let engine = Engine::open(
+            &file,
+            &variant,
+            context_tokens,
+            SCORED_AT_ONCE,
+            self.runtime.machine.threads(),
+        )?;
         let server = Server {
             template: self.conversing.template(&file, engine.vocab())?,
             profile: self.conversing.profile(&file, variant.ram.is_some())?,

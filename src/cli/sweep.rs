@@ -26,7 +26,9 @@ pub struct Sweep {
 impl Sweep {
     pub fn run(self) -> Result<Exit> {
         let cells = self.grid.cells(&[])?;
-        let mut request = self.grid.request(&self.measuring, cells, self.measuring.chosen_axes())?;
+        let mut request =
+            self.grid
+                .request(&self.measuring, cells, self.measuring.chosen_axes())?;
         request.settings.speed = !self.no_speed;
         if self.grid.dry_run {
             return dry_run(&Run::start(request)?, &self.output);
@@ -47,8 +49,14 @@ pub fn dry_run(run: &Run, output: &Output) -> Result<Exit> {
         let stored = side
             .unsupported
             .as_ref()
-            .map_or(format!("{} of {}", side.stored, side.tasks), |reason| format!("unsupported: {reason}"));
-        vec![(&side.name).into(), Cell::number(side.disk_bytes as f64, BYTES), stored.into()]
+            .map_or(format!("{} of {}", side.stored, side.tasks), |reason| {
+                format!("unsupported: {reason}")
+            });
+        vec![
+            (&side.name).into(),
+            Cell::number(side.disk_bytes as f64, BYTES),
+            stored.into(),
+        ]
     });
     let total: u64 = outlook.iter().map(|side| side.disk_bytes).sum();
     let lead = format!(
@@ -56,20 +64,37 @@ pub fn dry_run(run: &Run, output: &Output) -> Result<Exit> {
         count(run.cells().len(), "cell"),
         size(total)
     );
-    let blocks =
-        vec![Block::table(&["Variant", "Disk needed", "Measurements stored"], rows), Block::Lead(lead)];
-    Output { json: output.json, ..Output::default() }.show(
+    let blocks = vec![
+        Block::table(&["Variant", "Disk needed", "Measurements stored"], rows),
+        Block::Lead(lead),
+    ];
+    Output {
+        json: output.json,
+        ..Output::default()
+    }
+    .show(
         "plan",
         &serde_json::json!({ "cells": outlook, "disk_bytes": total }),
-        &Document { title: String::new(), blocks },
+        &Document {
+            title: String::new(),
+            blocks,
+        },
     )
 }
 
 pub fn demo(output: Output) -> Result<Exit> {
-    let flags =
-        super::config::flags("sweep", include_str!("../../configs/demo.toml"), "".as_ref(), |_| false)?;
-    let Command::Sweep(sweep) =
-        Cli::try_parse_from(["refract".to_string(), "sweep".into()].into_iter().chain(flags))?.command
+    let flags = super::config::flags(
+        "sweep",
+        include_str!("../../configs/demo.toml"),
+        "".as_ref(),
+        |_| false,
+    )?;
+    let Command::Sweep(sweep) = Cli::try_parse_from(
+        ["refract".to_string(), "sweep".into()]
+            .into_iter()
+            .chain(flags),
+    )?
+    .command
     else {
         unreachable!("it was parsed as a sweep")
     };

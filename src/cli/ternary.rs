@@ -103,7 +103,11 @@ impl Ternary {
             Some(bytes) => Selection::MaxSize(bytes),
             None => Selection::Share(self.share.unwrap_or(100.0)),
         };
-        let calibration_tokens = if self.no_calibration { 0 } else { self.calibration_tokens };
+        let calibration_tokens = if self.no_calibration {
+            0
+        } else {
+            self.calibration_tokens
+        };
         let options = Options {
             experts_type: self.kind.clone(),
             rest: self.rest.clone(),
@@ -113,7 +117,10 @@ impl Ternary {
         };
         let (rules, resources) = (
             self.limits.rules()?,
-            Resources { threads: self.measuring.machine.threads(), ram: self.measuring.machine.ram },
+            Resources {
+                threads: self.measuring.machine.threads(),
+                ram: self.measuring.machine.ram,
+            },
         );
         ensure!(
             rules.is_empty() || !(self.dry_run || self.bench || self.sample.is_some()),
@@ -125,16 +132,23 @@ impl Ternary {
             .model
             .as_deref()
             .map(Path::new)
-            .filter(|path| path.is_file() && (self.dry_run || (self.bench && self.target.is_none())));
-        let source =
-            header.map_or_else(|| locate(self.measuring.model.as_deref()), ModelFile::open_headers)?;
+            .filter(|path| {
+                path.is_file() && (self.dry_run || (self.bench && self.target.is_none()))
+            });
+        let source = header.map_or_else(
+            || locate(self.measuring.model.as_deref()),
+            ModelFile::open_headers,
+        )?;
         let needs = ternary::needs(&source, &options, resources.threads)?;
         crate::run::trial_load::check(&source, &Variant::default())?;
         let show = |value, blocks| {
             self.output.show(
                 "ternary",
                 &value,
-                &Document { title: format!("Ternary experts for {}", source.name()), blocks },
+                &Document {
+                    title: format!("Ternary experts for {}", source.name()),
+                    blocks,
+                },
             )
         };
         if self.dry_run {
@@ -165,14 +179,21 @@ impl Ternary {
             };
             let speeds = speed::measure(
                 &source,
-                self.target.as_deref().map(ModelFile::open).transpose()?.as_ref(),
+                self.target
+                    .as_deref()
+                    .map(ModelFile::open)
+                    .transpose()?
+                    .as_ref(),
                 &options,
                 machine,
                 resources,
             )?;
             return show(json!(speeds), blocks::speeds(&speeds));
         }
-        let target = self.target.as_ref().context("no output was given; add -o OUT.gguf")?;
+        let target = self
+            .target
+            .as_ref()
+            .context("no output was given; add -o OUT.gguf")?;
         let ours = Variant {
             model: Some(target.to_string_lossy().into()),
             name: Some("ternary".into()),
@@ -190,15 +211,21 @@ impl Ternary {
             };
             rules.conclude(rules.limit_checks(&unscored, None))
         });
-        let (exit, verdict) =
-            (verdict.as_ref().map_or(Exit::Done, |gate| exit_for(gate.outcome)), verdict.map(Verdict::Gate));
+        let (exit, verdict) = (
+            verdict
+                .as_ref()
+                .map_or(Exit::Done, |gate| exit_for(gate.outcome)),
+            verdict.map(Verdict::Gate),
+        );
         let parts = blocks::layers(&converted)
             .into_iter()
             .chain([blocks::headline(&converted)])
             .chain(blocks::plots(&converted).into_iter().map(Block::Plot));
         show(
             json!({ "ternary": converted, "verdict": verdict }),
-            parts.chain(verdict.iter().flat_map(report::verdict_blocks)).collect(),
+            parts
+                .chain(verdict.iter().flat_map(report::verdict_blocks))
+                .collect(),
         )
         .map(|_| exit)
     }
@@ -222,12 +249,20 @@ impl Ternary {
             rehearsal.insist_on_named_build()?;
         }
         crate::run::Run::start(rehearsal)?;
-        let converted =
-            ternary::convert(source, ours.model.as_deref().unwrap_or_default().as_ref(), options, resources)?;
+        let converted = ternary::convert(
+            source,
+            ours.model.as_deref().unwrap_or_default().as_ref(),
+            options,
+            resources,
+        )?;
         let mut request = request([ours].into_iter().chain(self.compare.clone()).collect())?;
         request.settings.speed |= rules.limits.iter().any(|(figure, _)| figure.is_speed());
         request.warnings.extend(
-            converted.warnings.iter().cloned().chain(options.overlap_with(&request.inputs.corpus.joined())?),
+            converted
+                .warnings
+                .iter()
+                .cloned()
+                .chain(options.overlap_with(&request.inputs.corpus.joined())?),
         );
         let mut record = super::score::start(&self.measuring, request)?.measure_all()?;
         record.candidates[0].ternary = Some(converted);
@@ -248,7 +283,12 @@ impl Ternary {
 }
 
 fn beats(other: &Candidate, ours: &Candidate) -> Option<String> {
-    let figures = |cell: &Candidate| Some((cell.effective.as_ref()?.weight_bytes, cell.mean_kld()?.value));
+    let figures = |cell: &Candidate| {
+        Some((
+            cell.effective.as_ref()?.weight_bytes,
+            cell.mean_kld()?.value,
+        ))
+    };
     let ((bytes, kld), (our_bytes, our_kld)) = (figures(other)?, figures(ours)?);
     (bytes <= our_bytes && kld < our_kld && !record::pairing::indistinguishable(other, ours)).then(|| {
         format!("{} is both smaller ({} against {}) and closer (mean KLD {} against {}) than the ternary model; use it instead", other.name, size(bytes), size(our_bytes), THREE_DIGITS(kld), THREE_DIGITS(our_kld))

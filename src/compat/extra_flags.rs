@@ -8,7 +8,10 @@ const HARMLESS: &[&str] = &["no-mmap", "mmap", "mlock", "no-warmup", "no-perf"];
 
 /// The shared settings, and the number of threads.
 pub fn extra_flags(text: &str) -> Result<(Variant, Option<usize>)> {
-    let mut words = shlex::split(text).context("a quote is never closed")?.into_iter().peekable();
+    let mut words = shlex::split(text)
+        .context("a quote is never closed")?
+        .into_iter()
+        .peekable();
     let (mut pairs, mut threads) = (Vec::<String>::new(), None);
     let mut overrides = Vec::new();
     while let Some(flag) = words.next() {
@@ -16,8 +19,9 @@ pub fn extra_flags(text: &str) -> Result<(Variant, Option<usize>)> {
             .strip_prefix('-')
             .with_context(|| format!("`{flag}` is not a flag"))?
             .trim_start_matches('-');
-        let value =
-            words.next_if(|word| !word.starts_with('-') || word.parse::<f64>().is_ok()).unwrap_or_default();
+        let value = words
+            .next_if(|word| !word.starts_with('-') || word.parse::<f64>().is_ok())
+            .unwrap_or_default();
         match key {
             "t" | "threads" => {
                 threads = Some(
@@ -54,12 +58,23 @@ mod tests {
     #[test]
     fn known_flags_become_keys_and_others_are_passed_on() {
         let (shared, threads) =
-            extra_flags("-ngl -1 -ncmoe 32 --no-mmap -t 2 -ts '1,1' --rope-scale 2 -fa on").unwrap();
+            extra_flags("-ngl -1 -ncmoe 32 --no-mmap -t 2 -ts '1,1' --rope-scale 2 -fa on")
+                .unwrap();
         assert_eq!(
             (shared.to_string().as_str(), threads),
-            (r#"ctk=f16,ctv=f16,ngl=-1,n-cpu-moe=32,tensor-split="1,1",rope-scale=2"#, Some(2))
+            (
+                r#"ctk=f16,ctv=f16,ngl=-1,n-cpu-moe=32,tensor-split="1,1",rope-scale=2"#,
+                Some(2)
+            )
         );
         assert!(extra_flags("-ctk q4_0").is_err());
-        assert_eq!(extra_flags("-ot a=CPU -ot b=CPU").unwrap().0.override_tensor.unwrap(), "a=CPU,b=CPU");
+        assert_eq!(
+            extra_flags("-ot a=CPU -ot b=CPU")
+                .unwrap()
+                .0
+                .override_tensor
+                .unwrap(),
+            "a=CPU,b=CPU"
+        );
     }
 }

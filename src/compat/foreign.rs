@@ -17,12 +17,19 @@ impl Foreign {
     pub fn parse(text: &str) -> Option<Self> {
         text.contains("refract.report.").then_some(())?;
         // Python writes NaN and Infinity, which are not JSON.
-        let json = crate::pattern!(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#)
-            .replace_all(text, |found: &regex::Captures| {
-                found.get(1).map_or("null", |string| string.as_str()).to_string()
-            });
+        let json = crate::pattern!(r#"("(?:[^"\\]|\\.)*")|NaN|-?Infinity"#).replace_all(
+            text,
+            |found: &regex::Captures| {
+                found
+                    .get(1)
+                    .map_or("null", |string| string.as_str())
+                    .to_string()
+            },
+        );
         let report: Value = serde_json::from_str(&json).ok().filter(|report: &Value| {
-            report["schema"].as_str().is_some_and(|schema| schema.starts_with("refract.report."))
+            report["schema"]
+                .as_str()
+                .is_some_and(|schema| schema.starts_with("refract.report."))
         })?;
         // They give a skipped axis a score of 100.
         let figure = |axis: &str, key: &str| {

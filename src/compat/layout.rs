@@ -9,7 +9,12 @@ use serde_json::{Value, json};
 pub const FLOOR_MIN: f64 = 99.5;
 
 /// `rerun` is the composite of the reference against an identical rerun of itself.
-pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>, diagnosis: &[String]) -> Value {
+pub fn report(
+    record: &Record,
+    candidate: &Candidate,
+    rerun: Option<f64>,
+    diagnosis: &[String],
+) -> Value {
     let kld = candidate.kld.ok().map(|kld| json!({
         "score": kld.score.value, "mean_kld": kld.mean.value, "ppl": kld.ppl.value, "rms_dp_pct": kld.rms_dp_pct.value,
         "same_topp_pct": kld.same_top_pct.value, "base_path": null, "chunks": kld.chunks, "ctx": record.settings.ctx,
@@ -22,9 +27,16 @@ pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>, diagno
         (
             "gtm",
             "How long greedy answers agree with the reference's.",
-            candidate.trajectory.ok().and_then(|trajectory| gtm(trajectory, record.settings.n_predict)),
+            candidate
+                .trajectory
+                .ok()
+                .and_then(|trajectory| gtm(trajectory, record.settings.n_predict)),
         ),
-        ("kld", "How far the next-token distribution is from the reference's.", kld),
+        (
+            "kld",
+            "How far the next-token distribution is from the reference's.",
+            kld,
+        ),
         (
             "rniah",
             "Retrieval from a long context, against the reference's.",
@@ -41,16 +53,25 @@ pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>, diagno
         let score = axis.as_ref().and_then(|axis| axis["score"].as_f64());
         detail[format!("{name}_score")] = score.into();
         scores.extend(score);
-        if let Some(mut axis) = axis.or(matches!(name, "gtm" | "kld").then(|| json!({ "score": null }))) {
+        if let Some(mut axis) =
+            axis.or(matches!(name, "gtm" | "kld").then(|| json!({ "score": null })))
+        {
             (axis["band"], axis["skipped"], axis["description"]) = (
-                score.map_or("skipped", |score| Band::of(score).name()).into(),
+                score
+                    .map_or("skipped", |score| Band::of(score).name())
+                    .into(),
                 score.is_none().into(),
                 description.into(),
             );
             axes[name] = axis;
         }
     }
-    (detail["floor_score"], detail["floor_ok"], detail["floor_min"], detail["notes"]) = (
+    (
+        detail["floor_score"],
+        detail["floor_ok"],
+        detail["floor_min"],
+        detail["notes"],
+    ) = (
         rerun.into(),
         rerun.map(|score| score >= FLOOR_MIN).into(),
         FLOOR_MIN.into(),
@@ -58,11 +79,13 @@ pub fn report(record: &Record, candidate: &Candidate, rerun: Option<f64>, diagno
     );
     let composite = (!scores.is_empty())
         .then(|| scores.len() as f64 / scores.iter().map(|score| score.recip()).sum::<f64>());
-    let summary = composite.map_or("No axis has a score.", |composite| match Band::of(composite) {
-        Band::Excellent => "Close to the reference, taken over the axes that ran.",
-        Band::Pass => "Some drift from the reference.",
-        Band::Degraded => "Clear drift from the reference; check it on your own work.",
-        Band::Fail => "Far from the reference.",
+    let summary = composite.map_or("No axis has a score.", |composite| {
+        match Band::of(composite) {
+            Band::Excellent => "Close to the reference, taken over the axes that ran.",
+            Band::Pass => "Some drift from the reference.",
+            Band::Degraded => "Clear drift from the reference; check it on your own work.",
+            Band::Fail => "Far from the reference.",
+        }
     });
     let effective = candidate.effective.clone().unwrap_or_default();
     json!({
@@ -96,10 +119,18 @@ fn gtm(trajectory: &Trajectory, n_predict: usize) -> Option<Value> {
             "cand_length": own.steps, "ref_length": prompt.reference_steps, "matched": matched,
         })
     }).collect();
-    let all = |key: &str| per_prompt.iter().filter_map(|prompt| prompt[key].as_f64()).collect::<Vec<f64>>();
+    let all = |key: &str| {
+        per_prompt
+            .iter()
+            .filter_map(|prompt| prompt[key].as_f64())
+            .collect::<Vec<f64>>()
+    };
     let mean = |key: &str| all(key).iter().sum::<f64>() / per_prompt.len() as f64;
-    let (diverged, agreeing, length) =
-        (all("first_divergence"), mean("prefix_agreement_length"), mean("cand_length"));
+    let (diverged, agreeing, length) = (
+        all("first_divergence"),
+        mean("prefix_agreement_length"),
+        mean("cand_length"),
+    );
     Some(json!({
         "score": if length > 0.0 { 100.0 * agreeing / length } else { 0.0 },
         "full_match_rate": 1.0 - diverged.len() as f64 / per_prompt.len() as f64,
@@ -127,9 +158,16 @@ fn rniah(needle: &Needle) -> Value {
 fn plad(perturbation: &Perturbation) -> Value {
     let name = |change: Change| ["typo", "case", "punct", "paraphrase"][change as usize];
     let by_change = Change::ALL.map(|change| {
-        let scores: Vec<f64> =
-            perturbation.pairs.iter().filter(|pair| pair.change == change).map(|pair| pair.score()).collect();
-        (name(change), (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64))
+        let scores: Vec<f64> = perturbation
+            .pairs
+            .iter()
+            .filter(|pair| pair.change == change)
+            .map(|pair| pair.score())
+            .collect();
+        (
+            name(change),
+            (!scores.is_empty()).then(|| scores.iter().sum::<f64>() / scores.len() as f64),
+        )
     });
     let per_prompt = perturbation.pairs.iter().map(|pair| {
         json!({

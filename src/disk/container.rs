@@ -31,7 +31,11 @@ pub struct Writer {
 impl Writer {
     pub fn create(path: &Path, format: &Format) -> Result<Self> {
         let out = BufWriter::with_capacity(1 << 18, super::partial_beside(path)?);
-        let mut writer = Self { out, checksum: Xxh3::new(), path: path.into() };
+        let mut writer = Self {
+            out,
+            checksum: Xxh3::new(),
+            path: path.into(),
+        };
         writer.append(format.magic)?;
         writer.append(&format.version.to_le_bytes())?;
         Ok(writer)
@@ -39,7 +43,9 @@ impl Writer {
 
     fn append(&mut self, bytes: &[u8]) -> Result<()> {
         self.checksum.update(bytes);
-        self.out.write_all(bytes).with_context(|| format!("cannot write {}", self.path.display()))
+        self.out
+            .write_all(bytes)
+            .with_context(|| format!("cannot write {}", self.path.display()))
     }
 
     pub fn push_bytes(&mut self, frame: &[u8]) -> Result<()> {
@@ -59,7 +65,10 @@ impl Writer {
     fn sealed(mut self) -> Result<(NamedTempFile, PathBuf)> {
         self.append(&self.checksum.digest().to_le_bytes())?;
         let partial = self.out.into_inner().map_err(|failed| failed.into_error());
-        Ok((partial.with_context(|| format!("cannot write {}", self.path.display()))?, self.path))
+        Ok((
+            partial.with_context(|| format!("cannot write {}", self.path.display()))?,
+            self.path,
+        ))
     }
 
     pub fn finish(self) -> Result<()> {
@@ -70,7 +79,10 @@ impl Writer {
     /// For what can be computed again: the checksum stands in for a sync to disk.
     pub fn finish_unsynced(self) -> Result<()> {
         let (partial, path) = self.sealed()?;
-        partial.persist(&path).map(drop).with_context(|| format!("cannot write {}", path.display()))
+        partial
+            .persist(&path)
+            .map(drop)
+            .with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
@@ -83,7 +95,10 @@ pub struct Reader {
 impl Reader {
     pub fn open(path: &Path, format: &Format) -> Result<Self> {
         Self::verified(path, format, |file| {
-            Self::scan(BufReader::with_capacity(1 << 18, file), file.metadata()?.len())
+            Self::scan(
+                BufReader::with_capacity(1 << 18, file),
+                file.metadata()?.len(),
+            )
         })
     }
 
@@ -103,7 +118,8 @@ impl Reader {
         scan: impl FnOnce(&File) -> Result<Vec<Range<u64>>>,
     ) -> Result<Self> {
         let (name, kind) = (path.display(), format.name);
-        let file = File::open(path).with_context(|| format!("cannot read {name}; check the path"))?;
+        let file =
+            File::open(path).with_context(|| format!("cannot read {name}; check the path"))?;
         let mut head = [0; 12];
         ensure!(
             file.read_exact_at(&mut head, 0).is_ok() && head.starts_with(format.magic),
@@ -131,13 +147,19 @@ impl Reader {
             checksum.update(&word);
             let length = u64::from_le_bytes(word);
             let frame = at + 8..(at + 8).saturating_add(length);
-            ensure!(frame.end <= end && frames.len() < MAX_FRAMES, "it ends in the middle of a part");
+            ensure!(
+                frame.end <= end && frames.len() < MAX_FRAMES,
+                "it ends in the middle of a part"
+            );
             hash_next(&mut input, length, &mut checksum)?;
             at = frame.end;
             frames.push(frame);
         }
         input.read_exact(&mut word)?;
-        ensure!(u64::from_le_bytes(word) == checksum.digest(), "its checksum does not match");
+        ensure!(
+            u64::from_le_bytes(word) == checksum.digest(),
+            "its checksum does not match"
+        );
         Ok(frames)
     }
 
@@ -146,7 +168,10 @@ impl Reader {
     }
 
     pub fn span(&self, index: usize) -> Result<Range<u64>> {
-        self.frames.get(index).cloned().context("the file lacks a part that it should have")
+        self.frames
+            .get(index)
+            .cloned()
+            .context("the file lacks a part that it should have")
     }
 
     pub fn file(&self) -> &File {
@@ -185,7 +210,11 @@ fn hash_next(input: &mut impl BufRead, mut bytes: u64, checksum: &mut Xxh3) -> R
 mod tests {
     use super::*;
 
-    const FORMAT: Format = Format { magic: b"RFRTTEST", version: 1, name: "test file" };
+    const FORMAT: Format = Format {
+        magic: b"RFRTTEST",
+        version: 1,
+        name: "test file",
+    };
 
     #[test]
     fn every_cut_and_every_flipped_bit_is_detected() {
@@ -195,7 +224,13 @@ mod tests {
         writer.push(&vec![7u32, 9]).unwrap();
         writer.push_bytes(b"").unwrap();
         writer.finish().unwrap();
-        assert_eq!(Reader::open(&path, &FORMAT).unwrap().get::<Vec<u32>>(0).unwrap(), [7, 9]);
+        assert_eq!(
+            Reader::open(&path, &FORMAT)
+                .unwrap()
+                .get::<Vec<u32>>(0)
+                .unwrap(),
+            [7, 9]
+        );
 
         let sound = std::fs::read(&path).unwrap();
         let cuts = (0..sound.len()).map(|length| sound[..length].to_vec());

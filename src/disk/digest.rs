@@ -25,7 +25,13 @@ pub fn of_value(value: &impl Serialize) -> String {
 
 /// Short, since a record holds one for every chunk and prompt. Records store it: it never changes.
 pub fn of_tokens(tokens: &[u32]) -> String {
-    of_bytes(tokens.iter().flat_map(|token| token.to_le_bytes()).collect::<Vec<_>>())[..16].into()
+    of_bytes(
+        tokens
+            .iter()
+            .flat_map(|token| token.to_le_bytes())
+            .collect::<Vec<_>>(),
+    )[..16]
+        .into()
 }
 
 /// The hash of a file's whole contents, remembered by size, inode and change time.
@@ -33,8 +39,14 @@ pub fn of_file(path: &Path) -> Result<String> {
     let unreadable = || format!("cannot read {}", path.display());
     let file = std::fs::File::open(path).with_context(unreadable)?;
     let meta = file.metadata()?;
-    let identity =
-        of_value(&(meta.dev(), meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec(), meta.mtime()));
+    let identity = of_value(&(
+        meta.dev(),
+        meta.ino(),
+        meta.len(),
+        meta.ctime(),
+        meta.ctime_nsec(),
+        meta.mtime(),
+    ));
     let memo = super::cache_folder()?.join("hashes").join(&identity);
     // The second half seals the first, so a damaged memo is never believed.
     let sealed = |hash: &str| format!("{hash}{}", of_value(&(&identity, hash)));
@@ -44,9 +56,14 @@ pub fn of_file(path: &Path) -> Result<String> {
         return Ok(hash.into());
     }
     let changed = UNIX_EPOCH + Duration::new(meta.ctime().max(0) as u64, meta.ctime_nsec() as u32);
-    let settled = SystemTime::now().duration_since(changed).is_ok_and(|age| age > SETTLING_TIME);
+    let settled = SystemTime::now()
+        .duration_since(changed)
+        .is_ok_and(|age| age > SETTLING_TIME);
 
-    let bar = crate::notice::byte_bar(&format!("hashing {}", crate::wording::file_name(path)), meta.len());
+    let bar = crate::notice::byte_bar(
+        &format!("hashing {}", crate::wording::file_name(path)),
+        meta.len(),
+    );
     let (mut reader, mut hasher) = (BufReader::with_capacity(1 << 20, file), Sha256::new());
     while let block @ [_, ..] = reader.fill_buf().with_context(unreadable)? {
         crate::interrupt::check()?;
@@ -65,7 +82,11 @@ pub fn of_file(path: &Path) -> Result<String> {
 
 /// The running executable, even if a newer build has replaced its file.
 pub fn this_program() -> Result<std::path::PathBuf> {
-    Ok(if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? })
+    Ok(if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe()?
+    })
 }
 
 pub fn of_this_program() -> Result<String> {

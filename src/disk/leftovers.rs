@@ -24,8 +24,9 @@ const DAY: Duration = Duration::from_secs(24 * 3600);
 /// Longer than jobs wait in a cluster's queue.
 const SHARED_SCRATCH_LIFE: Duration = DAY.saturating_mul(14);
 
-static MACHINE_TAG: LazyLock<String> =
-    LazyLock::new(|| digest::of_bytes(sysinfo::System::host_name().unwrap_or_default())[..6].into());
+static MACHINE_TAG: LazyLock<String> = LazyLock::new(|| {
+    digest::of_bytes(sysinfo::System::host_name().unwrap_or_default())[..6].into()
+});
 
 /// A folder in the cache for what a run removes when it ends.
 pub struct Scratch {
@@ -40,11 +41,20 @@ impl Scratch {
         sweep_cache();
         loop {
             let prefix = format!("{SCRATCH_PREFIX}{}", *MACHINE_TAG);
-            let folder = tempfile::Builder::new().prefix(&prefix).tempdir_in(&parent)?;
+            let folder = tempfile::Builder::new()
+                .prefix(&prefix)
+                .tempdir_in(&parent)?;
             let lock_path = folder.path().join(SCRATCH_LOCK);
             match File::create(&lock_path) {
-                Ok(lock) if hold(&lock, &lock_path) => return Ok(Self { folder, _lock: lock }),
-                Err(error) if error.kind() != std::io::ErrorKind::NotFound => return Err(error.into()),
+                Ok(lock) if hold(&lock, &lock_path) => {
+                    return Ok(Self {
+                        folder,
+                        _lock: lock,
+                    });
+                }
+                Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                    return Err(error.into());
+                }
                 // Another run swept it away before it was locked.
                 _ => {}
             }
@@ -84,7 +94,12 @@ pub fn partial_beside(path: &Path) -> Result<NamedTempFile> {
             }
         }
     };
-    create().with_context(|| format!("cannot write in {}; choose a writable folder", folder.display()))
+    create().with_context(|| {
+        format!(
+            "cannot write in {}; choose a writable folder",
+            folder.display()
+        )
+    })
 }
 
 /// Locks a new file. False if a sweep got to it first.
@@ -97,7 +112,9 @@ fn hold(file: &File, path: &Path) -> bool {
 /// Removes the partial files in `folder` whose writers are gone.
 pub fn remove_abandoned(folder: &Path) {
     for path in entries(folder, PARTIAL_PREFIX) {
-        let Ok(file) = File::options().write(true).open(&path) else { continue };
+        let Ok(file) = File::options().write(true).open(&path) else {
+            continue;
+        };
         if is_abandoned(&path, PARTIAL_PREFIX, &file, DAY) {
             let _ = std::fs::remove_file(&path);
         }
@@ -107,9 +124,13 @@ pub fn remove_abandoned(folder: &Path) {
 fn sweep_cache() {
     let Ok(cache) = cache_folder() else { return };
     for folder in entries(&cache.join(SCRATCH_FOLDER), SCRATCH_PREFIX) {
-        let lock = File::options().create(true).append(true).open(folder.join(SCRATCH_LOCK));
+        let lock = File::options()
+            .create(true)
+            .append(true)
+            .open(folder.join(SCRATCH_LOCK));
         let Ok(lock) = lock else { continue };
-        let is_awaited = folder.join(OUTLIVES_OWNER).exists() && idle_time(&folder) < SHARED_SCRATCH_LIFE;
+        let is_awaited =
+            folder.join(OUTLIVES_OWNER).exists() && idle_time(&folder) < SHARED_SCRATCH_LIFE;
         if !is_awaited && is_abandoned(&folder, SCRATCH_PREFIX, &lock, SHARED_SCRATCH_LIFE) {
             let _ = std::fs::remove_dir_all(&folder);
         }
@@ -124,7 +145,8 @@ fn sweep_cache() {
 
 /// Takes `lock` if it can, so that nobody starts to use what is about to be removed.
 fn is_abandoned(path: &Path, prefix: &str, lock: &File, life: Duration) -> bool {
-    let is_from_here = crate::wording::file_name(path).starts_with(&format!("{prefix}{}", *MACHINE_TAG));
+    let is_from_here =
+        crate::wording::file_name(path).starts_with(&format!("{prefix}{}", *MACHINE_TAG));
     match lock.try_lock() {
         Ok(()) if is_from_here => true,
         Err(std::fs::TryLockError::WouldBlock) => false,
@@ -134,10 +156,16 @@ fn is_abandoned(path: &Path, prefix: &str, lock: &File, life: Duration) -> bool 
 
 fn idle_time(path: &Path) -> Duration {
     let modified = std::fs::metadata(path).and_then(|meta| meta.modified());
-    modified.ok().and_then(|time| time.elapsed().ok()).unwrap_or_default()
+    modified
+        .ok()
+        .and_then(|time| time.elapsed().ok())
+        .unwrap_or_default()
 }
 
-fn entries(folder: &Path, prefix: &'static str) -> impl Iterator<Item = std::path::PathBuf> + use<> {
+fn entries(
+    folder: &Path,
+    prefix: &'static str,
+) -> impl Iterator<Item = std::path::PathBuf> + use<> {
     let listed = std::fs::read_dir(folder).into_iter().flatten().flatten();
     listed
         .filter(move |entry| entry.file_name().to_string_lossy().starts_with(prefix))

@@ -20,9 +20,9 @@ use tempfile::NamedTempFile;
 pub fn cache_folder() -> Result<PathBuf> {
     let folder = match std::env::var_os("REFRACT_CACHE").filter(|value| !value.is_empty()) {
         Some(folder) => folder.into(),
-        None => {
-            dirs::cache_dir().context("there is no cache folder; set REFRACT_CACHE")?.join("refract-harness")
-        }
+        None => dirs::cache_dir()
+            .context("there is no cache folder; set REFRACT_CACHE")?
+            .join("refract-harness"),
     };
     Ok(std::path::absolute(folder)?)
 }
@@ -31,18 +31,27 @@ pub fn cache_folder() -> Result<PathBuf> {
 pub fn cache_subfolder(name: &str) -> Result<PathBuf> {
     let folder = cache_folder()?.join(name);
     std::fs::create_dir_all(&folder).with_context(|| {
-        format!("cannot create the cache folder {}; set REFRACT_CACHE to a writable one", folder.display())
+        format!(
+            "cannot create the cache folder {}; set REFRACT_CACHE to a writable one",
+            folder.display()
+        )
     })?;
     Ok(folder)
 }
 
 pub fn folder_of(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+    path.parent()
+        .filter(|parent| !parent.as_os_str().is_empty())
+        .unwrap_or(Path::new("."))
 }
 
 /// Fails now, before any work, if `path` could not be written later.
 pub fn check_writable(path: &Path) -> Result<()> {
-    ensure!(!path.exists() || path.is_file(), "{} is a folder or a device; name a file", path.display());
+    ensure!(
+        !path.exists() || path.is_file(),
+        "{} is a folder or a device; name a file",
+        path.display()
+    );
     remove_abandoned(folder_of(path));
     partial_beside(path).map(drop)
 }
@@ -51,20 +60,33 @@ pub fn check_writable(path: &Path) -> Result<()> {
 pub fn check_output(path: &Path) -> Result<()> {
     check_writable(path)?;
     let mut magic = [0; 4];
-    let is_model =
-        File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok() && &magic == b"GGUF";
-    ensure!(!is_model, "{} is a model; write the output elsewhere", path.display());
+    let is_model = File::open(path)
+        .and_then(|mut file| file.read_exact(&mut magic))
+        .is_ok()
+        && &magic == b"GGUF";
+    ensure!(
+        !is_model,
+        "{} is a model; write the output elsewhere",
+        path.display()
+    );
     Ok(())
 }
 
 /// Whether both paths lead to one existing file.
 pub fn is_same_file(a: &Path, b: &Path) -> bool {
-    let identity = |path: &Path| std::fs::metadata(path).ok().map(|meta| (meta.dev(), meta.ino()));
+    let identity = |path: &Path| {
+        std::fs::metadata(path)
+            .ok()
+            .map(|meta| (meta.dev(), meta.ino()))
+    };
     identity(a).is_some_and(|a| Some(a) == identity(b))
 }
 
 pub fn check_free_space(path: &Path, needed: u64, what: &str) -> Result<()> {
-    let folder = folder_of(path).ancestors().find(|folder| folder.exists()).unwrap_or(Path::new("."));
+    let folder = folder_of(path)
+        .ancestors()
+        .find(|folder| folder.exists())
+        .unwrap_or(Path::new("."));
     let free = fs4::available_space(folder)?;
     ensure!(
         needed <= free,
@@ -78,7 +100,10 @@ pub fn check_free_space(path: &Path, needed: u64, what: &str) -> Result<()> {
     Ok(())
 }
 
-pub fn write_with<T>(path: &Path, fill: impl FnOnce(&mut BufWriter<&File>) -> Result<T>) -> Result<T> {
+pub fn write_with<T>(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> Result<T>,
+) -> Result<T> {
     let partial = partial_beside(path)?;
     let mut out = BufWriter::with_capacity(1 << 16, partial.as_file());
     let written = fill(&mut out).and_then(|value| {
@@ -98,7 +123,12 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 pub fn commit(partial: NamedTempFile, path: &Path) -> Result<()> {
     let synced = partial.as_file().sync_data();
     synced
-        .and_then(|()| partial.persist(path).map(drop).map_err(|failed| failed.error))
+        .and_then(|()| {
+            partial
+                .persist(path)
+                .map(drop)
+                .map_err(|failed| failed.error)
+        })
         .with_context(|| format!("cannot write {}", path.display()))
 }
 

@@ -18,14 +18,22 @@ pub struct PinnedFile {
 
 impl PinnedFile {
     pub fn of(path: &Path) -> Result<Self> {
-        let fingerprint = fingerprint(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let pinned = Self { path: path.into(), sha256: digest::of_file(path)?, fingerprint };
+        let fingerprint =
+            fingerprint(path).with_context(|| format!("cannot read {}", path.display()))?;
+        let pinned = Self {
+            path: path.into(),
+            sha256: digest::of_file(path)?,
+            fingerprint,
+        };
         pinned.check_untouched()?;
         Ok(pinned)
     }
 
     pub fn all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Self>> {
-        paths.into_iter().map(|path| Self::of(path.as_ref())).collect()
+        paths
+            .into_iter()
+            .map(|path| Self::of(path.as_ref()))
+            .collect()
     }
 
     /// The same contents, pinned anew. The file may have been touched since, or be seen from another machine.
@@ -74,7 +82,14 @@ pub fn joint_hash(files: &[PinnedFile]) -> String {
 /// Changes with any write to the file, any rename of it, and any new target of a link to it.
 fn fingerprint(path: &Path) -> std::io::Result<String> {
     let describe = |meta: Metadata| {
-        format!("{} {} {} {}.{}", meta.dev(), meta.ino(), meta.len(), meta.ctime(), meta.ctime_nsec())
+        format!(
+            "{} {} {} {}.{}",
+            meta.dev(),
+            meta.ino(),
+            meta.len(),
+            meta.ctime(),
+            meta.ctime_nsec()
+        )
     };
     let file = describe(std::fs::metadata(path)?);
     let link = describe(std::fs::symlink_metadata(path)?);

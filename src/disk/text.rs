@@ -13,11 +13,18 @@ pub struct NotText(String);
 pub fn read(path: &Path, limit: u64) -> Result<String> {
     let name = path.display();
     let unreadable = || format!("cannot read {name}; check the path");
-    let too_large = || format!("{name} is larger than the limit of {}; use a part of it", size(limit));
+    let too_large = || {
+        format!(
+            "{name} is larger than the limit of {}; use a part of it",
+            size(limit)
+        )
+    };
     let file = std::fs::File::open(path).with_context(unreadable)?;
     ensure!(file.metadata()?.len() <= limit, too_large());
     let mut bytes = Vec::new();
-    file.take(limit + 1).read_to_end(&mut bytes).with_context(unreadable)?;
+    file.take(limit + 1)
+        .read_to_end(&mut bytes)
+        .with_context(unreadable)?;
     ensure!(bytes.len() as u64 <= limit, too_large());
     let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
     if malformed || text.contains('\0') {
@@ -52,7 +59,10 @@ mod tests {
     #[test]
     fn every_way_of_saving_gives_the_same_text() {
         let utf16 = |to_bytes: fn(u16) -> [u8; 2]| {
-            "\u{feff}é\r\n\r\nb\r\n".encode_utf16().flat_map(to_bytes).collect()
+            "\u{feff}é\r\n\r\nb\r\n"
+                .encode_utf16()
+                .flat_map(to_bytes)
+                .collect()
         };
         let saved: [Vec<u8>; 5] = [
             "é\n\nb".into(),
@@ -70,6 +80,11 @@ mod tests {
     fn binary_and_oversized_files_are_refused() {
         assert!(read_bytes(b"caf\xe9", 99).unwrap_err().is::<NotText>());
         assert!(read_bytes(b"a\0b\0", 99).unwrap_err().is::<NotText>());
-        assert!(read_bytes(b"abcd", 3).unwrap_err().to_string().contains("limit of 3 B"));
+        assert!(
+            read_bytes(b"abcd", 3)
+                .unwrap_err()
+                .to_string()
+                .contains("limit of 3 B")
+        );
     }
 }

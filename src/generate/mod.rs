@@ -86,11 +86,19 @@ impl Engine {
         outputs: usize,
         threads: usize,
     ) -> Result<Self> {
-        Self::on(&Model::open(file, variant)?, variant, Shape::single(tokens, outputs, threads))
+        Self::on(
+            &Model::open(file, variant)?,
+            variant,
+            Shape::single(tokens, outputs, threads),
+        )
     }
 
     pub fn on(model: &Rc<Model>, variant: &Variant, shape: Shape) -> Result<Self> {
-        Ok(Self { context: Context::new(model, variant, shape)?, held: Vec::new(), logits: Vec::new() })
+        Ok(Self {
+            context: Context::new(model, variant, shape)?,
+            held: Vec::new(),
+            logits: Vec::new(),
+        })
     }
 
     pub fn vocab(&self) -> Vocab<'_> {
@@ -123,7 +131,10 @@ impl Engine {
     }
 
     fn take_counts(&self) -> Option<Counts> {
-        self.context.model().pager().map(|pager| pager.borrow_mut().take_counts())
+        self.context
+            .model()
+            .pager()
+            .map(|pager| pager.borrow_mut().take_counts())
     }
 
     /// Brings the cache to `prompt`, reusing the start that it already holds. Returns the tokens reused, or `None` if cancelled.
@@ -140,7 +151,11 @@ impl Engine {
         let shared = if scored.is_some() {
             0
         } else {
-            self.held.iter().zip(&prompt[..prompt.len() - 1]).take_while(|(a, b)| a == b).count()
+            self.held
+                .iter()
+                .zip(&prompt[..prompt.len() - 1])
+                .take_while(|(a, b)| a == b)
+                .count()
         };
         // Until a batch has succeeded, nothing is known to be held.
         self.assume(Vec::new(), Vec::new());
@@ -163,19 +178,28 @@ impl Engine {
                 return Ok(None);
             }
             let end = prompt.len().min(start + step);
-            let wanted =
-                Vec::from_iter(if scored.is_some() { start..end } else { (prompt.len() - 1).min(end)..end });
-            self.context.feed(0, &prompt[..end], start, &wanted, |positions, rows| {
-                for (position, row) in positions.iter().zip(rows) {
-                    match prompt.get(position + 1) {
-                        Some(&next) => {
-                            emit(Event::Token(score(model.vocab(), row, next, scored.unwrap_or(0))?));
+            let wanted = Vec::from_iter(if scored.is_some() {
+                start..end
+            } else {
+                (prompt.len() - 1).min(end)..end
+            });
+            self.context
+                .feed(0, &prompt[..end], start, &wanted, |positions, rows| {
+                    for (position, row) in positions.iter().zip(rows) {
+                        match prompt.get(position + 1) {
+                            Some(&next) => {
+                                emit(Event::Token(score(
+                                    model.vocab(),
+                                    row,
+                                    next,
+                                    scored.unwrap_or(0),
+                                )?));
+                            }
+                            None => self.logits = row.to_vec(),
                         }
-                        None => self.logits = row.to_vec(),
                     }
-                }
-                Ok(())
-            })?;
+                    Ok(())
+                })?;
         }
         self.held = prompt.to_vec();
         Ok(Some(reused))
@@ -189,14 +213,28 @@ impl Engine {
         emit: &mut dyn FnMut(Event) -> bool,
     ) -> Result<Generated> {
         let started = Instant::now();
-        let reused = self.prefill(prompt, options.log_probs.filter(|_| options.score_prompt), emit)?;
-        let (prefill_time, prefill_counts, model) =
-            (started.elapsed(), self.take_counts(), self.context.model().clone());
-        let most = options.max_tokens.unwrap_or(usize::MAX).min(self.context.shape.tokens + 1 - prompt.len());
+        let reused = self.prefill(
+            prompt,
+            options.log_probs.filter(|_| options.score_prompt),
+            emit,
+        )?;
+        let (prefill_time, prefill_counts, model) = (
+            started.elapsed(),
+            self.take_counts(),
+            self.context.model().clone(),
+        );
+        let most = options
+            .max_tokens
+            .unwrap_or(usize::MAX)
+            .min(self.context.shape.tokens + 1 - prompt.len());
         let mut sampler = options.sampling.start(model.vocab().size(), prompt, most);
         let mut stream = TextStream::new(&options.stop_strings);
         let (mut tokens, mut text, started) = (Vec::new(), String::new(), Instant::now());
-        let mut finish = if reused.is_some() { Finish::Length } else { Finish::Cancelled };
+        let mut finish = if reused.is_some() {
+            Finish::Length
+        } else {
+            Finish::Cancelled
+        };
         while finish == Finish::Length && tokens.len() < most {
             if let Some(&last) = tokens.last() {
                 let mut held = std::mem::take(&mut self.held);
@@ -207,12 +245,21 @@ impl Engine {
             let token = sampler.next(&self.logits)?;
             tokens.push(token);
             if let Some(count) = options.log_probs {
-                emit(Event::Token(score(model.vocab(), &self.logits, token, count)?));
+                emit(Event::Token(score(
+                    model.vocab(),
+                    &self.logits,
+                    token,
+                    count,
+                )?));
             }
             let ends = (model.vocab().ends_generation(token) && !options.ignore_end)
                 || options.stop_tokens.contains(&token);
             let piece = stream.push(
-                &if ends { Vec::new() } else { model.vocab().piece(token) },
+                &if ends {
+                    Vec::new()
+                } else {
+                    model.vocab().piece(token)
+                },
                 ends || tokens.len() == most,
             );
             text += &piece;
@@ -225,8 +272,11 @@ impl Engine {
                 Finish::Cancelled
             };
         }
-        let (decoded, counts, reused_tokens) =
-            (tokens.len().saturating_sub(1), self.take_counts(), reused.unwrap_or(0));
+        let (decoded, counts, reused_tokens) = (
+            tokens.len().saturating_sub(1),
+            self.take_counts(),
+            reused.unwrap_or(0),
+        );
         let per = |amount: f64, tokens: usize| (tokens > 0).then(|| amount / tokens as f64);
         Ok(Generated {
             text,
@@ -235,7 +285,10 @@ impl Engine {
             prompt_tokens: prompt.len(),
             reused_tokens,
             prefill_tokens_per_s: reused
-                .and(per(prefill_time.as_secs_f64(), prompt.len() - reused_tokens))
+                .and(per(
+                    prefill_time.as_secs_f64(),
+                    prompt.len() - reused_tokens,
+                ))
                 .map(f64::recip),
             decode_tokens_per_s: per(started.elapsed().as_secs_f64(), decoded).map(f64::recip),
             hit_rate: counts.and_then(|counts| counts.hit_rate()),
@@ -255,5 +308,9 @@ fn score(vocab: Vocab, logits: &[f32], token: u32, alternatives: usize) -> Resul
         .take(alternatives)
         .map(|other| (vocab.piece(other), log_prob(other)))
         .collect();
-    Ok(ScoredToken { bytes: vocab.piece(token), log_prob: Some(log_prob(token)), likeliest })
+    Ok(ScoredToken {
+        bytes: vocab.piece(token),
+        log_prob: Some(log_prob(token)),
+        likeliest,
+    })
 }

@@ -45,7 +45,10 @@ impl Observer for Tally {
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {
-        let counts = self.firing.entry(node.routed_layer().unwrap_or(0)).or_insert(vec![0; self.experts]);
+        let counts = self
+            .firing
+            .entry(node.routed_layer().unwrap_or(0))
+            .or_insert(vec![0; self.experts]);
         node.indices()?
             .into_iter()
             .try_for_each(|expert| counts.get_mut(expert as usize).map(|count| *count += 1))
@@ -63,7 +66,9 @@ impl Profile {
         shape: Shape,
         raw: bool,
     ) -> Result<Self> {
-        let experts = file.count("expert_count").filter(|count| (1..=1 << 16).contains(count));
+        let experts = file
+            .count("expert_count")
+            .filter(|count| (1..=1 << 16).contains(count));
         let experts = experts.with_context(|| {
             format!(
                 "{} is a dense model, which has no experts to profile; use a mixture-of-experts model",
@@ -72,19 +77,35 @@ impl Profile {
         })? as usize;
         let classifier = Classifier::train(prompts)?;
         let (model, tally) = (
-            Model::open(file, &Variant { ngl: Some(0), ..variant.clone() })?,
-            Rc::new(RefCell::new(Tally { experts, firing: Firing::new() })),
+            Model::open(
+                file,
+                &Variant {
+                    ngl: Some(0),
+                    ..variant.clone()
+                },
+            )?,
+            Rc::new(RefCell::new(Tally {
+                experts,
+                firing: Firing::new(),
+            })),
         );
-        let template =
-            (!raw).then(|| Template::of_model(file, model.vocab(), None, &Default::default())).transpose()?;
+        let template = (!raw)
+            .then(|| Template::of_model(file, model.vocab(), None, &Default::default()))
+            .transpose()?;
         let mut engine = Engine {
             context: Context::observed(&model, variant, shape, vec![tally.clone()])?,
             held: Vec::new(),
             logits: Vec::new(),
         };
-        let (mut firing, bar) = (BTreeMap::new(), crate::notice::work_bar("profiling", prompts.len() as u64));
+        let (mut firing, bar) = (
+            BTreeMap::new(),
+            crate::notice::work_bar("profiling", prompts.len() as u64),
+        );
         for topic in &classifier.topics {
-            for prompt in prompts.iter().filter(|prompt| prompt.category.as_ref() == Some(topic)) {
+            for prompt in prompts
+                .iter()
+                .filter(|prompt| prompt.category.as_ref() == Some(topic))
+            {
                 let text = match &template {
                     Some(template) => template.prompt(&prompt.conversation())?,
                     None => prompt.text.clone(),
@@ -94,13 +115,19 @@ impl Profile {
                 engine
                     .generate(
                         &tokens,
-                        &Options { max_tokens: Some(n_predict), ..Options::default() },
+                        &Options {
+                            max_tokens: Some(n_predict),
+                            ..Options::default()
+                        },
                         &mut |_| true,
                     )
                     .with_context(|| format!("prompt {}", prompt.id))?;
                 bar.inc(1);
             }
-            firing.insert(topic.clone(), std::mem::take(&mut tally.borrow_mut().firing));
+            firing.insert(
+                topic.clone(),
+                std::mem::take(&mut tally.borrow_mut().firing),
+            );
         }
         Ok(Self {
             schema: SCHEMA.into(),
@@ -129,14 +156,20 @@ impl Profile {
     /// Reads the experts of the query's topic ahead. It never changes the output.
     pub fn warm(&self, engine: &Engine, query: &str) -> Result<Route> {
         let route = self.classifier.route(query);
-        if let (Some(pager), Some(firing)) = (engine.context.model().pager(), self.firing.get(&route.topic)) {
+        if let (Some(pager), Some(firing)) = (
+            engine.context.model().pager(),
+            self.firing.get(&route.topic),
+        ) {
             let experts = firing.iter().flat_map(|(&layer, counts)| {
-                let tokens = counts.iter().map(|&count| count as f64).sum::<f64>().max(1.0)
-                    / self.experts_used.clamp(1, 1 << 16) as f64;
-                counts
+                let tokens = counts
                     .iter()
-                    .enumerate()
-                    .map(move |(expert, &count)| (layer, expert, HINT_TOKENS * count as f64 / tokens))
+                    .map(|&count| count as f64)
+                    .sum::<f64>()
+                    .max(1.0)
+                    / self.experts_used.clamp(1, 1 << 16) as f64;
+                counts.iter().enumerate().map(move |(expert, &count)| {
+                    (layer, expert, HINT_TOKENS * count as f64 / tokens)
+                })
             });
             pager.borrow_mut().warm(experts.collect())?;
         }

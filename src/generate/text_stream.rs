@@ -21,8 +21,13 @@ impl<'a> TextStream<'a> {
     /// Nothing may be pushed after the last bytes, or once it has stopped.
     pub fn push(&mut self, bytes: &[u8], is_last: bool) -> String {
         self.held_back.reserve(3 * bytes.len() + 16);
-        let _ = self.decoder.decode_to_string(bytes, &mut self.held_back, is_last);
-        let (text, stops) = (&self.held_back, self.stops.iter().filter(|stop| !stop.is_empty()));
+        let _ = self
+            .decoder
+            .decode_to_string(bytes, &mut self.held_back, is_last);
+        let (text, stops) = (
+            &self.held_back,
+            self.stops.iter().filter(|stop| !stop.is_empty()),
+        );
         let stop_at = stops.clone().filter_map(|stop| text.find(stop)).min();
         let may_start_at = text
             .char_indices()

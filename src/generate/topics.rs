@@ -32,8 +32,10 @@ pub struct Route {
 
 /// Each distinct stem, with a word that has it. Every number is one word.
 fn words(text: &str) -> BTreeMap<String, &str> {
-    let found =
-        crate::pattern!(r"\p{L}+|\p{N}+|[=+^{}()?'.!]").find_iter(text).map(|word| word.as_str()).take(2000);
+    let found = crate::pattern!(r"\p{L}+|\p{N}+|[=+^{}()?'.!]")
+        .find_iter(text)
+        .map(|word| word.as_str())
+        .take(2000);
     found
         .map(|word| {
             (
@@ -51,20 +53,29 @@ fn words(text: &str) -> BTreeMap<String, &str> {
 impl Classifier {
     pub fn train(prompts: &[Prompt]) -> Result<Self> {
         let categories = prompts.iter().map(|prompt| {
-            prompt
-                .category
-                .clone()
-                .with_context(|| format!("prompt {} has no `category`; give every prompt one", prompt.id))
+            prompt.category.clone().with_context(|| {
+                format!(
+                    "prompt {} has no `category`; give every prompt one",
+                    prompt.id
+                )
+            })
         });
         let topics = Vec::from_iter(categories.collect::<Result<BTreeSet<_>>>()?);
-        let mut classifier = Self { words: BTreeMap::new(), totals: vec![0; topics.len()], topics };
+        let mut classifier = Self {
+            words: BTreeMap::new(),
+            totals: vec![0; topics.len()],
+            topics,
+        };
         for (index, topic) in classifier.topics.iter().enumerate() {
             for stem in prompts
                 .iter()
                 .filter(|prompt| prompt.category.as_ref() == Some(topic))
                 .flat_map(|prompt| words(&prompt.text).into_keys())
             {
-                classifier.words.entry(stem).or_insert(vec![0; classifier.totals.len()])[index] += 1;
+                classifier
+                    .words
+                    .entry(stem)
+                    .or_insert(vec![0; classifier.totals.len()])[index] += 1;
                 classifier.totals[index] += 1;
             }
         }
@@ -73,7 +84,11 @@ impl Classifier {
 
     pub fn is_sound(&self) -> bool {
         !self.topics.is_empty()
-            && self.words.values().chain([&self.totals]).all(|counts| counts.len() == self.topics.len())
+            && self
+                .words
+                .values()
+                .chain([&self.totals])
+                .all(|counts| counts.len() == self.topics.len())
     }
 
     pub fn route(&self, text: &str) -> Route {
@@ -82,12 +97,22 @@ impl Classifier {
                 / (f64::from(self.totals[topic]) + SMOOTHING * self.words.len() as f64))
                 .ln()
         };
-        let known: Vec<_> =
-            words(text).into_iter().filter_map(|(stem, word)| Some((word, self.words.get(&stem)?))).collect();
-        let scores: Vec<f64> = (0..self.topics.len())
-            .map(|topic| known.iter().map(|(_, counts)| likelihood(counts, topic)).sum())
+        let known: Vec<_> = words(text)
+            .into_iter()
+            .filter_map(|(stem, word)| Some((word, self.words.get(&stem)?)))
             .collect();
-        let best = (0..scores.len()).rev().max_by(|&a, &b| scores[a].total_cmp(&scores[b])).unwrap_or(0);
+        let scores: Vec<f64> = (0..self.topics.len())
+            .map(|topic| {
+                known
+                    .iter()
+                    .map(|(_, counts)| likelihood(counts, topic))
+                    .sum()
+            })
+            .collect();
+        let best = (0..scores.len())
+            .rev()
+            .max_by(|&a, &b| scores[a].total_cmp(&scores[b]))
+            .unwrap_or(0);
         let lead = |counts: &[u32]| {
             likelihood(counts, best)
                 - (0..scores.len())
@@ -103,8 +128,16 @@ impl Classifier {
         telling.sort_by(|a, b| b.0.total_cmp(&a.0));
         Route {
             topic: self.topics[best].clone(),
-            confidence: 1.0 / scores.iter().map(|score| (score - scores[best]).exp()).sum::<f64>(),
-            reason: telling.into_iter().take(4).map(|(_, word)| word.into()).collect(),
+            confidence: 1.0
+                / scores
+                    .iter()
+                    .map(|score| (score - scores[best]).exp())
+                    .sum::<f64>(),
+            reason: telling
+                .into_iter()
+                .take(4)
+                .map(|(_, word)| word.into())
+                .collect(),
         }
     }
 }
@@ -125,7 +158,8 @@ pub fn held_out_accuracy(prompts: &[Prompt]) -> Result<f64> {
             .skip(fold)
             .step_by(10)
             .filter(|prompt| {
-                classifier.is_sound() && Some(classifier.route(&prompt.text).topic) == prompt.category
+                classifier.is_sound()
+                    && Some(classifier.route(&prompt.text).topic) == prompt.category
             })
             .count();
     }
@@ -141,7 +175,12 @@ mod tests {
         let prompts = embedded().unwrap();
         assert!(held_out_accuracy(&prompts).unwrap() > 0.5);
         let classifier = Classifier::train(&prompts).unwrap();
-        assert_eq!(classifier.route("Write a Python function that reverses a list").topic, "coding");
+        assert_eq!(
+            classifier
+                .route("Write a Python function that reverses a list")
+                .topic,
+            "coding"
+        );
         assert!((classifier.route("").confidence - 1.0 / 6.0).abs() < 1e-9);
     }
 }

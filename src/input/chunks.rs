@@ -37,7 +37,9 @@ pub struct Origin {
 impl Chunk {
     /// Plain text from one source, scored from `depth` on. A model's opening token overwrites the first.
     pub fn plain(tokens: &[u32], depth: usize, bos: Option<u32>) -> Self {
-        Self::marked(tokens, bos, |next| (next > depth).then_some((0, Part::Text)))
+        Self::marked(tokens, bos, |next| {
+            (next > depth).then_some((0, Part::Text))
+        })
     }
 
     /// `mark` says, for the index of a token, whether predicting it is scored.
@@ -47,12 +49,20 @@ impl Chunk {
         mark: impl Fn(usize) -> Option<(usize, Part)>,
     ) -> Self {
         let mut scored: Vec<Scored> = Vec::new();
-        for (position, (origin, part)) in (1..tokens.len()).filter_map(|next| Some((next - 1, mark(next)?))) {
+        for (position, (origin, part)) in
+            (1..tokens.len()).filter_map(|next| Some((next - 1, mark(next)?)))
+        {
             match scored.last_mut() {
-                Some(run) if (run.positions.end, run.origin, run.part) == (position, origin, part) => {
+                Some(run)
+                    if (run.positions.end, run.origin, run.part) == (position, origin, part) =>
+                {
                     run.positions.end += 1
                 }
-                _ => scored.push(Scored { positions: position..position + 1, origin, part }),
+                _ => scored.push(Scored {
+                    positions: position..position + 1,
+                    origin,
+                    part,
+                }),
             }
         }
         let mut tokens = tokens.to_vec();
@@ -61,7 +71,10 @@ impl Chunk {
     }
 
     pub fn positions(&self) -> Vec<usize> {
-        self.scored.iter().flat_map(|run| run.positions.clone()).collect()
+        self.scored
+            .iter()
+            .flat_map(|run| run.positions.clone())
+            .collect()
     }
 }
 

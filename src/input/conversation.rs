@@ -35,17 +35,25 @@ pub struct Call {
 
 impl Conversation {
     pub fn of(messages: impl IntoIterator<Item = Message>) -> Self {
-        Self { messages: messages.into_iter().collect(), tools: None }
+        Self {
+            messages: messages.into_iter().collect(),
+            tools: None,
+        }
     }
 
     /// Other messages, with the same tools.
     pub fn with_messages(&self, messages: &[Message]) -> Self {
-        Self { messages: messages.to_vec(), tools: self.tools.clone() }
+        Self {
+            messages: messages.to_vec(),
+            tools: self.tools.clone(),
+        }
     }
 
     /// The index of the user's last message.
     pub fn last_question(&self) -> Option<usize> {
-        self.messages.iter().rposition(|message| message.role == "user")
+        self.messages
+            .iter()
+            .rposition(|message| message.role == "user")
     }
 }
 
@@ -54,7 +62,11 @@ impl Message {
     pub const REASONING_KEYS: [&str; 4] = ["reasoning_content", "thinking", "reasoning", "thought"];
 
     pub fn new(role: &str, content: impl Into<String>) -> Self {
-        Self { role: role.into(), content: content.into(), ..Self::default() }
+        Self {
+            role: role.into(),
+            content: content.into(),
+            ..Self::default()
+        }
     }
 
     pub fn user(content: impl Into<String>) -> Self {
@@ -77,6 +89,11 @@ impl Message {
 
 impl Call {
     pub fn new(name: &str, arguments: Value) -> Self {
-        Self { id: None, name: name.into(), arguments, arguments_as_written: None }
+        Self {
+            id: None,
+            name: name.into(),
+            arguments,
+            arguments_as_written: None,
+        }
     }
 }

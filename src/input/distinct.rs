@@ -33,7 +33,10 @@ impl Unit for Trial {
 /// For each unit, whether it is the first of its kind.
 pub fn firsts<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<bool> {
     let mut seen = HashSet::new();
-    units.into_iter().map(|unit| seen.insert(unit.identity())).collect()
+    units
+        .into_iter()
+        .map(|unit| seen.insert(unit.identity()))
+        .collect()
 }
 
 /// Keeps the first of each kind, and says so if that drops any. `noun` is a plural.
@@ -45,9 +48,16 @@ pub fn drop_repeats<U: Unit>(units: &mut Vec<U>, noun: &str) -> Option<String> {
 }
 
 /// For units that must all be run, such as those of a reference file.
-pub fn warning_for<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>, noun: &str) -> Option<String> {
+pub fn warning_for<'a, U: Unit + 'a>(
+    units: impl IntoIterator<Item = &'a U>,
+    noun: &str,
+) -> Option<String> {
     let firsts = firsts(units);
-    warning(firsts.iter().filter(|is_first| !**is_first).count(), firsts.len(), noun)
+    warning(
+        firsts.iter().filter(|is_first| !**is_first).count(),
+        firsts.len(),
+        noun,
+    )
 }
 
 /// The stretches of plain text that were scored so far.
@@ -63,11 +73,19 @@ impl ScoredText {
 
     /// Adds the tokens after `depth`, unless most of them were scored before. Returns whether it did.
     pub fn add_if_new(&mut self, tokens: &[u32], depth: usize) -> bool {
-        let first = (depth + 2).saturating_sub(Self::STRETCH_TOKENS).max(1).min(tokens.len());
+        let first = (depth + 2)
+            .saturating_sub(Self::STRETCH_TOKENS)
+            .max(1)
+            .min(tokens.len());
         let hasher = BuildHasherDefault::<DefaultHasher>::default();
-        let stretches: Vec<u64> =
-            tokens[first..].windows(Self::STRETCH_TOKENS).map(|stretch| hasher.hash_one(stretch)).collect();
-        let known = stretches.iter().filter(|stretch| self.0.contains(stretch)).count();
+        let stretches: Vec<u64> = tokens[first..]
+            .windows(Self::STRETCH_TOKENS)
+            .map(|stretch| hasher.hash_one(stretch))
+            .collect();
+        let known = stretches
+            .iter()
+            .filter(|stretch| self.0.contains(stretch))
+            .count();
         let is_new = 2 * known <= stretches.len();
         if is_new {
             self.0.extend(stretches);

@@ -51,21 +51,30 @@ pub fn trials(
 
     let trial = |length: usize, depth_pct: f64, number: usize| -> Result<Trial> {
         let mut rng = seeded::stream(seed, &format!("needle {length} {depth_pct} {number}"));
-        let (vault, code) = (pick(VAULTS, &mut rng), rng.random_range(100_000..1_000_000).to_string());
+        let (vault, code) = (
+            pick(VAULTS, &mut rng),
+            rng.random_range(100_000..1_000_000).to_string(),
+        );
         let question = format!("{HAYSTACK_MARK}\n\nWhat is the secret code of the {vault} vault?");
-        let framed =
-            template.map_or(Ok(format!("{question}\n")), |template| template.up_to_answer(&question))?;
-        let (before, after) =
-            framed.split_once(HAYSTACK_MARK).context("the chat template drops the user's text; use --raw")?;
+        let framed = template.map_or(Ok(format!("{question}\n")), |template| {
+            template.up_to_answer(&question)
+        })?;
+        let (before, after) = framed
+            .split_once(HAYSTACK_MARK)
+            .context("the chat template drops the user's text; use --raw")?;
         let opening = format!("The secret code of the {vault} vault is");
-        let (head, tail) = (vocab.prompt(before)?, vocab.fragment(&format!("{after}{opening}"), true)?);
+        let (head, tail) = (
+            vocab.prompt(before)?,
+            vocab.fragment(&format!("{after}{opening}"), true)?,
+        );
         let needle = vocab.fragment(&format!(" {opening} {code}."), false)?;
         let room = length.checked_sub(head.len() + needle.len() + tail.len()).with_context(|| {
             format!("a needle length of {length} leaves no room for a haystack; raise --needle-lengths")
         })?;
         // Of the whole context and never earlier, so that a round depth lies just past a micro-batch that can be reused.
-        let exact =
-            ((length as f64 * depth_pct / 100.0).round() as usize).saturating_sub(head.len()).min(room);
+        let exact = ((length as f64 * depth_pct / 100.0).round() as usize)
+            .saturating_sub(head.len())
+            .min(room);
         let after_sentence = (exact.max(1)..=room.min(exact + SENTENCE_REACH))
             .find(|&at| vocab.piece(haystack[at - 1]).ends_with(b"."));
         let at = after_sentence.unwrap_or(exact);
@@ -80,17 +89,30 @@ pub fn trials(
             answer,
         })
     };
-    let cells = || depths.iter().flat_map(|&depth| (0..grid.trials).map(move |number| (depth, number)));
+    let cells = || {
+        depths
+            .iter()
+            .flat_map(|&depth| (0..grid.trials).map(move |number| (depth, number)))
+    };
     grid.lengths
         .iter()
-        .map(|&length| cells().map(|(depth, number)| trial(length, depth, number)).collect())
+        .map(|&length| {
+            cells()
+                .map(|(depth, number)| trial(length, depth, number))
+                .collect()
+        })
         .collect()
 }
 
 const VAULTS: &str = "amber|cedar|copper|crimson|falcon|granite|harbor|ivory|lantern|maple|meadow|orchid|raven|silver|thistle|willow";
 
 fn pick<'a>(choices: &'a str, rng: &mut seeded::Rng) -> &'a str {
-    choices.split('|').collect::<Vec<_>>().choose(rng).copied().unwrap_or(choices)
+    choices
+        .split('|')
+        .collect::<Vec<_>>()
+        .choose(rng)
+        .copied()
+        .unwrap_or(choices)
 }
 
 /// Harmless sentences with no digits, at least `words` words of them.

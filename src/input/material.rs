@@ -64,13 +64,19 @@ pub struct Pieces {
 impl Pieces {
     pub fn of(vocab: Vocab) -> Self {
         Self {
-            bytes: (0..vocab.size() as u32).map(|token| vocab.piece(token)).collect(),
+            bytes: (0..vocab.size() as u32)
+                .map(|token| vocab.piece(token))
+                .collect(),
             added_bos: vocab.added_bos(),
         }
     }
     pub fn text(&self, tokens: &[u32]) -> String {
-        let bytes: Vec<u8> =
-            tokens.iter().filter_map(|&token| self.bytes.get(token as usize)).flatten().copied().collect();
+        let bytes: Vec<u8> = tokens
+            .iter()
+            .filter_map(|&token| self.bytes.get(token as usize))
+            .flatten()
+            .copied()
+            .collect();
         String::from_utf8_lossy(&bytes).into()
     }
 }

@@ -56,7 +56,10 @@ pub fn find(
 }
 
 fn unread_keys(template: &Template, conversation: &Conversation) -> BTreeSet<Omission> {
-    let fields = conversation.messages.iter().flat_map(|message| &message.other);
+    let fields = conversation
+        .messages
+        .iter()
+        .flat_map(|message| &message.other);
     fields
         .filter(|(key, value)| super::data::holds_text(key, value) && !template.mentions(key))
         .map(|(key, _)| Omission::Key(key.clone()))
@@ -75,7 +78,10 @@ impl Marks {
     }
 
     fn add_to_message(&mut self, message: &mut Message) {
-        self.add_to_text(&mut message.content, Omission::Content(message.role.clone()));
+        self.add_to_text(
+            &mut message.content,
+            Omission::Content(message.role.clone()),
+        );
         self.add_to_text(&mut message.reasoning, Omission::Reasoning);
         for call in &mut message.tool_calls {
             self.add_to_call(call);
@@ -85,8 +91,12 @@ impl Marks {
     /// Inside the first and last words, since templates trim texts and cut them at tags.
     fn add_to_text(&mut self, text: &mut String, within: Omission) {
         let tags_and_words = crate::pattern!(r"<[^<>\s]*>|\w+|\S").find_iter(text);
-        let words: Vec<_> = tags_and_words.filter(|found| !found.as_str().starts_with('<')).collect();
-        let Some((first, last)) = words.first().zip(words.last()) else { return };
+        let words: Vec<_> = tags_and_words
+            .filter(|found| !found.as_str().starts_with('<'))
+            .collect();
+        let Some((first, last)) = words.first().zip(words.last()) else {
+            return;
+        };
         let places = BTreeSet::from([first.end(), last.start().max(first.end())]);
         for place in places.into_iter().rev() {
             text.insert_str(place, &self.next(within.clone()));
@@ -95,7 +105,11 @@ impl Marks {
 
     fn add_to_call(&mut self, call: &mut Call) {
         let mark = self.next(Omission::Call);
-        match call.arguments.as_object_mut().filter(|arguments| !arguments.is_empty()) {
+        match call
+            .arguments
+            .as_object_mut()
+            .filter(|arguments| !arguments.is_empty())
+        {
             Some(arguments) => {
                 arguments.insert(mark.clone(), mark.into());
                 call.arguments_as_written = None;
@@ -132,7 +146,10 @@ struct Occurrences {
 impl Tally {
     pub fn add(&mut self, omissions: BTreeSet<Omission>, place: &str) {
         for omission in omissions {
-            let seen = self.0.entry(omission).or_insert(Occurrences { count: 0, first_place: place.into() });
+            let seen = self.0.entry(omission).or_insert(Occurrences {
+                count: 0,
+                first_place: place.into(),
+            });
             seen.count += 1;
         }
     }

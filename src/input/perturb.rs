@@ -26,12 +26,16 @@ impl Change {
     pub fn apply(self, text: &str, rng: &mut Rng) -> Option<String> {
         let mut options = Vec::new();
         for (at, word) in text.split_word_bound_indices() {
-            let is_free_standing = text[at + word.len()..].chars().next().is_none_or(char::is_whitespace);
+            let is_free_standing = text[at + word.len()..]
+                .chars()
+                .next()
+                .is_none_or(char::is_whitespace);
             let replacement = match self {
                 Self::Typo => swapped(word, rng),
                 Self::Case => (word.chars().count() > 1).then(|| recased(word)),
                 Self::Punctuation => (word.len() < text.len()
-                    && ("。，？！、".contains(word) || (".,?!:;".contains(word) && is_free_standing)))
+                    && ("。，？！、".contains(word)
+                        || (".,?!:;".contains(word) && is_free_standing)))
                     .then(String::new),
                 Self::Synonym => synonym(word),
             };
@@ -49,27 +53,46 @@ impl Change {
 /// Swaps two neighbouring letters inside a word.
 fn swapped(word: &str, rng: &mut Rng) -> Option<String> {
     let mut letters: Vec<&str> = word.graphemes(true).collect();
-    let is_word = letters.len() >= 4 && letters.iter().all(|letter| letter.starts_with(char::is_alphabetic));
-    let places: Vec<usize> =
-        (1..letters.len() - 1).filter(|&at| is_word && letters[at] != letters[at + 1]).collect();
+    let is_word = letters.len() >= 4
+        && letters
+            .iter()
+            .all(|letter| letter.starts_with(char::is_alphabetic));
+    let places: Vec<usize> = (1..letters.len() - 1)
+        .filter(|&at| is_word && letters[at] != letters[at + 1])
+        .collect();
     let at = *places.choose(rng)?;
     letters.swap(at, at + 1);
     Some(letters.concat())
 }
 
 fn recased(word: &str) -> String {
-    if word.chars().any(char::is_uppercase) { word.to_lowercase() } else { capitalised(word) }
+    if word.chars().any(char::is_uppercase) {
+        word.to_lowercase()
+    } else {
+        capitalised(word)
+    }
 }
 
 fn capitalised(word: &str) -> String {
-    word.chars().take(1).flat_map(char::to_uppercase).chain(word.chars().skip(1)).collect()
+    word.chars()
+        .take(1)
+        .flat_map(char::to_uppercase)
+        .chain(word.chars().skip(1))
+        .collect()
 }
 
 fn synonym(word: &str) -> Option<String> {
-    let pairs = include_str!("../../corpora/synonyms.txt").lines().filter_map(|line| line.split_once(' '));
-    let (_, other) =
-        pairs.flat_map(|(a, b)| [(a, b), (b, a)]).find(|(listed, _)| listed.eq_ignore_ascii_case(word))?;
-    Some(if word.starts_with(char::is_uppercase) { capitalised(other) } else { other.into() })
+    let pairs = include_str!("../../corpora/synonyms.txt")
+        .lines()
+        .filter_map(|line| line.split_once(' '));
+    let (_, other) = pairs
+        .flat_map(|(a, b)| [(a, b), (b, a)])
+        .find(|(listed, _)| listed.eq_ignore_ascii_case(word))?;
+    Some(if word.starts_with(char::is_uppercase) {
+        capitalised(other)
+    } else {
+        other.into()
+    })
 }
 
 #[cfg(test)]
@@ -80,9 +103,17 @@ mod tests {
     #[test]
     fn numbers_are_never_touched() {
         for change in Change::ALL {
-            assert_eq!(change.apply("12345 3.25", &mut crate::seeded::stream(1, "")), None);
+            assert_eq!(
+                change.apply("12345 3.25", &mut crate::seeded::stream(1, "")),
+                None
+            );
         }
-        assert_eq!(Change::Punctuation.apply("你好。", &mut crate::seeded::stream(1, "")).unwrap(), "你好");
+        assert_eq!(
+            Change::Punctuation
+                .apply("你好。", &mut crate::seeded::stream(1, ""))
+                .unwrap(),
+            "你好"
+        );
     }
 
     proptest! {

@@ -55,7 +55,12 @@ pub fn prepare(
     let frames_prompts = !settings.raw && settings.axes.iter().any(|axis| *axis != AxisName::Kld);
     let template = (scores_conversations || frames_prompts)
         .then(|| {
-            Template::of_model(model, vocab, inputs.chat_template.as_deref(), &settings.chat_template_kwargs)
+            Template::of_model(
+                model,
+                vocab,
+                inputs.chat_template.as_deref(),
+                &settings.chat_template_kwargs,
+            )
         })
         .transpose()?;
     let mut preparer = Preparer {
@@ -63,14 +68,21 @@ pub fn prepare(
         settings,
         host,
         prepared: Prepared {
-            material: Material { thinking_markers: ThinkingMarkers::usual(), ..Material::default() },
+            material: Material {
+                thinking_markers: ThinkingMarkers::usual(),
+                ..Material::default()
+            },
             pieces: Pieces::of(vocab),
             program_text: None,
             warnings: idle_template_flags(template.as_ref(), inputs, settings),
         },
     };
     if settings.runs(AxisName::Kld) {
-        preparer.add_corpus(&inputs.corpus, model, template.as_ref().filter(|_| scores_conversations))?;
+        preparer.add_corpus(
+            &inputs.corpus,
+            model,
+            template.as_ref().filter(|_| scores_conversations),
+        )?;
     }
     let frame = template.as_ref().filter(|_| frames_prompts);
     if settings.runs(AxisName::Trajectory) || settings.runs(AxisName::Perturbation) {
@@ -87,7 +99,11 @@ pub fn prepare(
     Ok(preparer.prepared)
 }
 
-fn idle_template_flags(template: Option<&Template>, inputs: &Inputs, settings: &Settings) -> Vec<String> {
+fn idle_template_flags(
+    template: Option<&Template>,
+    inputs: &Inputs,
+    settings: &Settings,
+) -> Vec<String> {
     let names = settings.chat_template_kwargs.keys();
     let unread = names.filter(|name| !template.is_some_and(|template| template.reads(name)));
     let mut warnings: Vec<String> = match template {
@@ -97,10 +113,16 @@ fn idle_template_flags(template: Option<&Template>, inputs: &Inputs, settings: &
         None => unread.map(|name| format!("`{name}` in --chat-template-kwargs has no effect, since nothing goes through the chat template")).collect(),
     };
     if template.is_none() && inputs.chat_template.is_some() {
-        warnings.push("--chat-template has no effect, since nothing goes through the chat template".into());
+        warnings.push(
+            "--chat-template has no effect, since nothing goes through the chat template".into(),
+        );
     }
     // Under a reference file nothing is tokenized, and its own settings are in force.
-    if settings.axes.is_empty() { Vec::new() } else { warnings }
+    if settings.axes.is_empty() {
+        Vec::new()
+    } else {
+        warnings
+    }
 }
 
 struct Preparer<'a> {
@@ -111,20 +133,47 @@ struct Preparer<'a> {
 }
 
 impl Preparer<'_> {
-    fn add_corpus(&mut self, given: &Corpus, model: &ModelFile, template: Option<&Template>) -> Result<()> {
-        let Self { vocab, settings, host, .. } = *self;
+    fn add_corpus(
+        &mut self,
+        given: &Corpus,
+        model: &ModelFile,
+        template: Option<&Template>,
+    ) -> Result<()> {
+        let Self {
+            vocab,
+            settings,
+            host,
+            ..
+        } = *self;
         let announce = |file: &str| host.announce(file);
         let cut = if settings.backend == BackendKind::Llamacpp {
             host.announce(&given.sources.join(", "));
-            let mut corpus = program_text::compose(given, vocab, settings, &mut self.prepared.warnings)?;
+            let mut corpus =
+                program_text::compose(given, vocab, settings, &mut self.prepared.warnings)?;
             corpus.keep_start(cutting::usable_bytes(model, settings));
             self.prepared.program_text = Some(corpus.joined());
-            let cutter = Cutter { corpus: &corpus, vocab, template, settings, announce: &announce };
+            let cutter = Cutter {
+                corpus: &corpus,
+                vocab,
+                template,
+                settings,
+                announce: &announce,
+            };
             cutter.cut_in_order(&cutter.census()?)?
         } else {
-            let cutter = Cutter { corpus: given, vocab, template, settings, announce: &announce };
+            let cutter = Cutter {
+                corpus: given,
+                vocab,
+                template,
+                settings,
+                announce: &announce,
+            };
             // How much of an excerpt is counted depends on the chunks wanted.
-            let census = if given.is_excerpt { cutter.census()? } else { host.census(&|| cutter.census())? };
+            let census = if given.is_excerpt {
+                cutter.census()?
+            } else {
+                host.census(&|| cutter.census())?
+            };
             cutter.cut(&census)?
         };
         self.prepared.material.chunks = cut.chunks;
@@ -146,14 +195,23 @@ impl Preparer<'_> {
         template: Option<&Template>,
     ) -> Result<Question> {
         let rendered = match template {
-            Some(template) => {
-                template.prompt(&prompt.conversation()).with_context(|| format!("prompt {}", prompt.id))?
-            }
+            Some(template) => template
+                .prompt(&prompt.conversation())
+                .with_context(|| format!("prompt {}", prompt.id))?,
             None => prompt.text.clone(),
         };
         let tokens = self.vocab.prompt(&rendered)?;
-        ensure!(!tokens.is_empty(), "prompt {} has no tokens after the chat template; use --raw", prompt.id);
-        Ok(Question { prompt, rendered: self.vocab.without_opening(&rendered).into(), tokens, place })
+        ensure!(
+            !tokens.is_empty(),
+            "prompt {} has no tokens after the chat template; use --raw",
+            prompt.id
+        );
+        Ok(Question {
+            prompt,
+            rendered: self.vocab.without_opening(&rendered).into(),
+            tokens,
+            place,
+        })
     }
 
     fn add_questions(&mut self, prompts: &[Prompt], template: Option<&Template>) -> Result<()> {
@@ -162,8 +220,10 @@ impl Preparer<'_> {
         for (place, prompt) in prompts.iter().enumerate() {
             questions.push(self.question(prompt.clone(), Some(place), template)?);
             if let Some(template) = template {
-                omissions
-                    .add(omissions::find(template, &prompt.conversation(), Template::prompt)?, &prompt.id);
+                omissions.add(
+                    omissions::find(template, &prompt.conversation(), Template::prompt)?,
+                    &prompt.id,
+                );
             }
         }
         let warnings = &mut self.prepared.warnings;
@@ -187,12 +247,27 @@ impl Preparer<'_> {
             let mut seen = HashSet::from([original.identity()]);
             let prompt = &original.prompt;
             for change in Change::ALL {
-                let mut rng =
-                    crate::seeded::stream(self.settings.seed, &format!("{} {}", change.name(), prompt.text));
-                let Some(text) = change.apply(&prompt.text, &mut rng) else { continue };
-                let question = self.question(Prompt { text, ..prompt.clone() }, original.place, template)?;
+                let mut rng = crate::seeded::stream(
+                    self.settings.seed,
+                    &format!("{} {}", change.name(), prompt.text),
+                );
+                let Some(text) = change.apply(&prompt.text, &mut rng) else {
+                    continue;
+                };
+                let question = self.question(
+                    Prompt {
+                        text,
+                        ..prompt.clone()
+                    },
+                    original.place,
+                    template,
+                )?;
                 if seen.insert(question.identity()) {
-                    twins.push(Twin { of, change, question });
+                    twins.push(Twin {
+                        of,
+                        change,
+                        question,
+                    });
                 }
             }
         }
@@ -201,10 +276,17 @@ impl Preparer<'_> {
     }
 
     fn add_needles(&mut self, haystack: Option<&str>, template: Option<&Template>) -> Result<()> {
-        let mut by_length =
-            haystack::trials(haystack, self.vocab, template, &self.settings.needle, self.settings.seed)?;
+        let mut by_length = haystack::trials(
+            haystack,
+            self.vocab,
+            template,
+            &self.settings.needle,
+            self.settings.seed,
+        )?;
         for trials in &mut by_length {
-            self.prepared.warnings.extend(distinct::drop_repeats(trials, "needle trials"));
+            self.prepared
+                .warnings
+                .extend(distinct::drop_repeats(trials, "needle trials"));
         }
         self.prepared.material.needles = by_length;
         Ok(())
@@ -215,7 +297,13 @@ impl Preparer<'_> {
 fn chat_marker(corpus: &Corpus, vocab: Vocab) -> Option<String> {
     let shape = crate::pattern!(r"<[|｜][^\s<>]{1,40}[|｜]>|<(?:start|end)_of_turn>|\[/?INST\]");
     let mut seen = HashSet::new();
-    let shaped = corpus.texts().flat_map(|text| shape.find_iter(text)).map(|found| found.as_str());
+    let shaped = corpus
+        .texts()
+        .flat_map(|text| shape.find_iter(text))
+        .map(|found| found.as_str());
     let is_control = |marker: &&str| matches!(vocab.fragment(marker, true).as_deref(), Ok(&[token]) if vocab.is_control(token));
-    shaped.filter(|marker| seen.insert(*marker)).find(is_control).map(Into::into)
+    shaped
+        .filter(|marker| seen.insert(*marker))
+        .find(is_control)
+        .map(Into::into)
 }

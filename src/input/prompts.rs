@@ -73,14 +73,21 @@ fn items_of(text: &str, is_json: bool) -> Result<Vec<Item>> {
     if is_json {
         return json::items(text);
     }
-    let lines =
-        (1..).zip(crate::pattern!(r"\r\n?|\n").split(text)).filter(|(_, line)| !line.trim().is_empty());
-    let items = lines.map(|(number, line)| Item { place: format!("line {number}"), value: line.into() });
+    let lines = (1..)
+        .zip(crate::pattern!(r"\r\n?|\n").split(text))
+        .filter(|(_, line)| !line.trim().is_empty());
+    let items = lines.map(|(number, line)| Item {
+        place: format!("line {number}"),
+        value: line.into(),
+    });
     Ok(items.take(MAX_PROMPTS + 1).collect())
 }
 
 fn from_items(items: Vec<Item>, file: &str, warnings: &mut Vec<String>) -> Result<Vec<Prompt>> {
-    ensure!(!items.is_empty(), "it holds no prompts; write one a line, or JSONL with a `prompt` key");
+    ensure!(
+        !items.is_empty(),
+        "it holds no prompts; write one a line, or JSONL with a `prompt` key"
+    );
     ensure!(
         items.len() <= MAX_PROMPTS,
         "it holds more than the limit of {MAX_PROMPTS} prompts; use a part of it"
@@ -111,11 +118,25 @@ impl PromptReader {
     fn read(&mut self, item: serde_json::Value, number: usize) -> Result<Prompt> {
         let mut fields = layouts::fields_of(item)?;
         let mut messages = layouts::take_turns(&mut fields)?.unwrap_or_default();
-        let asked = match fields.first_of(&["prompt", "text", "instruction", "question", "query", "problem"])
-        {
-            Some("text") => fields.take_text(&["text"])?.map(|text| vec![Message::user(text)]),
-            Some("prompt") if !fields.get("prompt").is_some_and(serde_json::Value::is_array) => {
-                fields.take_text(&["prompt"])?.map(|text| vec![Message::user(text)])
+        let asked = match fields.first_of(&[
+            "prompt",
+            "text",
+            "instruction",
+            "question",
+            "query",
+            "problem",
+        ]) {
+            Some("text") => fields
+                .take_text(&["text"])?
+                .map(|text| vec![Message::user(text)]),
+            Some("prompt")
+                if !fields
+                    .get("prompt")
+                    .is_some_and(serde_json::Value::is_array) =>
+            {
+                fields
+                    .take_text(&["prompt"])?
+                    .map(|text| vec![Message::user(text)])
             }
             Some(_) => layouts::take_question(&mut fields)?,
             None => take_first_of_turns(&mut fields),
@@ -129,13 +150,17 @@ impl PromptReader {
         while messages.pop_if(|last| last.is_assistants()).is_some() {}
 
         let conversation = layouts::with_system_and_tools(messages, &mut fields)?;
-        let question = conversation.last_question().map(|last| conversation.messages[last].content.clone());
+        let question = conversation
+            .last_question()
+            .map(|last| conversation.messages[last].content.clone());
         let text = question
             .filter(|text| !text.trim().is_empty())
             .context("there is no text under `prompt`, and no user's message under `messages`")?;
         let is_bare = conversation == Conversation::of([Message::user(&text)]);
         let prompt = Prompt {
-            id: fields.take_label("id").unwrap_or(format!("prompt-{number}")),
+            id: fields
+                .take_label("id")
+                .unwrap_or(format!("prompt-{number}")),
             category: fields.take_label("category"),
             text,
             context: Some(conversation).filter(|_| !is_bare),
@@ -162,10 +187,22 @@ mod tests {
     #[test]
     fn all_forms_give_the_same_prompts() {
         let plain = parse("a\n\n# b", false).unwrap();
-        assert_eq!(plain.iter().map(|prompt| prompt.text.as_str()).collect::<Vec<_>>(), ["a", "# b"]);
+        assert_eq!(
+            plain
+                .iter()
+                .map(|prompt| prompt.text.as_str())
+                .collect::<Vec<_>>(),
+            ["a", "# b"]
+        );
         assert_eq!(parse("a\r# b\r\n", false).unwrap(), plain);
-        assert_eq!(parse("// note\n{\"Prompt\": \"a\"}\n\n{\"text\": \"# b\"}", true).unwrap(), plain);
-        assert_eq!(parse("[\"a\",\n{\"prompt\": \"# b\"}]", true).unwrap(), plain);
+        assert_eq!(
+            parse("// note\n{\"Prompt\": \"a\"}\n\n{\"text\": \"# b\"}", true).unwrap(),
+            plain
+        );
+        assert_eq!(
+            parse("[\"a\",\n{\"prompt\": \"# b\"}]", true).unwrap(),
+            plain
+        );
         let as_messages = "\"a\"\n{\"messages\": [{\"role\": \"user\", \"content\": \"# b\"}]}";
         assert_eq!(parse(as_messages, true).unwrap(), plain);
     }
@@ -173,7 +210,12 @@ mod tests {
     #[test]
     fn a_bad_line_is_named() {
         for text in ["\"a\"\n\n{\"prompt\": ", "\"a\"\n#\n{\"title\": \"b\"}"] {
-            assert!(parse(text, true).unwrap_err().to_string().starts_with("line 3"));
+            assert!(
+                parse(text, true)
+                    .unwrap_err()
+                    .to_string()
+                    .starts_with("line 3")
+            );
         }
     }
 }

@@ -88,7 +88,11 @@ pub fn of_assistant(
 
 impl<'a> Rendering<'a> {
     fn of(template: &'a Template, conversation: Conversation) -> Result<Self> {
-        Ok(Self { template, text: template.render(&conversation)?, conversation })
+        Ok(Self {
+            template,
+            text: template.render(&conversation)?,
+            conversation,
+        })
     }
 
     /// A start of the conversation that renders the same up to `reach`, so that the rest costs nothing.
@@ -99,18 +103,30 @@ impl<'a> Rendering<'a> {
         reach: usize,
     ) -> Result<Self> {
         let mut kept = LEAST_MESSAGES;
-        while let Some(further) = whole.messages.iter().skip(kept).position(|message| message.role == "user")
+        while let Some(further) = whole
+            .messages
+            .iter()
+            .skip(kept)
+            .position(|message| message.role == "user")
         {
             kept += further;
             let conversation = whole.with_messages(&whole.messages[..kept]);
             if let Some(short) = unless_refused(template.render(&conversation))?
                 && common_start(&short, text) > reach
             {
-                return Ok(Self { template, conversation, text: short });
+                return Ok(Self {
+                    template,
+                    conversation,
+                    text: short,
+                });
             }
             kept *= 2;
         }
-        Ok(Self { template, conversation: whole.clone(), text: text.into() })
+        Ok(Self {
+            template,
+            conversation: whole.clone(),
+            text: text.into(),
+        })
     }
 
     fn render_with(&self, index: usize, turn: Message) -> Result<String> {
@@ -123,7 +139,10 @@ impl<'a> Rendering<'a> {
     fn locate_pieces(&self, index: usize) -> Result<Vec<Located>> {
         let mut located = Vec::new();
         for piece in Piece::all_of(&self.conversation.messages[index]) {
-            located.extend(self.locate(index, piece)?.map(|bytes| Located { piece, bytes }));
+            located.extend(
+                self.locate(index, piece)?
+                    .map(|bytes| Located { piece, bytes }),
+            );
         }
         located.sort_by_key(|found| found.bytes.start);
         Ok(located)
@@ -155,7 +174,10 @@ impl<'a> Rendering<'a> {
         let mut other_arguments = turn.clone();
         other_arguments.tool_calls[call].arguments = serde_json::json!({ STAND_IN: STAND_IN });
         other_arguments.tool_calls[call].arguments_as_written = None;
-        Ok(difference(&self.text, &self.render_with(index, other_arguments)?))
+        Ok(difference(
+            &self.text,
+            &self.render_with(index, other_arguments)?,
+        ))
     }
 
     fn spans_of_turn(&self, index: usize) -> Result<Vec<Span>> {
@@ -163,26 +185,40 @@ impl<'a> Rendering<'a> {
         if located.iter().all(|found| found.piece == Piece::Content) {
             return Ok(located
                 .into_iter()
-                .map(|found| Span { bytes: found.bytes, part: Part::Answer })
+                .map(|found| Span {
+                    bytes: found.bytes,
+                    part: Part::Answer,
+                })
                 .collect());
         }
         let markup = self.markup_around(index, &located)?;
         let mut spans: Vec<Span> = Vec::new();
         let mut unmatched = markup[0].as_str();
         for (number, found) in located.iter().enumerate() {
-            let earliest = spans.last().map_or(0, |span| span.bytes.end).min(found.bytes.start);
-            let start =
-                found.bytes.start - common_atoms_at_end(&self.text[earliest..found.bytes.start], unmatched);
+            let earliest = spans
+                .last()
+                .map_or(0, |span| span.bytes.end)
+                .min(found.bytes.start);
+            let start = found.bytes.start
+                - common_atoms_at_end(&self.text[earliest..found.bytes.start], unmatched);
             let following = &markup[number + 1];
             let matched = common_atoms_at_start(&self.text[found.bytes.end..], following);
             let end = found.bytes.end + matched;
-            spans.push(Span { bytes: start..end, part: found.piece.part() });
+            spans.push(Span {
+                bytes: start..end,
+                part: found.piece.part(),
+            });
             unmatched = &following[matched..];
             // Markup that leads straight from a text to the next piece opens that piece.
-            if let Some(next) = located.get(number + 1).filter(|next| next.bytes.start == end)
+            if let Some(next) = located
+                .get(number + 1)
+                .filter(|next| next.bytes.start == end)
                 && found.piece.part() != Part::ToolCall
             {
-                spans.push(Span { bytes: found.bytes.end..end, part: next.piece.part() });
+                spans.push(Span {
+                    bytes: found.bytes.end..end,
+                    part: next.piece.part(),
+                });
             }
         }
         if let Some(start) = self.start_of_plain_answer(index)? {
@@ -193,15 +229,16 @@ impl<'a> Rendering<'a> {
 
     /// Where a plain answer would start in this turn's place, if nothing before it would change.
     fn start_of_plain_answer(&self, index: usize) -> Result<Option<usize>> {
-        let plain =
-            unless_refused(self.render_with(index, Message::assistant(STAND_IN)))?.unwrap_or_default();
+        let plain = unless_refused(self.render_with(index, Message::assistant(STAND_IN)))?
+            .unwrap_or_default();
         let start = common_start(&self.text, &plain);
         Ok(plain[start..].starts_with(STAND_IN).then_some(start))
     }
 
     /// What the model writes before the first piece, between the pieces, and after the last.
     fn markup_around(&self, index: usize, shown: &[Located]) -> Result<Vec<String>> {
-        let unclear = "the chat template renders this turn in a way that hides where the assistant speaks";
+        let unclear =
+            "the chat template renders this turn in a way that hides where the assistant speaks";
         let (alone, located) = self.turn_alone(index, shown)?.context(unclear)?;
         let last = alone.conversation.messages.len() - 1;
 
@@ -210,7 +247,13 @@ impl<'a> Rendering<'a> {
         let mut from = common_start(&alone.text, &plain).min(located[0].bytes.start);
         let mut markup = Vec::new();
         for found in &located {
-            markup.push(alone.text.get(from..found.bytes.start).unwrap_or("").to_string());
+            markup.push(
+                alone
+                    .text
+                    .get(from..found.bytes.start)
+                    .unwrap_or("")
+                    .to_string(),
+            );
             from = found.bytes.end;
         }
         markup.push(without_closing(&alone.text[from..], plain_closing).into());
@@ -231,14 +274,21 @@ impl<'a> Rendering<'a> {
         if !is_shown(Part::ToolCall) {
             turn.tool_calls.clear();
         }
-        let first_answer = messages.iter().position(Message::is_assistants).unwrap_or(index);
+        let first_answer = messages
+            .iter()
+            .position(Message::is_assistants)
+            .unwrap_or(index);
         // As the first answer it is quickest to render, but some templates then show it differently.
         for place in [first_answer, index] {
             let mut conversation = self.conversation.with_messages(&messages[..place]);
             conversation.messages.push(turn.clone());
             let alone = Self::of(self.template, conversation)?;
             let located = alone.locate_pieces(place)?;
-            if located.iter().map(|found| found.piece).eq(shown.iter().map(|found| found.piece)) {
+            if located
+                .iter()
+                .map(|found| found.piece)
+                .eq(shown.iter().map(|found| found.piece))
+            {
                 return Ok(Some((alone, located)));
             }
         }
@@ -261,7 +311,12 @@ fn without_closing<'text>(ending: &'text str, plain_closing: &str) -> &'text str
 }
 
 /// Reasoning and calls that only their tags set apart, in a turn's own spans.
-fn tagged_parts(text: &str, message: &Message, turn: &[Span], markers: &[ThinkingMarkers]) -> Vec<Span> {
+fn tagged_parts(
+    text: &str,
+    message: &Message,
+    turn: &[Span],
+    markers: &[ThinkingMarkers],
+) -> Vec<Span> {
     // The template may write the same marker itself, at the end of any piece.
     let mut closings = markers.iter().map(|markers| &markers.closing);
     let closing = closings.find(|closing| message.content.contains(*closing));
@@ -271,17 +326,26 @@ fn tagged_parts(text: &str, message: &Message, turn: &[Span], markers: &[Thinkin
         let said = &text[span.bytes.clone()];
         let thought_length = closing.and_then(|closing| Some(said.find(closing)? + closing.len()));
         if let Some(length) = thought_length.filter(|_| start == turn[0].bytes.start) {
-            tagged.push(Span { bytes: start..start + length, part: Part::Reasoning });
+            tagged.push(Span {
+                bytes: start..start + length,
+                part: Part::Reasoning,
+            });
         }
         for call in crate::pattern!(r"(?s)<tool_call>.*?</tool_call>").find_iter(said) {
-            tagged.push(Span { bytes: start + call.start()..start + call.end(), part: Part::ToolCall });
+            tagged.push(Span {
+                bytes: start + call.start()..start + call.end(),
+                part: Part::ToolCall,
+            });
         }
     }
     tagged
 }
 
 fn equal_bytes(pairs: impl Iterator<Item = (char, char)>) -> usize {
-    pairs.take_while(|(a, b)| a == b).map(|(a, _)| a.len_utf8()).sum()
+    pairs
+        .take_while(|(a, b)| a == b)
+        .map(|(a, _)| a.len_utf8())
+        .sum()
 }
 
 fn common_start(text: &str, other: &str) -> usize {
@@ -291,7 +355,12 @@ fn common_start(text: &str, other: &str) -> usize {
 /// The bytes of `text` that are left between its common start and end with `other`. `None` if they are equal.
 fn difference(text: &str, other: &str) -> Option<Range<usize>> {
     let start = common_start(text, other);
-    let common_end = equal_bytes(text[start..].chars().rev().zip(other[start..].chars().rev()));
+    let common_end = equal_bytes(
+        text[start..]
+            .chars()
+            .rev()
+            .zip(other[start..].chars().rev()),
+    );
     (text != other).then_some(start..text.len() - common_end)
 }
 
@@ -304,7 +373,9 @@ fn atoms(markup: &str) -> Vec<&str> {
 fn common_atoms_at_start(text: &str, markup: &str) -> usize {
     let mut rest = text;
     for atom in atoms(markup) {
-        let Some(shorter) = rest.strip_prefix(atom) else { break };
+        let Some(shorter) = rest.strip_prefix(atom) else {
+            break;
+        };
         rest = shorter;
     }
     text.len() - rest.len()
@@ -313,7 +384,9 @@ fn common_atoms_at_start(text: &str, markup: &str) -> usize {
 fn common_atoms_at_end(text: &str, markup: &str) -> usize {
     let mut rest = text;
     for atom in atoms(markup).into_iter().rev() {
-        let Some(shorter) = rest.strip_suffix(atom) else { break };
+        let Some(shorter) = rest.strip_suffix(atom) else {
+            break;
+        };
         rest = shorter;
     }
     text.len() - rest.len()

@@ -17,9 +17,16 @@ impl Unusable {
 
     /// `units` is a plural, such as "conversations".
     pub fn warning_or_error(&self, total: usize, units: &str) -> Result<Option<String>> {
-        let Some(first) = &self.first else { return Ok(None) };
+        let Some(first) = &self.first else {
+            return Ok(None);
+        };
         let count = self.count;
-        anyhow::ensure!(2 * count <= total, "{first} ({count} of {total} {units} cannot be used)");
-        Ok(Some(format!("{count} of {total} {units} cannot be used and were skipped; the first is {first}")))
+        anyhow::ensure!(
+            2 * count <= total,
+            "{first} ({count} of {total} {units} cannot be used)"
+        );
+        Ok(Some(format!(
+            "{count} of {total} {units} cannot be used and were skipped; the first is {first}"
+        )))
     }
 }

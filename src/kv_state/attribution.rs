@@ -53,8 +53,10 @@ impl Observer for Rounder {
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {
-        let ((kind, rotation), rows) =
-            self.rule(node).zip(node.source(0)).context("a write into the cache has no rows")?;
+        let ((kind, rotation), rows) = self
+            .rule(node)
+            .zip(node.source(0))
+            .context("a write into the cache has no rows")?;
         let mut values = rows.floats()?;
         rotate(&mut values, rotation);
         let mut rounded = kind.decode(&kind.encode(&values)?)?;
@@ -69,9 +71,15 @@ pub fn attribute(
     chunks: &[Chunk],
     threads: usize,
 ) -> Result<Attribution> {
-    ensure!(candidate.flash_attention, "--attribute needs flash attention; drop fa=off");
+    ensure!(
+        candidate.flash_attention,
+        "--attribute needs flash attention; drop fa=off"
+    );
     let shape = Shape::single(chunks[0].tokens.len(), chunks[0].positions().len(), threads);
-    let (plain, rounder) = (candidate.with_plain_cache(), Rc::new(RefCell::new(Rounder::default())));
+    let (plain, rounder) = (
+        candidate.with_plain_cache(),
+        Rc::new(RefCell::new(Rounder::default())),
+    );
     let sketches = {
         let mut context = Context::new(model, &plain, shape)?;
         chunks
@@ -89,7 +97,10 @@ pub fn attribute(
     };
     let floor = divergence(&mut Context::new(
         model,
-        &Variant { ub: Some(plain.floor_micro_batch()), ..plain.clone() },
+        &Variant {
+            ub: Some(plain.floor_micro_batch()),
+            ..plain.clone()
+        },
         shape,
     )?)?;
     let mut context = Context::new(model, candidate, shape)?;
@@ -97,10 +108,10 @@ pub fn attribute(
 
     let mut rules = Vec::new();
     for section in Readback::of(&context.log.text).sections {
-        for (side, (name, rotation)) in SIDES
-            .into_iter()
-            .zip([(&section.k_type, section.k_rotation), (&section.v_type, section.v_rotation)])
-        {
+        for (side, (name, rotation)) in SIDES.into_iter().zip([
+            (&section.k_type, section.k_rotation),
+            (&section.v_type, section.v_rotation),
+        ]) {
             let kind = TensorType::for_cache(name)?;
             rules.extend(
                 section
@@ -121,8 +132,10 @@ pub fn attribute(
         crate::notice::work_bar("rounding each layer", rules.len() as u64 + 1),
     );
     let mut with_rounded = |rules: &[(usize, &str, (TensorType, usize))]| {
-        rounder.borrow_mut().0 =
-            rules.iter().map(|(layer, side, rule)| (format!("cache_{side}_l{layer}"), *rule)).collect();
+        rounder.borrow_mut().0 = rules
+            .iter()
+            .map(|(layer, side, rule)| (format!("cache_{side}_l{layer}"), *rule))
+            .collect();
         bar.inc(1);
         divergence(&mut context)
     };
@@ -133,8 +146,21 @@ pub fn attribute(
     );
     let mut layers = rules
         .iter()
-        .map(|rule| Ok(LayerCost { layer: rule.0, side: rule.1, mean_kld: with_rounded(&[*rule])? }))
+        .map(|rule| {
+            Ok(LayerCost {
+                layer: rule.0,
+                side: rule.1,
+                mean_kld: with_rounded(&[*rule])?,
+            })
+        })
         .collect::<Result<Vec<_>>>()?;
     layers.sort_by(|a, b| b.mean_kld.value.total_cmp(&a.mean_kld.value));
-    Ok(Attribution { simulated: true, chunks: chunks.len(), layers, all_layers, real, floor })
+    Ok(Attribution {
+        simulated: true,
+        chunks: chunks.len(),
+        layers,
+        all_layers,
+        real,
+        floor,
+    })
 }

@@ -39,34 +39,53 @@ pub fn write(
     gguf_order: bool,
 ) -> Result<Vec<(String, Vec<usize>)>> {
     let mut groups: BTreeMap<_, Vec<&Layer>> = BTreeMap::new();
-    layers
-        .iter()
-        .for_each(|layer| groups.entry((layer.section, layer.heads, layer.side)).or_default().push(layer));
+    layers.iter().for_each(|layer| {
+        groups
+            .entry((layer.section, layer.heads, layer.side))
+            .or_default()
+            .push(layer)
+    });
     let split_halves = !gguf_order && INTERLEAVED.contains(&header.shape.architecture.as_str());
     let mut notes = HashMap::from([
         ("model_sha256".to_string(), header.model_sha256.clone()),
         ("variant".into(), header.variant.to_string()),
         ("tokens".into(), serde_json::to_string(&header.tokens)?),
-        ("k_order".into(), if split_halves { "transformers" } else { "gguf" }.into()),
+        (
+            "k_order".into(),
+            if split_halves { "transformers" } else { "gguf" }.into(),
+        ),
     ]);
-    let bytes: usize =
-        layers.iter().map(|layer| 4 * layer.heads * layer.head_size * layer.positions.len()).sum();
+    let bytes: usize = layers
+        .iter()
+        .map(|layer| 4 * layer.heads * layer.head_size * layer.positions.len())
+        .sum();
     crate::disk::check_free_space(path, 2 * bytes as u64, "the export")?;
     // A long context dequantized can be larger than memory, so each tensor is gathered on disk.
     let mut gathered = Vec::new();
     for (&(section, heads, side), group) in &groups {
         let mut name = SIDES[side].to_string();
-        name.extend(groups.keys().any(|other| other.0 != section).then(|| format!(".{section}")));
+        name.extend(
+            groups
+                .keys()
+                .any(|other| other.0 != section)
+                .then(|| format!(".{section}")),
+        );
         name.extend(
             groups
                 .keys()
                 .any(|other| other.0 == section && other.1 != heads)
                 .then(|| format!(".{heads}_heads")),
         );
-        let (mut scratch, size) = (crate::disk::partial_beside(path)?.into_file(), group[0].head_size);
+        let (mut scratch, size) = (
+            crate::disk::partial_beside(path)?.into_file(),
+            group[0].head_size,
+        );
         for layer in group {
             let mut values = layer.values()?;
-            for head in values.chunks_mut(size).filter(|_| split_halves && side == 0) {
+            for head in values
+                .chunks_mut(size)
+                .filter(|_| split_halves && side == 0)
+            {
                 let (even, odd) = (head.iter().step_by(2), head.iter().skip(1).step_by(2));
                 let split: Vec<f32> = even.chain(odd).copied().collect();
                 head.copy_from_slice(&split);
@@ -86,7 +105,15 @@ pub fn write(
     let (_lock, partial) = crate::disk::partial_beside(path)?.into_parts();
     let permissions = std::fs::metadata(&partial)?.permissions();
     safetensors::serialize_to_file(
-        gathered.iter().map(|(name, shape, data)| (name, Stack { shape: shape.clone(), data })),
+        gathered.iter().map(|(name, shape, data)| {
+            (
+                name,
+                Stack {
+                    shape: shape.clone(),
+                    data,
+                },
+            )
+        }),
         Some(notes),
         &partial,
     )?;
@@ -94,5 +121,8 @@ pub fn write(
     let file = std::fs::File::open(&partial)?;
     file.set_permissions(permissions)?;
     crate::disk::commit(tempfile::NamedTempFile::from_parts(file, partial), path)?;
-    Ok(gathered.into_iter().map(|(name, shape, _)| (name, shape)).collect())
+    Ok(gathered
+        .into_iter()
+        .map(|(name, shape, _)| (name, shape))
+        .collect())
 }

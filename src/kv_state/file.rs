@@ -13,7 +13,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
-pub const FORMAT: Format = Format { magic: b"RFRTKVST", version: 1, name: "KV state" };
+pub const FORMAT: Format = Format {
+    magic: b"RFRTKVST",
+    version: 1,
+    name: "KV state",
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Header {
@@ -32,19 +36,45 @@ pub struct Header {
 
 /// The part of a variant that shapes its cache.
 pub fn cache_keys(variant: &Variant) -> Variant {
-    let Variant { ctk, ctv, attn_rot_disable, flash_attention, .. } = variant.clone();
-    Variant { ctk, ctv, attn_rot_disable, flash_attention, ..Variant::default() }
+    let Variant {
+        ctk,
+        ctv,
+        attn_rot_disable,
+        flash_attention,
+        ..
+    } = variant.clone();
+    Variant {
+        ctk,
+        ctv,
+        attn_rot_disable,
+        flash_attention,
+        ..Variant::default()
+    }
 }
 
 impl Header {
     /// For a model and its context, before any token.
     pub fn of(file: &ModelFile, variant: &Variant, engine: &Engine) -> Result<Self> {
-        let rope =
-            file.metadata.0.iter().filter(|(key, _)| key.contains(".rope.")).filter_map(|(key, value)| {
-                Some((key.clone(), value.as_number().filter(|number| number.is_finite())?))
+        let rope = file
+            .metadata
+            .0
+            .iter()
+            .filter(|(key, _)| key.contains(".rope."))
+            .filter_map(|(key, value)| {
+                Some((
+                    key.clone(),
+                    value.as_number().filter(|number| number.is_finite())?,
+                ))
             });
         let sections = Readback::of(&engine.context.log.text).sections;
-        let Variant { quant, imatrix, ternary_pct, experts_type, calibration, .. } = variant.clone();
+        let Variant {
+            quant,
+            imatrix,
+            ternary_pct,
+            experts_type,
+            calibration,
+            ..
+        } = variant.clone();
         Ok(Self {
             model: crate::wording::without_home(&file.path().to_string_lossy()),
             model_sha256: file.hash()?,
@@ -58,12 +88,18 @@ impl Header {
             },
             rotations: sections
                 .iter()
-                .map(|section| [section.k_rotation, section.v_rotation].map(|size| size.unwrap_or(0)))
+                .map(|section| {
+                    [section.k_rotation, section.v_rotation].map(|size| size.unwrap_or(0))
+                })
                 .collect(),
             rope: rope.collect(),
             llama_cpp: crate::llama::version(),
             shape: CacheShape::of(file)?,
-            cell_extra_bytes: if file.setting("rope.dimension_sections").is_some() { 12 } else { 0 },
+            cell_extra_bytes: if file.setting("rope.dimension_sections").is_some() {
+                12
+            } else {
+                0
+            },
             tokens: Vec::new(),
         })
     }
@@ -83,8 +119,14 @@ impl Header {
             name(self),
             name(ours)
         );
-        ensure!(self.rope == ours.rope, "the state was saved with other RoPE settings; save it again");
-        let cache = |header: &Self| Variant { attn_rot_disable: None, ..cache_keys(&header.variant) };
+        ensure!(
+            self.rope == ours.rope,
+            "the state was saved with other RoPE settings; save it again"
+        );
+        let cache = |header: &Self| Variant {
+            attn_rot_disable: None,
+            ..cache_keys(&header.variant)
+        };
         ensure!(
             cache(self) == cache(ours),
             "the state was saved with {}, not {}; drop --kv, or save it again",
@@ -139,14 +181,21 @@ impl Saved {
     }
 
     pub fn sections(&self) -> Result<Vec<Section<'_>>> {
-        let sections = layout::parse(&self.view[self.state.clone()], self.header.cell_extra_bytes.min(12))
-            .context("the state is damaged")?;
+        let sections = layout::parse(
+            &self.view[self.state.clone()],
+            self.header.cell_extra_bytes.min(12),
+        )
+        .context("the state is damaged")?;
         for section in &sections {
             let mut positions = section.positions.clone();
             positions.sort_unstable();
-            let expected = self.header.tokens.len().saturating_sub(positions.len())..self.header.tokens.len();
+            let expected =
+                self.header.tokens.len().saturating_sub(positions.len())..self.header.tokens.len();
             ensure!(
-                positions.into_iter().map(|position| position as usize).eq(expected),
+                positions
+                    .into_iter()
+                    .map(|position| position as usize)
+                    .eq(expected),
                 "the state is damaged: its cells do not match its tokens"
             );
         }

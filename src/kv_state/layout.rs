@@ -28,7 +28,9 @@ struct Cursor<'a>(&'a [u8]);
 
 impl<'a> Cursor<'a> {
     fn take(&mut self, bytes: u64) -> Result<&'a [u8]> {
-        self.0.split_off(..usize::try_from(bytes)?).context("it ends early")
+        self.0
+            .split_off(..usize::try_from(bytes)?)
+            .context("it ends early")
     }
 
     fn number(&mut self) -> Result<u32> {
@@ -42,7 +44,10 @@ impl<'a> Cursor<'a> {
         } else {
             u64::from_ne_bytes(self.take(8)?.try_into()?)
         };
-        ensure!(row_bytes > 0 && !(transposed && kind.is_quantized()), "a row has an impossible size");
+        ensure!(
+            row_bytes > 0 && !(transposed && kind.is_quantized()),
+            "a row has an impossible size"
+        );
         Ok(Stored {
             kind,
             transposed,
@@ -58,7 +63,10 @@ pub fn parse(bytes: &[u8], cell_extra_bytes: u64) -> Result<Vec<Section<'_>>> {
     input.number()?;
     let mut sections = Vec::new();
     while !input.0.is_empty() {
-        ensure!(input.number()? == 1 && sections.len() < 8, "it holds more than one sequence");
+        ensure!(
+            input.number()? == 1 && sections.len() < 8,
+            "it holds more than one sequence"
+        );
         let (cells, mut section) = (input.number()?, Section::default());
         for _ in 0..cells {
             section.positions.push(input.number()?);
@@ -69,7 +77,9 @@ pub fn parse(bytes: &[u8], cell_extra_bytes: u64) -> Result<Vec<Section<'_>>> {
             let (transposed, layers) = (input.number()? != 0, input.number()?);
             section.rotations = [input.number()? as usize, input.number()? as usize];
             for (side, transposed) in section.sides.iter_mut().zip([false, transposed]) {
-                *side = (0..layers).map(|_| input.stored(cells.into(), transposed)).collect::<Result<_>>()?;
+                *side = (0..layers)
+                    .map(|_| input.stored(cells.into(), transposed))
+                    .collect::<Result<_>>()?;
             }
         }
         sections.push(section);
@@ -84,17 +94,24 @@ mod tests {
 
     /// Two cells of one layer: K in f32 rows of one value, V transposed.
     fn sample() -> Vec<u8> {
-        bytemuck::cast_slice(&[MAGIC, 0, 1, 2, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0, 4, 0, 7, 8, 0, 4, 1, 9, 10])
-            .to_vec()
+        bytemuck::cast_slice(&[
+            MAGIC, 0, 1, 2, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0, 4, 0, 7, 8, 0, 4, 1, 9, 10,
+        ])
+        .to_vec()
     }
 
     #[test]
     fn a_state_is_read_field_by_field() {
         let bytes = sample();
-        let [section] = &parse(&bytes, 0).unwrap()[..] else { panic!() };
+        let [section] = &parse(&bytes, 0).unwrap()[..] else {
+            panic!()
+        };
         assert_eq!(section.positions, [1, 0]);
         assert_eq!(
-            section.sides.each_ref().map(|side| (side[0].transposed, side[0].data[0])),
+            section
+                .sides
+                .each_ref()
+                .map(|side| (side[0].transposed, side[0].data[0])),
             [(false, 7), (true, 9)]
         );
         assert!((9..bytes.len()).all(|length| parse(&bytes[..length], 0).is_err()));

@@ -32,7 +32,10 @@ impl CacheShape {
     pub fn of(file: &ModelFile) -> Result<Self> {
         let layers = file.count("block_count").filter(|layers| *layers <= 4096);
         let layers = layers.with_context(|| {
-            format!("{} does not say how many layers it has, so its cache is unknown", file.name())
+            format!(
+                "{} does not say how many layers it has, so its cache is unknown",
+                file.name()
+            )
         })? as usize;
         let section = |sliding: bool, layers: Vec<usize>| SectionShape {
             sliding,
@@ -46,23 +49,42 @@ impl CacheShape {
                 })
                 .collect(),
             k_head_size: file.head_size("key", sliding),
-            v_head_size: if file.is_mla() { Some(0) } else { file.head_size("value", sliding) },
+            v_head_size: if file.is_mla() {
+                Some(0)
+            } else {
+                file.head_size("value", sliding)
+            },
             layers,
         };
         let mut recurrent = file.setting("ssm.state_size").is_some();
         // Which layers have a window is mostly written into llama.cpp's code for each architecture.
-        let asked = Model::load(file.path(), &Default::default(), Load::Simulated).and_then(|model| {
-            recurrent = model.has_recurrent_state();
-            Ok(Readback::of(&Context::new(&model, &Default::default(), Shape::single(256, 1, 1))?.log.text))
-        });
+        let asked =
+            Model::load(file.path(), &Default::default(), Load::Simulated).and_then(|model| {
+                recurrent = model.has_recurrent_state();
+                Ok(Readback::of(
+                    &Context::new(&model, &Default::default(), Shape::single(256, 1, 1))?
+                        .log
+                        .text,
+                ))
+            });
         let sections = match asked {
-            Ok(found) => {
-                Some(found.sections.into_iter().map(|found| section(found.is_window, found.layers)).collect())
-            }
+            Ok(found) => Some(
+                found
+                    .sections
+                    .into_iter()
+                    .map(|found| section(found.is_window, found.layers))
+                    .collect(),
+            ),
             Err(_) => (!recurrent && file.setting("attention.sliding_window").is_none())
                 .then(|| vec![section(false, (0..layers).collect())]),
         };
-        Ok(Self { architecture: file.architecture().into(), layers, sections, mla: file.is_mla(), recurrent })
+        Ok(Self {
+            architecture: file.architecture().into(),
+            layers,
+            sections,
+            mla: file.is_mla(),
+            recurrent,
+        })
     }
 
     /// The sections, if each is plain K and V whose sizes are known.
@@ -75,7 +97,9 @@ impl CacheShape {
             !self.recurrent,
             "this model keeps recurrent state, which has no K and V by token; it can only be saved and restored"
         );
-        self.sections.as_deref().context("the shape of this model's cache is unknown")
+        self.sections
+            .as_deref()
+            .context("the shape of this model's cache is unknown")
     }
 }
 
@@ -87,9 +111,17 @@ impl SectionShape {
     /// For each KV type, with K and V alike. `None` where a size is unknown, or the type's blocks do not divide a head.
     pub fn bytes_per_token(&self) -> Vec<(&'static str, Option<u64>)> {
         let bytes = |kind: TensorType| {
-            let heads = self.kv_heads.iter().try_fold(0u64, |sum, heads| sum.checked_add((*heads)?))?;
-            kind.bytes(self.k_head_size?)?.checked_add(kind.bytes(self.v_head_size?)?)?.checked_mul(heads)
+            let heads = self
+                .kv_heads
+                .iter()
+                .try_fold(0u64, |sum, heads| sum.checked_add((*heads)?))?;
+            kind.bytes(self.k_head_size?)?
+                .checked_add(kind.bytes(self.v_head_size?)?)?
+                .checked_mul(heads)
         };
-        KV_TYPES.iter().map(|name| (*name, TensorType::named(name).and_then(bytes))).collect()
+        KV_TYPES
+            .iter()
+            .map(|name| (*name, TensorType::named(name).and_then(bytes)))
+            .collect()
     }
 }

@@ -16,10 +16,15 @@ pub fn rotate(values: &mut [f32], size: usize) {
     for half in (0..size.ilog2()).map(|level| 1 << level) {
         for run in values.chunks_exact_mut(2 * half) {
             let (front, back) = run.split_at_mut(half);
-            front.iter_mut().zip(back).for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
+            front
+                .iter_mut()
+                .zip(back)
+                .for_each(|(a, b)| (*a, *b) = (*a + *b, *a - *b));
         }
     }
-    values.iter_mut().for_each(|value| *value /= (size as f32).sqrt());
+    values
+        .iter_mut()
+        .for_each(|value| *value /= (size as f32).sqrt());
 }
 
 /// One layer's K or V.
@@ -39,22 +44,31 @@ pub fn layers<'a>(header: &Header, sections: &'a [Section<'a>]) -> Result<Vec<La
     let misfit = "the state does not have the shape that the model's metadata gives";
     ensure!(shapes.len() == sections.len(), misfit);
     for (shape, section) in shapes.iter().zip(sections) {
-        for (side, head_size) in [shape.k_head_size, shape.v_head_size].into_iter().enumerate() {
+        for (side, head_size) in [shape.k_head_size, shape.v_head_size]
+            .into_iter()
+            .enumerate()
+        {
             ensure!(section.sides[side].len() == shape.layers.len(), misfit);
-            for ((&layer, heads), stored) in
-                shape.layers.iter().zip(&shape.kv_heads).zip(&section.sides[side])
+            for ((&layer, heads), stored) in shape
+                .layers
+                .iter()
+                .zip(&shape.kv_heads)
+                .zip(&section.sides[side])
             {
                 let (heads, head_size) = heads
                     .zip(head_size)
                     .context("the model's metadata does not give the size of its heads")?;
                 let (values, rotation) = (
-                    heads.saturating_mul(head_size).saturating_mul(section.positions.len() as u64),
+                    heads
+                        .saturating_mul(head_size)
+                        .saturating_mul(section.positions.len() as u64),
                     section.rotations[side],
                 );
                 ensure!(
                     stored.kind.bytes(values) == Some(stored.data.len() as u64)
                         && (rotation == 0
-                            || (rotation.is_power_of_two() && head_size.is_multiple_of(rotation as u64))),
+                            || (rotation.is_power_of_two()
+                                && head_size.is_multiple_of(rotation as u64))),
                     misfit
                 );
                 layers.push(Layer {
@@ -76,18 +90,23 @@ pub fn layers<'a>(header: &Header, sections: &'a [Section<'a>]) -> Result<Vec<La
 impl Layer<'_> {
     /// As `[heads, tokens, head size]`.
     pub fn values(&self) -> Result<Vec<f32>> {
-        let (stored, cells) = (self.stored.kind.decode(self.stored.data)?, self.positions.len());
+        let (stored, cells) = (
+            self.stored.kind.decode(self.stored.data)?,
+            self.positions.len(),
+        );
         let mut order = Vec::from_iter(0..cells);
         order.sort_by_key(|&cell| self.positions[cell]);
-        let (cell_step, value_step) =
-            if self.stored.transposed { (1, cells) } else { (self.heads * self.head_size, 1) };
+        let (cell_step, value_step) = if self.stored.transposed {
+            (1, cells)
+        } else {
+            (self.heads * self.head_size, 1)
+        };
         let mut values = Vec::with_capacity(stored.len());
         for head in 0..self.heads {
             for cell in &order {
-                values
-                    .extend((0..self.head_size).map(|index| {
-                        stored[cell * cell_step + (head * self.head_size + index) * value_step]
-                    }));
+                values.extend((0..self.head_size).map(|index| {
+                    stored[cell * cell_step + (head * self.head_size + index) * value_step]
+                }));
             }
         }
         rotate(&mut values, self.rotation);
@@ -115,13 +134,18 @@ pub fn differences(reference: &[Layer], candidate: &[Layer]) -> Result<Vec<Layer
         .zip(candidate)
         .map(|(theirs, ours)| {
             let (a, b) = (theirs.values()?, ours.values()?);
-            ensure!(a.len() == b.len(), "the two caches hold different tokens in layer {}", ours.layer);
+            ensure!(
+                a.len() == b.len(),
+                "the two caches hold different tokens in layer {}",
+                ours.layer
+            );
             let per_head = a.len() / theirs.heads;
             Ok(LayerDifference {
                 layer: ours.layer,
                 side: SIDES[ours.side],
-                whole: Closeness::between(&a, &b)
-                    .with_context(|| format!("the cache of layer {} is zero or not finite", ours.layer))?,
+                whole: Closeness::between(&a, &b).with_context(|| {
+                    format!("the cache of layer {} is zero or not finite", ours.layer)
+                })?,
                 heads: a
                     .chunks(per_head)
                     .zip(b.chunks(per_head))

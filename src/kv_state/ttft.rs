@@ -25,7 +25,9 @@ pub fn measure(engine: &mut Engine, ours: &Header, prompt: &[u32], runs: usize) 
     let (path, start) = (folder.path().join("state"), &prompt[..prompt.len() - 1]);
     let (mut cold, mut restored, mut state_bytes) = (Vec::new(), Vec::new(), 0);
     let first_token = |engine: &mut Engine, tokens: &[u32]| {
-        engine.prefill(tokens, None, &mut |_| true).and_then(|_| Ok(arg_max(engine.logits())?))
+        engine
+            .prefill(tokens, None, &mut |_| true)
+            .and_then(|_| Ok(arg_max(engine.logits())?))
     };
     // The first decode reads the weights in, which is no part of either.
     first_token(engine, &prompt[..1])?;
@@ -36,7 +38,14 @@ pub fn measure(engine: &mut Engine, ours: &Header, prompt: &[u32], runs: usize) 
         cold.push(started.elapsed().as_secs_f64() * 1e3);
         if run == 0 {
             first_token(engine, start)?;
-            state_bytes = file::save(&path, &Header { tokens: start.to_vec(), ..ours.clone() }, engine)?;
+            state_bytes = file::save(
+                &path,
+                &Header {
+                    tokens: start.to_vec(),
+                    ..ours.clone()
+                },
+                engine,
+            )?;
         }
     }
     // Restoring is quick, so it can afford more runs.

@@ -23,7 +23,13 @@ pub struct Shape {
 
 impl Shape {
     pub fn single(tokens: usize, outputs: usize, threads: usize) -> Self {
-        Self { tokens, sequences: 1, unified: false, outputs, threads }
+        Self {
+            tokens,
+            sequences: 1,
+            unified: false,
+            outputs,
+            threads,
+        }
     }
 }
 
@@ -71,17 +77,25 @@ impl Context {
             pager.borrow_mut().make_room_for(variant, shape)?;
             observers.insert(0, pager.clone());
         }
-        ensure!(model.load != Load::Vocabulary, "only the vocabulary is loaded");
+        ensure!(
+            model.load != Load::Vocabulary,
+            "only the vocabulary is loaded"
+        );
         let micro_batch = variant.micro_batch();
         // SAFETY: it returns plain data.
         let mut params = unsafe { sys::llama_context_default_params() };
         let room = shape.tokens.max(shape.sequences).next_multiple_of(256);
-        params.n_ctx = u32::try_from(if shape.unified { room } else { room * shape.sequences })?;
+        params.n_ctx = u32::try_from(if shape.unified {
+            room
+        } else {
+            room * shape.sequences
+        })?;
         params.n_batch = micro_batch.max(shape.sequences) as u32;
         params.n_ubatch = micro_batch as u32;
         params.n_seq_max = shape.sequences as u32;
-        params.n_outputs_max =
-            (shape.outputs.max(shape.sequences) as u32).min(params.n_batch).min(params.n_ctx);
+        params.n_outputs_max = (shape.outputs.max(shape.sequences) as u32)
+            .min(params.n_batch)
+            .min(params.n_ctx);
         params.n_outputs_max_per_seq = 0;
         params.kv_unified = shape.unified;
         // As llama.cpp's programs have it; the library's default keeps expired cells.
@@ -101,10 +115,11 @@ impl Context {
             params.cb_eval_user_data = std::ptr::from_ref(&*hook).cast_mut().cast();
         }
 
-        let (raw, log) = super::environment::with_rotation_disabled(variant.attn_rot_disable, || {
-            // SAFETY: the model and the hook are stored beside the context, and are dropped after it.
-            log::capture(|| unsafe { sys::llama_init_from_model(model.raw.as_ptr(), params) })
-        })?;
+        let (raw, log) =
+            super::environment::with_rotation_disabled(variant.attn_rot_disable, || {
+                // SAFETY: the model and the hook are stored beside the context, and are dropped after it.
+                log::capture(|| unsafe { sys::llama_init_from_model(model.raw.as_ptr(), params) })
+            })?;
         let raw = NonNull::new(raw)
             .with_context(|| format!("llama.cpp refuses these settings: {}", log.cause()))?;
         Ok(Self {
@@ -125,18 +140,25 @@ impl Context {
 
     /// Returns the rows of logits that the batch asked for, in its order.
     pub fn decode(&mut self, mut batch: Batch) -> Result<Vec<&[f32]>> {
-        let wanted: Vec<i32> =
-            (0..).zip(&batch.wanted).filter(|(_, wanted)| **wanted != 0).map(|(index, _)| index).collect();
+        let wanted: Vec<i32> = (0..)
+            .zip(&batch.wanted)
+            .filter(|(_, wanted)| **wanted != 0)
+            .map(|(index, _)| index)
+            .collect();
         // SAFETY: the context is live.
         let most = unsafe { sys::llama_n_batch(self.raw.as_ptr()) } as usize;
-        ensure!(self.model.load == Load::Weights, "the model's weights are not loaded");
+        ensure!(
+            self.model.load == Load::Weights,
+            "the model's weights are not loaded"
+        );
         ensure!(
             batch.tokens.len() <= most && wanted.len() <= self.most_outputs,
             "the batch is larger than the context allows"
         );
 
         let mut ones = vec![1; batch.tokens.len()];
-        let mut sequences: Vec<*mut i32> = batch.sequences.iter_mut().map(std::ptr::from_mut).collect();
+        let mut sequences: Vec<*mut i32> =
+            batch.sequences.iter_mut().map(std::ptr::from_mut).collect();
         let raw = sys::llama_batch {
             n_tokens: batch.tokens.len() as i32,
             token: batch.tokens.as_mut_ptr(),
@@ -165,8 +187,9 @@ impl Context {
             .into_iter()
             .map(|index| {
                 // SAFETY: the context is live, and logits were requested at this index.
-                let row = NonNull::new(unsafe { sys::llama_get_logits_ith(self.raw.as_ptr(), index) })
-                    .context("llama.cpp gave no logits")?;
+                let row =
+                    NonNull::new(unsafe { sys::llama_get_logits_ith(self.raw.as_ptr(), index) })
+                        .context("llama.cpp gave no logits")?;
                 // SAFETY: a row holds one float for each token; the borrow of `self` rules out the next decode.
                 Ok(unsafe { std::slice::from_raw_parts(row.as_ptr().cast_const(), vocabulary) })
             })
@@ -189,7 +212,12 @@ impl Context {
             let (now, later) = wanted.split_at(wanted.partition_point(|position| *position < end));
             let mut batch = Batch::default();
             for (position, &token) in (start..).zip(&tokens[start..end]) {
-                batch.push(token, position, sequence, now.binary_search(&position).is_ok());
+                batch.push(
+                    token,
+                    position,
+                    sequence,
+                    now.binary_search(&position).is_ok(),
+                );
             }
             receive(now, &self.decode(batch)?)?;
             wanted = later;
@@ -199,7 +227,10 @@ impl Context {
 
     /// As [`Self::feed`], for the logits after the last token only.
     pub fn prefill(&mut self, sequence: usize, tokens: &[u32], from: usize) -> Result<Vec<f32>> {
-        ensure!(from < tokens.len(), "there is no token to decode; give a prompt that is not empty");
+        ensure!(
+            from < tokens.len(),
+            "there is no token to decode; give a prompt that is not empty"
+        );
         let mut last = Vec::new();
         self.feed(sequence, tokens, from, &[tokens.len() - 1], |_, rows| {
             last = rows.concat();
@@ -221,7 +252,10 @@ impl Context {
     /// Keeps the first `tokens` of sequence 0, or nothing where the cache cannot go back that far:
     /// recurrent state has no past, and a sliding window has dropped it. Returns how many it kept.
     pub fn rewind(&mut self, tokens: usize) -> usize {
-        let needed_from = self.model.window().map_or(0, |window| tokens.saturating_sub(window)) as i32;
+        let needed_from = self
+            .model
+            .window()
+            .map_or(0, |window| tokens.saturating_sub(window)) as i32;
         let memory = self.memory();
         // SAFETY: the memory is this context's own, and sequence 0 always exists.
         let kept = unsafe {
@@ -257,9 +291,13 @@ impl Context {
         // SAFETY: the context is live.
         let mut bytes = vec![0u8; unsafe { sys::llama_state_seq_get_size(self.raw.as_ptr(), 0) }];
         // SAFETY: the buffer is passed with its true length.
-        let written =
-            unsafe { sys::llama_state_seq_get_data(self.raw.as_ptr(), bytes.as_mut_ptr(), bytes.len(), 0) };
-        ensure!(written > 0 && written == bytes.len(), "llama.cpp could not write its state");
+        let written = unsafe {
+            sys::llama_state_seq_get_data(self.raw.as_ptr(), bytes.as_mut_ptr(), bytes.len(), 0)
+        };
+        ensure!(
+            written > 0 && written == bytes.len(),
+            "llama.cpp could not write its state"
+        );
         Ok(bytes)
     }
 
@@ -270,7 +308,11 @@ impl Context {
         let (read, log) = log::capture(|| unsafe {
             sys::llama_state_seq_set_data(self.raw.as_ptr(), state.as_ptr(), state.len(), 0)
         });
-        ensure!(read > 0 && read == state.len(), "llama.cpp refuses the state: {}", log.cause());
+        ensure!(
+            read > 0 && read == state.len(),
+            "llama.cpp refuses the state: {}",
+            log.cause()
+        );
         Ok(())
     }
 }

@@ -17,7 +17,10 @@ pub fn set_for_process(name: &str, value: &str) -> Result<()> {
     if std::env::var_os(name).is_some_and(|now| now == value) {
         return Ok(());
     }
-    ensure!(is_only_thread(), "{name} cannot be changed once threads run; set it before refract starts");
+    ensure!(
+        is_only_thread(),
+        "{name} cannot be changed once threads run; set it before refract starts"
+    );
     // SAFETY: this is the only thread, and none can start but from it.
     unsafe { std::env::set_var(name, value) };
     Ok(())

@@ -39,7 +39,14 @@ impl Node<'_> {
     }
 
     pub fn source(&self, index: usize) -> Option<Self> {
-        self.tensor().src.get(index).filter(|raw| !raw.is_null()).map(|&raw| Self { raw, call: PhantomData })
+        self.tensor()
+            .src
+            .get(index)
+            .filter(|raw| !raw.is_null())
+            .map(|&raw| Self {
+                raw,
+                call: PhantomData,
+            })
     }
 
     pub fn sources(&self) -> impl Iterator<Item = Self> {
@@ -63,8 +70,8 @@ impl Node<'_> {
         if flags & (computed | WAS_COMPUTED) != 0 {
             // SAFETY: the graph is live and paused, and ggml leaves the high flags alone.
             unsafe {
-                (*self.raw).flags =
-                    flags & !(computed | WAS_COMPUTED) | if skipped { WAS_COMPUTED } else { computed }
+                (*self.raw).flags = flags & !(computed | WAS_COMPUTED)
+                    | if skipped { WAS_COMPUTED } else { computed }
             };
         }
     }
@@ -85,8 +92,14 @@ impl Node<'_> {
         // SAFETY: the buffer of a node in a running graph is null or live.
         let in_memory =
             !tensor.buffer.is_null() && unsafe { sys::ggml_backend_buffer_is_host(tensor.buffer) };
-        ensure!(in_memory && !tensor.data.is_null(), "{} is not in main memory; run on the CPU", self.name());
-        let size = TensorType::from_id(kind).and_then(|kind| kind.bytes(1)).context("not a plain type")?;
+        ensure!(
+            in_memory && !tensor.data.is_null(),
+            "{} is not in main memory; run on the CPU",
+            self.name()
+        );
+        let size = TensorType::from_id(kind)
+            .and_then(|kind| kind.bytes(1))
+            .context("not a plain type")?;
         ensure!(
             tensor.type_ == kind && tensor.nb[0] as u64 == size,
             "{} has an unexpected layout",
@@ -94,8 +107,9 @@ impl Node<'_> {
         );
         let ([_, rows, planes, cubes], step) = (self.shape(), tensor.nb);
         Ok((0..rows * planes * cubes).map(move |row| {
-            let offset =
-                row % rows * step[1] + row / rows % planes * step[2] + row / (rows * planes) * step[3];
+            let offset = row % rows * step[1]
+                + row / rows % planes * step[2]
+                + row / (rows * planes) * step[3];
             tensor.data.cast::<u8>().wrapping_add(offset)
         }))
     }
@@ -104,16 +118,24 @@ impl Node<'_> {
         let mut values = Vec::with_capacity(self.shape().iter().product());
         for row in self.rows(kind)? {
             // SAFETY: `rows` checked that each row is a packed run of `T` in main memory.
-            values.extend_from_slice(unsafe { std::slice::from_raw_parts(row.cast::<T>(), self.shape()[0]) });
+            values.extend_from_slice(unsafe {
+                std::slice::from_raw_parts(row.cast::<T>(), self.shape()[0])
+            });
         }
         Ok(values)
     }
 
     fn write<T: Copy>(&self, kind: sys::ggml_type, values: &[T]) -> Result<()> {
-        ensure!(values.len() == self.shape().iter().product::<usize>(), "{} has another size", self.name());
+        ensure!(
+            values.len() == self.shape().iter().product::<usize>(),
+            "{} has another size",
+            self.name()
+        );
         for (row, values) in self.rows(kind)?.zip(values.chunks(self.shape()[0].max(1))) {
             // SAFETY: as in `read`; nothing computes during a callback, and results are writable.
-            unsafe { std::ptr::copy_nonoverlapping(values.as_ptr(), row.cast::<T>(), values.len()) };
+            unsafe {
+                std::ptr::copy_nonoverlapping(values.as_ptr(), row.cast::<T>(), values.len())
+            };
         }
         Ok(())
     }
@@ -128,13 +150,21 @@ impl Node<'_> {
 
     /// After a write of rows into an f16 cache: puts `values` there in place of those that were written.
     pub fn rewrite_rows(&self, values: &[f32]) -> Result<()> {
-        let indices: Vec<i64> =
-            self.source(1).context("the write has no indices")?.read(sys::GGML_TYPE_I64)?;
-        let (rows, width): (Vec<_>, _) = (self.rows(sys::GGML_TYPE_F16)?.collect(), self.shape()[0]);
-        ensure!(values.len() == indices.len() * width, "{} has another size", self.name());
+        let indices: Vec<i64> = self
+            .source(1)
+            .context("the write has no indices")?
+            .read(sys::GGML_TYPE_I64)?;
+        let (rows, width): (Vec<_>, _) =
+            (self.rows(sys::GGML_TYPE_F16)?.collect(), self.shape()[0]);
+        ensure!(
+            values.len() == indices.len() * width,
+            "{} has another size",
+            self.name()
+        );
         for (index, values) in indices.into_iter().zip(values.chunks(width)) {
             let (row, encoded) = (
-                rows.get(index as usize).context("a row lies outside the cache")?,
+                rows.get(index as usize)
+                    .context("a row lies outside the cache")?,
                 TensorType::F16.encode(values)?,
             );
             // SAFETY: `rows` checked that each is a packed run of `width` f16 in main memory, and nothing computes during a callback.
@@ -161,7 +191,11 @@ pub(super) struct Hook {
 
 impl Hook {
     pub fn new(observers: Vec<SharedObserver>) -> Self {
-        Self { interested: vec![false; observers.len()], observers, failure: None }
+        Self {
+            interested: vec![false; observers.len()],
+            observers,
+            failure: None,
+        }
     }
 
     fn step(&mut self, node: &Node, ask: bool) -> Result<bool> {
@@ -177,16 +211,25 @@ impl Hook {
 }
 
 /// Returning false from a pause makes llama.cpp skip the rest and report success, so `failure` must be checked.
-pub(super) unsafe extern "C" fn callback(raw: *mut sys::ggml_tensor, ask: bool, hook: *mut c_void) -> bool {
+pub(super) unsafe extern "C" fn callback(
+    raw: *mut sys::ggml_tensor,
+    ask: bool,
+    hook: *mut c_void,
+) -> bool {
     // SAFETY: the user data is the context's boxed hook, which outlives it and is not borrowed during a decode.
     let mut hook = unsafe { &*hook.cast::<RefCell<Hook>>() }.borrow_mut();
     if hook.failure.is_some() {
         return ask;
     }
-    let node = Node { raw, call: PhantomData };
+    let node = Node {
+        raw,
+        call: PhantomData,
+    };
     let outcome = catch_unwind(AssertUnwindSafe(|| hook.step(&node, ask)));
-    outcome.unwrap_or_else(|_| Err(anyhow!("an observer of the graph panicked"))).unwrap_or_else(|error| {
-        hook.failure = Some(error);
-        ask
-    })
+    outcome
+        .unwrap_or_else(|_| Err(anyhow!("an observer of the graph panicked")))
+        .unwrap_or_else(|error| {
+            hook.failure = Some(error);
+            ask
+        })
 }

@@ -29,17 +29,31 @@ impl Drop for Arena {
 /// The median time of one token through `layers` layers that each run `used` gated experts, drawn at random.
 pub fn microseconds(shape: ExpertShape, layers: usize, used: usize, threads: usize) -> Result<f64> {
     super::start()?;
-    let ExpertShape { width, hidden, types } = shape;
+    let ExpertShape {
+        width,
+        hidden,
+        types,
+    } = shape;
     let mut rng = crate::seeded::stream(0, "kernel timing");
     // The kernels take as long on any values, so a type that ggml cannot encode directly gets zeros.
     let mut row = |kind: TensorType, length: u64| {
-        let bytes = kind.bytes(length).context("the rows are not whole blocks")? as usize;
+        let bytes = kind
+            .bytes(length)
+            .context("the rows are not whole blocks")? as usize;
         anyhow::Ok(
-            kind.encode(&(0..length).map(|_| rng.random_range(-0.05..0.05)).collect::<Vec<f32>>())
-                .unwrap_or(vec![0; bytes]),
+            kind.encode(
+                &(0..length)
+                    .map(|_| rng.random_range(-0.05..0.05))
+                    .collect::<Vec<f32>>(),
+            )
+            .unwrap_or(vec![0; bytes]),
         )
     };
-    let rows = [row(types[0], width)?, row(types[1], hidden)?, row(TensorType::F32, width)?];
+    let rows = [
+        row(types[0], width)?,
+        row(types[1], hidden)?,
+        row(TensorType::F32, width)?,
+    ];
     let expert_bytes = 2 * hidden * rows[0].len() as u64 + width * rows[1].len() as u64;
     let experts = (POOL_BYTES / expert_bytes).clamp(used as u64, 4096.max(used as u64));
     let nodes = layers * (8 + 2 * used) + 8;
@@ -47,7 +61,8 @@ pub fn microseconds(shape: ExpertShape, layers: usize, used: usize, threads: usi
         + layers as u64 * (used as u64 + 2) * 4 * (3 * hidden + 3 * width)
         + nodes as u64 * 2048
         + (1 << 20);
-    let [width, hidden, pool, used_count] = [width, hidden, experts, used as u64].map(|count| count as i64);
+    let [width, hidden, pool, used_count] =
+        [width, hidden, experts, used as u64].map(|count| count as i64);
 
     // SAFETY: the arena has room for every tensor made here, and outlives them. Each tensor is filled with whole
     // rows of its own type, the ids stay below the number of experts, and the work buffer has the size asked for.
@@ -63,12 +78,23 @@ pub fn microseconds(shape: ExpertShape, layers: usize, used: usize, threads: usi
                 .for_each(|target| target.copy_from_slice(row));
             tensor
         };
-        let [gate, up] = [(); 2]
-            .map(|()| filled(sys::ggml_new_tensor_3d(arena.0, types[0].id(), width, hidden, pool), &rows[0]));
-        let down = filled(sys::ggml_new_tensor_3d(arena.0, types[1].id(), hidden, width, pool), &rows[1]);
-        let mut state = filled(sys::ggml_new_tensor_1d(arena.0, sys::GGML_TYPE_F32, width), &rows[2]);
-        let ids: Vec<_> =
-            (0..layers).map(|_| sys::ggml_new_tensor_1d(arena.0, sys::GGML_TYPE_I32, used_count)).collect();
+        let [gate, up] = [(); 2].map(|()| {
+            filled(
+                sys::ggml_new_tensor_3d(arena.0, types[0].id(), width, hidden, pool),
+                &rows[0],
+            )
+        });
+        let down = filled(
+            sys::ggml_new_tensor_3d(arena.0, types[1].id(), hidden, width, pool),
+            &rows[1],
+        );
+        let mut state = filled(
+            sys::ggml_new_tensor_1d(arena.0, sys::GGML_TYPE_F32, width),
+            &rows[2],
+        );
+        let ids: Vec<_> = (0..layers)
+            .map(|_| sys::ggml_new_tensor_1d(arena.0, sys::GGML_TYPE_I32, used_count))
+            .collect();
         for &ids in &ids {
             let input = sys::ggml_rms_norm(arena.0, state, 1e-5);
             let active = sys::ggml_swiglu_split(

@@ -62,15 +62,28 @@ pub struct Stepper {
 impl Stepper {
     pub fn open(file: &ModelFile, tokens: usize, threads: usize) -> Result<Self> {
         let (model, memory) = Memory::load(file, &Variant::default())?;
-        let gate = Rc::new(RefCell::new(Gate { memory, resident: HashSet::new(), pass: Pass::default() }));
+        let gate = Rc::new(RefCell::new(Gate {
+            memory,
+            resident: HashSet::new(),
+            pass: Pass::default(),
+        }));
         let context = Context::observed(
             &model,
-            &Variant { ub: Some(tokens), ..Variant::default() },
+            &Variant {
+                ub: Some(tokens),
+                ..Variant::default()
+            },
             Shape::single(tokens, tokens, threads),
             vec![gate.clone()],
         )?;
-        let layers = file.layers_run().context("the model does not say how many layers it has")?;
-        Ok(Self { gate, context, layers })
+        let layers = file
+            .layers_run()
+            .context("the model does not say how many layers it has")?;
+        Ok(Self {
+            gate,
+            context,
+            layers,
+        })
     }
 
     pub fn vocab(&self) -> super::Vocab<'_> {
@@ -78,7 +91,13 @@ impl Stepper {
     }
 
     /// `hidden` is the state after the layer before; the first layer starts from the tokens.
-    pub fn step(&mut self, layer: usize, tokens: &[u32], hidden: &[f32], experts: Experts) -> Result<Step> {
+    pub fn step(
+        &mut self,
+        layer: usize,
+        tokens: &[u32],
+        hidden: &[f32],
+        experts: Experts,
+    ) -> Result<Step> {
         let stops_early = matches!(experts, Experts::Inputs);
         self.decode(layer, tokens, hidden, experts, |_| Ok(()))?;
         let step = std::mem::take(&mut self.gate.borrow_mut().pass.step);
@@ -124,7 +143,12 @@ impl Stepper {
         let mut batch = Batch::default();
         // The last layer computes only the rows whose logits are wanted.
         tokens.iter().enumerate().for_each(|(position, &token)| {
-            batch.push(token, position, 0, layer + 1 >= self.layers || position == 0)
+            batch.push(
+                token,
+                position,
+                0,
+                layer + 1 >= self.layers || position == 0,
+            )
         });
         self.context.clear();
         receive(&self.context.decode(batch)?)
@@ -132,8 +156,14 @@ impl Stepper {
 
     /// Frees the weights. They are read again when needed, so this also picks up changes to the file.
     pub fn release(&mut self) {
-        let Gate { memory, resident, .. } = &mut *self.gate.borrow_mut();
-        for span in resident.drain().filter_map(|name| memory.span(&name).cloned()).collect::<Vec<_>>() {
+        let Gate {
+            memory, resident, ..
+        } = &mut *self.gate.borrow_mut();
+        for span in resident
+            .drain()
+            .filter_map(|name| memory.span(&name).cloned())
+            .collect::<Vec<_>>()
+        {
             memory.release(&span, None);
         }
     }
@@ -176,9 +206,13 @@ impl Observer for Gate {
             None => source.name() == "token_embd.weight" && pass.entry.is_some() && !pass.entered,
         };
         let skipped = pass.done
-            || node.sources().any(|source| is_foreign(&source) || pass.skipped.contains(&source.address()));
+            || node
+                .sources()
+                .any(|source| is_foreign(&source) || pass.skipped.contains(&source.address()));
         let is_last_product = node.is_expert_product()
-            && node.source(0).is_some_and(|weights| weights.name().contains("ffn_down"));
+            && node
+                .source(0)
+                .is_some_and(|weights| weights.name().contains("ffn_down"));
         let stops_here = !skipped && is_last_product && matches!(pass.experts, Experts::Inputs);
         node.set_skipped(skipped || stops_here);
         if skipped {
@@ -211,10 +245,18 @@ impl Observer for Gate {
         } else if holds_route_weights(node) {
             pass.step.route_weights = node.floats()?;
         } else {
-            let [weights, inputs, ids] =
-                [0, 1, 2].map(|index| node.source(index).context("an expert product lacks a source"));
-            let (inputs, outputs) =
-                (inputs?, if matches!(pass.experts, Experts::Watch) { node.floats()? } else { Vec::new() });
+            let [weights, inputs, ids] = [0, 1, 2].map(|index| {
+                node.source(index)
+                    .context("an expert product lacks a source")
+            });
+            let (inputs, outputs) = (
+                inputs?,
+                if matches!(pass.experts, Experts::Watch) {
+                    node.floats()?
+                } else {
+                    Vec::new()
+                },
+            );
             let product = Product {
                 weights: weights?.name().into(),
                 experts: ids?.indices()?,

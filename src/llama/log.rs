@@ -21,8 +21,14 @@ pub struct Log {
 impl Log {
     /// The first error that says something. llama.cpp frames some of them with rules of `=`.
     pub fn cause(&self) -> String {
-        let first = self.errors.lines().find(|line| line.chars().any(char::is_alphanumeric));
-        first.unwrap_or("it gave no reason; run with -v to see its log").trim().into()
+        let first = self
+            .errors
+            .lines()
+            .find(|line| line.chars().any(char::is_alphanumeric));
+        first
+            .unwrap_or("it gave no reason; run with -v to see its log")
+            .trim()
+            .into()
     }
 }
 

@@ -78,14 +78,16 @@ pub struct Device {
 
 pub fn devices() -> Result<Vec<Device>> {
     start()?;
-    let devices = llama_cpp_2::list_llama_ggml_backend_devices().into_iter().map(|device| Device {
-        is_gpu: matches!(
-            device.device_type,
-            LlamaBackendDeviceType::Gpu | LlamaBackendDeviceType::IntegratedGpu
-        ),
-        name: device.name,
-        description: device.description.trim().into(),
-    });
+    let devices = llama_cpp_2::list_llama_ggml_backend_devices()
+        .into_iter()
+        .map(|device| Device {
+            is_gpu: matches!(
+                device.device_type,
+                LlamaBackendDeviceType::Gpu | LlamaBackendDeviceType::IntegratedGpu
+            ),
+            name: device.name,
+            description: device.description.trim().into(),
+        });
     Ok(devices.collect())
 }
 
@@ -102,7 +104,11 @@ pub fn hardware() -> Result<String> {
 /// `text` must be null or point to a NUL-terminated string.
 unsafe fn owned(text: *const c_char) -> String {
     // SAFETY: the caller's promise.
-    if text.is_null() { String::new() } else { unsafe { CStr::from_ptr(text) }.to_string_lossy().into() }
+    if text.is_null() {
+        String::new()
+    } else {
+        unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
+    }
 }
 
 fn c_path(path: &Path) -> Result<CString> {
@@ -114,9 +120,8 @@ mod tests {
     #[test]
     fn the_recorded_bindings_are_the_pinned_ones() {
         let version = super::BINDINGS.split(' ').next_back().unwrap();
-        assert!(
-            include_str!("../../Cargo.lock")
-                .contains(&format!("name = \"llama-cpp-sys-2\"\nversion = \"{version}\""))
-        );
+        assert!(include_str!("../../Cargo.lock").contains(&format!(
+            "name = \"llama-cpp-sys-2\"\nversion = \"{version}\""
+        )));
     }
 }

@@ -63,9 +63,16 @@ impl Model {
         params.vocab_only = load == Load::Vocabulary;
         params.use_extra_bufts = variant.repack;
         params.n_gpu_layers = variant.ngl.unwrap_or(-1);
-        params.tensor_buft_overrides =
-            if placement.patterns.is_empty() { null() } else { placement.overrides.as_ptr() };
-        params.tensor_split = if placement.split.is_empty() { null() } else { placement.split.as_ptr() };
+        params.tensor_buft_overrides = if placement.patterns.is_empty() {
+            null()
+        } else {
+            placement.overrides.as_ptr()
+        };
+        params.tensor_split = if placement.split.is_empty() {
+            null()
+        } else {
+            placement.split.as_ptr()
+        };
         let mut no_devices = [null_mut()];
         if variant.ram.is_some() {
             (params.devices, params.n_gpu_layers, params.use_extra_bufts) =
@@ -76,12 +83,26 @@ impl Model {
         }
         let name = c_path(path)?;
         // SAFETY: `name` and the list of devices outlive the call, and `placement` outlives the model.
-        let (raw, log) = log::capture(|| unsafe { sys::llama_model_load_from_file(name.as_ptr(), params) });
+        let (raw, log) =
+            log::capture(|| unsafe { sys::llama_model_load_from_file(name.as_ptr(), params) });
         let pointer = NonNull::new(raw).with_context(|| {
-            format!("llama.cpp cannot load {}: {}{}", path.display(), log.cause(), ollama_hint(path))
+            format!(
+                "llama.cpp cannot load {}: {}{}",
+                path.display(),
+                log.cause(),
+                ollama_hint(path)
+            )
         })?;
-        let raw = Rc::new(RawModel { pointer, _placement: placement });
-        Ok(Rc::new(Self { raw, load, log, pager: OnceCell::new() }))
+        let raw = Rc::new(RawModel {
+            pointer,
+            _placement: placement,
+        });
+        Ok(Rc::new(Self {
+            raw,
+            load,
+            log,
+            pager: OnceCell::new(),
+        }))
     }
 
     /// Refuses placement keys that loading would refuse.
@@ -106,7 +127,8 @@ impl Model {
     pub fn has_recurrent_state(&self) -> bool {
         // SAFETY: the model is live.
         unsafe {
-            sys::llama_model_is_recurrent(self.raw.as_ptr()) || sys::llama_model_is_hybrid(self.raw.as_ptr())
+            sys::llama_model_is_recurrent(self.raw.as_ptr())
+                || sys::llama_model_is_hybrid(self.raw.as_ptr())
         }
     }
 }
@@ -138,39 +160,66 @@ impl Placement {
     fn of(variant: &Variant) -> Result<Self> {
         let buffers = buffer_types();
         let mut rules = Vec::new();
-        for rule in variant.override_tensor.iter().flat_map(|rules| rules.split(',')) {
+        for rule in variant
+            .override_tensor
+            .iter()
+            .flat_map(|rules| rules.split(','))
+        {
             let (pattern, buffer) = rule.rsplit_once('=').with_context(|| {
                 format!("override-tensor `{rule}` is not PATTERN=BUFFER, such as exps=CPU")
             })?;
             rules.push((pattern.to_string(), buffer));
         }
-        rules.extend(
-            (0..variant.n_cpu_moe.unwrap_or(0))
-                .map(|layer| (format!(r"blk\.{layer}\.ffn_(up|down|gate|gate_up)_(ch|)exps"), "CPU")),
-        );
+        rules.extend((0..variant.n_cpu_moe.unwrap_or(0)).map(|layer| {
+            (
+                format!(r"blk\.{layer}\.ffn_(up|down|gate|gate_up)_(ch|)exps"),
+                "CPU",
+            )
+        }));
 
         let (mut patterns, mut overrides) = (Vec::new(), Vec::new());
         for (pattern, buffer) in rules {
-            let &(_, buft) = buffers.iter().find(|(name, _)| name == buffer).with_context(|| {
-                let names: Vec<_> = buffers.iter().map(|(name, _)| name.as_str()).collect();
-                format!("override-tensor names the buffer `{buffer}`; this build has {}", names.join(", "))
-            })?;
+            let &(_, buft) = buffers
+                .iter()
+                .find(|(name, _)| name == buffer)
+                .with_context(|| {
+                    let names: Vec<_> = buffers.iter().map(|(name, _)| name.as_str()).collect();
+                    format!(
+                        "override-tensor names the buffer `{buffer}`; this build has {}",
+                        names.join(", ")
+                    )
+                })?;
             let pattern = CString::new(pattern)?;
-            overrides.push(sys::llama_model_tensor_buft_override { pattern: pattern.as_ptr(), buft });
+            overrides.push(sys::llama_model_tensor_buft_override {
+                pattern: pattern.as_ptr(),
+                buft,
+            });
             patterns.push(pattern);
         }
-        overrides.push(sys::llama_model_tensor_buft_override { pattern: null(), buft: null_mut() });
+        overrides.push(sys::llama_model_tensor_buft_override {
+            pattern: null(),
+            buft: null_mut(),
+        });
 
         let mut split = Vec::new();
         if let Some(shares) = &variant.tensor_split {
             for share in shares.split([',', '/']) {
-                split.push(crate::spec::quantity::non_negative(share).context("in tensor-split")? as f32);
+                split.push(
+                    crate::spec::quantity::non_negative(share).context("in tensor-split")? as f32,
+                );
             }
             let most = llama_cpp_2::max_devices();
-            ensure!(split.len() <= most, "tensor-split takes at most {most} shares");
+            ensure!(
+                split.len() <= most,
+                "tensor-split takes at most {most} shares"
+            );
             split.resize(most, 0.0);
         }
-        Ok(Self { patterns, overrides, split })
+        Ok(Self {
+            patterns,
+            overrides,
+            split,
+        })
     }
 }
 

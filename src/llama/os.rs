@@ -46,8 +46,14 @@ fn map_with(options: &memmap2::MmapOptions, file: &File) -> Result<memmap2::Mmap
 
 /// From now on, allocating past this many bytes fails. Where the system has no such limit, nothing changes.
 pub fn limit_own_memory(bytes: u64) {
-    let limit = libc::rlimit { rlim_cur: bytes, rlim_max: bytes };
-    let no_core_dump = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    let limit = libc::rlimit {
+        rlim_cur: bytes,
+        rlim_max: bytes,
+    };
+    let no_core_dump = libc::rlimit {
+        rlim_cur: 0,
+        rlim_max: 0,
+    };
     // SAFETY: both limits outlive their calls.
     unsafe {
         libc::setrlimit(libc::RLIMIT_DATA, &limit);

@@ -48,8 +48,9 @@ const PRESETS: &[(&str, sys::llama_ftype, f64)] = &[
     ("q2_0", sys::LLAMA_FTYPE_MOSTLY_Q2_0, 2.6),
     ("q1_0", sys::LLAMA_FTYPE_MOSTLY_Q1_0, 1.5),
 ];
-const NEED_IMATRIX: &[&str] =
-    &["iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq3_xxs", "iq3_xs", "q2_k_s"];
+const NEED_IMATRIX: &[&str] = &[
+    "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq3_xxs", "iq3_xs", "q2_k_s",
+];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Preset {
@@ -60,10 +61,16 @@ pub struct Preset {
 
 impl Preset {
     pub fn named(name: &str, has_imatrix: bool) -> Result<Self> {
-        let &(_, ftype, rough_bits) = PRESETS.iter().find(|preset| preset.0 == name).with_context(|| {
-            let names: Vec<_> = PRESETS.iter().map(|preset| preset.0).collect();
-            format!("`{name}` is not a weight quant; {}", suggestion(name, &names))
-        })?;
+        let &(_, ftype, rough_bits) = PRESETS
+            .iter()
+            .find(|preset| preset.0 == name)
+            .with_context(|| {
+                let names: Vec<_> = PRESETS.iter().map(|preset| preset.0).collect();
+                format!(
+                    "`{name}` is not a weight quant; {}",
+                    suggestion(name, &names)
+                )
+            })?;
         ensure!(
             has_imatrix || !NEED_IMATRIX.contains(&name),
             "{name} needs an importance matrix; make one with llama-imatrix and add imatrix=FILE"
@@ -81,7 +88,10 @@ pub fn quantize(
     threads: usize,
 ) -> Result<Vec<String>> {
     super::start()?;
-    let names = imatrix.iter().map(|(name, _)| CString::new(name.as_str())).collect::<Result<Vec<_>, _>>()?;
+    let names = imatrix
+        .iter()
+        .map(|(name, _)| CString::new(name.as_str()))
+        .collect::<Result<Vec<_>, _>>()?;
     let entries: Vec<_> = names
         .iter()
         .zip(imatrix)
@@ -90,7 +100,11 @@ pub fn quantize(
             data: data.as_ptr(),
             size: data.len(),
         })
-        .chain([sys::llama_model_imatrix_data { name: std::ptr::null(), data: std::ptr::null(), size: 0 }])
+        .chain([sys::llama_model_imatrix_data {
+            name: std::ptr::null(),
+            data: std::ptr::null(),
+            size: 0,
+        }])
         .collect();
     // SAFETY: it returns plain data.
     let mut params = unsafe { sys::llama_model_quantize_default_params() };
@@ -106,10 +120,15 @@ pub fn quantize(
         return Err(failure(source, target, &log));
     }
 
-    let fallbacks: Vec<_> =
-        log.text.split("falling back to").skip(1).filter_map(|rest| rest.split_whitespace().next()).collect();
-    let types: Vec<_> =
-        std::collections::BTreeSet::from_iter(fallbacks.iter().copied()).into_iter().collect();
+    let fallbacks: Vec<_> = log
+        .text
+        .split("falling back to")
+        .skip(1)
+        .filter_map(|rest| rest.split_whitespace().next())
+        .collect();
+    let types: Vec<_> = std::collections::BTreeSet::from_iter(fallbacks.iter().copied())
+        .into_iter()
+        .collect();
     let mut warnings = Vec::new();
     if !fallbacks.is_empty() {
         warnings.push(format!(
@@ -129,9 +148,13 @@ fn failure(source: &Path, target: &Path, log: &log::Log) -> anyhow::Error {
     // All that C++ says of a write that failed, for lack of space as a rule.
     if cause.contains("iostream error") || cause.contains("basic_ios") {
         let folder = crate::disk::folder_of(target).display();
-        return Broke(format!("llama.cpp cannot write the quant in {folder}; free some disk space")).into();
+        return Broke(format!(
+            "llama.cpp cannot write the quant in {folder}; free some disk space"
+        ))
+        .into();
     }
-    let unweighted = crate::pattern!(r"(?i)(?:Missing importance matrix for tensor|offending tensor:) (\S+)");
+    let unweighted =
+        crate::pattern!(r"(?i)(?:Missing importance matrix for tensor|offending tensor:) (\S+)");
     match unweighted.captures(&log.text) {
         Some(found) => anyhow!(
             "the importance matrix has no entry for {}, which this quant cannot do without; make the matrix from this model, on more text",

@@ -27,5 +27,7 @@ unsafe extern "C" fn __wrap_ggml_backend_sched_new(
     // The size allows eight nodes for each weight, so a quarter more holds the weights and the caches.
     let roomier = graph_size + graph_size / 4;
     // SAFETY: the caller's own call, with a larger capacity.
-    unsafe { __real_ggml_backend_sched_new(backends, buffer_types, count, roomier, parallel, offload) }
+    unsafe {
+        __real_ggml_backend_sched_new(backends, buffer_types, count, roomier, parallel, offload)
+    }
 }

@@ -5,7 +5,9 @@ use anyhow::{Context, Result, ensure};
 use std::fmt;
 
 /// The cache types that llama.cpp's programs accept. The library takes any type, and crashes on the rest.
-pub const KV_TYPES: &[&str] = &["f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl"];
+pub const KV_TYPES: &[&str] = &[
+    "f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl",
+];
 
 /// A type that the linked ggml knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -18,7 +20,9 @@ impl TensorType {
 
     pub fn from_id(id: u32) -> Option<Self> {
         // Retired types keep their number, with a block size of 0.
-        (id < sys::GGML_TYPE_COUNT).then_some(Self(id)).filter(|known| known.block() > 0)
+        (id < sys::GGML_TYPE_COUNT)
+            .then_some(Self(id))
+            .filter(|known| known.block() > 0)
     }
 
     pub fn named(name: &str) -> Option<Self> {
@@ -61,20 +65,34 @@ impl TensorType {
     /// `None` if the values are not whole blocks.
     pub fn bytes(self, values: u64) -> Option<u64> {
         let block = self.block() as u64;
-        values.is_multiple_of(block).then(|| (values / block).checked_mul(self.traits().type_size as u64))?
+        values
+            .is_multiple_of(block)
+            .then(|| (values / block).checked_mul(self.traits().type_size as u64))?
     }
 
     pub fn decode(self, bytes: &[u8]) -> Result<Vec<f32>> {
         let block_bytes = self.traits().type_size;
-        ensure!(bytes.len().is_multiple_of(block_bytes), "{self} data ends in the middle of a block");
+        ensure!(
+            bytes.len().is_multiple_of(block_bytes),
+            "{self} data ends in the middle of a block"
+        );
         let aligned: Vec<f32> = bytemuck::pod_collect_to_vec(bytes);
         if self == Self::F32 {
             return Ok(aligned);
         }
-        let to_float = self.traits().to_float.with_context(|| format!("ggml cannot decode {self}"))?;
+        let to_float = self
+            .traits()
+            .to_float
+            .with_context(|| format!("ggml cannot decode {self}"))?;
         let mut values = vec![0f32; bytes.len() / block_bytes * self.block()];
         // SAFETY: the input is whole blocks, aligned for any of them, and the output has room for their values.
-        unsafe { to_float(aligned.as_ptr().cast(), values.as_mut_ptr(), values.len() as i64) };
+        unsafe {
+            to_float(
+                aligned.as_ptr().cast(),
+                values.as_mut_ptr(),
+                values.len() as i64,
+            )
+        };
         Ok(values)
     }
 
@@ -86,14 +104,20 @@ impl TensorType {
         let length = self
             .bytes(values.len() as u64)
             .with_context(|| format!("{} values are not whole {self} blocks", values.len()))?;
-        let from_float =
-            self.traits().from_float_ref.with_context(|| format!("ggml cannot encode {self} directly"))?;
+        let from_float = self
+            .traits()
+            .from_float_ref
+            .with_context(|| format!("ggml cannot encode {self} directly"))?;
         super::start()?;
         let mut aligned = vec![0u32; (length as usize).div_ceil(4)];
         // SAFETY: the values are whole blocks, the output has room for them, and the type's tables are set up first.
         unsafe {
             sys::ggml_quantize_init(self.0);
-            from_float(values.as_ptr(), aligned.as_mut_ptr().cast(), values.len() as i64);
+            from_float(
+                values.as_ptr(),
+                aligned.as_mut_ptr().cast(),
+                values.len() as i64,
+            );
         }
         Ok(bytemuck::cast_slice(&aligned)[..length as usize].to_vec())
     }

@@ -14,7 +14,10 @@ impl Vocab<'_> {
     /// # Safety
     /// `raw` must stay live for the lifetime of the result.
     pub(super) unsafe fn new(raw: *const sys::llama_vocab) -> Self {
-        Self { raw, model: PhantomData }
+        Self {
+            raw,
+            model: PhantomData,
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -33,7 +36,9 @@ impl Vocab<'_> {
     }
 
     pub fn without_opening<'text>(&self, text: &'text str) -> &'text str {
-        self.added_bos().and_then(|bos| text.strip_prefix(&self.text(&[bos]))).unwrap_or(text)
+        self.added_bos()
+            .and_then(|bos| text.strip_prefix(&self.text(&[bos])))
+            .unwrap_or(text)
     }
 
     /// Text from the middle of a sequence.
@@ -41,8 +46,9 @@ impl Vocab<'_> {
         // SentencePiece puts a space before a text. It then goes to a newline, which is taken off again.
         let newline = self.tokenize("\n", false, false)?;
         if self.text(&newline).starts_with(' ')
-            && let Some(own) =
-                self.tokenize(&format!("\n{text}"), false, parse_special)?.strip_prefix(&newline[..])
+            && let Some(own) = self
+                .tokenize(&format!("\n{text}"), false, parse_special)?
+                .strip_prefix(&newline[..])
         {
             return Ok(own.to_vec());
         }
@@ -100,8 +106,13 @@ impl Vocab<'_> {
 
     /// Pieces joined. llama.cpp's own detokenizer would strip spaces before punctuation.
     pub fn text(&self, tokens: &[u32]) -> String {
-        String::from_utf8_lossy(&tokens.iter().flat_map(|&token| self.piece(token)).collect::<Vec<_>>())
-            .into()
+        String::from_utf8_lossy(
+            &tokens
+                .iter()
+                .flat_map(|&token| self.piece(token))
+                .collect::<Vec<_>>(),
+        )
+        .into()
     }
 
     pub fn holds(&self, token: u32) -> bool {
@@ -131,7 +142,8 @@ impl Vocab<'_> {
     /// The token that opens every sequence, if the model wants one.
     pub fn added_bos(&self) -> Option<u32> {
         // SAFETY: the vocabulary is live.
-        self.bos().filter(|_| unsafe { sys::llama_vocab_get_add_bos(self.raw) })
+        self.bos()
+            .filter(|_| unsafe { sys::llama_vocab_get_add_bos(self.raw) })
     }
 
     pub fn adds_eos(&self) -> bool {

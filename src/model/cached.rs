@@ -24,7 +24,8 @@ pub fn path_for(key: &str, name: &str) -> Result<PathBuf> {
 
 /// The warnings from making the model, if it is there and undamaged.
 pub fn check(path: &Path) -> Option<Vec<String>> {
-    let receipt: Receipt = serde_json::from_slice(&std::fs::read(path.with_extension("json")).ok()?).ok()?;
+    let receipt: Receipt =
+        serde_json::from_slice(&std::fs::read(path.with_extension("json")).ok()?).ok()?;
     // Pruning goes by last use.
     let _ = std::fs::File::open(path.with_extension("json"))
         .and_then(|file| file.set_modified(std::time::SystemTime::now()));
@@ -49,7 +50,10 @@ pub fn ensure(
     let partial = disk::partial_beside(path)?;
     let warnings = make(partial.path())?;
     disk::commit(partial, path)?;
-    let receipt = Receipt { sha256: digest::of_file(path)?, warnings };
+    let receipt = Receipt {
+        sha256: digest::of_file(path)?,
+        warnings,
+    };
     disk::write(&path.with_extension("json"), serde_json::to_vec(&receipt)?)?;
     Ok(receipt.warnings)
 }

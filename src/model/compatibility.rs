@@ -8,12 +8,17 @@ use anyhow::{Result, bail, ensure};
 /// What holds in every build. A type that only a fork knows passes.
 pub fn check(model: &ModelFile, variant: &Variant) -> Result<()> {
     for (key, side, name) in [("ctk", "key", &variant.ctk), ("ctv", "value", &variant.ctv)] {
-        let Some(kind) = TensorType::named(name).filter(|kind| kind.is_quantized()) else { continue };
+        let Some(kind) = TensorType::named(name).filter(|kind| kind.is_quantized()) else {
+            continue;
+        };
         ensure!(
             key == "ctk" || variant.flash_attention,
             "a quantized V cache needs flash attention; drop fa=off, or use ctv=f16"
         );
-        for head in [false, true].into_iter().filter_map(|in_window| model.head_size(side, in_window)) {
+        for head in [false, true]
+            .into_iter()
+            .filter_map(|in_window| model.head_size(side, in_window))
+        {
             ensure!(
                 kind.bytes(head).is_some(),
                 "{name} works in blocks of {}, which do not divide this model's head size of {head}; use {key}=f16 or bf16",
@@ -38,7 +43,10 @@ pub fn check_native(model: &ModelFile, variant: &Variant) -> Result<()> {
         variant.bin.is_none(),
         "`bin` names llama.cpp's programs, which the native backend does not use; drop it, or use --backend llamacpp"
     );
-    for (key, switch) in [("attn_rot_k", variant.attn_rot_k), ("attn_rot_v", variant.attn_rot_v)] {
+    for (key, switch) in [
+        ("attn_rot_k", variant.attn_rot_k),
+        ("attn_rot_v", variant.attn_rot_v),
+    ] {
         ensure!(
             switch.is_none(),
             "this build ignores `{key}`, which only forks have; use attn_rot_disable=1, or run the fork with --bin-dir"
@@ -51,7 +59,10 @@ pub fn check_native(model: &ModelFile, variant: &Variant) -> Result<()> {
             tensor.type_id
         );
     }
-    ensure!(variant.ram.is_none() || cfg!(target_os = "linux"), "a RAM budget needs Linux; drop `ram`");
+    ensure!(
+        variant.ram.is_none() || cfg!(target_os = "linux"),
+        "a RAM budget needs Linux; drop `ram`"
+    );
     ensure!(
         variant.ram.is_none() || variant.ngl.is_none_or(|layers| layers == 0),
         "a RAM budget pages into main memory only; drop -ngl or `ram`"
@@ -62,7 +73,9 @@ pub fn check_native(model: &ModelFile, variant: &Variant) -> Result<()> {
 pub fn check_same_vocabulary(reference: &ModelFile, other: &ModelFile) -> Result<()> {
     let (ours, theirs) = (reference.vocabulary(), other.vocabulary());
     let difference = match ours.iter().zip(theirs).position(|(a, b)| a != b) {
-        _ if ours.len() != theirs.len() => format!("{} tokens against {}", theirs.len(), ours.len()),
+        _ if ours.len() != theirs.len() => {
+            format!("{} tokens against {}", theirs.len(), ours.len())
+        }
         Some(token) => format!("token {token} differs"),
         None => return Ok(()),
     };

@@ -30,9 +30,18 @@ pub struct Shard {
 pub(super) fn shard_names(name: &str) -> Option<Vec<String>> {
     let (front, total) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
     let (stem, number) = front.rsplit_once('-')?;
-    let count = |digits: &str| digits.parse::<u16>().ok().filter(|count| digits.len() == 5 && *count > 0);
+    let count = |digits: &str| {
+        digits
+            .parse::<u16>()
+            .ok()
+            .filter(|count| digits.len() == 5 && *count > 0)
+    };
     count(number)?;
-    Some((1..=count(total)?).map(|number| format!("{stem}-{number:05}-of-{total}.gguf")).collect())
+    Some(
+        (1..=count(total)?)
+            .map(|number| format!("{stem}-{number:05}-of-{total}.gguf"))
+            .collect(),
+    )
 }
 
 impl ModelFile {
@@ -40,7 +49,12 @@ impl ModelFile {
     pub fn open(path: &Path) -> Result<Self> {
         let model = Self::open_headers(path)?;
         for shard in &model.shards {
-            let needed = shard.tensors.iter().map(|tensor| tensor.offset + tensor.bytes).max().unwrap_or(0);
+            let needed = shard
+                .tensors
+                .iter()
+                .map(|tensor| tensor.offset + tensor.bytes)
+                .max()
+                .unwrap_or(0);
             let length = std::fs::metadata(&shard.path)?.len();
             ensure!(
                 length >= needed,
@@ -66,7 +80,12 @@ impl ModelFile {
             shards.push(Shard { path, tensors });
         }
         let metadata = first.context("a model has at least one file")?;
-        let model = Self { shards, metadata, alias: None, pins: OnceLock::new() };
+        let model = Self {
+            shards,
+            metadata,
+            alias: None,
+            pins: OnceLock::new(),
+        };
         let parts = model.metadata.count("split.count").unwrap_or(1).max(1);
         ensure!(
             parts == model.shards.len() as u64,
@@ -91,7 +110,10 @@ impl ModelFile {
     /// Opens a model whose shards must still be those that were pinned.
     pub fn open_pinned(path: &Path, pins: &[PinnedFile]) -> Result<Self> {
         let pins = pinned::confirm_all(pins)?;
-        Ok(Self { pins: pins.into(), ..Self::open(path)? })
+        Ok(Self {
+            pins: pins.into(),
+            ..Self::open(path)?
+        })
     }
 
     fn is_language_model(&self) -> bool {
@@ -136,13 +158,19 @@ impl ModelFile {
     /// A setting that is one number, or one for each layer.
     pub fn count_in_layer(&self, key: &str, layer: usize) -> Option<u64> {
         let value = self.setting(key)?;
-        value.as_array().map_or(Some(value), |layers| layers.get(layer))?.as_count()
+        value
+            .as_array()
+            .map_or(Some(value), |layers| layers.get(layer))?
+            .as_count()
     }
 
     /// Without the layers that only draft further tokens.
     pub fn layers_run(&self) -> Option<usize> {
-        Some(self.count("block_count")?.saturating_sub(self.count("nextn_predict_layers").unwrap_or(0))
-            as usize)
+        Some(
+            self.count("block_count")?
+                .saturating_sub(self.count("nextn_predict_layers").unwrap_or(0))
+                as usize,
+        )
     }
 
     pub fn trained_context(&self) -> Option<usize> {
@@ -151,19 +179,28 @@ impl ModelFile {
 
     /// The head size of `key` or `value`, with the default that the GGUF format defines.
     pub fn head_size(&self, side: &str, in_window: bool) -> Option<u64> {
-        let windowed = self.count(&format!("attention.{side}_length_swa")).filter(|_| in_window);
-        windowed.or(self.count(&format!("attention.{side}_length"))).or_else(|| {
-            self.count("embedding_length")?.checked_div(self.count_in_layer("attention.head_count", 0)?)
-        })
+        let windowed = self
+            .count(&format!("attention.{side}_length_swa"))
+            .filter(|_| in_window);
+        windowed
+            .or(self.count(&format!("attention.{side}_length")))
+            .or_else(|| {
+                self.count("embedding_length")?
+                    .checked_div(self.count_in_layer("attention.head_count", 0)?)
+            })
     }
 
     /// Multi-head latent attention, which caches one compressed row in place of K and V.
     pub fn is_mla(&self) -> bool {
-        self.count("attention.key_length_mla").is_some_and(|length| length > 0)
+        self.count("attention.key_length_mla")
+            .is_some_and(|length| length > 0)
     }
 
     pub fn vocabulary(&self) -> &[Value] {
-        self.metadata.get("tokenizer.ggml.tokens").and_then(Value::as_array).unwrap_or(&[])
+        self.metadata
+            .get("tokenizer.ggml.tokens")
+            .and_then(Value::as_array)
+            .unwrap_or(&[])
     }
 
     /// Reference files store it: it never changes.
@@ -182,11 +219,15 @@ impl ModelFile {
     }
 
     pub fn parameters(&self) -> u64 {
-        self.tensors().map(Tensor::values).fold(0, u64::saturating_add)
+        self.tensors()
+            .map(Tensor::values)
+            .fold(0, u64::saturating_add)
     }
 
     pub fn weight_bytes(&self) -> u64 {
-        self.tensors().map(|tensor| tensor.bytes).fold(0, u64::saturating_add)
+        self.tensors()
+            .map(|tensor| tensor.bytes)
+            .fold(0, u64::saturating_add)
     }
 
     pub fn bits_per_weight(&self) -> f64 {
@@ -195,7 +236,9 @@ impl ModelFile {
 
     /// Whether most of the weights are in a block type.
     pub fn is_quantized(&self) -> bool {
-        let plain = self.tensors().filter(|tensor| tensor.kind().is_some_and(|kind| !kind.is_quantized()));
+        let plain = self
+            .tensors()
+            .filter(|tensor| tensor.kind().is_some_and(|kind| !kind.is_quantized()));
         plain.map(Tensor::values).fold(0, u64::saturating_add) < self.parameters() / 2
     }
 }

@@ -69,9 +69,17 @@ fn from_hub(name: &str) -> Result<PathBuf> {
     if let Some(file) = file {
         return with_shards(file);
     }
-    let weights: Vec<_> = snapshot.files.iter().filter(|file| import::is_weight_file(file)).collect();
+    let weights: Vec<_> = snapshot
+        .files
+        .iter()
+        .filter(|file| import::is_weight_file(file))
+        .collect();
     if !weights.is_empty() {
-        for file in snapshot.files.iter().filter(|file| import::SETTINGS_FILES.contains(&file.as_str())) {
+        for file in snapshot
+            .files
+            .iter()
+            .filter(|file| import::SETTINGS_FILES.contains(&file.as_str()))
+        {
             snapshot.get(file)?;
         }
         // Refuse an unknown architecture before gigabytes are downloaded.
@@ -79,19 +87,28 @@ fn from_hub(name: &str) -> Result<PathBuf> {
         for file in weights {
             snapshot.get(file)?;
         }
-        return import::through_cache(&snapshot.folder, repository.rsplit('/').next().unwrap_or(&repository));
+        return import::through_cache(
+            &snapshot.folder,
+            repository.rsplit('/').next().unwrap_or(&repository),
+        );
     }
     let models: Vec<_> = snapshot
         .files
         .iter()
-        .filter(|file| file.ends_with(".gguf") && !is_later_shard(file) && !is_named_as_accessory(file))
+        .filter(|file| {
+            file.ends_with(".gguf") && !is_later_shard(file) && !is_named_as_accessory(file)
+        })
         .collect();
     match models[..] {
         [only] => with_shards(only),
         [] => bail!("hf:{repository} holds neither a GGUF nor safetensors; check the name"),
         _ => bail!(
             "hf:{repository} holds several models; add one to the name: {}",
-            models.iter().map(|file| format!("/{file}")).collect::<Vec<_>>().join(", ")
+            models
+                .iter()
+                .map(|file| format!("/{file}"))
+                .collect::<Vec<_>>()
+                .join(", ")
         ),
     }
 }
@@ -102,7 +119,9 @@ fn is_named_as_accessory(path: &str) -> bool {
     let name = file_name(Path::new(path));
     let is_quant = crate::pattern!(r"(?i)[-_.](i?q|tq)\d").is_match(&format!("-{name}"));
     let is_matrix = name.to_lowercase().contains("imatrix") && !is_quant;
-    is_matrix || name.contains("mmproj") || crate::pattern!(r"^(mtp|eagle3|dflash|dspark)-").is_match(&name)
+    is_matrix
+        || name.contains("mmproj")
+        || crate::pattern!(r"^(mtp|eagle3|dflash|dspark)-").is_match(&name)
 }
 
 fn is_later_shard(name: &str) -> bool {
@@ -112,19 +131,26 @@ fn is_later_shard(name: &str) -> bool {
 /// The models in a folder and below it, each once. A damaged file is listed, so that it gets its reason.
 pub fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut models = Vec::new();
-    let entries =
-        walkdir::WalkDir::new(folder).follow_links(true).max_depth(3).sort_by_file_name().into_iter();
-    for entry in entries
-        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
-    {
-        let path = entry.with_context(|| format!("cannot list {}", folder.display()))?.into_path();
+    let entries = walkdir::WalkDir::new(folder)
+        .follow_links(true)
+        .max_depth(3)
+        .sort_by_file_name()
+        .into_iter();
+    for entry in entries.filter_entry(|entry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+    }) {
+        let path = entry
+            .with_context(|| format!("cannot list {}", folder.display()))?
+            .into_path();
         if !path.is_file()
-            || !path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+            || !path
+                .extension()
+                .is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
         {
             continue;
         }
-        let first =
-            shard_names(&file_name(&path)).map_or(path.clone(), |names| path.with_file_name(&names[0]));
+        let first = shard_names(&file_name(&path))
+            .map_or(path.clone(), |names| path.with_file_name(&names[0]));
         let is_accessory = || {
             Header::read(&first).is_ok_and(|header| {
                 header.metadata.text("general.architecture") == Some("clip")
@@ -134,7 +160,8 @@ pub fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
                     )
             })
         };
-        if !models.contains(&first) && !is_named_as_accessory(&file_name(&first)) && !is_accessory() {
+        if !models.contains(&first) && !is_named_as_accessory(&file_name(&first)) && !is_accessory()
+        {
             models.push(first);
         }
     }

@@ -11,7 +11,10 @@ const TEMPLATE: &str = "{% for turn in messages %}<|im_start|>{{ turn.role }}\n{
 {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(not(feature = "internals"), allow(dead_code, reason = "only tests use the other families"))]
+#[cfg_attr(
+    not(feature = "internals"),
+    allow(dead_code, reason = "only tests use the other families")
+)]
 pub enum Family {
     Dense,
     /// A dense first layer, then routed and shared experts.
@@ -60,19 +63,33 @@ impl Tiny {
             .into_iter()
             .map(|(name, shape)| {
                 let is_matrix = shape.len() > 1
-                    && !["gate_inp", "ssm_conv1d", "ssm_a", "ssm_dt"].iter().any(|part| name.contains(part));
-                let kind =
-                    if is_matrix { self.types[usize::from(name.contains("down"))] } else { TensorType::F32 };
+                    && !["gate_inp", "ssm_conv1d", "ssm_a", "ssm_dt"]
+                        .iter()
+                        .any(|part| name.contains(part));
+                let kind = if is_matrix {
+                    self.types[usize::from(name.contains("down"))]
+                } else {
+                    TensorType::F32
+                };
                 Tensor::planned(name, shape, kind)
             })
             .collect::<Result<Vec<_>>>()?;
         let mut paths = Vec::new();
-        for (shard, part) in (0..self.shards).zip(tensors.chunks(tensors.len().div_ceil(self.shards.into())))
+        for (shard, part) in
+            (0..self.shards).zip(tensors.chunks(tensors.len().div_ceil(self.shards.into())))
         {
-            let mut metadata = if shard == 0 { metadata.clone() } else { Metadata::default() };
+            let mut metadata = if shard == 0 {
+                metadata.clone()
+            } else {
+                Metadata::default()
+            };
             let mut path = folder.join(format!("{name}.gguf"));
             if self.shards > 1 {
-                path = folder.join(format!("{name}-{:05}-of-{:05}.gguf", shard + 1, self.shards));
+                path = folder.join(format!(
+                    "{name}-{:05}-of-{:05}.gguf",
+                    shard + 1,
+                    self.shards
+                ));
                 metadata.set("split.no", shard);
                 metadata.set("split.count", self.shards);
                 metadata.set("split.tensors.count", tensors.len() as i32);
@@ -80,8 +97,11 @@ impl Tiny {
             let writer = Writer::start(&std::fs::File::create(&path)?, &metadata, part.to_vec())?;
             for tensor in part {
                 let mut rng = crate::seeded::stream(self.seed, &tensor.name);
-                let reach = if tensor.name.starts_with("output.") { 4.0 } else { 1.7 }
-                    / (tensor.shape[0] as f32).sqrt();
+                let reach = if tensor.name.starts_with("output.") {
+                    4.0
+                } else {
+                    1.7
+                } / (tensor.shape[0] as f32).sqrt();
                 let centre = if tensor.name.contains("norm") {
                     1.0
                 } else if tensor.name.ends_with("ssm_a") {
@@ -89,9 +109,14 @@ impl Tiny {
                 } else {
                     0.0
                 };
-                let values: Vec<f32> =
-                    (0..tensor.values()).map(|_| centre + rng.random_range(-reach..reach)).collect();
-                writer.write(&tensor.name, 0, &tensor.kind().unwrap_or(TensorType::F32).encode(&values)?)?;
+                let values: Vec<f32> = (0..tensor.values())
+                    .map(|_| centre + rng.random_range(-reach..reach))
+                    .collect();
+                writer.write(
+                    &tensor.name,
+                    0,
+                    &tensor.kind().unwrap_or(TensorType::F32).encode(&values)?,
+                )?;
             }
             paths.push(path);
         }
@@ -99,17 +124,24 @@ impl Tiny {
     }
 
     fn describe(&self) -> (Metadata, Vec<(String, Vec<u64>)>) {
-        let architecture = ["llama", "deepseek", "gemma2", "mamba", "granitemoe"][self.family as usize];
+        let architecture =
+            ["llama", "deepseek", "gemma2", "mamba", "granitemoe"][self.family as usize];
         let (width, heads, experts) = (self.width, self.width / self.head_size, 8);
         let (mut metadata, vocabulary) = self.tokenizer();
         metadata.set("general.architecture", architecture);
-        metadata.set(format!("{architecture}.attention.layer_norm_rms_epsilon"), 1e-5f32);
+        metadata.set(
+            format!("{architecture}.attention.layer_norm_rms_epsilon"),
+            1e-5f32,
+        );
         if self.family == Family::Granite {
             metadata.set("granitemoe.logit_scale", 1f32);
             metadata.set("granitemoe.residual_scale", 0.5f32);
         }
-        let mut counts =
-            vec![("block_count", self.layers.into()), ("context_length", 8192), ("embedding_length", width)];
+        let mut counts = vec![
+            ("block_count", self.layers.into()),
+            ("context_length", 8192),
+            ("embedding_length", width),
+        ];
         if self.family != Family::Recurrent {
             counts.extend([
                 ("feed_forward_length", 2 * width),
@@ -144,7 +176,8 @@ impl Tiny {
             ("output_norm.weight".into(), vec![width]),
         ];
         shapes.extend(
-            (self.family != Family::Window).then(|| ("output.weight".into(), vec![width, vocabulary])),
+            (self.family != Family::Window)
+                .then(|| ("output.weight".into(), vec![width, vocabulary])),
         );
         for layer in 0..self.layers {
             let mut add = |names: &[&str], shape: &[u64]| {
@@ -173,10 +206,15 @@ impl Tiny {
                     ("ssm_a", [16, 2 * width]),
                     ("ssm_out", [2 * width, width]),
                 ];
-                matrices.iter().for_each(|(name, shape)| add(&[name], shape));
+                matrices
+                    .iter()
+                    .for_each(|(name, shape)| add(&[name], shape));
                 continue;
             }
-            add(&["attn_q", "attn_k", "attn_v", "attn_output"], &[width, width]);
+            add(
+                &["attn_q", "attn_k", "attn_v", "attn_output"],
+                &[width, width],
+            );
             add(
                 if self.family == Family::Window {
                     &["ffn_norm", "post_attention_norm", "post_ffw_norm"]
@@ -187,11 +225,20 @@ impl Tiny {
             );
             if self.family == Family::Experts && layer > 0 {
                 add(&["ffn_gate_inp"], &[width, experts]);
-                add(&["ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"], &[width, width, experts]);
-                add(&["ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"], &[width, width]);
+                add(
+                    &["ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"],
+                    &[width, width, experts],
+                );
+                add(
+                    &["ffn_gate_shexp", "ffn_up_shexp", "ffn_down_shexp"],
+                    &[width, width],
+                );
             } else if self.family == Family::Granite {
                 add(&["ffn_gate_inp"], &[width, experts]);
-                add(&["ffn_gate_exps", "ffn_up_exps"], &[width, 2 * width, experts]);
+                add(
+                    &["ffn_gate_exps", "ffn_up_exps"],
+                    &[width, 2 * width, experts],
+                );
                 add(&["ffn_down_exps"], &[2 * width, width, experts]);
             } else {
                 add(&["ffn_gate", "ffn_up"], &[width, 2 * width]);
@@ -230,10 +277,15 @@ impl Tiny {
             "tokenizer.ggml.token_type",
             Value::Array(
                 Kind::I32,
-                (0..tokens.len()).map(|token| if token < SPECIAL.len() { 3 } else { 1 }.into()).collect(),
+                (0..tokens.len())
+                    .map(|token| if token < SPECIAL.len() { 3 } else { 1 }.into())
+                    .collect(),
             ),
         );
-        metadata.set("tokenizer.ggml.merges", Value::texts(pairs.iter().map(|(a, b)| format!("{a} {b}"))));
+        metadata.set(
+            "tokenizer.ggml.merges",
+            Value::texts(pairs.iter().map(|(a, b)| format!("{a} {b}"))),
+        );
         metadata.set("tokenizer.ggml.bos_token_id", 0u32);
         metadata.set("tokenizer.ggml.eos_token_id", 2u32);
         metadata.set("tokenizer.ggml.add_bos_token", true);

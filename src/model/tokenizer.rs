@@ -8,8 +8,11 @@ use std::rc::Rc;
 
 /// Loads a copy of the vocabulary alone, so that neither the architecture nor a tensor's type matters.
 pub fn load(model: &ModelFile) -> Result<Rc<Model>> {
-    let kept =
-        model.metadata.0.iter().filter(|(key, _)| key.starts_with("tokenizer.") || key == "general.name");
+    let kept = model
+        .metadata
+        .0
+        .iter()
+        .filter(|(key, _)| key.starts_with("tokenizer.") || key == "general.name");
     let mut metadata = Metadata(kept.cloned().collect());
     metadata.set("general.architecture", "llama");
     let copy = tempfile::NamedTempFile::new()?;
@@ -25,8 +28,8 @@ mod tests {
     #[test]
     fn sentencepiece_adds_its_space_to_a_prompt_but_not_to_a_fragment() {
         let bytes = (0..=255).map(|byte| (format!("<0x{byte:02X}>"), 6));
-        let named =
-            [("<unk>", 2), ("<s>", 3), ("</s>", 3), ("▁", 1)].map(|(text, kind)| (text.to_string(), kind));
+        let named = [("<unk>", 2), ("<s>", 3), ("</s>", 3), ("▁", 1)]
+            .map(|(text, kind)| (text.to_string(), kind));
         let (tokens, kinds): (Vec<String>, Vec<i32>) = named.into_iter().chain(bytes).unzip();
         let mut metadata = Metadata::default();
         metadata.set("general.architecture", "llama");
@@ -40,7 +43,14 @@ mod tests {
         Writer::start(file.as_file(), &metadata, Vec::new()).unwrap();
         let model = Model::load(file.path(), &Default::default(), Load::Vocabulary).unwrap();
         let vocab = model.vocab();
-        let parts = [vocab.prompt("walk"), vocab.fragment("ing", true), vocab.fragment(" on", false)];
-        assert_eq!(vocab.text(&parts.map(Result::unwrap).concat()), "<s> walking on");
+        let parts = [
+            vocab.prompt("walk"),
+            vocab.fragment("ing", true),
+            vocab.fragment(" on", false),
+        ];
+        assert_eq!(
+            vocab.text(&parts.map(Result::unwrap).concat()),
+            "<s> walking on"
+        );
     }
 }

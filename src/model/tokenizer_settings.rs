@@ -22,7 +22,11 @@ impl TokenizerSettings {
             .0
             .iter()
             .filter(|(key, _)| key.starts_with("tokenizer.") && key != "tokenizer.ggml.tokens");
-        Self(settings.map(|(key, value)| (key.clone(), in_short(value))).collect())
+        Self(
+            settings
+                .map(|(key, value)| (key.clone(), in_short(value)))
+                .collect(),
+        )
     }
 
     /// A warning, if the model called `name` has other settings than the `reference`.
@@ -30,7 +34,8 @@ impl TokenizerSettings {
         let keys: BTreeSet<&String> = self.0.keys().chain(reference.0.keys()).collect();
         let mut differences = Vec::new();
         for key in keys {
-            let [ours, theirs] = [self, reference].map(|side| side.0.get(key).map_or("none", String::as_str));
+            let [ours, theirs] =
+                [self, reference].map(|side| side.0.get(key).map_or("none", String::as_str));
             if ours != theirs {
                 differences.push(format!("{key} ({ours} against {theirs})"));
             }
@@ -47,7 +52,9 @@ impl TokenizerSettings {
 fn in_short(value: &Value) -> String {
     match value {
         Value::Scalar(super::gguf::Kind::Bool, _) => (value.as_count() != Some(0)).to_string(),
-        Value::Scalar(..) => value.as_number().map_or("negative".into(), |number| number.to_string()),
+        Value::Scalar(..) => value
+            .as_number()
+            .map_or("negative".into(), |number| number.to_string()),
         Value::Text(text) if text.len() <= LONGEST_SHOWN => String::from_utf8_lossy(text).into(),
         Value::Text(text) => format!("hash {:.8}", digest::of_bytes(text)),
         Value::Array(_, items) => {
@@ -63,7 +70,10 @@ fn in_short(value: &Value) -> String {
 /// llama.cpp then splits text by a default rule, and says so only in its log.
 pub fn warning_of_missing_splitter(model: &ModelFile) -> Option<String> {
     let is_byte_pair = model.metadata.text("tokenizer.ggml.model") == Some("gpt2");
-    let lacks_splitter = model.metadata.text("tokenizer.ggml.pre").is_none_or(str::is_empty);
+    let lacks_splitter = model
+        .metadata
+        .text("tokenizer.ggml.pre")
+        .is_none_or(str::is_empty);
     (is_byte_pair && lacks_splitter).then(|| {
         format!(
             "{} lacks tokenizer.ggml.pre, as older files do, so llama.cpp tokenizes text for it wrongly; use a newer conversion",

@@ -16,12 +16,18 @@ pub fn fetch(cache: &Path) -> Result<PathBuf> {
     if !SPLITS.iter().all(|split| folder.join(split).is_file()) {
         let path = Snapshot::open(Kind::Dataset, "ggml-org/ci")?.get("wikitext-2-raw-v1.zip")?;
         let damaged = || format!("{} is damaged; delete it and fetch again", path.display());
-        let mut archive = zip::ZipArchive::new(std::fs::File::open(&path)?).with_context(damaged)?;
+        let mut archive =
+            zip::ZipArchive::new(std::fs::File::open(&path)?).with_context(damaged)?;
         for split in SPLITS {
             let mut text = Vec::new();
-            let entry = archive.by_name(&format!("{FOLDER}/{split}")).with_context(damaged)?;
+            let entry = archive
+                .by_name(&format!("{FOLDER}/{split}"))
+                .with_context(damaged)?;
             anyhow::ensure!(entry.size() <= MAX_SPLIT_BYTES, damaged());
-            entry.take(MAX_SPLIT_BYTES + 1).read_to_end(&mut text).with_context(damaged)?;
+            entry
+                .take(MAX_SPLIT_BYTES + 1)
+                .read_to_end(&mut text)
+                .with_context(damaged)?;
             disk::write(&folder.join(split), text)?;
         }
     }

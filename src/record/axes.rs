@@ -21,12 +21,20 @@ pub enum Axis<T> {
 
 impl<T> Axis<T> {
     pub fn ok(&self) -> Option<&T> {
-        if let Self::Ok(result) = self { Some(result) } else { None }
+        if let Self::Ok(result) = self {
+            Some(result)
+        } else {
+            None
+        }
     }
 
     /// Its values, even if they give no score.
     pub fn ran(&self) -> Option<&T> {
-        if let Self::Ok(result) | Self::Uninformative(result) = self { Some(result) } else { None }
+        if let Self::Ok(result) | Self::Uninformative(result) = self {
+            Some(result)
+        } else {
+            None
+        }
     }
 }
 
@@ -243,9 +251,15 @@ impl NeedleCell {
             })
         };
         let hits = |outcome: fn(&NeedleTrial) -> Retrieval| {
-            sound().filter(|trial| outcome(trial) == Retrieval::Hit).count()
+            sound()
+                .filter(|trial| outcome(trial) == Retrieval::Hit)
+                .count()
         };
-        (hits(|trial| trial.outcome), hits(|trial| trial.reference_outcome), sound().count())
+        (
+            hits(|trial| trial.outcome),
+            hits(|trial| trial.reference_outcome),
+            sound().count(),
+        )
     }
 }
 

@@ -4,7 +4,9 @@ use super::{Candidate, Effective, Kld, Record, Trajectory};
 use crate::spec::settings::AxisName;
 use crate::stats::Estimate;
 use anyhow::Result;
-use polars::prelude::{Column, CsvWriter, DataFrame, DataType, NamedFrom, ParquetWriter, SerWriter, Series};
+use polars::prelude::{
+    Column, CsvWriter, DataFrame, DataType, NamedFrom, ParquetWriter, SerWriter, Series,
+};
 
 pub struct Frame(DataFrame);
 
@@ -16,14 +18,18 @@ pub struct Columns<'a, Row> {
 
 impl<'a, Row> Columns<'a, Row> {
     pub fn of(rows: &'a [Row]) -> Self {
-        Self { rows, columns: Vec::new() }
+        Self {
+            rows,
+            columns: Vec::new(),
+        }
     }
 
     pub fn with<T>(mut self, name: &str, value: impl Fn(&'a Row) -> T) -> Self
     where
         Series: NamedFrom<Vec<T>, [T]>,
     {
-        self.columns.push(Series::new(name.into(), self.rows.iter().map(value).collect::<Vec<T>>()).into());
+        self.columns
+            .push(Series::new(name.into(), self.rows.iter().map(value).collect::<Vec<T>>()).into());
         self
     }
 
@@ -58,7 +64,10 @@ impl Frame {
 
     pub fn estimate(&self, column: &str, row: usize) -> Option<Estimate> {
         let end = |end| self.number(&format!("{column}_{end}"), row);
-        Some(Estimate { value: self.number(column, row)?, ci95: end("low").zip(end("high")).map(Into::into) })
+        Some(Estimate {
+            value: self.number(column, row)?,
+            ci95: end("low").zip(end("high")).map(Into::into),
+        })
     }
 
     pub fn to_parquet(&self) -> Result<Vec<u8>> {
@@ -74,7 +83,11 @@ impl Frame {
             }
             Ok(Column::new(
                 column.name().clone(),
-                column.str()?.iter().map(|text| text.map(inert)).collect::<Vec<_>>(),
+                column
+                    .str()?
+                    .iter()
+                    .map(|text| text.map(inert))
+                    .collect::<Vec<_>>(),
             ))
         });
         let mut safe = DataFrame::new(self.0.height(), columns.collect::<Result<_>>()?)?;
@@ -86,8 +99,13 @@ impl Frame {
 
 /// A spreadsheet would run a cell that starts like a formula.
 fn inert(text: &str) -> String {
-    let is_formula = text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
-    format!("{}{}", if is_formula { "'" } else { "" }, crate::wording::printable_lines(text))
+    let is_formula =
+        text.starts_with(['\t', '\r']) || text.trim_start().starts_with(['=', '+', '-', '@']);
+    format!(
+        "{}{}",
+        if is_formula { "'" } else { "" },
+        crate::wording::printable_lines(text)
+    )
 }
 
 /// The candidates, and then the floor.
@@ -119,8 +137,12 @@ pub fn variants(record: &Record) -> Result<Frame> {
         .with("ctv", |row| effective(row)?.ctv.clone())
         .with("memory_bytes", |row| row.1.memory_bytes())
         .with("weight_bytes", |row| Some(effective(row)?.weight_bytes))
-        .with("bits_per_weight", |row| Some(effective(row)?.bits_per_weight))
-        .with("kv_bytes", |row| Some(effective(row)?.kv_bytes?.at(record.settings.at_ctx)))
+        .with("bits_per_weight", |row| {
+            Some(effective(row)?.bits_per_weight)
+        })
+        .with("kv_bytes", |row| {
+            Some(effective(row)?.kv_bytes?.at(record.settings.at_ctx))
+        })
         .with("buffer_bytes", |row| effective(row)?.buffer_bytes)
         .with("pareto", |row| front.get(row.0).copied().unwrap_or(false))
         .with("chunks", |row| Some(kld(row)?.chunks as u64))
@@ -136,24 +158,32 @@ pub fn variants(record: &Record) -> Result<Frame> {
         .estimate("same_top_pct", |row| Some(kld(row)?.same_top_pct))
         .estimate("rms_dp_pct", |row| Some(kld(row)?.rms_dp_pct))
         .estimate("decode_kld", |row| trajectory(row)?.mean_kld)
-        .estimate("full_match_pct", |row| Some(trajectory(row)?.full_match_pct));
+        .estimate("full_match_pct", |row| {
+            Some(trajectory(row)?.full_match_pct)
+        });
     for axis in AxisName::ALL {
-        columns = columns
-            .estimate(&format!("{}_score", axis.name()), |row| row.1.score(axis).filter(|_| row.1.is_ok()));
+        columns = columns.estimate(&format!("{}_score", axis.name()), |row| {
+            row.1.score(axis).filter(|_| row.1.is_ok())
+        });
     }
     columns
         .estimate("composite", |row| row.1.composite)
         .with("band", |row| row.1.band.map(|band| band.name().to_string()))
-        .estimate("prefill_tokens_per_s", |row| Some(row.1.speed.as_ref()?.prefill_tokens_per_s))
-        .estimate("decode_tokens_per_s", |row| Some(row.1.speed.as_ref()?.decode_tokens_per_s))
+        .estimate("prefill_tokens_per_s", |row| {
+            Some(row.1.speed.as_ref()?.prefill_tokens_per_s)
+        })
+        .estimate("decode_tokens_per_s", |row| {
+            Some(row.1.speed.as_ref()?.decode_tokens_per_s)
+        })
         .frame()
 }
 
 /// The frames below the variants that have any rows, with their names.
 pub fn details(record: &Record) -> Result<Vec<(&'static str, Frame)>> {
     let klds = || sides(record).filter_map(|side| Some((side, side.kld.ok()?)));
-    let chunks: Vec<_> =
-        klds().flat_map(|(side, kld)| kld.per_chunk.iter().map(move |chunk| (side, chunk))).collect();
+    let chunks: Vec<_> = klds()
+        .flat_map(|(side, kld)| kld.per_chunk.iter().map(move |chunk| (side, chunk)))
+        .collect();
     let chunks = Columns::of(&chunks)
         .with("name", |row| row.0.name.clone())
         .with("label", |row| row.0.label.clone())
@@ -171,7 +201,12 @@ pub fn details(record: &Record) -> Result<Vec<(&'static str, Frame)>> {
             side.trajectory
                 .ok()
                 .into_iter()
-                .flat_map(move |trajectory| trajectory.per_prompt.iter().map(move |prompt| (side, prompt)))
+                .flat_map(move |trajectory| {
+                    trajectory
+                        .per_prompt
+                        .iter()
+                        .map(move |prompt| (side, prompt))
+                })
         })
         .collect();
     let prompts = Columns::of(&prompts)
@@ -183,11 +218,20 @@ pub fn details(record: &Record) -> Result<Vec<(&'static str, Frame)>> {
         .with("reference_steps", |row| row.1.reference_steps as u64)
         .with("agreeing_steps", |row| row.1.agreeing_steps as u64)
         .with("decode_kld", |row| row.1.mean_kld)
-        .with("reference_token", |row| Some(row.1.divergence.as_ref()?.reference_token.clone()))
-        .with("candidate_token", |row| Some(row.1.divergence.as_ref()?.candidate_token.clone()));
+        .with("reference_token", |row| {
+            Some(row.1.divergence.as_ref()?.reference_token.clone())
+        })
+        .with("candidate_token", |row| {
+            Some(row.1.divergence.as_ref()?.candidate_token.clone())
+        });
 
     let tokens: Vec<_> = klds()
-        .flat_map(|(side, kld)| kld.per_token.iter().flatten().map(move |token| (side, token)))
+        .flat_map(|(side, kld)| {
+            kld.per_token
+                .iter()
+                .flatten()
+                .map(move |token| (side, token))
+        })
         .collect();
     let tokens = Columns::of(&tokens)
         .with("name", |row| row.0.name.clone())
@@ -201,6 +245,13 @@ pub fn details(record: &Record) -> Result<Vec<(&'static str, Frame)>> {
         .with("log_prob_reference", |row| row.1.log_prob_reference)
         .with("confidence", |row| row.1.confidence)
         .with("same_top", |row| row.1.same_top);
-    let frames = [("chunks", chunks.frame()?), ("prompts", prompts.frame()?), ("tokens", tokens.frame()?)];
-    Ok(frames.into_iter().filter(|(_, frame)| !frame.rows().is_empty()).collect())
+    let frames = [
+        ("chunks", chunks.frame()?),
+        ("prompts", prompts.frame()?),
+        ("tokens", tokens.frame()?),
+    ];
+    Ok(frames
+        .into_iter()
+        .filter(|(_, frame)| !frame.rows().is_empty())
+        .collect())
 }

@@ -1,6 +1,8 @@
 //! Opens a saved record, and refuses one whose summary does not follow from its own values.
 
-use super::{Candidate, ChunkFigures, Kld, Record, SCHEMA, Scores, is_known_protocol, kld_score, pairing};
+use super::{
+    Candidate, ChunkFigures, Kld, Record, SCHEMA, Scores, is_known_protocol, kld_score, pairing,
+};
 use crate::stats::Estimate;
 use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
@@ -18,7 +20,10 @@ pub fn parse(text: &str) -> Result<Record> {
         schema: Option<String>,
     }
     let damaged = "it is truncated or is not a run record; copy it again, or make it with --out";
-    match serde_json::from_str::<Versioned>(text).context(damaged)?.schema {
+    match serde_json::from_str::<Versioned>(text)
+        .context(damaged)?
+        .schema
+    {
         Some(schema) if schema == SCHEMA => {}
         Some(schema) if schema.starts_with("refract.run.") => {
             bail!("its format is {schema}, and this refract reads {SCHEMA}; upgrade refract")
@@ -57,7 +62,11 @@ struct Tolerance {
     ends: f64,
 }
 
-const EXACT: Tolerance = Tolerance { relative: 1e-9, absolute: 1e-15, ends: 1e-6 };
+const EXACT: Tolerance = Tolerance {
+    relative: 1e-9,
+    absolute: 1e-15,
+    ends: 1e-6,
+};
 const RESAMPLED: Tolerance = Tolerance { ends: 0.3, ..EXACT };
 
 fn agree(
@@ -82,17 +91,30 @@ fn agree(
 }
 
 fn audit_candidate(candidate: &Candidate, record: &Record) -> Result<()> {
-    let scores = Scores { seed: record.settings.seed, protocol: record.protocol };
+    let scores = Scores {
+        seed: record.settings.seed,
+        protocol: record.protocol,
+    };
     let floor = record.floor.as_ref();
     if let Some(kld) = candidate.kld.ran() {
         audit_kld(kld, scores)?;
-        if let (Some(stored), Some(floor)) = (kld.floor_multiple, floor.and_then(|floor| floor.kld.ok())) {
-            agree("kld.floor_multiple", Some(stored), pairing::floor_multiple(kld, floor), EXACT)?;
+        if let (Some(stored), Some(floor)) =
+            (kld.floor_multiple, floor.and_then(|floor| floor.kld.ok()))
+        {
+            agree(
+                "kld.floor_multiple",
+                Some(stored),
+                pairing::floor_multiple(kld, floor),
+                EXACT,
+            )?;
         }
     }
     if let Some(trajectory) = candidate.trajectory.ran() {
         ensure!(
-            trajectory.per_prompt.iter().all(|prompt| prompt.agreeing_steps <= prompt.reference_steps),
+            trajectory
+                .per_prompt
+                .iter()
+                .all(|prompt| prompt.agreeing_steps <= prompt.reference_steps),
             "`agreeing_steps` is impossible"
         );
         agree(
@@ -101,11 +123,24 @@ fn audit_candidate(candidate: &Candidate, record: &Record) -> Result<()> {
             Some(scores.trajectory(&trajectory.per_prompt)),
             RESAMPLED,
         )?;
-        agree("trajectory.mean_kld", trajectory.mean_kld, Scores::decode_kld(&trajectory.per_prompt), EXACT)?;
+        agree(
+            "trajectory.mean_kld",
+            trajectory.mean_kld,
+            Scores::decode_kld(&trajectory.per_prompt),
+            EXACT,
+        )?;
     }
     if let Some(needle) = candidate.needle.ok() {
-        ensure!(needle.cells.iter().any(|cell| cell.tally().2 > 0), "`needle` has no trials");
-        agree("needle.score", needle.score, Some(scores.needle(&needle.cells)), EXACT)?;
+        ensure!(
+            needle.cells.iter().any(|cell| cell.tally().2 > 0),
+            "`needle` has no trials"
+        );
+        agree(
+            "needle.score",
+            needle.score,
+            Some(scores.needle(&needle.cells)),
+            EXACT,
+        )?;
     }
     if let Some(perturbation) = candidate.perturbation.ok() {
         agree(
@@ -115,16 +150,28 @@ fn audit_candidate(candidate: &Candidate, record: &Record) -> Result<()> {
             RESAMPLED,
         )?;
     }
-    agree("composite", candidate.composite, scores.composite(candidate), RESAMPLED)?;
+    agree(
+        "composite",
+        candidate.composite,
+        scores.composite(candidate),
+        RESAMPLED,
+    )?;
     ensure!(
-        candidate.band == candidate.composite.map(|composite| super::Band::of(composite.value)),
+        candidate.band
+            == candidate
+                .composite
+                .map(|composite| super::Band::of(composite.value)),
         "`band` differs"
     );
     Ok(())
 }
 
 fn audit_kld(kld: &Kld, scores: Scores) -> Result<()> {
-    let tokens = kld.per_chunk.iter().map(|chunk| chunk.tokens).fold(0, usize::saturating_add);
+    let tokens = kld
+        .per_chunk
+        .iter()
+        .map(|chunk| chunk.tokens)
+        .fold(0, usize::saturating_add);
     ensure!(
         kld.chunks == kld.per_chunk.len() && kld.tokens == tokens && tokens > 0,
         "the numbers of chunks or tokens differ"
@@ -136,36 +183,95 @@ fn audit_kld(kld: &Kld, scores: Scores) -> Result<()> {
     let figures = ChunkFigures::of(&kld.per_chunk, kld.resolution, scores);
     // llama-perplexity's summary has more digits than its rows.
     let allowing = |tolerance: Tolerance, relative, absolute| {
-        if kld.resolution.is_some() { Tolerance { relative, absolute, ends: 0.3 } } else { tolerance }
+        if kld.resolution.is_some() {
+            Tolerance {
+                relative,
+                absolute,
+                ends: 0.3,
+            }
+        } else {
+            tolerance
+        }
     };
-    let mean = crate::stats::interval::Mean { value: kld.mean.value, ..figures.mean };
+    let mean = crate::stats::interval::Mean {
+        value: kld.mean.value,
+        ..figures.mean
+    };
     agree(
         "kld.mean",
         Some(Estimate::bare(kld.mean.value)),
         Some(Estimate::bare(figures.mean.value)),
         allowing(EXACT, 0.0, 1e-5),
     )?;
-    agree("kld.mean", Some(kld.mean), Some(mean.multiplicative()), EXACT)?;
-    agree("kld.score", Some(kld.score), Some(kld.mean.map(kld_score)), EXACT)?;
+    agree(
+        "kld.mean",
+        Some(kld.mean),
+        Some(mean.multiplicative()),
+        EXACT,
+    )?;
+    agree(
+        "kld.score",
+        Some(kld.score),
+        Some(kld.mean.map(kld_score)),
+        EXACT,
+    )?;
     let summaries = [
         ("kld.ppl", kld.ppl, figures.ppl, allowing(EXACT, 2e-4, 0.0)),
-        ("kld.ppl_reference", kld.ppl_reference, figures.ppl_reference, allowing(EXACT, 2e-4, 0.0)),
-        ("kld.ppl_ratio", kld.ppl_ratio, figures.ppl_ratio, allowing(EXACT, 2e-4, 0.0)),
-        ("kld.same_top_pct", kld.same_top_pct, figures.same_top_pct, allowing(RESAMPLED, 0.0, 2e-3)),
-        ("kld.rms_dp_pct", kld.rms_dp_pct, figures.rms_dp_pct, allowing(RESAMPLED, 0.0, 2e-3)),
+        (
+            "kld.ppl_reference",
+            kld.ppl_reference,
+            figures.ppl_reference,
+            allowing(EXACT, 2e-4, 0.0),
+        ),
+        (
+            "kld.ppl_ratio",
+            kld.ppl_ratio,
+            figures.ppl_ratio,
+            allowing(EXACT, 2e-4, 0.0),
+        ),
+        (
+            "kld.same_top_pct",
+            kld.same_top_pct,
+            figures.same_top_pct,
+            allowing(RESAMPLED, 0.0, 2e-3),
+        ),
+        (
+            "kld.rms_dp_pct",
+            kld.rms_dp_pct,
+            figures.rms_dp_pct,
+            allowing(RESAMPLED, 0.0, 2e-3),
+        ),
     ];
     for (name, stored, expected, tolerance) in summaries {
         agree(name, Some(stored), Some(expected), tolerance)?;
     }
-    if let Some(largest) = kld.per_chunk.iter().filter_map(|chunk| chunk.max_kld).reduce(f64::max) {
-        agree("kld.max", Some(kld.max), Some(Estimate::bare(largest)), EXACT)?;
+    if let Some(largest) = kld
+        .per_chunk
+        .iter()
+        .filter_map(|chunk| chunk.max_kld)
+        .reduce(f64::max)
+    {
+        agree(
+            "kld.max",
+            Some(kld.max),
+            Some(Estimate::bare(largest)),
+            EXACT,
+        )?;
     }
-    let mut tails = vec![(50.0, kld.median), (99.0, kld.p99), (99.9, kld.p999), (100.0, kld.max)];
+    let mut tails = vec![
+        (50.0, kld.median),
+        (99.0, kld.p99),
+        (99.9, kld.p999),
+        (100.0, kld.max),
+    ];
     tails.splice(1..1, kld.p90.map(|p90| (90.0, p90)));
     let listed = |&(pct, tail): &(f64, Estimate)| {
-        kld.percentiles.iter().any(|listed| listed.pct == pct && listed.estimate == tail)
+        kld.percentiles
+            .iter()
+            .any(|listed| listed.pct == pct && listed.estimate == tail)
     };
-    let well_formed = |(_, tail): &(f64, Estimate)| tail.low() <= tail.value && tail.value <= tail.high();
+    let well_formed =
+        |(_, tail): &(f64, Estimate)| tail.low() <= tail.value && tail.value <= tail.high();
     ensure!(
         tails.iter().all(listed)
             && tails.iter().all(well_formed)

@@ -156,7 +156,12 @@ impl Candidate {
     pub fn unmeasured(variant: &Variant, status: Status, reason: Option<String>) -> Self {
         Self {
             label: crate::wording::without_home(
-                &Variant { name: None, group: None, ..variant.clone() }.to_string(),
+                &Variant {
+                    name: None,
+                    group: None,
+                    ..variant.clone()
+                }
+                .to_string(),
             ),
             name: crate::wording::without_home(&variant.title()),
             group: variant.group.clone(),
@@ -195,11 +200,18 @@ impl Candidate {
         let trajectory = self.trajectory.ok();
         let decode_kld = trajectory.and_then(|trajectory| trajectory.mean_kld);
         let needle_change = self.needle.ran().and_then(|needle| needle.log_prob_change);
-        let mut pairs = self.perturbation.ran().into_iter().flat_map(|perturbation| &perturbation.pairs);
+        let mut pairs = self
+            .perturbation
+            .ran()
+            .into_iter()
+            .flat_map(|perturbation| &perturbation.pairs);
         (kld.is_some() || decode_kld.is_some())
             && kld.is_none_or(|kld| kld.max.value == 0.0)
             && trajectory.is_none_or(|trajectory| trajectory.score.value == 100.0)
-            && [decode_kld, needle_change].iter().flatten().all(|change| change.value == 0.0)
+            && [decode_kld, needle_change]
+                .iter()
+                .flatten()
+                .all(|change| change.value == 0.0)
             && pairs.all(|pair| pair.drift == pair.reference_drift)
     }
 
@@ -278,8 +290,11 @@ pub struct KvBytes {
 impl KvBytes {
     /// llama.cpp allocates cells in steps of 256.
     pub fn at(&self, tokens: usize) -> u64 {
-        self.fixed
-            .saturating_add(self.per_token.saturating_mul(tokens.div_ceil(256) as u64).saturating_mul(256))
+        self.fixed.saturating_add(
+            self.per_token
+                .saturating_mul(tokens.div_ceil(256) as u64)
+                .saturating_mul(256),
+        )
     }
 }
 
@@ -302,10 +317,14 @@ pub enum Band {
 
 impl Band {
     pub fn of(score: f64) -> Self {
-        [(90.0, Self::Excellent), (80.0, Self::Pass), (60.0, Self::Degraded)]
-            .into_iter()
-            .find(|(from, _)| score >= *from)
-            .map_or(Self::Fail, |(_, band)| band)
+        [
+            (90.0, Self::Excellent),
+            (80.0, Self::Pass),
+            (60.0, Self::Degraded),
+        ]
+        .into_iter()
+        .find(|(from, _)| score >= *from)
+        .map_or(Self::Fail, |(_, band)| band)
     }
 
     pub fn name(self) -> &'static str {

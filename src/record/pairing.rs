@@ -14,14 +14,20 @@ pub struct ChunkIdentity {
 
 impl ChunkIdentity {
     fn of(chunk: &ChunkValues) -> Self {
-        Self { tokens_hash: chunk.tokens_hash.clone(), scored_tokens: chunk.tokens }
+        Self {
+            tokens_hash: chunk.tokens_hash.clone(),
+            scored_tokens: chunk.tokens,
+        }
     }
 }
 
 /// The chunks with the same tokens on both sides, each once.
 pub fn chunks<'a>(ours: &'a Kld, theirs: &'a Kld) -> Vec<(&'a ChunkValues, &'a ChunkValues)> {
-    let mut unpaired: HashMap<_, _> =
-        theirs.per_chunk.iter().map(|chunk| (ChunkIdentity::of(chunk), chunk)).collect();
+    let mut unpaired: HashMap<_, _> = theirs
+        .per_chunk
+        .iter()
+        .map(|chunk| (ChunkIdentity::of(chunk), chunk))
+        .collect();
     ours.per_chunk
         .iter()
         .filter_map(|chunk| Some((chunk, unpaired.remove(&ChunkIdentity::of(chunk))?)))
@@ -30,9 +36,18 @@ pub fn chunks<'a>(ours: &'a Kld, theirs: &'a Kld) -> Vec<(&'a ChunkValues, &'a C
 
 /// The chunks of one run that its floor ran too.
 pub fn floor_chunks<'a>(ours: &'a Kld, floor: &'a Kld) -> Vec<(&'a ChunkValues, &'a ChunkValues)> {
-    let by_place: HashMap<_, _> = floor.per_chunk.iter().map(|chunk| (chunk.chunk, chunk)).collect();
-    let pairs = ours.per_chunk.iter().filter_map(|chunk| Some((chunk, *by_place.get(&chunk.chunk)?)));
-    pairs.filter(|(ours, floor)| ChunkIdentity::of(ours) == ChunkIdentity::of(floor)).collect()
+    let by_place: HashMap<_, _> = floor
+        .per_chunk
+        .iter()
+        .map(|chunk| (chunk.chunk, chunk))
+        .collect();
+    let pairs = ours
+        .per_chunk
+        .iter()
+        .filter_map(|chunk| Some((chunk, *by_place.get(&chunk.chunk)?)));
+    pairs
+        .filter(|(ours, floor)| ChunkIdentity::of(ours) == ChunkIdentity::of(floor))
+        .collect()
 }
 
 /// The mean of `ours - factor x theirs` in KLD, chunk by chunk.
@@ -40,22 +55,38 @@ pub fn difference(ours: &Kld, theirs: &Kld, factor: f64) -> Option<Mean> {
     let pairs = chunks(ours, theirs);
     let resolution = ours.resolution.unwrap_or(0.0) + theirs.resolution.unwrap_or(0.0);
     (!pairs.is_empty()).then(|| {
-        Mean::weighted(pairs.iter().map(|(a, b)| (a.kld - factor * b.kld, a.tokens as f64)))
-            .widened(resolution)
+        Mean::weighted(
+            pairs
+                .iter()
+                .map(|(a, b)| (a.kld - factor * b.kld, a.tokens as f64)),
+        )
+        .widened(resolution)
     })
 }
 
 /// Whether a paired test fails to tell the two apart in KLD.
 pub fn indistinguishable(a: &Candidate, b: &Candidate) -> bool {
-    let paired = a.kld.ok().zip(b.kld.ok()).and_then(|(a, b)| difference(a, b, 1.0));
-    paired.is_some_and(|paired| paired.symmetric().ci95.is_none_or(|[low, high]| low <= 0.0 && 0.0 <= high))
+    let paired = a
+        .kld
+        .ok()
+        .zip(b.kld.ok())
+        .and_then(|(a, b)| difference(a, b, 1.0));
+    paired.is_some_and(|paired| {
+        paired
+            .symmetric()
+            .ci95
+            .is_none_or(|[low, high]| low <= 0.0 && 0.0 <= high)
+    })
 }
 
 /// `None` when the floor is 0, or lost in a program's rounding.
 pub fn floor_multiple(kld: &Kld, floor: &Kld) -> Option<Estimate> {
-    let units = floor_chunks(kld, floor)
-        .into_iter()
-        .map(|(ours, floor)| (ours.kld * ours.tokens as f64, floor.kld * ours.tokens as f64));
+    let units = floor_chunks(kld, floor).into_iter().map(|(ours, floor)| {
+        (
+            ours.kld * ours.tokens as f64,
+            floor.kld * ours.tokens as f64,
+        )
+    });
     multiple(units.collect()).filter(|_| floor.mean.value > floor.resolution.unwrap_or(0.0))
 }
 
@@ -74,7 +105,8 @@ pub fn decode_floor_multiple(trajectory: &Trajectory, floor: &Trajectory) -> Opt
 }
 
 fn multiple(units: Vec<(f64, f64)>) -> Option<Estimate> {
-    (units.iter().map(|unit| unit.1).sum::<f64>() > 0.0).then(|| Mean::ratio(units).multiplicative())
+    (units.iter().map(|unit| unit.1).sum::<f64>() > 0.0)
+        .then(|| Mean::ratio(units).multiplicative())
 }
 
 /// What keeps two runs' chunks from being paired. The llama.cpp build is no such thing.
@@ -82,7 +114,10 @@ pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
     let aspects = |record: &Record| {
         let settings = &record.settings;
         [
-            ("the backend", format!("{:?}", settings.backend).to_lowercase()),
+            (
+                "the backend",
+                format!("{:?}", settings.backend).to_lowercase(),
+            ),
             ("--ctx", settings.ctx.to_string()),
             ("--depth", settings.depth.to_string()),
             ("--exact", settings.exact.to_string()),
@@ -92,7 +127,10 @@ pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
     let mut found = Vec::new();
     let knows_both = is_known_protocol(ours.protocol) && is_known_protocol(theirs.protocol);
     if ours.protocol != theirs.protocol && !knows_both {
-        found.push(format!("the protocol ({} against {})", ours.protocol, theirs.protocol));
+        found.push(format!(
+            "the protocol ({} against {})",
+            ours.protocol, theirs.protocol
+        ));
     }
     found.extend(corpus_difference(ours, theirs));
     for ((name, a), (_, b)) in aspects(ours).into_iter().zip(aspects(theirs)) {
@@ -101,7 +139,9 @@ pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
         }
     }
     if found.is_empty()
-        && let Some(overlap) = ChunkSet::of(ours).zip(ChunkSet::of(theirs)).map(|(a, b)| a.overlap(&b))
+        && let Some(overlap) = ChunkSet::of(ours)
+            .zip(ChunkSet::of(theirs))
+            .map(|(a, b)| a.overlap(&b))
         && overlap.is_too_small()
     {
         found.push(overlap.as_difference(ours, theirs));
@@ -110,7 +150,13 @@ pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
 }
 
 fn corpus_difference(ours: &Record, theirs: &Record) -> Option<String> {
-    let stored = |record: &Record| record.provenance.corpus.as_ref().map(|corpus| corpus.sha256.clone());
+    let stored = |record: &Record| {
+        record
+            .provenance
+            .corpus
+            .as_ref()
+            .map(|corpus| corpus.sha256.clone())
+    };
     // A record of protocol 1, or one from its reference files, has the hash of that protocol.
     let earlier = |record: &Record| record.provenance.corpus.as_ref()?.earlier_sha256.clone();
     let is_same = stored(ours) == stored(theirs)
@@ -131,7 +177,10 @@ pub struct ChunkSet {
 impl ChunkSet {
     pub fn whole(chunks: impl IntoIterator<Item = ChunkIdentity>) -> Self {
         let chunks = HashSet::from_iter(chunks);
-        Self { planned: chunks.len(), chunks }
+        Self {
+            planned: chunks.len(),
+            chunks,
+        }
     }
 
     /// Of the candidate that got furthest.
@@ -149,7 +198,8 @@ impl ChunkSet {
     pub fn overlap(&self, other: &Self) -> Overlap {
         Overlap {
             shared: self.chunks.intersection(&other.chunks).count(),
-            expected: self.chunks.len() * other.chunks.len() / self.planned.max(other.planned).max(1),
+            expected: self.chunks.len() * other.chunks.len()
+                / self.planned.max(other.planned).max(1),
         }
     }
 }
@@ -169,15 +219,23 @@ impl Overlap {
 
     /// Ends the sentence "they differ in".
     pub fn as_difference(&self, ours: &Record, theirs: &Record) -> String {
-        let chunks =
-            |record: &Record| record.settings.chunks.map_or("all".into(), |chunks| chunks.to_string());
+        let chunks = |record: &Record| {
+            record
+                .settings
+                .chunks
+                .map_or("all".into(), |chunks| chunks.to_string())
+        };
         let cause = if ours.settings.chunks != theirs.settings.chunks {
             format!("--chunks is {} against {}", chunks(ours), chunks(theirs))
         } else if ours.protocol != theirs.protocol {
-            "an earlier refract read or rendered this text otherwise, or the chat template differs".into()
+            "an earlier refract read or rendered this text otherwise, or the chat template differs"
+                .into()
         } else {
             "the chat template, its variables or the tokenizer differ".into()
         };
-        format!("the tokens (only {} of {} chunks match: {cause})", self.shared, self.expected)
+        format!(
+            "the tokens (only {} of {} chunks match: {cause})",
+            self.shared, self.expected
+        )
     }
 }

@@ -7,7 +7,11 @@ pub fn front(candidates: &[Candidate]) -> Vec<bool> {
         .iter()
         .enumerate()
         .filter_map(|(index, candidate)| {
-            Some((candidate.memory_bytes()?, candidate.mean_kld()?.value, index))
+            Some((
+                candidate.memory_bytes()?,
+                candidate.mean_kld()?.value,
+                index,
+            ))
         })
         .collect();
     points.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));

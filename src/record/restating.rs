@@ -15,7 +15,9 @@ pub fn restated(candidate: &Candidate, floor: Option<&Candidate>, seed: u64) -> 
         }
     }
     if let Axis::Ok(trajectory) = &mut candidate.trajectory {
-        keep_firsts(&mut trajectory.per_prompt, |prompt| prompt.tokens_hash.clone());
+        keep_firsts(&mut trajectory.per_prompt, |prompt| {
+            prompt.tokens_hash.clone()
+        });
         trajectory.score = scores.trajectory(&trajectory.per_prompt);
         trajectory.mean_kld = Scores::decode_kld(&trajectory.per_prompt);
     }
@@ -30,7 +32,9 @@ pub fn restated(candidate: &Candidate, floor: Option<&Candidate>, seed: u64) -> 
         perturbation.score = Some(scores.perturbation(&perturbation.pairs));
     }
     candidate.composite = scores.composite(&candidate);
-    candidate.band = candidate.composite.map(|composite| Band::of(composite.value));
+    candidate.band = candidate
+        .composite
+        .map(|composite| Band::of(composite.value));
     candidate
 }
 
@@ -53,7 +57,11 @@ fn restate_kld(kld: &mut Kld, scores: Scores) {
     ];
     for (stored, today) in summaries {
         // llama-perplexity's summary has more digits than its rows, so a value stays where it can.
-        let value = if repeats == 0 { stored.value } else { today.value };
+        let value = if repeats == 0 {
+            stored.value
+        } else {
+            today.value
+        };
         *stored = Estimate { value, ..today }.reaching(value, value);
     }
     if repeats == 0 {
@@ -66,8 +74,14 @@ fn restate_kld(kld: &mut Kld, scores: Scores) {
     kld.score = kld.mean.map(kld_score);
     // Percentiles cannot be taken again, and their intervals are far too narrow if most chunks were repeats.
     if 2 * repeats >= stated {
-        let named = [&mut kld.median, &mut kld.p99, &mut kld.p999].into_iter().chain(&mut kld.p90);
-        for percentile in named.chain(kld.percentiles.iter_mut().map(|listed| &mut listed.estimate)) {
+        let named = [&mut kld.median, &mut kld.p99, &mut kld.p999]
+            .into_iter()
+            .chain(&mut kld.p90);
+        for percentile in named.chain(
+            kld.percentiles
+                .iter_mut()
+                .map(|listed| &mut listed.estimate),
+        ) {
             percentile.ci95 = None;
         }
     }

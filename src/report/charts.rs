@@ -18,8 +18,11 @@ type Curve = Option<Vec<(f64, Estimate)>>;
 
 /// Where there are too many for one plot: some from the best to the worst.
 pub fn representatives(record: &Record) -> Vec<&Candidate> {
-    let mut sound: Vec<&Candidate> =
-        record.candidates.iter().filter(|candidate| candidate.has_result()).collect();
+    let mut sound: Vec<&Candidate> = record
+        .candidates
+        .iter()
+        .filter(|candidate| candidate.has_result())
+        .collect();
     sound.sort_by(|a, b| a.loss().total_cmp(&b.loss()));
     if sound.iter().any(|candidate| candidate.loss() != 0.0) {
         sound.retain(|candidate| candidate.loss() != 0.0);
@@ -27,7 +30,9 @@ pub fn representatives(record: &Record) -> Vec<&Candidate> {
     if sound.len() <= MOST_LINES {
         sound
     } else {
-        (0..MOST_LINES).map(|index| sound[index * (sound.len() - 1) / (MOST_LINES - 1)]).collect()
+        (0..MOST_LINES)
+            .map(|index| sound[index * (sound.len() - 1) / (MOST_LINES - 1)])
+            .collect()
     }
 }
 
@@ -38,29 +43,35 @@ pub fn plots(record: &Record, variants: &Frame) -> Vec<Plot> {
     } else {
         ""
     };
-    let curves =
-        |name, title: &str, labels, reading: &str, lines: Lines, curve: &dyn Fn(&Candidate) -> Curve| {
-            let mut series: Vec<Series> = shown
-                .iter()
-                .filter_map(|candidate| Some(Series::new(&candidate.name, Mark::Line, curve(candidate)?)))
-                .collect();
-            let any = series.iter().any(|series| !series.points.is_empty());
-            series.extend(
-                record
-                    .floor
-                    .iter()
-                    .filter_map(|floor| Some(Series::new("floor", Mark::Guide, curve(floor)?))),
-            );
-            any.then(|| {
-                Plot::new(
-                    name,
-                    title,
-                    labels,
-                    format!("{reading}{choice}"),
-                    Body::Lines(Lines { series, ..lines }),
-                )
+    let curves = |name,
+                  title: &str,
+                  labels,
+                  reading: &str,
+                  lines: Lines,
+                  curve: &dyn Fn(&Candidate) -> Curve| {
+        let mut series: Vec<Series> = shown
+            .iter()
+            .filter_map(|candidate| {
+                Some(Series::new(&candidate.name, Mark::Line, curve(candidate)?))
             })
-        };
+            .collect();
+        let any = series.iter().any(|series| !series.points.is_empty());
+        series.extend(
+            record
+                .floor
+                .iter()
+                .filter_map(|floor| Some(Series::new("floor", Mark::Guide, curve(floor)?))),
+        );
+        any.then(|| {
+            Plot::new(
+                name,
+                title,
+                labels,
+                format!("{reading}{choice}"),
+                Body::Lines(Lines { series, ..lines }),
+            )
+        })
+    };
     let binned = |bins: fn(&Breakdown) -> &Vec<Bin>, scale: f64| {
         move |candidate: &Candidate| {
             Some(
@@ -72,15 +83,35 @@ pub fn plots(record: &Record, variants: &Frame) -> Vec<Plot> {
         }
     };
     let by_step = |values: &[f64]| {
-        (1..).zip(values).map(|(step, value)| (f64::from(step), Estimate::bare(*value))).collect()
+        (1..)
+            .zip(values)
+            .map(|(step, value)| (f64::from(step), Estimate::bare(*value)))
+            .collect()
     };
-    let (log, steps) =
-        (|| Lines { log_y: true, ..Lines::default() }, || Lines { whole_x: true, ..Lines::default() });
+    let (log, steps) = (
+        || Lines {
+            log_y: true,
+            ..Lines::default()
+        },
+        || Lines {
+            whole_x: true,
+            ..Lines::default()
+        },
+    );
     let tail = [50.0, 90.0, 95.0, 99.0, 99.9, 100.0];
     let place = |pct: f64| -(1.0 - pct.min(99.99) / 100.0).log10();
     let x_ticks = tail
         .iter()
-        .map(|&pct| (place(pct), if pct == 100.0 { "max".into() } else { pct.to_string() }))
+        .map(|&pct| {
+            (
+                place(pct),
+                if pct == 100.0 {
+                    "max".into()
+                } else {
+                    pct.to_string()
+                },
+            )
+        })
         .collect();
     let found = [
         curves(
@@ -131,13 +162,19 @@ pub fn plots(record: &Record, variants: &Frame) -> Vec<Plot> {
             "Decode-path KLD by step",
             ["generated token", KLD],
             "A lasting jump points to a kernel that is wrong only when decoding.",
-            Lines { log_y: true, ..steps() },
+            Lines {
+                log_y: true,
+                ..steps()
+            },
             &|candidate| Some(by_step(candidate.trajectory.ok()?.kld_by_step.as_ref()?)),
         ),
         curves(
             "perturbation",
             "Added drift under small changes to the prompt",
-            ["kind of change", "drift beyond the reference's (share of tokens)"],
+            [
+                "kind of change",
+                "drift beyond the reference's (share of tokens)",
+            ],
             "Above 0, a changed prompt moves this variant's answers more than the reference's.",
             Lines {
                 x_ticks: (0..)
@@ -149,8 +186,11 @@ pub fn plots(record: &Record, variants: &Frame) -> Vec<Plot> {
             &excess_drift,
         ),
     ];
-    let ternary =
-        record.candidates.iter().find_map(|candidate| candidate.ternary.as_ref()).map(super::ternary::plots);
+    let ternary = record
+        .candidates
+        .iter()
+        .find_map(|candidate| candidate.ternary.as_ref())
+        .map(super::ternary::plots);
     memory(record, variants)
         .into_iter()
         .chain(cache_maps(record, variants))
@@ -168,55 +208,84 @@ fn excess_drift(candidate: &Candidate) -> Curve {
             .filter(|pair| pair.change == change)
             .map(|pair| pair.drift - pair.reference_drift)
             .collect();
-        (!excess.is_empty()).then(|| (f64::from(index), crate::stats::interval::Mean::of(excess).symmetric()))
+        (!excess.is_empty()).then(|| {
+            (
+                f64::from(index),
+                crate::stats::interval::Mean::of(excess).symmetric(),
+            )
+        })
     };
     Some((0..).zip(Change::ALL).filter_map(of_change).collect())
 }
 
 fn memory(record: &Record, variants: &Frame) -> Option<Plot> {
-    let in_gib = variants.rows().any(|row| variants.number("memory_bytes", row) > Some(8e9));
+    let in_gib = variants
+        .rows()
+        .any(|row| variants.number("memory_bytes", row) > Some(8e9));
     let (mut groups, mut front) = (BTreeMap::<&str, Vec<Point>>::new(), Vec::new());
     for row in 0..record.candidates.len() {
-        let Some((bytes, y)) = variants.number("memory_bytes", row).zip(variants.estimate("kld", row)) else {
+        let Some((bytes, y)) = variants
+            .number("memory_bytes", row)
+            .zip(variants.estimate("kld", row))
+        else {
             continue;
         };
-        let (x, on_front) =
-            (bytes / if in_gib { 2f64.powi(30) } else { 2f64.powi(20) }, variants.flag("pareto", row));
+        let (x, on_front) = (
+            bytes / if in_gib { 2f64.powi(30) } else { 2f64.powi(20) },
+            variants.flag("pareto", row),
+        );
         front.extend(on_front.then_some((x, y.value)));
         let label = variants
             .text("name", row)
             .filter(|_| on_front || record.candidates.len() <= 16)
             .map(|name| (usize::from(!on_front), name.into()));
-        groups.entry(variants.text("group", row).unwrap_or("")).or_default().push(Point { x, y, label });
+        groups
+            .entry(variants.text("group", row).unwrap_or(""))
+            .or_default()
+            .push(Point { x, y, label });
     }
     let is_grouped = groups.len() > 1;
     let mut series: Vec<Series> = groups
         .into_iter()
         .map(|(name, points)| Series {
-            name: if name.is_empty() && is_grouped { "others" } else { name }.into(),
+            name: if name.is_empty() && is_grouped {
+                "others"
+            } else {
+                name
+            }
+            .into(),
             mark: Mark::Points,
             points,
         })
         .collect();
     series.first()?;
-    series.extend(
-        (front.len() > 1).then(|| Series { mark: Mark::Guide, ..Series::line("Pareto front", front) }),
-    );
+    series.extend((front.len() > 1).then(|| Series {
+        mark: Mark::Guide,
+        ..Series::line("Pareto front", front)
+    }));
     let floor = record
         .floor
         .as_ref()
         .and_then(Candidate::mean_kld)
         .map(|floor| floor.value)
         .filter(|floor| *floor > 0.0);
-    let x_label =
-        format!("memory at {} tokens ({})", record.settings.at_ctx, if in_gib { "GiB" } else { "MiB" });
+    let x_label = format!(
+        "memory at {} tokens ({})",
+        record.settings.at_ctx,
+        if in_gib { "GiB" } else { "MiB" }
+    );
     let reading = "Lower is more faithful, and left is smaller in weights, KV cache and buffers. Bars are 95% intervals.";
     Some(Plot::new(
         "kld-memory",
         format!("KLD against memory: {}", record.provenance.model.name),
         [&x_label, KLD],
         reading,
-        Body::Lines(Lines { series, log_y: true, floor, ..Lines::default() }),
+        Body::Lines(Lines {
+            series,
+            log_y: true,
+            floor,
+            ..Lines::default()
+        }),
     ))
 }
 
@@ -229,41 +298,66 @@ fn cache_maps(record: &Record, variants: &Frame) -> Vec<Plot> {
         .enumerate()
         .filter_map(|(row, candidate)| Some((row, candidate.label.parse::<Variant>().ok()?)))
     {
-        let rest = Variant { name: None, ..variant.with_plain_cache() }.title().replace("f16/f16", "");
-        sets.entry(rest.trim().into()).or_default().insert((variant.ctk, variant.ctv), row);
+        let rest = Variant {
+            name: None,
+            ..variant.with_plain_cache()
+        }
+        .title()
+        .replace("f16/f16", "");
+        sets.entry(rest.trim().into())
+            .or_default()
+            .insert((variant.ctk, variant.ctv), row);
     }
     let maps = sets.iter().filter_map(|(rest, cells)| {
         let types = |side: fn(&(String, String)) -> &String| {
-            let mut names =
-                Vec::from_iter(cells.keys().map(side).cloned().collect::<std::collections::BTreeSet<_>>());
-            names.sort_by_key(|name| TensorType::named(name).map_or(0, |kind| -(100.0 * kind.bits()) as i64));
+            let mut names = Vec::from_iter(
+                cells
+                    .keys()
+                    .map(side)
+                    .cloned()
+                    .collect::<std::collections::BTreeSet<_>>(),
+            );
+            names.sort_by_key(|name| {
+                TensorType::named(name).map_or(0, |kind| -(100.0 * kind.bits()) as i64)
+            });
             names
         };
         let (rows, columns) = (types(|pair| &pair.0), types(|pair| &pair.1));
-        let klds = || cells.values().filter_map(|&row| variants.number("kld", row)).filter(|kld| *kld > 0.0);
+        let klds = || {
+            cells
+                .values()
+                .filter_map(|&row| variants.number("kld", row))
+                .filter(|kld| *kld > 0.0)
+        };
         let (least, most) = (klds().reduce(f64::min)?, klds().reduce(f64::max)?);
         let cell = |k: &String, v: &String| match cells
             .get(&(k.clone(), v.clone()))
             .map(|&row| (variants.number("kld", row), variants.text("status", row)))
         {
-            Some((Some(kld), _)) => {
-                (Some((kld.max(least) / least).ln() / (most / least).ln().max(1e-9)), TWO_DIGITS(kld))
-            }
+            Some((Some(kld), _)) => (
+                Some((kld.max(least) / least).ln() / (most / least).ln().max(1e-9)),
+                TWO_DIGITS(kld),
+            ),
             Some((None, Some("failed"))) => (None, "failed".into()),
             _ => (None, "n/a".into()),
         };
-        (rows.len() > 1 && columns.len() > 1 && 2 * cells.len() > rows.len() * columns.len()).then(|| {
-            let cells = rows.iter().map(|k| columns.iter().map(|v| cell(k, v)).collect()).collect();
-            (
-                rest,
-                Heat {
-                    columns: columns.clone(),
-                    rows: rows.clone(),
-                    cells,
-                    ends: [least, most].map(THREE_DIGITS),
-                },
-            )
-        })
+        (rows.len() > 1 && columns.len() > 1 && 2 * cells.len() > rows.len() * columns.len()).then(
+            || {
+                let cells = rows
+                    .iter()
+                    .map(|k| columns.iter().map(|v| cell(k, v)).collect())
+                    .collect();
+                (
+                    rest,
+                    Heat {
+                        columns: columns.clone(),
+                        rows: rows.clone(),
+                        cells,
+                        ends: [least, most].map(THREE_DIGITS),
+                    },
+                )
+            },
+        )
     });
     maps.take(MOST_HEAT_MAPS).enumerate().map(|(index, (rest, heat))| {
         let (name, title) = (if index == 0 { "kv-heatmap".into() } else { format!("kv-heatmap-{}", index + 1) }, format!("Mean KLD (nats) by K and V type{}{rest}", if rest.is_empty() { "" } else { ": " }));
@@ -279,11 +373,16 @@ fn needle_grid(record: &Record, shown: &[&Candidate]) -> Option<Plot> {
         .filter_map(|side| Some((side.name.clone(), side.needle.ran()?)))
         .collect();
     let cell = |hits: usize, trials: usize| {
-        ((trials > 0).then(|| 1.0 - hits as f64 / trials as f64), format!("{hits}/{trials}"))
+        (
+            (trials > 0).then(|| 1.0 - hits as f64 / trials as f64),
+            format!("{hits}/{trials}"),
+        )
     };
     let first = &needles.first()?.1.cells;
-    let mut cells: Vec<Vec<_>> =
-        first.iter().map(|found| vec![cell(found.tally().1, found.tally().2)]).collect();
+    let mut cells: Vec<Vec<_>> = first
+        .iter()
+        .map(|found| vec![cell(found.tally().1, found.tally().2)])
+        .collect();
     for (_, needle) in &needles {
         cells
             .iter_mut()
@@ -295,7 +394,10 @@ fn needle_grid(record: &Record, shown: &[&Candidate]) -> Option<Plot> {
             .into_iter()
             .chain(needles.iter().map(|(name, _)| name.clone()))
             .collect(),
-        rows: first.iter().map(|cell| format!("{} at {}%", cell.length, cell.depth_pct)).collect(),
+        rows: first
+            .iter()
+            .map(|cell| format!("{} at {}%", cell.length, cell.depth_pct))
+            .collect(),
         cells,
         ends: ["all found".into(), "none".into()],
     };

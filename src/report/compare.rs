@@ -42,18 +42,27 @@ pub struct Comparison {
 impl Comparison {
     pub fn of(runs: &[(String, Run)]) -> Self {
         let first = runs.iter().find_map(|(name, run)| {
-            if let Run::Ours(record) = run { Some((name.as_str(), &**record)) } else { None }
+            if let Run::Ours(record) = run {
+                Some((name.as_str(), &**record))
+            } else {
+                None
+            }
         });
         let mut all = Self {
             rows: Vec::new(),
             warnings: Vec::new(),
-            merged: first.map(|(_, record)| Record { candidates: Vec::new(), ..record.clone() }),
+            merged: first.map(|(_, record)| Record {
+                candidates: Vec::new(),
+                ..record.clone()
+            }),
         };
         for (run, contents) in runs {
             match contents {
-                Run::Ours(record) => {
-                    all.add(run, record, first.filter(|(_, first)| !std::ptr::eq(&**record, *first)))
-                }
+                Run::Ours(record) => all.add(
+                    run,
+                    record,
+                    first.filter(|(_, first)| !std::ptr::eq(&**record, *first)),
+                ),
                 Run::Foreign(report) => {
                     all.warnings.extend(first.map(|_| format!("{run} is in the Python REFRACT's layout: it has no intervals or chunks to pair, and its trajectory score divides by the candidate's length")));
                     all.rows.push(Row {
@@ -85,12 +94,15 @@ impl Comparison {
                     || record.reference.label != first.reference.label)
                     .then(|| "the reference".into()),
             );
-            let answers =
-                |record: &Record| {
-                    record.provenance.prompts.as_ref().map(|prompts| {
-                        (prompts.sha256.clone(), record.settings.n_predict, record.settings.raw)
-                    })
-                };
+            let answers = |record: &Record| {
+                record.provenance.prompts.as_ref().map(|prompts| {
+                    (
+                        prompts.sha256.clone(),
+                        record.settings.n_predict,
+                        record.settings.raw,
+                    )
+                })
+            };
             found.extend(
                 answers(record)
                     .zip(answers(first))
@@ -98,14 +110,18 @@ impl Comparison {
                     .map(|_| "the prompts or their settings".into()),
             );
             found.extend(
-                (record.settings.axes != first.settings.axes).then(|| "the axes behind the composite".into()),
+                (record.settings.axes != first.settings.axes)
+                    .then(|| "the axes behind the composite".into()),
             );
             found.extend(
                 (record.settings.at_ctx != first.settings.at_ctx)
                     .then(|| "the context at which memory is given".into()),
             );
             self.warnings.extend((!found.is_empty()).then(|| {
-                format!("{run} is not fully comparable with {name}: they differ in {}", found.join(", "))
+                format!(
+                    "{run} is not fully comparable with {name}: they differ in {}",
+                    found.join(", ")
+                )
             }));
         }
         for cell in &record.candidates {
@@ -114,7 +130,10 @@ impl Comparison {
                     .candidates
                     .iter()
                     .find(|other| other.label == cell.label)
-                    .or(first.candidates.first().filter(|_| first.candidates.len() == 1))
+                    .or(first
+                        .candidates
+                        .first()
+                        .filter(|_| first.candidates.len() == 1))
             });
             let paired = counterpart
                 .filter(|other| other.is_ok() && cell.is_ok())
@@ -126,7 +145,9 @@ impl Comparison {
                 memory_bytes: cell.memory_bytes(),
                 kld: cell.mean_kld(),
                 paired_difference: paired.map(|paired| paired.symmetric()),
-                scores: AxisName::ALL.map(|axis| (axis, cell.score(axis).filter(|_| cell.is_ok()))).into(),
+                scores: AxisName::ALL
+                    .map(|axis| (axis, cell.score(axis).filter(|_| cell.is_ok())))
+                    .into(),
                 composite: cell.composite,
                 band: cell.band.map(|band| band.name().into()),
             });
@@ -208,7 +229,10 @@ impl Comparison {
                     .map(Block::Plot),
             );
         }
-        Ok(Document { title: "Runs compared".into(), blocks })
+        Ok(Document {
+            title: "Runs compared".into(),
+            blocks,
+        })
     }
 
     pub fn frame(&self) -> Result<Frame> {
@@ -222,6 +246,9 @@ impl Comparison {
         for axis in AxisName::ALL {
             columns = columns.estimate(&format!("{}_score", axis.name()), |row| row.scores[&axis]);
         }
-        columns.estimate("composite", |row| row.composite).with("band", |row| row.band.clone()).frame()
+        columns
+            .estimate("composite", |row| row.composite)
+            .with("band", |row| row.band.clone())
+            .frame()
     }
 }

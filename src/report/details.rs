@@ -18,8 +18,11 @@ pub fn blocks(record: &Record) -> Vec<Block> {
             ))
         })
         .take(MOST_ROWS);
-    let mut blocks: Vec<Block> =
-        super::charts::representatives(record).into_iter().flat_map(about).chain(logs).collect();
+    let mut blocks: Vec<Block> = super::charts::representatives(record)
+        .into_iter()
+        .flat_map(about)
+        .chain(logs)
+        .collect();
     if !blocks.is_empty() {
         blocks.insert(0, Block::Heading("Details".into()));
     }
@@ -33,7 +36,10 @@ pub fn blocks(record: &Record) -> Vec<Block> {
 }
 
 fn ending(text: &str, characters: usize) -> String {
-    shortened(&text.chars().rev().collect::<String>(), characters).chars().rev().collect()
+    shortened(&text.chars().rev().collect::<String>(), characters)
+        .chars()
+        .rev()
+        .collect()
 }
 
 fn about(candidate: &Candidate) -> Vec<Block> {
@@ -42,7 +48,12 @@ fn about(candidate: &Candidate) -> Vec<Block> {
             .ternary
             .as_ref()
             .and_then(super::ternary::layers)
-            .map(|table| Block::Folded(format!("{}: each converted layer", candidate.name), vec![table])),
+            .map(|table| {
+                Block::Folded(
+                    format!("{}: each converted layer", candidate.name),
+                    vec![table],
+                )
+            }),
     );
     let mut fold = |what: &str, head: &[&str], rows: Vec<Vec<Cell>>| {
         let part = if rows.len() > MOST_ROWS {
@@ -94,7 +105,13 @@ fn about(candidate: &Candidate) -> Vec<Block> {
         });
         fold(
             "the worst tokens",
-            &["KLD", "Context", "What came next", "Reference's choice", "Candidate's choice"],
+            &[
+                "KLD",
+                "Context",
+                "What came next",
+                "Reference's choice",
+                "Candidate's choice",
+            ],
             rows.collect(),
         );
     }
@@ -123,7 +140,10 @@ fn about(candidate: &Candidate) -> Vec<Block> {
     if let Some(needle) = candidate.needle.ran() {
         let rows = needle.cells.iter().flat_map(|cell| {
             cell.trials.iter().map(|trial| {
-                let outcome = serde_json::json!(trial.outcome).as_str().unwrap_or("").replace('_', " ");
+                let outcome = serde_json::json!(trial.outcome)
+                    .as_str()
+                    .unwrap_or("")
+                    .replace('_', " ");
                 vec![
                     Cell::count(cell.length),
                     Cell::number(cell.depth_pct, WHOLE),
@@ -137,7 +157,15 @@ fn about(candidate: &Candidate) -> Vec<Block> {
         });
         fold(
             "needle trials",
-            &["Tokens", "Depth %", "Needle", "Answer", "Outcome", "Log-probability", "Reference's"],
+            &[
+                "Tokens",
+                "Depth %",
+                "Needle",
+                "Answer",
+                "Outcome",
+                "Log-probability",
+                "Reference's",
+            ],
             rows.collect(),
         );
     }
@@ -147,18 +175,21 @@ fn about(candidate: &Candidate) -> Vec<Block> {
 fn provenance(record: &Record) -> Block {
     let (provenance, settings) = (&record.provenance, &record.settings);
     let sides = || {
-        record
-            .reference
-            .effective
-            .iter()
-            .chain(record.candidates.iter().flat_map(|candidate| &candidate.effective))
+        record.reference.effective.iter().chain(
+            record
+                .candidates
+                .iter()
+                .flat_map(|candidate| &candidate.effective),
+        )
     };
     let distinct = |fact: fn(&Effective) -> String| {
         Vec::from_iter(sides().map(fact).collect::<std::collections::BTreeSet<_>>()).join("; ")
     };
     let text = |text: &Option<crate::record::TextIdentity>| {
         text.as_ref().map_or(String::new(), |text| {
-            let tokens = text.tokens.map_or(String::new(), |tokens| format!(", {tokens} tokens"));
+            let tokens = text
+                .tokens
+                .map_or(String::new(), |tokens| format!(", {tokens} tokens"));
             format!("{}{tokens}, SHA-256 {:.16}", text.name, text.sha256)
         })
     };
@@ -170,13 +201,19 @@ fn provenance(record: &Record) -> Block {
         "sketched"
     };
     let described = |model: &crate::record::ModelIdentity| {
-        format!("{}, {}, SHA-256 {}", model.name, model.architecture, model.sha256)
+        format!(
+            "{}, {}, SHA-256 {}",
+            model.name, model.architecture, model.sha256
+        )
     };
     let facts = [
         ("Model", described(provenance.subject())),
         (
             "The reference's model",
-            provenance.tested_model.as_ref().map_or(String::new(), |_| described(&provenance.model)),
+            provenance
+                .tested_model
+                .as_ref()
+                .map_or(String::new(), |_| described(&provenance.model)),
         ),
         (
             "Reference",
@@ -197,10 +234,15 @@ fn provenance(record: &Record) -> Block {
         ),
         (
             "llama.cpp",
-            distinct(|effective| format!("{}, build {:.12}", effective.build, effective.build_sha256)),
+            distinct(|effective| {
+                format!("{}, build {:.12}", effective.build, effective.build_sha256)
+            }),
         ),
         ("Device", distinct(|effective| effective.device.clone())),
-        ("CPU features", distinct(|effective| effective.cpu_features.join(" "))),
+        (
+            "CPU features",
+            distinct(|effective| effective.cpu_features.join(" ")),
+        ),
         (
             "Environment",
             provenance
@@ -212,7 +254,10 @@ fn provenance(record: &Record) -> Block {
         ),
         (
             "Made",
-            format!("{} by refract {}, protocol {}", provenance.created, provenance.refract, record.protocol),
+            format!(
+                "{} by refract {}, protocol {}",
+                provenance.created, provenance.refract, record.protocol
+            ),
         ),
     ];
     Block::table(

@@ -19,7 +19,9 @@ pub fn findings(record: &Record) -> Option<String> {
 fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<String> {
     let loss = |axis| {
         Some((
-            floor.and_then(|floor| floor.score(axis)).map_or(100.0, |floor| floor.value)
+            floor
+                .and_then(|floor| floor.score(axis))
+                .map_or(100.0, |floor| floor.value)
                 - candidate.score(axis)?.high(),
             axis,
         ))
@@ -47,11 +49,15 @@ fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<Stri
             "Try ctk=q8_0 first, or sweep --ctk and --ctv to see which side costs more."
         }
         (false, false)
-            if variant.quant.is_some() || variant.model.is_some() || variant.ternary_pct.is_some() =>
+            if variant.quant.is_some()
+                || variant.model.is_some()
+                || variant.ternary_pct.is_some() =>
         {
             "Try weights with more bits."
         }
-        (false, false) => "The cache is not quantized, so look at the build and the other settings.",
+        (false, false) => {
+            "The cache is not quantized, so look at the build and the other settings."
+        }
         _ => "`refract kv diff --attribute` shows which layers need more bits.",
     };
     Some(format!("{symptom} {advice}"))
@@ -62,27 +68,52 @@ fn k_against_v(cells: &[Candidate]) -> Option<String> {
     let variants: Vec<(Variant, &Candidate)> = cells
         .iter()
         .filter(|cell| cell.is_ok())
-        .filter_map(|cell| Some((Variant { name: None, ..cell.label.parse().ok()? }, cell)))
+        .filter_map(|cell| {
+            Some((
+                Variant {
+                    name: None,
+                    ..cell.label.parse().ok()?
+                },
+                cell,
+            ))
+        })
         .collect();
-    let by_spec: HashMap<String, &Candidate> =
-        variants.iter().map(|(variant, cell)| (variant.to_string(), *cell)).collect();
+    let by_spec: HashMap<String, &Candidate> = variants
+        .iter()
+        .map(|(variant, cell)| (variant.to_string(), *cell))
+        .collect();
     let bits = |name: &str| crate::llama::TensorType::named(name).map(|kind| kind.bits());
     let ratios: Vec<f64> = variants
         .iter()
         .filter_map(|(variant, cell)| {
             let mirror = by_spec.get(
-                &Variant { ctk: variant.ctv.clone(), ctv: variant.ctk.clone(), ..variant.clone() }
-                    .to_string(),
+                &Variant {
+                    ctk: variant.ctv.clone(),
+                    ctv: variant.ctk.clone(),
+                    ..variant.clone()
+                }
+                .to_string(),
             )?;
             let ratio = cell.mean_kld()?.value / mirror.mean_kld()?.value;
-            (bits(&variant.ctk)? < bits(&variant.ctv)? && ratio > 0.0 && ratio.is_finite())
-                .then(|| if pairing::indistinguishable(cell, mirror) { 1.0 } else { ratio })
+            (bits(&variant.ctk)? < bits(&variant.ctv)? && ratio > 0.0 && ratio.is_finite()).then(
+                || {
+                    if pairing::indistinguishable(cell, mirror) {
+                        1.0
+                    } else {
+                        ratio
+                    }
+                },
+            )
         })
         .collect();
     let typical = (!ratios.is_empty())
         .then(|| crate::stats::median(ratios.clone()))
         .filter(|typical| typical.ln().abs() > 0.2)?;
-    let [more, less] = if typical > 1.0 { ["K", "V"] } else { ["V", "K"] };
+    let [more, less] = if typical > 1.0 {
+        ["K", "V"]
+    } else {
+        ["V", "K"]
+    };
     Some(format!(
         "{more} is hurting more than {less}: giving {more} the smaller of two types costs {} times the KLD of giving it to {less} (the median of {}). Keep the bits in {more}.",
         significant(typical.max(typical.recip()), 2),

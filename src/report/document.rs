@@ -25,16 +25,26 @@ pub enum Block {
 
 impl Block {
     pub fn titled_list(title: &str, items: Vec<String>) -> Vec<Self> {
-        if items.is_empty() { Vec::new() } else { vec![Self::Heading(title.into()), Self::List(items)] }
+        if items.is_empty() {
+            Vec::new()
+        } else {
+            vec![Self::Heading(title.into()), Self::List(items)]
+        }
     }
 
     /// Without the columns that are empty in every row. A line break in a heading is for narrow formats.
     pub fn table(head: &[&str], rows: impl IntoIterator<Item = Vec<Cell>>) -> Self {
         let rows: Vec<Vec<Cell>> = rows.into_iter().collect();
-        let filled: Vec<bool> =
-            (0..head.len()).map(|column| rows.iter().any(|row| !row[column].text.is_empty())).collect();
+        let filled: Vec<bool> = (0..head.len())
+            .map(|column| rows.iter().any(|row| !row[column].text.is_empty()))
+            .collect();
         fn kept<T>(items: impl IntoIterator<Item = T>, filled: &[bool]) -> Vec<T> {
-            items.into_iter().zip(filled).filter(|(_, filled)| **filled).map(|(item, _)| item).collect()
+            items
+                .into_iter()
+                .zip(filled)
+                .filter(|(_, filled)| **filled)
+                .map(|(item, _)| item)
+                .collect()
         }
         Self::Table(Table {
             head: kept(head.iter().map(|name| name.to_string()), &filled),
@@ -78,8 +88,10 @@ pub fn interval(ends: [f64; 2], format: Format) -> String {
 }
 
 pub fn with_interval(estimate: Estimate, format: Format) -> String {
-    let ends =
-        estimate.ci95.filter(|[low, high]| low < high).map(|ends| format!(" ({})", interval(ends, format)));
+    let ends = estimate
+        .ci95
+        .filter(|[low, high]| low < high)
+        .map(|ends| format!(" ({})", interval(ends, format)));
     format(estimate.value) + &ends.unwrap_or_default()
 }
 
@@ -113,12 +125,19 @@ impl Cell {
     }
 
     pub fn quote(text: impl Into<String>) -> Self {
-        Self { text: text.into(), number: None, quoted: true }
+        Self {
+            text: text.into(),
+            number: None,
+            quoted: true,
+        }
     }
 }
 
 impl<T: AsRef<str>> From<T> for Cell {
     fn from(text: T) -> Self {
-        Self { text: text.as_ref().into(), ..Self::default() }
+        Self {
+            text: text.as_ref().into(),
+            ..Self::default()
+        }
     }
 }

@@ -24,7 +24,10 @@ pub struct OutputFile {
 
 impl OutputFile {
     pub fn new(name: impl Into<String>, bytes: impl Into<Vec<u8>>) -> Self {
-        Self { name: name.into(), bytes: bytes.into() }
+        Self {
+            name: name.into(),
+            bytes: bytes.into(),
+        }
     }
 }
 
@@ -45,17 +48,26 @@ pub fn write(folder: &Path, kind: &str, files: Vec<OutputFile>) -> Result<()> {
         let path = folder.join(&name);
         let is_wanted = list.values().any(|files| files.contains_key(&name));
         if !is_wanted && is_unchanged(&path, &hash) {
-            std::fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
+            std::fs::remove_file(&path)
+                .with_context(|| format!("cannot remove {}", path.display()))?;
         }
     }
-    disk::write(&folder.join(LIST_FILE), serde_json::to_string_pretty(&list)? + "\n")
+    disk::write(
+        &folder.join(LIST_FILE),
+        serde_json::to_string_pretty(&list)? + "\n",
+    )
 }
 
 fn read_list(folder: &Path) -> List {
-    let mut list: List = disk::text::read_json(&folder.join(LIST_FILE), 1 << 20).unwrap_or_default();
+    let mut list: List =
+        disk::text::read_json(&folder.join(LIST_FILE), 1 << 20).unwrap_or_default();
     // A name from a list that was edited must not lead out of the folder.
     for files in list.values_mut() {
-        files.retain(|name, _| Path::new(name).file_name().is_some_and(|bare| bare == name.as_str()));
+        files.retain(|name, _| {
+            Path::new(name)
+                .file_name()
+                .is_some_and(|bare| bare == name.as_str())
+        });
     }
     if !list.contains_key(RUN) {
         list.extend(files_of_unlisted_run(folder).map(|files| (RUN.into(), files)));
@@ -65,7 +77,11 @@ fn read_list(folder: &Path) -> List {
 
 /// The first release kept no list. Its files are those that its record gives, written along with it.
 fn files_of_unlisted_run(folder: &Path) -> Option<BTreeMap<String, String>> {
-    let modified = |path: &Path| std::fs::metadata(path).and_then(|meta| meta.modified()).ok();
+    let modified = |path: &Path| {
+        std::fs::metadata(path)
+            .and_then(|meta| meta.modified())
+            .ok()
+    };
     let record_path = folder.join(format!("{RUN}.json"));
     let latest = modified(&record_path)? + WRITING_TIME;
     let earliest = modified(&record_path)? - WRITING_TIME;
@@ -119,7 +135,9 @@ fn is_frame_beside_record(path: &Path) -> bool {
 /// For what single flags write: pages, records, reports, profiles, reference files and states.
 fn opens_like_an_output(path: &Path) -> bool {
     let mut start = Vec::new();
-    let is_read = std::fs::File::open(path).and_then(|file| file.take(256).read_to_end(&mut start)).is_ok();
+    let is_read = std::fs::File::open(path)
+        .and_then(|file| file.take(256).read_to_end(&mut start))
+        .is_ok();
     let start = String::from_utf8_lossy(&start);
     let is_our_json = crate::pattern!(r#"\A\{\s*"schema":\s*"refract\."#).is_match(&start);
     is_read && (is_our_json || start.starts_with("RFRT") || start.starts_with(super::html::OPENING))

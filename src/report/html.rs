@@ -10,7 +10,9 @@ pub const OPENING: &str = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"
     <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<link rel=\"icon\" href=\"data:,\">\n";
 
 pub fn escaped(text: &str) -> String {
-    minijinja::HtmlEscape(&printable_lines(text)).to_string().replace("&#x2f;", "/")
+    minijinja::HtmlEscape(&printable_lines(text))
+        .to_string()
+        .replace("&#x2f;", "/")
 }
 
 pub fn render(document: &Document) -> Result<String> {
@@ -42,14 +44,23 @@ fn blocks(all: &[Block]) -> Result<String> {
 
 fn table(table: &Table) -> String {
     let classes: Vec<&str> = (0..table.head.len())
-        .map(|column| if table.is_numeric(column) { " class=\"number\"" } else { "" })
+        .map(|column| {
+            if table.is_numeric(column) {
+                " class=\"number\""
+            } else {
+                ""
+            }
+        })
         .collect();
     let head: String = table
         .head
         .iter()
         .zip(&classes)
         .map(|(name, class)| {
-            format!("<th{class}><button>{}</button></th>", escaped(name).replace('\n', "<br>"))
+            format!(
+                "<th{class}><button>{}</button></th>",
+                escaped(name).replace('\n', "<br>")
+            )
         })
         .collect();
     let rows = table.rows.iter().map(|row| {

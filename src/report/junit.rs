@@ -102,12 +102,18 @@ fn as_text(text: &str) -> String {
 
 fn test_cases(record: &Record) -> Vec<TestCase> {
     let mut cases: Vec<TestCase> = match &record.verdict {
-        Some(Verdict::Gate(gate)) => {
-            gate.checks.iter().map(|check| TestCase::of_check(check, gate.outcome)).collect()
-        }
+        Some(Verdict::Gate(gate)) => gate
+            .checks
+            .iter()
+            .map(|check| TestCase::of_check(check, gate.outcome))
+            .collect(),
         _ => record.candidates.iter().map(TestCase::of_cell).collect(),
     };
-    if let Some(floor) = record.floor.as_ref().filter(|floor| floor.status == Status::Failed) {
+    if let Some(floor) = record
+        .floor
+        .as_ref()
+        .filter(|floor| floor.status == Status::Failed)
+    {
         cases.push(TestCase::of_cell(floor));
     }
     if let Some(Verdict::Pick(pick)) = &record.verdict {
@@ -118,7 +124,12 @@ fn test_cases(record: &Record) -> Vec<TestCase> {
 
 pub fn render(record: &Record) -> String {
     let cases = test_cases(record);
-    let count = |problem| cases.iter().filter(|case| case.problem == Some(problem)).count();
+    let count = |problem| {
+        cases
+            .iter()
+            .filter(|case| case.problem == Some(problem))
+            .count()
+    };
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n");
     xml += &format!(
         "  <testsuite name=\"refract {}\" tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n",

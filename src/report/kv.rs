@@ -14,14 +14,23 @@ const MOST_RANKED: usize = 12;
 
 pub fn shape(shape: &CacheShape) -> Vec<Block> {
     let kind = [
-        (shape.mla, " It uses MLA, so it caches one compressed row in place of K and V."),
-        (shape.recurrent, " It keeps recurrent state, which does not grow with the tokens."),
+        (
+            shape.mla,
+            " It uses MLA, so it caches one compressed row in place of K and V.",
+        ),
+        (
+            shape.recurrent,
+            " It keeps recurrent state, which does not grow with the tokens.",
+        ),
     ];
     let mut blocks = vec![Block::Lead(format!(
         "{}, {}.{}",
         shape.architecture,
         count(shape.layers, "layer"),
-        kind.iter().filter(|kind| kind.0).map(|kind| kind.1).collect::<String>()
+        kind.iter()
+            .filter(|kind| kind.0)
+            .map(|kind| kind.1)
+            .collect::<String>()
     ))];
     let Some(sections) = &shape.sections else {
         blocks.push(Block::Text("Its metadata does not say which layers have a cache or a window, and this llama.cpp cannot load it to find out.".into()));
@@ -30,8 +39,16 @@ pub fn shape(shape: &CacheShape) -> Vec<Block> {
     let known = |value: Option<u64>| value.map_or("unknown".into(), |value| value.to_string());
     let rows = sections.iter().map(|section| {
         let mut heads: Vec<String> = section.kv_heads.iter().copied().map(known).collect();
-        heads.truncate(if heads.iter().all(|found| *found == heads[0]) { 1 } else { heads.len() });
-        let window = if section.sliding { known(section.window_tokens) } else { String::new() };
+        heads.truncate(if heads.iter().all(|found| *found == heads[0]) {
+            1
+        } else {
+            heads.len()
+        });
+        let window = if section.sliding {
+            known(section.window_tokens)
+        } else {
+            String::new()
+        };
         vec![
             section.name().into(),
             Cell::count(section.layers.len()),
@@ -41,27 +58,47 @@ pub fn shape(shape: &CacheShape) -> Vec<Block> {
             window.into(),
         ]
     });
-    let sizes: Vec<_> = sections.iter().map(|section| section.bytes_per_token()).collect();
+    let sizes: Vec<_> = sections
+        .iter()
+        .map(|section| section.bytes_per_token())
+        .collect();
     let head: Vec<String> = ["K and V type".to_string()]
         .into_iter()
-        .chain(sections.iter().map(|section| format!("Bytes a token\n({})", section.name())))
+        .chain(
+            sections
+                .iter()
+                .map(|section| format!("Bytes a token\n({})", section.name())),
+        )
         .collect();
-    let by_type = crate::llama::KV_TYPES.iter().enumerate().map(|(index, name)| {
-        [name.into()]
-            .into_iter()
-            .chain(
-                sizes
-                    .iter()
-                    .map(|sizes| sizes[index].1.map_or("n/a".into(), |bytes| Cell::count(bytes as usize))),
-            )
-            .collect()
-    });
+    let by_type = crate::llama::KV_TYPES
+        .iter()
+        .enumerate()
+        .map(|(index, name)| {
+            [name.into()]
+                .into_iter()
+                .chain(sizes.iter().map(|sizes| {
+                    sizes[index]
+                        .1
+                        .map_or("n/a".into(), |bytes| Cell::count(bytes as usize))
+                }))
+                .collect()
+        });
     if !sections.is_empty() {
         blocks.push(Block::table(
-            &["Section", "Layers", "KV heads", "K head size", "V head size", "Window"],
+            &[
+                "Section",
+                "Layers",
+                "KV heads",
+                "K head size",
+                "V head size",
+                "Window",
+            ],
             rows,
         ));
-        blocks.push(Block::table(&head.iter().map(String::as_str).collect::<Vec<_>>(), by_type));
+        blocks.push(Block::table(
+            &head.iter().map(String::as_str).collect::<Vec<_>>(),
+            by_type,
+        ));
     }
     blocks
 }
@@ -83,7 +120,10 @@ pub fn differences(found: &[LayerDifference]) -> Vec<Block> {
                 }),
             ]
         });
-        [Cell::count(sides[0].layer)].into_iter().chain(cells).collect()
+        [Cell::count(sides[0].layer)]
+            .into_iter()
+            .chain(cells)
+            .collect()
     });
     let mut blocks = vec![Block::table(
         &[
@@ -106,20 +146,31 @@ pub fn differences(found: &[LayerDifference]) -> Vec<Block> {
             )
         })
         .into();
-    let reading =
-        "The first layer shows the type's own rounding; later ones add what the earlier errors caused.";
+    let reading = "The first layer shows the type's own rounding; later ones add what the earlier errors caused.";
     blocks.push(Block::Plot(Plot::new(
         "kv-diff",
         "The cache's error by layer",
         ["layer", "relative error"],
         reading,
-        Body::Lines(Lines { series, whole_x: true, ..Lines::default() }),
+        Body::Lines(Lines {
+            series,
+            whole_x: true,
+            ..Lines::default()
+        }),
     )));
     for side in SIDES {
         let error = |found: &LayerDifference, head: usize| {
-            found.heads.get(head).copied().flatten().map(|found| found.relative_error)
+            found
+                .heads
+                .get(head)
+                .copied()
+                .flatten()
+                .map(|found| found.relative_error)
         };
-        let heads = of_side(side).map(|found| found.heads.len()).max().unwrap_or(0);
+        let heads = of_side(side)
+            .map(|found| found.heads.len())
+            .max()
+            .unwrap_or(0);
         let most = of_side(side)
             .flat_map(|found| (0..heads).filter_map(|head| error(found, head)))
             .fold(0.0, f64::max);
@@ -129,7 +180,12 @@ pub fn differences(found: &[LayerDifference]) -> Vec<Block> {
             cells: (0..heads)
                 .map(|head| {
                     of_side(side)
-                        .map(|found| (error(found, head).map(|error| error / most.max(1e-30)), String::new()))
+                        .map(|found| {
+                            (
+                                error(found, head).map(|error| error / most.max(1e-30)),
+                                String::new(),
+                            )
+                        })
                         .collect()
                 })
                 .collect(),
@@ -137,7 +193,10 @@ pub fn differences(found: &[LayerDifference]) -> Vec<Block> {
         };
         blocks.push(Block::Plot(Plot::new(
             &format!("kv-diff-{side}"),
-            format!("Relative error of {} by layer and head", side.to_uppercase()),
+            format!(
+                "Relative error of {} by layer and head",
+                side.to_uppercase()
+            ),
             ["layer", "KV head"],
             "Darker is further from the reference.",
             Body::Heat(heat),
@@ -177,7 +236,13 @@ pub fn attribution(found: &Attribution) -> Vec<Block> {
     vec![
         Block::Heading("Which layers need more bits (simulated)".into()),
         Block::table(
-            &["Layer", "Side", "Simulated mean KLD\n(95% interval)", "Floor", "Share of\nthe sum %"],
+            &[
+                "Layer",
+                "Side",
+                "Simulated mean KLD\n(95% interval)",
+                "Floor",
+                "Share of\nthe sum %",
+            ],
             rows,
         ),
         Block::Note(format!(
@@ -215,19 +280,36 @@ pub fn first_token(rows: &[ttft::Row]) -> Vec<Block> {
                 rows.iter().map(|row| (row.tokens as f64, time(row))),
             )
         };
-        [line("cold", |row| row.cold_ms), line("restored", |row| row.restored_ms)]
+        [
+            line("cold", |row| row.cold_ms),
+            line("restored", |row| row.restored_ms),
+        ]
     });
-    let reading =
-        "Medians. Restoring includes the checksum and reading the file, which is in the page cache.";
+    let reading = "Medians. Restoring includes the checksum and reading the file, which is in the page cache.";
     vec![
-        Block::table(&["K/V", "Tokens", "State", "Cold\nms", "Restored\nms", "Times\nfaster"], table),
+        Block::table(
+            &[
+                "K/V",
+                "Tokens",
+                "State",
+                "Cold\nms",
+                "Restored\nms",
+                "Times\nfaster",
+            ],
+            table,
+        ),
         Block::Note(reading.into()),
         Block::Plot(Plot::new(
             "ttft",
             "Time to the first new token",
             ["prompt (tokens)", "milliseconds (log scale)"],
             reading,
-            Body::Lines(Lines { series: series.collect(), log_y: true, whole_x: true, ..Lines::default() }),
+            Body::Lines(Lines {
+                series: series.collect(),
+                log_y: true,
+                whole_x: true,
+                ..Lines::default()
+            }),
         )),
     ]
 }

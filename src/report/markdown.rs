@@ -4,7 +4,11 @@ use super::document::{Block, Cell, Document};
 use crate::wording::{printable, printable_lines};
 
 pub fn render(document: &Document) -> String {
-    format!("## {}\n\n{}", escaped(&document.title), blocks(&document.blocks))
+    format!(
+        "## {}\n\n{}",
+        escaped(&document.title),
+        blocks(&document.blocks)
+    )
 }
 
 fn blocks(all: &[Block]) -> String {
@@ -14,21 +18,41 @@ fn blocks(all: &[Block]) -> String {
             Block::Heading(text) => format!("### {}", escaped(text)),
             Block::Text(text) => paragraph(text),
             Block::Note(text) => format!("<sub>{}</sub>", escaped(text)),
-            Block::List(items) => {
-                items.iter().map(|item| format!("- {}", paragraph(item))).collect::<Vec<_>>().join("\n")
-            }
+            Block::List(items) => items
+                .iter()
+                .map(|item| format!("- {}", paragraph(item)))
+                .collect::<Vec<_>>()
+                .join("\n"),
             Block::Code(text) => format!("{0}\n{1}\n{0}", fence(text), printable_lines(text)),
             Block::Table(table) => {
                 let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-                let head = line(table.head.iter().map(|name| escaped(&name.replace('\n', " "))).collect());
+                let head = line(
+                    table
+                        .head
+                        .iter()
+                        .map(|name| escaped(&name.replace('\n', " ")))
+                        .collect(),
+                );
                 let rule = line(
                     (0..table.head.len())
-                        .map(|column| if table.is_numeric(column) { "---:" } else { "---" }.into())
+                        .map(|column| {
+                            if table.is_numeric(column) {
+                                "---:"
+                            } else {
+                                "---"
+                            }
+                            .into()
+                        })
                         .collect(),
                 );
                 [head, rule]
                     .into_iter()
-                    .chain(table.rows.iter().map(|row| line(row.iter().map(cell).collect())))
+                    .chain(
+                        table
+                            .rows
+                            .iter()
+                            .map(|row| line(row.iter().map(cell).collect())),
+                    )
                     .collect::<Vec<_>>()
                     .join("\n")
             }
@@ -57,7 +81,9 @@ fn fence(text: &str) -> String {
 
 /// At the start of a line, these would open a list or a rule.
 fn paragraph(text: &str) -> String {
-    crate::pattern!(r"^(\d*)([-+=.)])").replace(&escaped(text.trim_start()), r"$1\$2").into()
+    crate::pattern!(r"^(\d*)([-+=.)])")
+        .replace(&escaped(text.trim_start()), r"$1\$2")
+        .into()
 }
 
 /// An underscore inside a word, as in q4_0, is already plain. A joiner keeps GitHub from linking or notifying.
@@ -71,7 +97,10 @@ fn escaped(text: &str) -> String {
             "&" => "&amp;".into(),
             link @ ("@" | "://") => format!("{}&#8288;{}", &link[..1], &link[1..]),
             host if host.ends_with('.') => format!("{}&#8288;.", &host[..3]),
-            marks => marks.chars().flat_map(|mark| ['\\', mark]).collect::<String>(),
+            marks => marks
+                .chars()
+                .flat_map(|mark| ['\\', mark])
+                .collect::<String>(),
         },
     );
     marked.into()
@@ -85,6 +114,9 @@ mod tests {
             super::escaped("q4_k_m <b>|[a](b) _c_ @d\n"),
             r"q4_k_m &lt;b&gt;\|\[a\](b) \_c\_ @&#8288;d\\n"
         );
-        assert_eq!([super::paragraph("1. a"), super::fence("a ```` b")], [r"1\. a", "`````"]);
+        assert_eq!(
+            [super::paragraph("1. a"), super::fence("a ```` b")],
+            [r"1\. a", "`````"]
+        );
     }
 }

@@ -33,29 +33,48 @@ const MOST_REASONS: usize = 20;
 pub fn brief(record: &Record) -> Result<Document> {
     let mut blocks = summary::blocks(record, &variants(record)?);
     blocks.extend(record.verdict.iter().flat_map(verdict_blocks));
-    Ok(Document { title: title(record), blocks })
+    Ok(Document {
+        title: title(record),
+        blocks,
+    })
 }
 
 pub fn full(record: &Record) -> Result<Document> {
     let variants = variants(record)?;
     let mut blocks: Vec<Block> = record.verdict.iter().flat_map(verdict_blocks).collect();
     // A terminal ends with the verdict, and a page opens with it.
-    let lead = blocks.iter().position(|block| matches!(block, Block::Lead(_))).unwrap_or(0);
+    let lead = blocks
+        .iter()
+        .position(|block| matches!(block, Block::Lead(_)))
+        .unwrap_or(0);
     blocks.rotate_left(lead);
     blocks.extend(summary::blocks(record, &variants));
     blocks.extend(Block::titled_list("Warnings", record.warnings.clone()));
-    blocks.extend(charts::plots(record, &variants).into_iter().map(Block::Plot));
+    blocks.extend(
+        charts::plots(record, &variants)
+            .into_iter()
+            .map(Block::Plot),
+    );
     blocks.extend(details::blocks(record));
-    Ok(Document { title: title(record), blocks })
+    Ok(Document {
+        title: title(record),
+        blocks,
+    })
 }
 
 fn title(record: &Record) -> String {
-    format!("What compression costs {}", record.provenance.subject().name)
+    format!(
+        "What compression costs {}",
+        record.provenance.subject().name
+    )
 }
 
 /// The record, and every format of it.
 pub fn files(record: &Record) -> Result<Vec<OutputFile>> {
-    let mut files = vec![OutputFile::new("run.json", serde_json::to_string(record)? + "\n")];
+    let mut files = vec![OutputFile::new(
+        "run.json",
+        serde_json::to_string(record)? + "\n",
+    )];
     files.extend(document_files(&full(record)?, "report")?);
     files.extend(all_frame_files(record)?);
     files.push(OutputFile::new("junit.xml", junit::render(record)));
@@ -85,7 +104,10 @@ pub fn document_files(document: &Document, name: &str) -> Result<Vec<OutputFile>
     ];
     for block in &document.blocks {
         if let Block::Plot(plot) = block {
-            files.push(OutputFile::new(format!("{}.svg", plot.name), plot.svg(plot::Size::File)?));
+            files.push(OutputFile::new(
+                format!("{}.svg", plot.name),
+                plot.svg(plot::Size::File)?,
+            ));
             files.push(OutputFile::new(format!("{}.png", plot.name), plot.png()?));
         }
     }

@@ -65,12 +65,19 @@ impl Series {
         Self {
             name: name.into(),
             mark,
-            points: points.into_iter().map(|(x, y)| Point { x, y, label: None }).collect(),
+            points: points
+                .into_iter()
+                .map(|(x, y)| Point { x, y, label: None })
+                .collect(),
         }
     }
 
     pub fn line(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        let mut series = Self::new(name, Mark::Line, points.into_iter().map(|(x, y)| (x, Estimate::bare(y))));
+        let mut series = Self::new(
+            name,
+            Mark::Line,
+            points.into_iter().map(|(x, y)| (x, Estimate::bare(y))),
+        );
         series.points.sort_by(|a, b| a.x.total_cmp(&b.x));
         series
     }
@@ -116,14 +123,18 @@ impl Plot {
             Body::Lines(_) => 440,
             Body::Heat(heat) => 120 + (44 * heat.rows.len() as u32).min(400),
         };
-        (if size == Size::Narrow { 370 } else { 800 }, height + if size == Size::File { 36 } else { 0 })
+        (
+            if size == Size::Narrow { 370 } else { 800 },
+            height + if size == Size::File { 36 } else { 0 },
+        )
     }
 
     pub fn svg(&self, size: Size) -> Result<String> {
         let mut svg = String::new();
         let area = SVGBackend::with_string(&mut svg, self.pixels(size)).into_drawing_area();
         Canvas::new(&area, 1.0)?.plot(self, size == Size::File)?;
-        area.present().map_err(|error| anyhow!("cannot draw: {error}"))?;
+        area.present()
+            .map_err(|error| anyhow!("cannot draw: {error}"))?;
         drop(area);
         Ok(svg)
     }

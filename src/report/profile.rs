@@ -17,11 +17,21 @@ pub fn blocks(profile: &Profile) -> Vec<Block> {
                 ONE_DECIMAL,
             )
         };
-        vec![topic.into(), Cell::count(counts.iter().filter(|count| **count > 0).count()), share(4), share(2)]
+        vec![
+            topic.into(),
+            Cell::count(counts.iter().filter(|count| **count > 0).count()),
+            share(4),
+            share(2),
+        ]
     });
     let mut blocks = vec![
         Block::table(
-            &["Topic", "Experts\nthat fired", "Uses in the busiest\nquarter %", "In the busiest\nhalf %"],
+            &[
+                "Topic",
+                "Experts\nthat fired",
+                "Uses in the busiest\nquarter %",
+                "In the busiest\nhalf %",
+            ],
             rows,
         ),
         Block::Note(format!(
@@ -32,7 +42,10 @@ pub fn blocks(profile: &Profile) -> Vec<Block> {
     for (index, (topic, firing)) in profile.firing.iter().enumerate().take(MOST_MAPS) {
         let shares = |counts: &Vec<u64>| {
             let tokens = counts.iter().sum::<u64>().max(1) as f64 / profile.experts_used as f64;
-            counts.iter().map(|&uses| (Some(uses as f64 / tokens), String::new())).collect()
+            counts
+                .iter()
+                .map(|&uses| (Some(uses as f64 / tokens), String::new()))
+                .collect()
         };
         let heat = Heat {
             columns: (0..firing.values().map(Vec::len).max().unwrap_or(0))

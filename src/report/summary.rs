@@ -2,8 +2,8 @@
 
 use super::MOST_REASONS;
 use super::document::{
-    BYTES, Block, Cell, FIVE_DIGITS, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, TWO_DIGITS, WHOLE,
-    interval,
+    BYTES, Block, Cell, FIVE_DIGITS, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, TWO_DIGITS,
+    WHOLE, interval,
 };
 use crate::record::frames::Frame;
 use crate::record::{Candidate, ComparedOn, Kld, Record, pairing};
@@ -24,16 +24,25 @@ pub fn blocks(record: &Record, variants: &Frame) -> Vec<Block> {
             .take(1)
             .map(super::ternary::headline),
     );
-    let unfit =
-        record.candidates.iter().filter(|candidate| !candidate.is_ok() && record.candidates.len() > 1);
+    let unfit = record
+        .candidates
+        .iter()
+        .filter(|candidate| !candidate.is_ok() && record.candidates.len() > 1);
     let mut reasons: Vec<String> = unfit
         .map(|cell| {
-            format!("{} ({}): {}", cell.name, cell.status.name(), cell.reason.as_deref().unwrap_or(""))
+            format!(
+                "{} ({}): {}",
+                cell.name,
+                cell.status.name(),
+                cell.reason.as_deref().unwrap_or("")
+            )
         })
         .collect();
     if reasons.len() > MOST_REASONS {
         let more = reasons.drain(MOST_REASONS..).count();
-        reasons.push(format!("and {more} more, each with its reason in the record"));
+        reasons.push(format!(
+            "and {more} more, each with its reason in the record"
+        ));
     }
     blocks.extend(Block::titled_list("Without a result", reasons));
     blocks.extend(super::diagnosis::findings(record).map(Block::Text));
@@ -64,7 +73,11 @@ fn single(record: &Record, candidate: &Candidate, variants: &Frame) -> Vec<Block
     let lead = match (candidate.kld.ok(), candidate.composite, &candidate.reason) {
         (_, _, Some(reason)) => {
             return vec![
-                Block::Lead(format!("{} has no result ({}).", candidate.name, candidate.status.name())),
+                Block::Lead(format!(
+                    "{} has no result ({}).",
+                    candidate.name,
+                    candidate.status.name()
+                )),
                 Block::Code(reason.clone()),
             ];
         }
@@ -85,7 +98,11 @@ fn single(record: &Record, candidate: &Candidate, variants: &Frame) -> Vec<Block
         ("Same top token (%)", "same_top_pct", TWO_DECIMALS),
         ("RMS delta p (%)", "rms_dp_pct", THREE_DIGITS),
         ("Trajectory score", "trajectory_score", ONE_DECIMAL),
-        ("  answers that match in full (%)", "full_match_pct", ONE_DECIMAL),
+        (
+            "  answers that match in full (%)",
+            "full_match_pct",
+            ONE_DECIMAL,
+        ),
         ("  decode-path KLD (nats)", "decode_kld", THREE_DIGITS),
         ("Needle score", "needle_score", ONE_DECIMAL),
         ("Perturbation score", "perturbation_score", ONE_DECIMAL),
@@ -117,7 +134,8 @@ fn single(record: &Record, candidate: &Candidate, variants: &Frame) -> Vec<Block
         .collect::<Vec<_>>();
     let mut blocks = vec![Block::Lead(lead)];
     blocks.extend(
-        (!rows.is_empty()).then(|| Block::table(&["Figure", "Value", "95% interval", "Floor"], rows)),
+        (!rows.is_empty())
+            .then(|| Block::table(&["Figure", "Value", "95% interval", "Floor"], rows)),
     );
     if let Some(needle) = candidate.needle.ran() {
         let change = needle.log_prob_change.map(|change| {
@@ -134,12 +152,19 @@ fn single(record: &Record, candidate: &Candidate, variants: &Frame) -> Vec<Block
         )));
     }
     if let Some(memory) = candidate.memory_bytes() {
-        let part = |column, name| variants.number(column, 0).map(|bytes| format!("{name} {}", BYTES(bytes)));
-        let parts: Vec<_> =
-            [part("weight_bytes", "weights"), part("kv_bytes", "KV cache"), part("buffer_bytes", "buffers")]
-                .into_iter()
-                .flatten()
-                .collect();
+        let part = |column, name| {
+            variants
+                .number(column, 0)
+                .map(|bytes| format!("{name} {}", BYTES(bytes)))
+        };
+        let parts: Vec<_> = [
+            part("weight_bytes", "weights"),
+            part("kv_bytes", "KV cache"),
+            part("buffer_bytes", "buffers"),
+        ]
+        .into_iter()
+        .flatten()
+        .collect();
         let theirs = record
             .reference
             .effective
@@ -172,9 +197,16 @@ fn no_loss_found(record: &Record) -> String {
         return format!("Every variant that was measured matches {reference} exactly.");
     }
     if measured().all(|cell| cell.mean_kld().is_some()) {
-        return format!("Against {reference}, no variant that was measured shows any KLD on the corpus.");
+        return format!(
+            "Against {reference}, no variant that was measured shows any KLD on the corpus."
+        );
     }
-    let axes: Vec<&str> = record.settings.axes.iter().map(|axis| axis.name()).collect();
+    let axes: Vec<&str> = record
+        .settings
+        .axes
+        .iter()
+        .map(|axis| axis.name())
+        .collect();
     format!(
         "Against {reference}, every variant that was measured scores 100 on what ran ({}); KLD on a corpus was not measured.",
         axes.join(", ")
@@ -183,7 +215,9 @@ fn no_loss_found(record: &Record) -> String {
 
 fn several(record: &Record, variants: &Frame) -> Vec<Block> {
     let cells = &record.candidates;
-    let mut order: Vec<usize> = (0..cells.len()).filter(|&row| cells[row].has_result()).collect();
+    let mut order: Vec<usize> = (0..cells.len())
+        .filter(|&row| cells[row].has_result())
+        .collect();
     order.sort_by(|&a, &b| {
         cells[a]
             .loss()
@@ -197,28 +231,39 @@ fn several(record: &Record, variants: &Frame) -> Vec<Block> {
         .map(|(&best, &worst)| [&cells[best], &cells[worst]])
     {
         _ if order.is_empty() => {
-            return vec![Block::Lead(format!("None of the {} has a result.", count(cells.len(), "variant")))];
+            return vec![Block::Lead(format!(
+                "None of the {} has a result.",
+                count(cells.len(), "variant")
+            ))];
         }
         None => no_loss_found(record),
         Some(ends) => {
             let [best, worst] = ends.map(|cell| {
-                let figure = cell
-                    .mean_kld()
-                    .map_or(cell.composite.map(|composite| ONE_DECIMAL(composite.value)), |kld| {
-                        Some(THREE_DIGITS(kld.value))
-                    });
+                let figure = cell.mean_kld().map_or(
+                    cell.composite.map(|composite| ONE_DECIMAL(composite.value)),
+                    |kld| Some(THREE_DIGITS(kld.value)),
+                );
                 format!(
                     "{} for {}{}",
                     figure.unwrap_or("not measured".into()),
                     cell.name,
-                    cell.memory_bytes().map_or(String::new(), |bytes| format!(" ({})", size(bytes)))
+                    cell.memory_bytes()
+                        .map_or(String::new(), |bytes| format!(" ({})", size(bytes)))
                 )
             });
-            let figure = if ends[0].mean_kld().is_some() { "mean KLD" } else { "the composite score" };
+            let figure = if ends[0].mean_kld().is_some() {
+                "mean KLD"
+            } else {
+                "the composite score"
+            };
             format!(
                 "Against {}, {figure} {}.",
                 record.reference.name,
-                if best == worst { format!("is {best}") } else { format!("runs from {best} to {worst}") }
+                if best == worst {
+                    format!("is {best}")
+                } else {
+                    format!("runs from {best} to {worst}")
+                }
             )
         }
     };
@@ -226,18 +271,33 @@ fn several(record: &Record, variants: &Frame) -> Vec<Block> {
         (1..order.len()).contains(&place)
             && pairing::indistinguishable(&cells[order[place]], &cells[order[place - 1]])
     };
-    let differ =
-        |column| order.iter().any(|&row| variants.number(column, row) != variants.number(column, order[0]));
+    let differ = |column| {
+        order
+            .iter()
+            .any(|&row| variants.number(column, row) != variants.number(column, order[0]))
+    };
     let (stopped, mixed_weights) = (differ("chunks"), differ("weight_bytes"));
-    let rows =
-        order.iter().copied().chain(variants.rows().skip(cells.len())).enumerate().map(|(place, row)| {
+    let rows = order
+        .iter()
+        .copied()
+        .chain(variants.rows().skip(cells.len()))
+        .enumerate()
+        .map(|(place, row)| {
             let number = |column, format| Cell::number(variants.number(column, row), format);
             let only = |shown: bool, column, format| {
-                if shown && row < cells.len() { number(column, format) } else { Cell::default() }
+                if shown && row < cells.len() {
+                    number(column, format)
+                } else {
+                    Cell::default()
+                }
             };
             let marks = format!(
                 "{}{}",
-                if variants.flag("pareto", row) { "*" } else { "" },
+                if variants.flag("pareto", row) {
+                    "*"
+                } else {
+                    ""
+                },
                 if is_tied(place) { "=" } else { "" }
             );
             vec![
@@ -245,7 +305,10 @@ fn several(record: &Record, variants: &Frame) -> Vec<Block> {
                 marks.into(),
                 only(true, "memory_bytes", MIB),
                 number("kld", THREE_DIGITS),
-                Cell::interval(variants.estimate("kld", row).and_then(|kld| kld.ci95), TWO_DIGITS),
+                Cell::interval(
+                    variants.estimate("kld", row).and_then(|kld| kld.ci95),
+                    TWO_DIGITS,
+                ),
                 number("floor_multiple", TWO_DIGITS),
                 number("kld_p99", TWO_DIGITS),
                 number("kld_max", TWO_DIGITS),
@@ -283,19 +346,27 @@ fn several(record: &Record, variants: &Frame) -> Vec<Block> {
         "Decode\ntok/s",
         "Chunks",
     ];
-    let weights = cells[order[0]].effective.as_ref().filter(|_| !mixed_weights).map(|effective| {
-        format!(
-            ", with {} of weights ({:.2} bits each)",
-            size(effective.weight_bytes),
-            effective.bits_per_weight
-        )
-    });
+    let weights = cells[order[0]]
+        .effective
+        .as_ref()
+        .filter(|_| !mixed_weights)
+        .map(|effective| {
+            format!(
+                ", with {} of weights ({:.2} bits each)",
+                size(effective.weight_bytes),
+                effective.bits_per_weight
+            )
+        });
     let key = format!(
         "* on the Pareto front; = a paired test cannot tell it from the row above. Memory is at {} tokens{}.",
         record.settings.at_ctx,
         weights.unwrap_or_default()
     );
-    vec![Block::Lead(lead), Block::table(&head, rows), Block::Note(key)]
+    vec![
+        Block::Lead(lead),
+        Block::table(&head, rows),
+        Block::Note(key),
+    ]
 }
 
 /// What the figures rest on, and so where they stop being known.
@@ -322,17 +393,31 @@ fn scope(record: &Record) -> Option<String> {
             kld.depth[1]
         ));
     }
-    if let Some(trajectory) = record.candidates.iter().find_map(|candidate| candidate.trajectory.ok()) {
-        let on =
-            if trajectory.compared_on == ComparedOn::Tokens { "" } else { ", compared on re-tokenized text" };
+    if let Some(trajectory) = record
+        .candidates
+        .iter()
+        .find_map(|candidate| candidate.trajectory.ok())
+    {
+        let on = if trajectory.compared_on == ComparedOn::Tokens {
+            ""
+        } else {
+            ", compared on re-tokenized text"
+        };
         parts.push(format!(
             "{} with answers of up to {} tokens{on}",
             count(trajectory.per_prompt.len(), "prompt"),
             record.settings.n_predict
         ));
     }
-    if let Some(needle) = record.candidates.iter().find_map(|candidate| candidate.needle.ran()) {
-        parts.push(format!("needles in up to {} tokens", needle.cells.iter().map(|cell| cell.length).max()?));
+    if let Some(needle) = record
+        .candidates
+        .iter()
+        .find_map(|candidate| candidate.needle.ran())
+    {
+        parts.push(format!(
+            "needles in up to {} tokens",
+            needle.cells.iter().map(|cell| cell.length).max()?
+        ));
     }
     let floor = if record.floor.is_some() {
         " The floor is the reference against itself in another batch shape: drift of that size is only rounding."
@@ -340,7 +425,10 @@ fn scope(record: &Record) -> Option<String> {
         ""
     };
     let models = match &provenance.tested_model {
-        Some(tested) => format!("{}, against a reference from {}", tested.name, provenance.model.name),
+        Some(tested) => format!(
+            "{}, against a reference from {}",
+            tested.name, provenance.model.name
+        ),
         None => provenance.model.name.clone(),
     };
     (!parts.is_empty()).then(|| format!("Measured on {models}: {}.{floor}", parts.join("; ")))

@@ -14,9 +14,13 @@ pub fn render(document: &Document) -> String {
         Block::Heading(text) => Some(style(printable(text)).bold().to_string()),
         Block::Text(text) => Some(wrapped(text, "")),
         Block::Note(text) => Some(style(wrapped(text, "")).dim().to_string()),
-        Block::List(items) => {
-            Some(items.iter().map(|item| format!("- {}", wrapped(item, "  "))).collect::<Vec<_>>().join("\n"))
-        }
+        Block::List(items) => Some(
+            items
+                .iter()
+                .map(|item| format!("- {}", wrapped(item, "  ")))
+                .collect::<Vec<_>>()
+                .join("\n"),
+        ),
         Block::Code(text) => Some(printable_lines(text)),
         Block::Table(table) => Some(grid(table)),
         Block::Plot(_) | Block::Folded(..) => None,
@@ -32,7 +36,9 @@ fn wrapped(text: &str, indent: &str) -> String {
     let (width, mut lines) = (
         console::Term::stdout()
             .size_checked()
-            .map_or(usize::MAX, |(_, columns)| usize::from(columns).clamp(40, TEXT_WIDTH)),
+            .map_or(usize::MAX, |(_, columns)| {
+                usize::from(columns).clamp(40, TEXT_WIDTH)
+            }),
         Vec::<String>::new(),
     );
     for word in printable(text).split(' ') {
@@ -53,7 +59,12 @@ fn grid(table: &Table) -> String {
         .set_style(TableComponent::HeaderLines, '-')
         .set_style(TableComponent::MiddleHeaderIntersections, ' ');
     grid.set_header(table.head.iter().map(|name| printable_lines(name)))
-        .add_rows(table.rows.iter().map(|row| row.iter().map(|cell| printable(&cell.text))));
+        .add_rows(
+            table
+                .rows
+                .iter()
+                .map(|row| row.iter().map(|cell| printable(&cell.text))),
+        );
     for (index, column) in grid.column_iter_mut().enumerate() {
         column.set_padding((u16::from(index > 0), 0));
         column.set_cell_alignment(if table.is_numeric(index) {

@@ -6,13 +6,30 @@ use crate::record::{Outcome, Verdict};
 pub fn blocks(verdict: &Verdict) -> Vec<Block> {
     match verdict {
         Verdict::Gate(gate) => {
-            let several = gate.checks.iter().any(|check| check.candidate != gate.checks[0].candidate);
+            let several = gate
+                .checks
+                .iter()
+                .any(|check| check.candidate != gate.checks[0].candidate);
             let rows = gate.checks.iter().map(|check| {
-                let format: Format = if check.value >= Some(0.9) { FIVE_DIGITS } else { THREE_DIGITS };
+                let format: Format = if check.value >= Some(0.9) {
+                    FIVE_DIGITS
+                } else {
+                    THREE_DIGITS
+                };
                 vec![
-                    if several { check.candidate.as_str() } else { "" }.into(),
+                    if several {
+                        check.candidate.as_str()
+                    } else {
+                        ""
+                    }
+                    .into(),
                     (&check.figure).into(),
-                    format!("{} {}", if check.at_most { "<=" } else { ">=" }, check.limit).into(),
+                    format!(
+                        "{} {}",
+                        if check.at_most { "<=" } else { ">=" },
+                        check.limit
+                    )
+                    .into(),
                     Cell::number(check.value, format),
                     Cell::interval(check.interval, format),
                     Cell::number(check.margin, THREE_DIGITS),
@@ -23,14 +40,30 @@ pub fn blocks(verdict: &Verdict) -> Vec<Block> {
                 .checks
                 .iter()
                 .filter_map(|check| {
-                    Some(format!("{}, {}: {}", check.candidate, check.figure, check.note.as_ref()?))
+                    Some(format!(
+                        "{}, {}: {}",
+                        check.candidate,
+                        check.figure,
+                        check.note.as_ref()?
+                    ))
                 })
                 .take(super::MOST_REASONS)
                 .collect();
-            let settled =
-                if gate.settled { " (it was inconclusive, and --on-inconclusive settled it)" } else { "" };
+            let settled = if gate.settled {
+                " (it was inconclusive, and --on-inconclusive settled it)"
+            } else {
+                ""
+            };
             let mut blocks = vec![Block::table(
-                &["Variant", "Limit on", "Limit", "Value", "Deciding interval", "Margin", "Outcome"],
+                &[
+                    "Variant",
+                    "Limit on",
+                    "Limit",
+                    "Value",
+                    "Deciding interval",
+                    "Margin",
+                    "Outcome",
+                ],
                 rows,
             )];
             blocks.extend((!notes.is_empty()).then_some(Block::List(notes)));
@@ -47,8 +80,10 @@ pub fn blocks(verdict: &Verdict) -> Vec<Block> {
                 (_, Outcome::Inconclusive) => format!("Inconclusive: {}.", pick.reason),
                 _ => format!("Nothing qualifies: {}.", pick.reason),
             };
-            let mut blocks =
-                Block::titled_list("Left undecided; more --chunks might choose one", pick.undecided.clone());
+            let mut blocks = Block::titled_list(
+                "Left undecided; more --chunks might choose one",
+                pick.undecided.clone(),
+            );
             blocks.push(Block::Lead(lead));
             blocks.extend(pick.settings.clone().map(Block::Code));
             blocks

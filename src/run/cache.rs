@@ -22,7 +22,10 @@ pub struct Item {
 /// What a file is, and what it shares with the files that it belongs with.
 fn classify(relative: &str) -> Option<(&'static str, &str)> {
     let kinds = [
-        ("results", crate::pattern!(r"^(store/[0-9a-f]{2}/[0-9a-f]{64})\.(entry|base)$")),
+        (
+            "results",
+            crate::pattern!(r"^(store/[0-9a-f]{2}/[0-9a-f]{64})\.(entry|base)$"),
+        ),
         (
             "models",
             crate::pattern!(
@@ -30,12 +33,23 @@ fn classify(relative: &str) -> Option<(&'static str, &str)> {
             ),
         ),
         ("file hashes", crate::pattern!(r"^(hashes/[0-9a-f]{64})$")),
-        ("profiles", crate::pattern!(r"^(profiles/[0-9a-f]{64})\.json$")),
-        ("corpora", crate::pattern!(r"^(wikitext-2-raw)/wiki\.(test|valid|train)\.raw$")),
+        (
+            "profiles",
+            crate::pattern!(r"^(profiles/[0-9a-f]{64})\.json$"),
+        ),
+        (
+            "corpora",
+            crate::pattern!(r"^(wikitext-2-raw)/wiki\.(test|valid|train)\.raw$"),
+        ),
         ("unfinished", crate::pattern!(r"^(scratch/run-\w{6,12})/")),
-        ("unfinished", crate::pattern!(r"^(.*/\.refract-partial-\w{6,12})$")),
+        (
+            "unfinished",
+            crate::pattern!(r"^(.*/\.refract-partial-\w{6,12})$"),
+        ),
     ];
-    kinds.into_iter().find_map(|(kind, pattern)| Some((kind, pattern.captures(relative)?.get(1)?.as_str())))
+    kinds
+        .into_iter()
+        .find_map(|(kind, pattern)| Some((kind, pattern.captures(relative)?.get(1)?.as_str())))
 }
 
 /// Least recently used first.
@@ -48,7 +62,9 @@ pub fn items() -> Result<Vec<Item>> {
         .filter(|entry| entry.file_type().is_file())
     {
         let relative = entry.path().strip_prefix(&root)?.to_string_lossy();
-        let (Some((kind, shared)), Ok(meta)) = (classify(&relative), entry.metadata()) else { continue };
+        let (Some((kind, shared)), Ok(meta)) = (classify(&relative), entry.metadata()) else {
+            continue;
+        };
         let item = items.entry(shared.to_string()).or_insert(Item {
             kind,
             bytes: 0,
@@ -86,7 +102,8 @@ pub fn prune(older_than: Option<Duration>, max_bytes: Option<u64>) -> Result<Vec
 fn is_in_use(file: &Path, age: Duration) -> bool {
     let name = crate::wording::file_name(file);
     let is_locked = || std::fs::File::open(file).is_ok_and(|lock| !disk::claim(&lock));
-    (name.starts_with(disk::PARTIAL_PREFIX) && age < PARTIAL_LIFE) || (name.ends_with(".lock") && is_locked())
+    (name.starts_with(disk::PARTIAL_PREFIX) && age < PARTIAL_LIFE)
+        || (name.ends_with(".lock") && is_locked())
 }
 
 fn remove(file: &Path, root: &Path) -> Result<()> {
@@ -97,6 +114,10 @@ fn remove(file: &Path, root: &Path) -> Result<()> {
         _ => {}
     }
     // This stops at the first folder that still holds something.
-    let _ = file.ancestors().skip(1).take_while(|folder| *folder != root).try_for_each(std::fs::remove_dir);
+    let _ = file
+        .ancestors()
+        .skip(1)
+        .take_while(|folder| *folder != root)
+        .try_for_each(std::fs::remove_dir);
     Ok(())
 }

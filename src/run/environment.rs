@@ -4,16 +4,24 @@ use crate::backend::programs::process::overrides_flags;
 use std::collections::BTreeMap;
 
 pub fn concerns_llama(name: &str) -> bool {
-    ["GGML_", "LLAMA_", "TURBO_"].iter().any(|prefix| name.starts_with(prefix))
+    ["GGML_", "LLAMA_", "TURBO_"]
+        .iter()
+        .any(|prefix| name.starts_with(prefix))
 }
 
 fn is_dropped(name: &str) -> bool {
-    overrides_flags(name) || name.starts_with("GGML_CPU_TILED_MM") || name == "GGML_CPU_DISABLE_FUSION"
+    overrides_flags(name)
+        || name.starts_with("GGML_CPU_TILED_MM")
+        || name == "GGML_CPU_DISABLE_FUSION"
 }
 
 fn inherited() -> impl Iterator<Item = (String, String)> {
-    let all = std::env::vars_os()
-        .map(|(name, value)| (name.to_string_lossy().into_owned(), value.to_string_lossy().into_owned()));
+    let all = std::env::vars_os().map(|(name, value)| {
+        (
+            name.to_string_lossy().into_owned(),
+            value.to_string_lossy().into_owned(),
+        )
+    });
     all.filter(|(name, _)| concerns_llama(name))
 }
 
@@ -27,11 +35,17 @@ pub fn device_choice() -> BTreeMap<String, String> {
         "ONEAPI_DEVICE_SELECTOR",
         "VK_ICD_FILENAMES",
     ];
-    SELECTORS.iter().filter_map(|&name| Some((name.into(), std::env::var(name).ok()?))).collect()
+    SELECTORS
+        .iter()
+        .filter_map(|&name| Some((name.into(), std::env::var(name).ok()?)))
+        .collect()
 }
 
 pub fn dropped() -> Vec<String> {
-    inherited().map(|(name, _)| name).filter(|name| is_dropped(name)).collect()
+    inherited()
+        .map(|(name, _)| name)
+        .filter(|name| is_dropped(name))
+        .collect()
 }
 
 /// Records are published, so the server's key is left out; it changes no logit.

@@ -74,17 +74,19 @@ impl Executor {
         }
         let (mut failures, mut done) = (Vec::new(), 0);
         for job in jobs {
-            let failure =
-                run_here(&Job::Measure(Box::new(job.clone())), &folder.join("job.json"), |message| {
-                    match message {
-                        Message::Progress(cost) => bar.set_position(done + cost),
-                        Message::Doing(what) => {
-                            bar.set_message(crate::wording::shortened(&crate::wording::printable(what), 48))
-                        }
-                        Message::Failed { .. } => {}
-                    }
-                })
-                .or_broke()?;
+            let failure = run_here(
+                &Job::Measure(Box::new(job.clone())),
+                &folder.join("job.json"),
+                |message| match message {
+                    Message::Progress(cost) => bar.set_position(done + cost),
+                    Message::Doing(what) => bar.set_message(crate::wording::shortened(
+                        &crate::wording::printable(what),
+                        48,
+                    )),
+                    Message::Failed { .. } => {}
+                },
+            )
+            .or_broke()?;
             done += job.cost();
             failures.push(failure);
             if failures.len() <= leading && failures.iter().any(Option::is_some) {
@@ -97,8 +99,11 @@ impl Executor {
 
 /// The variables that a job's worker is given, beyond those that it inherits.
 pub(super) fn variables(job: &Job) -> BTreeMap<String, String> {
-    let mut variables =
-        if let Job::Measure(job) = job { job.subject.variant.environment() } else { BTreeMap::new() };
+    let mut variables = if let Job::Measure(job) = job {
+        job.subject.variant.environment()
+    } else {
+        BTreeMap::new()
+    };
     // Otherwise an abort starts a debugger.
     variables.insert("GGML_NO_BACKTRACE".into(), "1".into());
     variables
@@ -118,9 +123,16 @@ fn write_job(job: &Job, file: &Path) -> std::io::Result<()> {
     out.flush()
 }
 
-pub(super) fn run_here(job: &Job, file: &Path, mut receive: impl FnMut(&Message)) -> Result<Option<Failure>> {
+pub(super) fn run_here(
+    job: &Job,
+    file: &Path,
+    mut receive: impl FnMut(&Message),
+) -> Result<Option<Failure>> {
     write_job(job, file).with_context(|| {
-        format!("cannot write {}; free some disk space and run the command again", file.display())
+        format!(
+            "cannot write {}; free some disk space and run the command again",
+            file.display()
+        )
     })?;
     let (output, output_end) = std::io::pipe()?;
     let mut command = without_overrides(digest::this_program()?);
@@ -144,12 +156,18 @@ pub(super) fn run_here(job: &Job, file: &Path, mut receive: impl FnMut(&Message)
 
     let (sender, lines) = sync_channel(64);
     std::thread::spawn(move || {
-        BufReader::new(output).split(b'\n').map_while(Result::ok).try_for_each(|line| sender.send(line))
+        BufReader::new(output)
+            .split(b'\n')
+            .map_while(Result::ok)
+            .try_for_each(|line| sender.send(line))
     });
     let mut transcript = Transcript::default();
     loop {
         match lines.recv_timeout(Duration::from_millis(100)) {
-            Ok(line) => transcript.read(&String::from_utf8_lossy(&line)).iter().for_each(&mut receive),
+            Ok(line) => transcript
+                .read(&String::from_utf8_lossy(&line))
+                .iter()
+                .for_each(&mut receive),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break,
         }
@@ -167,8 +185,9 @@ pub(super) fn run_here(job: &Job, file: &Path, mut receive: impl FnMut(&Message)
     let mut failure = transcript.failure(&format!("its worker ended with {status}"));
     if failure.ending == Ending::Crashed && status.signal() == Some(libc::SIGKILL) {
         failure.ending = Ending::Killed;
-        failure.reason =
-            format!("its worker was killed ({status}), by hand or by the system for lack of memory");
+        failure.reason = format!(
+            "its worker was killed ({status}), by hand or by the system for lack of memory"
+        );
     }
     Ok(Some(failure))
 }
@@ -219,10 +238,16 @@ impl Transcript {
         let reason = match self.error {
             Some(error) => error.message,
             None if lacked_memory => "its worker ran out of memory".into(),
-            None => format!("{last_seen}. {}", last_lines(&log, 1)).trim_end_matches([' ', '.']).into(),
+            None => format!("{last_seen}. {}", last_lines(&log, 1))
+                .trim_end_matches([' ', '.'])
+                .into(),
         };
         Failure {
-            status: if self.is_unsupported { Status::Unsupported } else { Status::Failed },
+            status: if self.is_unsupported {
+                Status::Unsupported
+            } else {
+                Status::Failed
+            },
             reason: without_home(&reason),
             log: Some(log).filter(|log| !log.is_empty()),
             ending,

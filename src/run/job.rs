@@ -100,7 +100,8 @@ impl Message {
     pub fn send(&self) {
         use std::io::Write;
         // llama.cpp's log may have left a line open. If the parent is gone, nobody needs the message.
-        let _ = std::io::stdout().write_all(format!("\n{MARK}{}\n", serde_json::json!(self)).as_bytes());
+        let _ = std::io::stdout()
+            .write_all(format!("\n{MARK}{}\n", serde_json::json!(self)).as_bytes());
     }
 
     pub fn parse(line: &str) -> Option<Self> {

@@ -78,17 +78,41 @@ impl Run {
             to_tokenize.axes.clear();
         }
         let inputs = std::mem::take(&mut request.inputs);
-        let Prepared { mut material, pieces, program_text, warnings } =
-            tokenizing::prepared(inputs, &plan.reference_model, &to_tokenize, &store, scratch.path())?;
+        let Prepared {
+            mut material,
+            pieces,
+            program_text,
+            warnings,
+        } = tokenizing::prepared(
+            inputs,
+            &plan.reference_model,
+            &to_tokenize,
+            &store,
+            scratch.path(),
+        )?;
         request.warnings.extend(warnings);
         if let Some(file) = &request.reference_file {
-            material = file.material(&request.model, &request.settings, &pieces, &mut request.warnings)?;
+            material = file.material(
+                &request.model,
+                &request.settings,
+                &pieces,
+                &mut request.warnings,
+            )?;
         }
         let workload = Workload::new(material, program_text, request.settings.clone());
-        request.warnings.extend(workload.beyond_training(plan.reference_model.trained_context()));
+        request
+            .warnings
+            .extend(workload.beyond_training(plan.reference_model.trained_context()));
         // Now, while stopping still saves the whole run.
-        request.warnings.iter().map(|warning| without_home(warning)).for_each(notice::warn);
-        std::fs::write(scratch.path().join(job::WORKLOAD_FILE), serde_json::to_vec(&workload)?)?;
+        request
+            .warnings
+            .iter()
+            .map(|warning| without_home(warning))
+            .for_each(notice::warn);
+        std::fs::write(
+            scratch.path().join(job::WORKLOAD_FILE),
+            serde_json::to_vec(&workload)?,
+        )?;
         Ok(Self {
             request,
             plan,
@@ -122,7 +146,11 @@ impl Run {
     }
 
     pub fn full_extent(&self) -> Extent {
-        Extent { chunks: self.workload.order.len(), other_axes: true, speed: self.settings().speed }
+        Extent {
+            chunks: self.workload.order.len(),
+            other_axes: true,
+            speed: self.settings().speed,
+        }
     }
 
     /// The numbers of chunks after which a verdict may be sought. Programs run a cell whole.
@@ -143,7 +171,13 @@ impl Run {
     ) -> Result<Record> {
         self.vet()?;
         for chunks in self.looks(early_stop) {
-            self.measure(&self.cells(), Extent { chunks, ..self.full_extent() })?;
+            self.measure(
+                &self.cells(),
+                Extent {
+                    chunks,
+                    ..self.full_extent()
+                },
+            )?;
             if chunks < self.full_extent().chunks && is_sure(&self.record()?)? {
                 break;
             }
@@ -157,7 +191,10 @@ impl Run {
 
     /// Asks llama.cpp about the variants before any inference, where a refusal or a cost should come first.
     fn vet(&mut self) -> Result<()> {
-        let paged = self.plan.subjects().any(|subject| subject.variant.ram.is_some());
+        let paged = self
+            .plan
+            .subjects()
+            .any(|subject| subject.variant.ram.is_some());
         if !(self.request.all_must_run || paged) {
             return Ok(());
         }
@@ -172,12 +209,16 @@ impl Run {
                 }
                 _ => {}
             }
-            if let Some(streamed) = self.description(role)?.and_then(|description| description.streamed_bytes)
+            if let Some(streamed) = self
+                .description(role)?
+                .and_then(|description| description.streamed_bytes)
             {
                 let reads = self
                     .batches_by_axis(role)
                     .into_iter()
-                    .map(|(axis, batches)| format!("{} for {}", size(streamed * batches), axis.name()));
+                    .map(|(axis, batches)| {
+                        format!("{} for {}", size(streamed * batches), axis.name())
+                    });
                 notice::note(format!(
                     "once loaded, {} will read about {}",
                     self.name(role),
@@ -189,7 +230,10 @@ impl Run {
     }
 
     fn roles(&self, cells: &[usize]) -> Vec<Role> {
-        [Role::Reference, Role::Floor].into_iter().chain(cells.iter().map(|&cell| Role::Cell(cell))).collect()
+        [Role::Reference, Role::Floor]
+            .into_iter()
+            .chain(cells.iter().map(|&cell| Role::Cell(cell)))
+            .collect()
     }
 
     fn name(&self, role: Role) -> String {
@@ -202,9 +246,13 @@ impl Run {
 
     /// Brings these cells, and the reference and floor with them, at least as far as `extent`.
     pub fn measure(&mut self, cells: &[usize], extent: Extent) -> Result<()> {
-        let (mut jobs, mut owners, mut queued) = (Vec::<Measure>::new(), Vec::new(), HashSet::new());
+        let (mut jobs, mut owners, mut queued) =
+            (Vec::<Measure>::new(), Vec::new(), HashSet::new());
         for role in self.roles(cells) {
-            let extent = self.reached.get(&role).map_or(extent, |reached| reached.union(extent));
+            let extent = self
+                .reached
+                .get(&role)
+                .map_or(extent, |reached| reached.union(extent));
             self.reached.insert(role, extent);
             if self.failures.contains_key(&role) || self.failures.contains_key(&Role::Reference) {
                 continue;
@@ -212,7 +260,9 @@ impl Run {
             if let (Role::Reference, Some(file)) = (role, &self.request.reference_file) {
                 file.import(
                     &self.store,
-                    self.works(role, extent).into_iter().map(|work| (self.key(role, &work), work)),
+                    self.works(role, extent)
+                        .into_iter()
+                        .map(|work| (self.key(role, &work), work)),
                     &self.workload,
                 )?;
             }
@@ -237,11 +287,21 @@ impl Run {
                 }
             }
         }
-        let leading = owners.iter().take_while(|role| **role == Role::Reference).count();
-        let failures = self.request.executor.run(&jobs, leading, self.scratch.path())?;
-        let finished = jobs.iter().flat_map(|job| &job.tasks).filter(|task| self.store.has(&task.key));
-        self.chunk_passes +=
-            finished.map(|task| task.work.slot().map_or(0, |slot| slot.chunks().len())).sum::<usize>();
+        let leading = owners
+            .iter()
+            .take_while(|role| **role == Role::Reference)
+            .count();
+        let failures = self
+            .request
+            .executor
+            .run(&jobs, leading, self.scratch.path())?;
+        let finished = jobs
+            .iter()
+            .flat_map(|job| &job.tasks)
+            .filter(|task| self.store.has(&task.key));
+        self.chunk_passes += finished
+            .map(|task| task.work.slot().map_or(0, |slot| slot.chunks().len()))
+            .sum::<usize>();
         for (role, failure) in owners.into_iter().zip(failures) {
             if let Some(failure) = failure {
                 self.failures.entry(role).or_insert(failure);
@@ -254,10 +314,15 @@ impl Run {
         let mut counted = HashSet::new();
         let outlook = |role| {
             let tasks = self.tasks(role, self.full_extent());
-            let missing: Vec<_> = tasks.iter().filter(|(_, task)| !self.store.has(&task.key)).collect();
+            let missing: Vec<_> = tasks
+                .iter()
+                .filter(|(_, task)| !self.store.has(&task.key))
+                .collect();
             let vocabulary = self.plan.reference_model.vocabulary().len();
-            let results: u64 =
-                missing.iter().map(|(_, task)| self.workload.stored_bytes(&task.work, vocabulary)).sum();
+            let results: u64 = missing
+                .iter()
+                .map(|(_, task)| self.workload.stored_bytes(&task.work, vocabulary))
+                .sum();
             let weights = missing
                 .first()
                 .map(|(subject, _)| &subject.weights)
@@ -286,12 +351,18 @@ impl Run {
     pub fn save_reference(&mut self, path: &std::path::Path) -> Result<()> {
         self.measure(&[], self.full_extent())?;
         if let Some(failure) = self.failures.get(&Role::Reference) {
-            bail!(Broke(format!("the reference failed, so it was not saved: {}", failure.reason)));
+            bail!(Broke(format!(
+                "the reference failed, so it was not saved: {}",
+                failure.reason
+            )));
         }
-        let works =
-            self.works(Role::Reference, self.full_extent()).into_iter().filter(|work| work.slot().is_some());
-        let entries: Vec<(String, Work)> =
-            works.map(|work| (self.key(Role::Reference, &work), work)).collect();
+        let works = self
+            .works(Role::Reference, self.full_extent())
+            .into_iter()
+            .filter(|work| work.slot().is_some());
+        let entries: Vec<(String, Work)> = works
+            .map(|work| (self.key(Role::Reference, &work), work))
+            .collect();
         portable::save(
             path,
             self.record()?,

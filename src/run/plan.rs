@@ -45,7 +45,9 @@ pub struct Request {
 impl Request {
     /// A verdict must be on the build that was named.
     pub fn insist_on_named_build(&self) -> Result<()> {
-        self.build_passed_over.clone().map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
+        self.build_passed_over
+            .clone()
+            .map_or(Ok(()), |why| Err(anyhow::anyhow!(why)))
     }
 }
 
@@ -119,34 +121,58 @@ impl Plan {
         let reference_key = match &request.reference_file {
             Some(file) => file.sha256.clone(),
             None => reference
-                .insert(planner.subject(&request.reference, &reference_model).context("the reference")?)
+                .insert(
+                    planner
+                        .subject(&request.reference, &reference_model)
+                        .context("the reference")?,
+                )
                 .key
                 .clone(),
         };
         if let Some(reference) = reference.as_ref().filter(|_| request.settings.floor) {
             floor = Some(planner.subject(
-                &Variant { ub: Some(reference.variant.floor_micro_batch()), ..request.reference.clone() },
+                &Variant {
+                    ub: Some(reference.variant.floor_micro_batch()),
+                    ..request.reference.clone()
+                },
                 &reference_model,
             )?);
         }
         let mut cells = Vec::new();
         for variant in &request.candidates {
             let subject = match planner.subject(variant, &reference_model) {
-                Err(error) if request.all_must_run || is_breakage(&error) || crate::interrupt::raised() => {
+                Err(error)
+                    if request.all_must_run
+                        || is_breakage(&error)
+                        || crate::interrupt::raised() =>
+                {
                     return Err(error.context(variant.title()));
                 }
-                subject => subject.map_err(|error| crate::wording::without_home(&format!("{error:#}"))),
+                subject => {
+                    subject.map_err(|error| crate::wording::without_home(&format!("{error:#}")))
+                }
             };
-            cells.push(Cell { variant: variant.clone(), subject });
+            cells.push(Cell {
+                variant: variant.clone(),
+                subject,
+            });
         }
         let mut warnings = planner.warnings;
         warnings.extend(warning_of_quantized_reference(request, &reference_model));
         request.warnings.extend(warnings);
-        Ok(Self { reference_model, reference, floor, reference_key, cells })
+        Ok(Self {
+            reference_model,
+            reference,
+            floor,
+            reference_key,
+            cells,
+        })
     }
 
     pub fn subjects(&self) -> impl Iterator<Item = &Subject> {
-        self.reference.iter().chain(self.cells.iter().flat_map(|cell| &cell.subject))
+        self.reference
+            .iter()
+            .chain(self.cells.iter().flat_map(|cell| &cell.subject))
     }
 }
 
@@ -159,12 +185,17 @@ fn warning_of_quantized_reference(request: &Request, model: &ModelFile) -> Optio
     let name = match &request.reference_file {
         Some(file) => {
             let saved = file.saved()?;
-            let was_made_coarser =
-                saved.reference.label.parse().is_ok_and(|variant| is_made_coarser(&variant));
+            let was_made_coarser = saved
+                .reference
+                .label
+                .parse()
+                .is_ok_and(|variant| is_made_coarser(&variant));
             (saved.provenance.model.quantized || was_made_coarser)
                 .then(|| saved.provenance.model.name.clone())?
         }
-        None => (model.is_quantized() || is_made_coarser(&request.reference)).then(|| model.name())?,
+        None => {
+            (model.is_quantized() || is_made_coarser(&request.reference)).then(|| model.name())?
+        }
     };
     Some(format!(
         "the reference (from {name}) is itself quantized, so every figure is a distance from that, and leaves out what quantizing it cost"
@@ -184,7 +215,9 @@ fn make_names_distinct(candidates: &mut [Variant]) -> Vec<String> {
         }
         let numbers = next_numbers.entry(title.clone()).or_insert(2..);
         let mut numbered = numbers.map(|number| format!("{title} ({number})"));
-        let name = numbered.find(|name| !given.contains(name)).unwrap_or_default();
+        let name = numbered
+            .find(|name| !given.contains(name))
+            .unwrap_or_default();
         warnings.push(format!(
             "the name `{title}` is taken, so one variant is called `{name}`; give each its own with name="
         ));
@@ -206,29 +239,45 @@ struct Planner<'a> {
 
 type Memo<T> = HashMap<String, Result<T, Described>>;
 
-fn remembered<T: Clone>(memo: &mut Memo<T>, key: String, make: impl FnOnce() -> Result<T>) -> Result<T> {
-    let found = memo.entry(key).or_insert_with(|| make().map_err(|error| Described::of(&error))).clone();
+fn remembered<T: Clone>(
+    memo: &mut Memo<T>,
+    key: String,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    let found = memo
+        .entry(key)
+        .or_insert_with(|| make().map_err(|error| Described::of(&error)))
+        .clone();
     crate::interrupt::check()?;
     found.map_err(Described::into_error)
 }
 
 impl Planner<'_> {
     fn model(&mut self, variant: &Variant) -> Result<Rc<ModelFile>> {
-        let Some(name) = &variant.model else { return Ok(self.request.model.clone()) };
-        remembered(&mut self.models, name.clone(), || model::locate(name).map(Rc::new))
+        let Some(name) = &variant.model else {
+            return Ok(self.request.model.clone());
+        };
+        remembered(&mut self.models, name.clone(), || {
+            model::locate(name).map(Rc::new)
+        })
     }
 
     fn subject(&mut self, typed: &Variant, reference_model: &Rc<ModelFile>) -> Result<Subject> {
-        let variant = Variant { name: None, group: None, ..typed.over(&self.request.shared) };
+        let variant = Variant {
+            name: None,
+            group: None,
+            ..typed.over(&self.request.shared)
+        };
         let model = self.model(&variant)?;
         let build = match self.request.settings.backend {
             BackendKind::Native => compatibility::check_native(&model, &variant).map(|()| None)?,
             BackendKind::Llamacpp => {
                 let environment = variant.environment();
-                let build =
-                    remembered(&mut self.builds, format!("{:?} {environment:?}", variant.bin), || {
-                        Build::find(variant.bin.as_deref(), &environment)
-                    })?;
+                let build = remembered(
+                    &mut self.builds,
+                    format!("{:?} {environment:?}", variant.bin),
+                    || Build::find(variant.bin.as_deref(), &environment),
+                )?;
                 compatibility::check(&model, &variant)?;
                 programs::check_flags(&build, &variant)?;
                 Some(build)
@@ -247,14 +296,21 @@ impl Planner<'_> {
         );
         let weights = remembered(&mut self.weights, recipe, || {
             compatibility::check_same_vocabulary(reference_model, &model)?;
-            let stored = self.request.reference_file.as_ref().and_then(ReferenceFile::tokenizer);
-            let reference_tokenizer =
-                stored.cloned().unwrap_or_else(|| TokenizerSettings::of(reference_model));
-            self.warnings.extend(TokenizerSettings::of(&model).warning(&reference_tokenizer, &model.name()));
+            let stored = self
+                .request
+                .reference_file
+                .as_ref()
+                .and_then(ReferenceFile::tokenizer);
+            let reference_tokenizer = stored
+                .cloned()
+                .unwrap_or_else(|| TokenizerSettings::of(reference_model));
+            self.warnings
+                .extend(TokenizerSettings::of(&model).warning(&reference_tokenizer, &model.name()));
             self.warnings.extend(warning_of_missing_splitter(&model));
             if variant.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
                 let scored = self.request.inputs.corpus.joined();
-                self.warnings.extend(crate::ternary::Options::of_variant(&variant)?.overlap_with(&scored)?);
+                self.warnings
+                    .extend(crate::ternary::Options::of_variant(&variant)?.overlap_with(&scored)?);
             }
             Weights::of(&model, &variant)
         })?;
@@ -262,7 +318,11 @@ impl Planner<'_> {
             || digest::this_program().map(|program| vec![program]),
             |build| Ok(build.files.clone()),
         )?;
-        for name in variant.environment().into_keys().filter(|name| environment::concerns_llama(name)) {
+        for name in variant
+            .environment()
+            .into_keys()
+            .filter(|name| environment::concerns_llama(name))
+        {
             if !crate::backend::reads_variable(&files, &name)? {
                 ensure!(
                     build.is_some(),
@@ -275,14 +335,20 @@ impl Planner<'_> {
             }
         }
         let passed_files = passed_files(&variant)?;
-        let devices = build.as_ref().map(|build| self.devices_of(build, &variant)).transpose()?;
+        let devices = build
+            .as_ref()
+            .map(|build| self.devices_of(build, &variant))
+            .transpose()?;
         let key = digest::of_value(&(
             &self.machine,
             &weights.identity,
             variant.runtime_keys(),
             build.as_ref().map(|build| &build.sha256),
             devices,
-            passed_files.iter().map(|file| &file.sha256).collect::<Vec<_>>(),
+            passed_files
+                .iter()
+                .map(|file| &file.sha256)
+                .collect::<Vec<_>>(),
         ));
         Ok(Subject {
             variant,

@@ -19,7 +19,11 @@ use serde::{Deserialize, Serialize};
 use std::io::Read;
 use std::path::Path;
 
-const FORMAT: Format = Format { magic: b"RFRTREF\0", version: 1, name: "reference file" };
+const FORMAT: Format = Format {
+    magic: b"RFRTREF\0",
+    version: 1,
+    name: "reference file",
+};
 
 #[derive(Serialize, Deserialize)]
 struct Header {
@@ -59,7 +63,11 @@ pub(super) fn save(
         .iter()
         .map(|(key, work)| Ok((work.clone(), store.open(key)?.0.frames() - 1)))
         .collect::<Result<_>>()?;
-    let record = Record { candidates: Vec::new(), warnings: Vec::new(), ..record };
+    let record = Record {
+        candidates: Vec::new(),
+        warnings: Vec::new(),
+        ..record
+    };
     let mut writer = Writer::create(path, &FORMAT)?;
     writer.push_json(&Header {
         record,
@@ -77,10 +85,16 @@ pub(super) fn save(
 
 impl ReferenceFile {
     pub fn open(path: &Path) -> Result<Self> {
-        ensure!(path.is_file(), "there is no reference file at {}; check the path", path.display());
+        ensure!(
+            path.is_file(),
+            "there is no reference file at {}; check the path",
+            path.display()
+        );
         let pinned = PinnedFile::of(path)?;
         let mut magic = [0; 8];
-        let is_base = std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut magic)).is_ok()
+        let is_base = std::fs::File::open(path)
+            .and_then(|mut file| file.read_exact(&mut magic))
+            .is_ok()
             && magic == *base_file::MAGIC;
         let contents = if is_base {
             Contents::Base(BaseFile::open(path)?)
@@ -98,15 +112,28 @@ impl ReferenceFile {
             Contents::Ours(Box::new(header), reader)
         };
         pinned.check_untouched()?;
-        Ok(Self { name: file_name(path), sha256: pinned.sha256.clone(), pinned, contents })
+        Ok(Self {
+            name: file_name(path),
+            sha256: pinned.sha256.clone(),
+            pinned,
+            contents,
+        })
     }
 
     pub(super) fn saved(&self) -> Option<&Record> {
-        if let Contents::Ours(header, _) = &self.contents { Some(&header.record) } else { None }
+        if let Contents::Ours(header, _) = &self.contents {
+            Some(&header.record)
+        } else {
+            None
+        }
     }
 
     pub(super) fn tokenizer(&self) -> Option<&TokenizerSettings> {
-        if let Contents::Ours(header, _) = &self.contents { header.tokenizer.as_ref() } else { None }
+        if let Contents::Ours(header, _) = &self.contents {
+            header.tokenizer.as_ref()
+        } else {
+            None
+        }
     }
 
     /// The settings that the file fixes, with the rest from `ours`.
@@ -151,7 +178,10 @@ impl ReferenceFile {
         };
         let mut material = match &self.contents {
             Contents::Ours(header, _) => {
-                ensure!(header.vocabulary_sha256 == model.vocabulary_hash(), other_model());
+                ensure!(
+                    header.vocabulary_sha256 == model.vocabulary_hash(),
+                    other_model()
+                );
                 header.material.clone()
             }
             Contents::Base(base) => {
@@ -160,11 +190,21 @@ impl ReferenceFile {
                     "llama-perplexity's base file holds 16-bit log-probabilities, clipped 16 below the likeliest token's: KLD under about 0.00002 is its \
                      rounding, the reference's perplexity reads slightly low, and there is no floor".into(),
                 );
-                let chunks = (0..base.chunks()).map(|chunk| base.chunk(chunk, pieces.added_bos)).collect();
-                Material { chunks, corpus_tokens: Some(base.chunks() * base.ctx), ..Material::default() }
+                let chunks = (0..base.chunks())
+                    .map(|chunk| base.chunk(chunk, pieces.added_bos))
+                    .collect();
+                Material {
+                    chunks,
+                    corpus_tokens: Some(base.chunks() * base.ctx),
+                    ..Material::default()
+                }
             }
         };
-        let wanted = if settings.runs(AxisName::Kld) { settings.chunks.unwrap_or(usize::MAX) } else { 0 };
+        let wanted = if settings.runs(AxisName::Kld) {
+            settings.chunks.unwrap_or(usize::MAX)
+        } else {
+            0
+        };
         if wanted != usize::MAX && wanted > material.chunks.len() {
             warnings.push(format!(
                 "{} holds only {} chunks; all of them are scored",
@@ -175,7 +215,9 @@ impl ReferenceFile {
         material.chunks.truncate(wanted);
         if !settings.runs(AxisName::Perturbation) {
             material.twins.clear();
-            material.questions.retain(|_| settings.runs(AxisName::Trajectory));
+            material
+                .questions
+                .retain(|_| settings.runs(AxisName::Trajectory));
         }
         material.needles.retain(|_| settings.runs(AxisName::Needle));
         warnings.extend(material.warnings_of_repeats());
@@ -194,8 +236,11 @@ impl ReferenceFile {
             store.put(&key, |frames| {
                 match (&self.contents, work.slot()) {
                     (Contents::Ours(header, reader), _) => {
-                        let index =
-                            header.entries.iter().position(|entry| entry.0 == work).with_context(|| {
+                        let index = header
+                            .entries
+                            .iter()
+                            .position(|entry| entry.0 == work)
+                            .with_context(|| {
                                 format!("{} lacks a part of the run; make it again", self.name)
                             })?;
                         let first = header.entries[..index]
@@ -226,7 +271,12 @@ impl ReferenceFile {
 
     pub(super) fn reference(&self) -> Reference {
         self.saved().map_or(
-            Reference { label: String::new(), name: self.name.clone(), effective: None, speed: None },
+            Reference {
+                label: String::new(),
+                name: self.name.clone(),
+                effective: None,
+                speed: None,
+            },
             |saved| saved.reference.clone(),
         )
     }

@@ -8,7 +8,8 @@ use crate::axis::{self, Basis, doubts};
 use crate::backend::{Answer, Attempt, Description};
 use crate::disk::digest;
 use crate::record::{
-    Axis, Candidate, ModelIdentity, PROTOCOL, Provenance, Record, Reference, SCHEMA, Status, TextIdentity,
+    Axis, Candidate, ModelIdentity, PROTOCOL, Provenance, Record, Reference, SCHEMA, Status,
+    TextIdentity,
 };
 use crate::spec::Variant;
 use crate::spec::settings::AxisName;
@@ -20,8 +21,12 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 /// From names and their warnings to each warning once, after the names that it concerns.
 fn each_once(named: &[(String, String)]) -> Vec<String> {
     let mut names = HashMap::<_, Vec<&str>>::new();
-    named.iter().for_each(|(name, warning)| names.entry(warning).or_default().push(name));
-    let first_mentions = named.iter().filter_map(|(_, warning)| Some((names.remove(warning)?, warning)));
+    named
+        .iter()
+        .for_each(|(name, warning)| names.entry(warning).or_default().push(name));
+    let first_mentions = named
+        .iter()
+        .filter_map(|(_, warning)| Some((names.remove(warning)?, warning)));
     first_mentions
         .map(|(names, warning)| match names.len() {
             ..=4 => format!("{}: {warning}", names.join(", ")),
@@ -43,7 +48,11 @@ fn identity_of(model: &crate::model::ModelFile) -> Result<ModelIdentity> {
 
 impl Run {
     fn basis(&self) -> Basis<'_> {
-        Basis { material: &self.workload.material, pieces: &self.pieces, settings: self.settings() }
+        Basis {
+            material: &self.workload.material,
+            pieces: &self.pieces,
+            settings: self.settings(),
+        }
     }
 
     fn result<T: DeserializeOwned>(&self, role: Role, work: &Work) -> Result<T> {
@@ -55,7 +64,9 @@ impl Run {
     }
 
     fn if_stored<T: DeserializeOwned>(&self, role: Role, work: &Work) -> Result<Option<T>> {
-        self.is_stored(role, work).then(|| self.result(role, work)).transpose()
+        self.is_stored(role, work)
+            .then(|| self.result(role, work))
+            .transpose()
     }
 
     fn joined<T: DeserializeOwned>(
@@ -73,7 +84,9 @@ impl Run {
     }
 
     pub(super) fn description(&self, role: Role) -> Result<Option<Description>> {
-        Ok(self.if_stored::<Described>(role, &Work::Describe)?.map(|described| described.description))
+        Ok(self
+            .if_stored::<Described>(role, &Work::Describe)?
+            .map(|described| described.description))
     }
 
     fn extent(&self, role: Role) -> Extent {
@@ -82,17 +95,34 @@ impl Run {
 
     /// One cell as far as it has been measured, without the floor beside it.
     pub fn cell(&self, cell: usize) -> Result<Candidate> {
-        self.candidate(Role::Cell(cell), &self.plan.cells[cell].variant, &mut Vec::new())
+        self.candidate(
+            Role::Cell(cell),
+            &self.plan.cells[cell].variant,
+            &mut Vec::new(),
+        )
     }
 
-    fn candidate(&self, role: Role, variant: &Variant, warnings: &mut Vec<String>) -> Result<Candidate> {
+    fn candidate(
+        &self,
+        role: Role,
+        variant: &Variant,
+        warnings: &mut Vec<String>,
+    ) -> Result<Candidate> {
         if let Role::Cell(cell) = role
             && let Err(reason) = &self.plan.cells[cell].subject
         {
-            return Ok(Candidate::unmeasured(variant, Status::Unsupported, Some(reason.clone())));
+            return Ok(Candidate::unmeasured(
+                variant,
+                Status::Unsupported,
+                Some(reason.clone()),
+            ));
         }
         let mut candidate = Candidate::unmeasured(variant, Status::Ok, None);
-        if let Some(Described { description, ternary }) = self.if_stored(role, &Work::Describe)? {
+        if let Some(Described {
+            description,
+            ternary,
+        }) = self.if_stored(role, &Work::Describe)?
+        {
             (candidate.effective, candidate.ternary) = (Some(description.effective), ternary);
             warnings.extend(description.warnings);
         }
@@ -105,15 +135,21 @@ impl Run {
             });
         }
         if let Some(failure) = self.failures.get(&role) {
-            (candidate.status, candidate.reason, candidate.log) =
-                (failure.status, Some(failure.reason.clone()), failure.log.clone());
+            (candidate.status, candidate.reason, candidate.log) = (
+                failure.status,
+                Some(failure.reason.clone()),
+                failure.log.clone(),
+            );
         }
         if candidate.status != Status::Unsupported {
             self.fill_axes(role, &mut candidate);
         }
         if candidate.is_ok() {
-            candidate.speed =
-                if self.extent(role).speed { self.if_stored(role, &Work::Speed)? } else { None };
+            candidate.speed = if self.extent(role).speed {
+                self.if_stored(role, &Work::Speed)?
+            } else {
+                None
+            };
             warnings.extend(self.read_stamps(role, &mut candidate)?);
         }
         axis::add_composite(&mut candidate, self.basis());
@@ -123,16 +159,25 @@ impl Run {
 
     /// A cell that failed keeps the axes that it finished.
     fn fill_axes(&self, role: Role, candidate: &mut Candidate) {
-        let (extent, basis, known_cause) = (self.extent(role), self.basis(), candidate.reason.clone());
+        let (extent, basis, known_cause) =
+            (self.extent(role), self.basis(), candidate.reason.clone());
         let runs = |axis| extent.other_axes && self.settings().runs(axis);
         let mut first_error = None;
         let mut failed = |error: anyhow::Error| {
-            first_error.get_or_insert(known_cause.clone().unwrap_or(format!("{error:#}"))).clone()
+            first_error
+                .get_or_insert(known_cause.clone().unwrap_or(format!("{error:#}")))
+                .clone()
         };
         if extent.chunks > 0 {
-            let parts = self.corpus_works(role, extent.chunks).into_iter().map(|work| {
-                Ok((work.slot().iter().flat_map(|slot| slot.chunks()).collect(), self.result(role, &work)?))
-            });
+            let parts = self
+                .corpus_works(role, extent.chunks)
+                .into_iter()
+                .map(|work| {
+                    Ok((
+                        work.slot().iter().flat_map(|slot| slot.chunks()).collect(),
+                        self.result(role, &work)?,
+                    ))
+                });
             let planned = if role == Role::Floor {
                 self.corpus_works(role, extent.chunks)
                     .iter()
@@ -142,9 +187,15 @@ impl Run {
             } else {
                 self.workload.order.len()
             };
-            let kld =
-                parts.collect::<Result<_>>().and_then(|parts| axis::kld::summarise(parts, planned, basis));
-            candidate.kld = kld.map_or_else(|error| Axis::Failed { reason: failed(error) }, Axis::Ok);
+            let kld = parts
+                .collect::<Result<_>>()
+                .and_then(|parts| axis::kld::summarise(parts, planned, basis));
+            candidate.kld = kld.map_or_else(
+                |error| Axis::Failed {
+                    reason: failed(error),
+                },
+                Axis::Ok,
+            );
         }
         if runs(AxisName::Trajectory) {
             let summarise = || {
@@ -159,14 +210,21 @@ impl Run {
                     basis,
                 )
             };
-            candidate.trajectory =
-                summarise().map_or_else(|error| Axis::Failed { reason: failed(error) }, Axis::Ok);
+            candidate.trajectory = summarise().map_or_else(
+                |error| Axis::Failed {
+                    reason: failed(error),
+                },
+                Axis::Ok,
+            );
         }
         if runs(AxisName::Needle) {
             let attempts =
                 |role| self.joined::<Attempt>(role, self.workload.needle_slots().map(Work::Answer));
-            let summarise = || axis::needle::summarise(&attempts(Role::Reference)?, &attempts(role)?, basis);
-            candidate.needle = summarise().unwrap_or_else(|error| Axis::Failed { reason: failed(error) });
+            let summarise =
+                || axis::needle::summarise(&attempts(Role::Reference)?, &attempts(role)?, basis);
+            candidate.needle = summarise().unwrap_or_else(|error| Axis::Failed {
+                reason: failed(error),
+            });
         }
         if runs(AxisName::Perturbation) {
             let answers = |role| {
@@ -177,10 +235,16 @@ impl Run {
                         .chain(self.workload.twin_slots().map(Work::Answer)),
                 )
             };
-            let summarise =
-                || Ok(axis::perturbation::summarise(&answers(Role::Reference)?, &answers(role)?, basis));
-            candidate.perturbation =
-                summarise().unwrap_or_else(|error| Axis::Failed { reason: failed(error) });
+            let summarise = || {
+                Ok(axis::perturbation::summarise(
+                    &answers(Role::Reference)?,
+                    &answers(role)?,
+                    basis,
+                ))
+            };
+            candidate.perturbation = summarise().unwrap_or_else(|error| Axis::Failed {
+                reason: failed(error),
+            });
         }
         if first_error.is_some() {
             (candidate.status, candidate.reason) = (Status::Failed, first_error);
@@ -194,12 +258,17 @@ impl Run {
     /// Adds the pager's counts, and warns if another device or build than the reference's had a part.
     fn read_stamps(&self, role: Role, candidate: &mut Candidate) -> Result<Option<String>> {
         let is_plain = self.request.executor == super::Executor::Local
-            && self.subject(role).is_none_or(|subject| subject.variant.ram.is_none());
+            && self
+                .subject(role)
+                .is_none_or(|subject| subject.variant.ram.is_none());
         if is_plain || !self.reached.contains_key(&role) {
             return Ok(None);
         }
-        let reference =
-            self.store.open(&self.key(Role::Reference, &Work::Describe)).ok().map(|(_, stamp)| stamp.origin);
+        let reference = self
+            .store
+            .open(&self.key(Role::Reference, &Work::Describe))
+            .ok()
+            .map(|(_, stamp)| stamp.origin);
         let mut others = BTreeSet::new();
         for (_, task) in self.tasks(role, self.extent(role)) {
             let (_, stamp) = self.store.open(&task.key)?;
@@ -225,11 +294,18 @@ impl Run {
         let mut named = |name: &str, found: Vec<String>| {
             of_sides.extend(found.into_iter().map(|warning| (name.to_string(), warning)))
         };
-        let saved = self.request.reference_file.as_ref().and_then(|file| file.saved());
+        let saved = self
+            .request
+            .reference_file
+            .as_ref()
+            .and_then(|file| file.saved());
         let description = self.description(Role::Reference)?;
         named(
             "the reference",
-            description.iter().flat_map(|description| description.warnings.clone()).collect(),
+            description
+                .iter()
+                .flat_map(|description| description.warnings.clone())
+                .collect(),
         );
         let reference = match &self.request.reference_file {
             Some(file) => file.reference(),
@@ -260,7 +336,9 @@ impl Run {
                 &mut Vec::new(),
             )?),
             None => {
-                let floor = saved.and_then(|saved| saved.floor.as_ref()).filter(|_| self.settings().floor);
+                let floor = saved
+                    .and_then(|saved| saved.floor.as_ref())
+                    .filter(|_| self.settings().floor);
                 floor.map(|floor| crate::record::restated(floor, None, self.settings().seed))
             }
         };
@@ -308,11 +386,18 @@ impl Run {
         if self.request.reference_file.is_none() {
             found.extend(doubts::about_twins(
                 &self.request.reference,
-                &self.plan.cells.iter().map(|cell| &cell.variant).zip(candidates).collect::<Vec<_>>(),
+                &self
+                    .plan
+                    .cells
+                    .iter()
+                    .map(|cell| &cell.variant)
+                    .zip(candidates)
+                    .collect::<Vec<_>>(),
             ));
         }
         if self.extent(Role::Reference).other_axes && self.settings().runs(AxisName::Trajectory) {
-            let unfinished = axis::trajectory::unfinished_thoughts(&self.reference_answers()?, self.basis());
+            let unfinished =
+                axis::trajectory::unfinished_thoughts(&self.reference_answers()?, self.basis());
             found.extend((unfinished > 0).then(|| format!(
                 "the reference never finished thinking in {}, so only its reasoning is compared there; raise --n-predict, or pass --chat-template-kwargs '{{\"enable_thinking\":false}}'",
                 count(unfinished, "answer")
@@ -331,15 +416,24 @@ impl Run {
             earlier_sha256: self.corpus_hashes.earlier_sha256.clone(),
             tokens: material.corpus_tokens,
         };
-        let asked = material.questions.iter().map(|question| match &question.prompt.context {
-            Some(conversation) => serde_json::json!(conversation),
-            None => question.prompt.text.as_str().into(),
-        });
+        let asked = material
+            .questions
+            .iter()
+            .map(|question| match &question.prompt.context {
+                Some(conversation) => serde_json::json!(conversation),
+                None => question.prompt.text.as_str().into(),
+            });
         let prompts = TextIdentity {
             name: self.request.prompts_name.clone(),
             sha256: digest::of_value(&asked.collect::<Vec<_>>()),
             earlier_sha256: None,
-            tokens: Some(material.questions.iter().map(|question| question.tokens.len()).sum()),
+            tokens: Some(
+                material
+                    .questions
+                    .iter()
+                    .map(|question| question.tokens.len())
+                    .sum(),
+            ),
         };
         let mut provenance = Provenance {
             refract: env!("CARGO_PKG_VERSION").into(),
@@ -355,13 +449,21 @@ impl Run {
                 .map(|(name, value)| (name, without_home(&value)))
                 .collect(),
             chunk_passes: self.chunk_passes,
-            reference_file_sha256: self.request.reference_file.as_ref().map(|file| file.sha256.clone()),
+            reference_file_sha256: self
+                .request
+                .reference_file
+                .as_ref()
+                .map(|file| file.sha256.clone()),
         };
         if let Some(file) = &self.request.reference_file {
             file.stamp(&mut provenance);
         }
         let named = &self.request.model;
-        let is_tested = self.plan.cells.iter().any(|cell| cell.variant.model.is_none());
+        let is_tested = self
+            .plan
+            .cells
+            .iter()
+            .any(|cell| cell.variant.model.is_none());
         if is_tested && named.hash()? != provenance.model.sha256 {
             provenance.tested_model = Some(identity_of(named)?);
         }

@@ -12,7 +12,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 
-const FORMAT: Format = Format { magic: b"RFRTSTOR", version: 1, name: "store entry" };
+const FORMAT: Format = Format {
+    magic: b"RFRTSTOR",
+    version: 1,
+    name: "store entry",
+};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Store {
@@ -47,17 +51,21 @@ impl Store {
 
     /// Whether the entry is there and undamaged. A damaged one is overwritten when it is computed again.
     pub fn has(&self, key: &str) -> bool {
-        let Ok((reader, stamp)) = self.open(key) else { return false };
+        let Ok((reader, stamp)) = self.open(key) else {
+            return false;
+        };
         // Pruning goes by last use. In a cache that others own this fails, and costs nothing.
         let _ = reader.file().set_modified(std::time::SystemTime::now());
-        stamp
-            .attachment_sha256
-            .is_none_or(|hash| digest::of_file(&self.attachment(key)).is_ok_and(|found| found == hash))
+        stamp.attachment_sha256.is_none_or(|hash| {
+            digest::of_file(&self.attachment(key)).is_ok_and(|found| found == hash)
+        })
     }
 
     pub fn open(&self, key: &str) -> Result<(Reader, Stamp)> {
         let reader = Reader::open(&self.path(key), &FORMAT)
-            .context("a stored result vanished or was damaged during the run; run the command again")
+            .context(
+                "a stored result vanished or was damaged during the run; run the command again",
+            )
             .or_broke()?;
         let stamp = reader.get_json(reader.frames().wrapping_sub(1))?;
         Ok((reader, stamp))

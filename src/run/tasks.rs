@@ -50,7 +50,13 @@ impl Run {
     /// Answers fed in one piece must not be cut up again by the floor's small micro-batches.
     fn subject_for(&self, role: Role, work: &Work) -> Option<&Subject> {
         let own = self.subject(role)?;
-        if matches!(work, Work::Compare { in_one_piece: true, .. }) {
+        if matches!(
+            work,
+            Work::Compare {
+                in_one_piece: true,
+                ..
+            }
+        ) {
             self.plan.reference.as_ref()
         } else {
             Some(own)
@@ -60,24 +66,32 @@ impl Run {
     pub(super) fn key(&self, role: Role, work: &Work) -> String {
         let (settings, subject) = (
             self.settings(),
-            self.subject_for(role, work).map_or(&self.plan.reference_key, |subject| &subject.key),
+            self.subject_for(role, work)
+                .map_or(&self.plan.reference_key, |subject| &subject.key),
         );
         let content = work.slot().map(|slot| self.workload.hash(slot));
         match work {
             Work::Describe => {
                 let subject = self.subject(role);
-                let shapes = subject.and_then(|subject| subject.variant.ram).map(|_| self.workload.shapes());
+                let shapes = subject
+                    .and_then(|subject| subject.variant.ram)
+                    .map(|_| self.workload.shapes());
                 digest::of_value(&(
-                    subject.map(|subject| (&subject.key, &subject.variant, &subject.weights.source)),
+                    subject
+                        .map(|subject| (&subject.key, &subject.variant, &subject.weights.source)),
                     settings.at_ctx,
                     shapes,
                 ))
             }
             Work::Speed => digest::of_value(&(subject, "speed")),
-            Work::Keep(_) => digest::of_value(&(subject, "keep", content, settings.seed, settings.exact)),
-            Work::Compare { reference, in_one_piece, .. } => {
-                digest::of_value(&(subject, "compare", content, reference, in_one_piece))
+            Work::Keep(_) => {
+                digest::of_value(&(subject, "keep", content, settings.seed, settings.exact))
             }
+            Work::Compare {
+                reference,
+                in_one_piece,
+                ..
+            } => digest::of_value(&(subject, "compare", content, reference, in_one_piece)),
             // A trial that timed out is stored as an error, which a longer limit must retry.
             Work::Answer(Slot::Needles(_)) => digest::of_value(&(
                 subject,
@@ -94,28 +108,48 @@ impl Run {
         if role == Role::Reference {
             return Work::Keep(slot);
         }
-        let kept =
-            if let Slot::FirstChunks(_) = slot { Slot::FirstChunks(self.workload.order.len()) } else { slot };
-        let in_one_piece = role == Role::Floor && self.is_native() && matches!(slot, Slot::Questions(_));
-        Work::Compare { slot, reference: self.key(Role::Reference, &Work::Keep(kept)), in_one_piece }
+        let kept = if let Slot::FirstChunks(_) = slot {
+            Slot::FirstChunks(self.workload.order.len())
+        } else {
+            slot
+        };
+        let in_one_piece =
+            role == Role::Floor && self.is_native() && matches!(slot, Slot::Questions(_));
+        Work::Compare {
+            slot,
+            reference: self.key(Role::Reference, &Work::Keep(kept)),
+            in_one_piece,
+        }
     }
 
     pub(super) fn corpus_works(&self, role: Role, chunks: usize) -> Vec<Work> {
         let chunks = if role == Role::Floor {
-            (chunks / CHUNKS_PER_FLOOR_CHUNK).max(LEAST_FLOOR_CHUNKS).min(chunks)
+            (chunks / CHUNKS_PER_FLOOR_CHUNK)
+                .max(LEAST_FLOOR_CHUNKS)
+                .min(chunks)
         } else {
             chunks
         };
         let slots = match chunks {
             0 => Vec::new(),
-            _ if self.is_native() => self.workload.order[..chunks].iter().copied().map(Slot::Chunk).collect(),
+            _ if self.is_native() => self.workload.order[..chunks]
+                .iter()
+                .copied()
+                .map(Slot::Chunk)
+                .collect(),
             _ => vec![Slot::FirstChunks(chunks)],
         };
-        slots.into_iter().map(|slot| self.against_reference(role, slot)).collect()
+        slots
+            .into_iter()
+            .map(|slot| self.against_reference(role, slot))
+            .collect()
     }
 
     pub(super) fn followed_works(&self, role: Role) -> Vec<Work> {
-        self.workload.question_slots().map(|slot| self.against_reference(role, slot)).collect()
+        self.workload
+            .question_slots()
+            .map(|slot| self.against_reference(role, slot))
+            .collect()
     }
 
     /// The reference's kept answers are its own, and a program always answers freely.
@@ -128,20 +162,29 @@ impl Run {
     }
 
     pub(super) fn answers_freely(&self, role: Role) -> bool {
-        self.settings().runs(AxisName::Perturbation) || (self.settings().free_answers && role != Role::Floor)
+        self.settings().runs(AxisName::Perturbation)
+            || (self.settings().free_answers && role != Role::Floor)
     }
 
     pub(super) fn works(&self, role: Role, extent: Extent) -> Vec<Work> {
         let mut works = vec![Work::Describe];
         works.extend(self.corpus_works(role, extent.chunks));
         if extent.other_axes {
-            works.extend(self.workload.needle_slots().chain(self.workload.twin_slots()).map(Work::Answer));
+            works.extend(
+                self.workload
+                    .needle_slots()
+                    .chain(self.workload.twin_slots())
+                    .map(Work::Answer),
+            );
             if self.answers_freely(role) {
                 works.extend(self.own_answer_works(role));
             }
             if self.settings().runs(AxisName::Trajectory) {
-                let followed: Vec<_> =
-                    self.followed_works(role).into_iter().filter(|work| !works.contains(work)).collect();
+                let followed: Vec<_> = self
+                    .followed_works(role)
+                    .into_iter()
+                    .filter(|work| !works.contains(work))
+                    .collect();
                 works.extend(followed);
             }
         }
@@ -157,9 +200,16 @@ impl Run {
         let task = |work: Work| {
             Some((
                 self.subject_for(role, &work)?,
-                Task { key: self.key(role, &work), cost: self.workload.cost(&work), work },
+                Task {
+                    key: self.key(role, &work),
+                    cost: self.workload.cost(&work),
+                    work,
+                },
             ))
         };
-        self.works(role, extent).into_iter().filter_map(task).collect()
+        self.works(role, extent)
+            .into_iter()
+            .filter_map(task)
+            .collect()
     }
 }

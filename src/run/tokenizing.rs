@@ -35,7 +35,9 @@ pub fn prepared(
     if !settings.runs(AxisName::Kld) {
         inputs.corpus = Default::default();
     }
-    inputs.corpus.keep_start(input::usable_bytes(model, &settings));
+    inputs
+        .corpus
+        .keep_start(input::usable_bytes(model, &settings));
     let census_key = digest::of_value(&(
         digest::of_this_program()?,
         model.hash()?,
@@ -89,7 +91,11 @@ pub fn carry_out(job: &Prepare) -> Result<()> {
             .or_else(|_| Model::load(file.path(), &Default::default(), Load::Vocabulary))?,
         BackendKind::Llamacpp => tokenizer::load(&file)?,
     };
-    let host = WorkerHost { job, file: &file, announced: RefCell::default() };
+    let host = WorkerHost {
+        job,
+        file: &file,
+        announced: RefCell::default(),
+    };
     let prepared = input::prepare(&file, model.vocab(), &job.inputs, &job.settings, &host)?;
     host.store(&job.key, &prepared)
 }
@@ -103,7 +109,9 @@ struct WorkerHost<'a> {
 impl WorkerHost<'_> {
     fn store(&self, key: &str, result: &impl serde::Serialize) -> Result<()> {
         pinned::check_all_untouched(self.file.pins()?)?;
-        self.job.store.put(key, |frames| frames.push_json(result).map(|()| Stamp::default()))
+        self.job.store.put(key, |frames| {
+            frames.push_json(result).map(|()| Stamp::default())
+        })
     }
 }
 
@@ -116,7 +124,9 @@ impl input::Host for WorkerHost<'_> {
     }
 
     fn census(&self, take: &dyn Fn() -> Result<Census>) -> Result<Census> {
-        let Prepare { store, census_key, .. } = self.job;
+        let Prepare {
+            store, census_key, ..
+        } = self.job;
         if store.has(census_key) {
             return Ok(store.get(census_key)?.0);
         }

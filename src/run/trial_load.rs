@@ -8,7 +8,10 @@ use anyhow::Result;
 
 /// Refuses a model that crashes llama.cpp. Whatever it refuses politely is left to the real load.
 pub fn check(model: &ModelFile, variant: &Variant) -> Result<()> {
-    let job = Job::TryLoading { model: model.path().into(), variant: Box::new(variant.clone()) };
+    let job = Job::TryLoading {
+        model: model.path().into(),
+        variant: Box::new(variant.clone()),
+    };
     let file = tempfile::NamedTempFile::new()?;
     match executor::run_here(&job, file.path(), |_| {})? {
         Some(failure) if matches!(failure.ending, Ending::Crashed | Ending::OutOfMemory) => {

@@ -31,7 +31,10 @@ struct Made {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 enum Recipe {
-    Quant { name: String, imatrix: Option<PathBuf> },
+    Quant {
+        name: String,
+        imatrix: Option<PathBuf>,
+    },
     Ternary(ternary::Options),
 }
 
@@ -58,7 +61,11 @@ impl Weights {
                 .transpose()?;
             let recipe = Recipe::Quant {
                 name: name.clone(),
-                imatrix: variant.imatrix.as_deref().map(std::path::absolute).transpose()?,
+                imatrix: variant
+                    .imatrix
+                    .as_deref()
+                    .map(std::path::absolute)
+                    .transpose()?,
             };
             (
                 digest::of_value(&(crate::llama::BINDINGS, hash, name, importance)),
@@ -67,24 +74,45 @@ impl Weights {
                 recipe,
             )
         } else {
-            return Ok(Self { source: source.path().into(), shards, identity: hash, made: None });
+            return Ok(Self {
+                source: source.path().into(),
+                shards,
+                identity: hash,
+                made: None,
+            });
         };
         let name = source.name().replace([':', '/'], "-");
         let stem = crate::pattern!(r"(?i)(-b?f16)?(-\d{5}-of-\d{5})?\.gguf$").replace(&name, "");
         let path = cached::path_for(&identity, &format!("{stem}-{suffix}"))?;
-        let made = Made { path, rough_bytes, recipe, recipe_files };
-        Ok(Self { source: source.path().into(), shards, identity, made: Some(made) })
+        let made = Made {
+            path,
+            rough_bytes,
+            recipe,
+            recipe_files,
+        };
+        Ok(Self {
+            source: source.path().into(),
+            shards,
+            identity,
+            made: Some(made),
+        })
     }
 
     /// The disk that making the file would still take.
     pub fn bytes_to_make(&self) -> u64 {
-        self.made.as_ref().filter(|made| !made.path.exists()).map_or(0, |made| made.rough_bytes)
+        self.made
+            .as_ref()
+            .filter(|made| !made.path.exists())
+            .map_or(0, |made| made.rough_bytes)
     }
 
     /// The file, made if need be, and the warnings from making it.
     pub fn ensure(&self, threads: usize, ram: Option<u64>) -> Result<(ModelFile, Vec<String>)> {
         let Some(made) = &self.made else {
-            return Ok((ModelFile::open_pinned(&self.source, &self.shards)?, Vec::new()));
+            return Ok((
+                ModelFile::open_pinned(&self.source, &self.shards)?,
+                Vec::new(),
+            ));
         };
         let warnings = cached::ensure(&made.path, made.rough_bytes, |target| {
             let inputs = pinned::confirm_all(&[&self.shards[..], &made.recipe_files].concat())?;
@@ -95,12 +123,22 @@ impl Weights {
         Ok((ModelFile::open(&made.path)?, warnings))
     }
 
-    fn make(&self, made: &Made, target: &Path, resources: ternary::Resources) -> Result<Vec<String>> {
+    fn make(
+        &self,
+        made: &Made,
+        target: &Path,
+        resources: ternary::Resources,
+    ) -> Result<Vec<String>> {
         match &made.recipe {
             Recipe::Quant { name, imatrix } => {
-                let importance = imatrix.as_deref().map(imatrix::read).transpose()?.unwrap_or_default();
+                let importance = imatrix
+                    .as_deref()
+                    .map(imatrix::read)
+                    .transpose()?
+                    .unwrap_or_default();
                 let preset = Preset::named(name, imatrix.is_some())?;
-                let mut warnings = quantize(&self.source, target, preset, &importance, resources.threads)?;
+                let mut warnings =
+                    quantize(&self.source, target, preset, &importance, resources.threads)?;
                 if ModelFile::open_headers(&self.source)?.is_quantized() {
                     warnings.push("it was made from weights that are already quantized, and is no better than those; make it from the f16 or bf16 model".into());
                 }
@@ -111,7 +149,10 @@ impl Weights {
                 let converted = made.path.with_extension("converted");
                 let source = ModelFile::open(&self.source)?;
                 let report = ternary::convert(&source, &converted, options, resources)?;
-                crate::disk::write(&made.path.with_extension("report"), serde_json::to_vec(&report)?)?;
+                crate::disk::write(
+                    &made.path.with_extension("report"),
+                    serde_json::to_vec(&report)?,
+                )?;
                 std::fs::rename(converted, target)?;
                 Ok(report.warnings)
             }
@@ -119,6 +160,9 @@ impl Weights {
     }
 
     pub fn ternary_report(&self) -> Option<Ternary> {
-        serde_json::from_slice(&std::fs::read(self.made.as_ref()?.path.with_extension("report")).ok()?).ok()
+        serde_json::from_slice(
+            &std::fs::read(self.made.as_ref()?.path.with_extension("report")).ok()?,
+        )
+        .ok()
     }
 }

@@ -39,22 +39,34 @@ pub fn main(job_file: &Path, detached: bool) -> bool {
             llama::os::exit_now(130);
         });
     }
-    let Err(error) = carry_out(job_file) else { return true };
-    Message::Failed { error: failure::Described::of(&error), unsupported: error.is::<Unsupported>() }.send();
+    let Err(error) = carry_out(job_file) else {
+        return true;
+    };
+    Message::Failed {
+        error: failure::Described::of(&error),
+        unsupported: error.is::<Unsupported>(),
+    }
+    .send();
     false
 }
 
 fn carry_out(job_file: &Path) -> Result<()> {
     match read_handed_over(job_file)? {
         Job::Prepare(job) => super::tokenizing::carry_out(&job),
-        Job::Measure(job) => measure(&job, &read_handed_over(&job_file.with_file_name(WORKLOAD_FILE))?),
+        Job::Measure(job) => measure(
+            &job,
+            &read_handed_over(&job_file.with_file_name(WORKLOAD_FILE))?,
+        ),
         Job::TryLoading { model, variant } => try_loading(&model, &variant),
     }
 }
 
 fn read_handed_over<T: DeserializeOwned>(path: &Path) -> Result<T> {
     let file = std::fs::File::open(path).with_context(|| {
-        Broke(format!("{} vanished during the run; run the command again", path.display()))
+        Broke(format!(
+            "{} vanished during the run; run the command again",
+            path.display()
+        ))
     })?;
     Ok(serde_json::from_reader(std::io::BufReader::new(file))?)
 }
@@ -72,7 +84,9 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
         digest::of_this_program()? == subject.program_sha256,
         Broke("refract itself was replaced during the run; run the command again".into())
     );
-    rayon::ThreadPoolBuilder::new().num_threads(threads).build_global()?;
+    rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build_global()?;
     if subject.weights.bytes_to_make() > 0 {
         Message::Doing(format!("making the weights of {}", job.title)).send();
     }
@@ -97,8 +111,17 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
         }),
         None => Box::new(Native::new(file, variant, threads)),
     };
-    let origin = format!("{} with refract build {}", hardware.join("; "), &subject.program_sha256[..12]);
-    let mut worker = Worker { job, workload, backend, weight_warnings };
+    let origin = format!(
+        "{} with refract build {}",
+        hardware.join("; "),
+        &subject.program_sha256[..12]
+    );
+    let mut worker = Worker {
+        job,
+        workload,
+        backend,
+        weight_warnings,
+    };
     let mut done = 0;
     for task in &job.tasks {
         crate::interrupt::check()?;
@@ -147,7 +170,10 @@ struct Worker<'a> {
 impl Worker<'_> {
     fn perform(&mut self, task: &Task, frames: &mut Writer, progress: Progress) -> Result<()> {
         let (workload, store, backend) = (self.workload, &self.job.store, &mut self.backend);
-        let on_corpus = task.work.slot().is_some_and(|slot| !slot.chunks().is_empty());
+        let on_corpus = task
+            .work
+            .slot()
+            .is_some_and(|slot| !slot.chunks().is_empty());
         let mut keep = Keep {
             frames,
             attachment: store.attachment(&task.key),
@@ -156,34 +182,47 @@ impl Worker<'_> {
         };
         let result = match &task.work {
             Work::Describe => {
-                let mut description = backend.describe(workload.settings.at_ctx, &workload.shapes())?;
-                description.warnings.extend(self.weight_warnings.iter().cloned());
+                let mut description =
+                    backend.describe(workload.settings.at_ctx, &workload.shapes())?;
+                description
+                    .warnings
+                    .extend(self.weight_warnings.iter().cloned());
                 serde_json::to_vec(&Described {
                     description,
                     ternary: self.job.subject.weights.ternary_report(),
                 })
             }
             Work::Speed => serde_json::to_vec(&backend.speed()?),
-            Work::Keep(slot) if on_corpus => {
-                serde_json::to_vec(&backend.record_corpus(&workload.passage(*slot), &mut keep, progress)?)
-            }
-            Work::Keep(slot) => {
-                serde_json::to_vec(&backend.answer(&workload.group(*slot), Some(&mut keep), progress)?)
-            }
-            Work::Compare { slot, reference, .. } if on_corpus => serde_json::to_vec(&backend.score_corpus(
+            Work::Keep(slot) if on_corpus => serde_json::to_vec(&backend.record_corpus(
+                &workload.passage(*slot),
+                &mut keep,
+                progress,
+            )?),
+            Work::Keep(slot) => serde_json::to_vec(&backend.answer(
+                &workload.group(*slot),
+                Some(&mut keep),
+                progress,
+            )?),
+            Work::Compare {
+                slot, reference, ..
+            } if on_corpus => serde_json::to_vec(&backend.score_corpus(
                 &workload.passage(*slot),
                 &store.kept(reference)?,
                 progress,
             )?),
-            Work::Compare { slot, reference, in_one_piece } => serde_json::to_vec(&backend.follow(
+            Work::Compare {
+                slot,
+                reference,
+                in_one_piece,
+            } => serde_json::to_vec(&backend.follow(
                 &workload.group(*slot),
                 &store.kept(reference)?,
                 *in_one_piece,
                 progress,
             )?),
-            Work::Answer(Slot::Needles(length)) => {
-                serde_json::to_vec(&backend.retrieve(&workload.material.needles[*length], progress)?)
-            }
+            Work::Answer(Slot::Needles(length)) => serde_json::to_vec(
+                &backend.retrieve(&workload.material.needles[*length], progress)?,
+            ),
             Work::Answer(slot) => {
                 serde_json::to_vec(&backend.answer(&workload.group(*slot), None, progress)?)
             }

@@ -70,7 +70,13 @@ impl Workload {
             let is_first = crate::input::distinct::firsts(&material.chunks);
             order.retain(|&index| is_first[index]);
         }
-        Self { material, text, settings, order, hashes: RefCell::default() }
+        Self {
+            material,
+            text,
+            settings,
+            order,
+            hashes: RefCell::default(),
+        }
     }
 
     pub fn question_slots(&self) -> impl Iterator<Item = Slot> + use<> {
@@ -86,14 +92,22 @@ impl Workload {
     }
 
     pub fn passage(&self, slot: Slot) -> Passage {
-        Passage { chunks: self.material.chunks[slot.chunks()].to_vec(), text: self.text.clone() }
+        Passage {
+            chunks: self.material.chunks[slot.chunks()].to_vec(),
+            text: self.text.clone(),
+        }
     }
 
     pub fn group(&self, slot: Slot) -> Group {
         let questions: Vec<Question> = match slot {
-            Slot::Questions(group) => {
-                self.material.questions.iter().skip(group * GROUP_SIZE).take(GROUP_SIZE).cloned().collect()
-            }
+            Slot::Questions(group) => self
+                .material
+                .questions
+                .iter()
+                .skip(group * GROUP_SIZE)
+                .take(GROUP_SIZE)
+                .cloned()
+                .collect(),
             Slot::Twins(group) => self
                 .material
                 .twins
@@ -104,7 +118,10 @@ impl Workload {
                 .collect(),
             _ => Vec::new(),
         };
-        Group { questions, n_predict: self.settings.n_predict }
+        Group {
+            questions,
+            n_predict: self.settings.n_predict,
+        }
     }
 
     /// A slot as a message names it. Chunks are numbered as in the record.
@@ -119,7 +136,10 @@ impl Workload {
                 format!("the answers to prompts {first} to {last}")
             }
             Slot::Needles(length) => {
-                format!("the needles in {} tokens", self.material.needles[length][0].tokens.len())
+                format!(
+                    "the needles in {} tokens",
+                    self.material.needles[length][0].tokens.len()
+                )
             }
         }
     }
@@ -130,49 +150,80 @@ impl Workload {
             Slot::Questions(_) | Slot::Twins(_) => digest::of_value(&self.group(slot)),
             Slot::Needles(length) => digest::of_value(&self.material.needles[length]),
         };
-        self.hashes.borrow_mut().entry(slot).or_insert_with(compute).clone()
+        self.hashes
+            .borrow_mut()
+            .entry(slot)
+            .or_insert_with(compute)
+            .clone()
     }
 
     /// The lengths of the sequences that a slot prefills, and the steps that it then decodes.
     fn extent(&self, slot: Slot) -> (Vec<usize>, usize) {
         match slot {
-            Slot::Chunk(_) | Slot::FirstChunks(_) => {
-                (self.material.chunks[slot.chunks()].iter().map(|chunk| chunk.tokens.len()).collect(), 0)
-            }
+            Slot::Chunk(_) | Slot::FirstChunks(_) => (
+                self.material.chunks[slot.chunks()]
+                    .iter()
+                    .map(|chunk| chunk.tokens.len())
+                    .collect(),
+                0,
+            ),
             Slot::Questions(_) | Slot::Twins(_) => (
-                self.group(slot).questions.iter().map(|question| question.tokens.len()).collect(),
+                self.group(slot)
+                    .questions
+                    .iter()
+                    .map(|question| question.tokens.len())
+                    .collect(),
                 self.settings.n_predict,
             ),
-            Slot::Needles(length) => {
-                (self.material.needles[length].iter().map(|trial| trial.tokens.len()).collect(), ANSWER_ROOM)
-            }
+            Slot::Needles(length) => (
+                self.material.needles[length]
+                    .iter()
+                    .map(|trial| trial.tokens.len())
+                    .collect(),
+                ANSWER_ROOM,
+            ),
         }
     }
 
     /// In tokens, for progress bars.
     pub fn cost(&self, work: &Work) -> u64 {
-        let (lengths, steps) = work
-            .slot()
-            .map_or((vec![if *work == Work::Speed { 1200 } else { 50 }], 0), |slot| self.extent(slot));
-        lengths.iter().map(|length| (length + 2 * steps) as u64).sum()
+        let (lengths, steps) = work.slot().map_or(
+            (vec![if *work == Work::Speed { 1200 } else { 50 }], 0),
+            |slot| self.extent(slot),
+        );
+        lengths
+            .iter()
+            .map(|length| (length + 2 * steps) as u64)
+            .sum()
     }
 
     pub fn batches(&self, slot: Slot, micro_batch: usize) -> u64 {
         let (lengths, steps) = self.extent(slot);
-        (lengths.iter().map(|length| length.div_ceil(micro_batch)).sum::<usize>() + steps) as u64
+        (lengths
+            .iter()
+            .map(|length| length.div_ceil(micro_batch))
+            .sum::<usize>()
+            + steps) as u64
     }
 
     pub fn stored_bytes(&self, work: &Work, vocabulary: usize) -> u64 {
         let Some(slot) = work.slot() else { return 0 };
-        let scored: usize =
-            self.material.chunks[slot.chunks()].iter().map(|chunk| chunk.positions().len()).sum();
+        let scored: usize = self.material.chunks[slot.chunks()]
+            .iter()
+            .map(|chunk| chunk.positions().len())
+            .sum();
         let rows = (scored + self.group(slot).questions.len() * self.settings.n_predict) as u64;
         match (work, slot) {
             (Work::Keep(_), Slot::FirstChunks(count)) => {
                 base_file::length(self.settings.ctx, vocabulary, count)
             }
             (Work::Keep(_), _) if self.text.is_none() => {
-                rows * (SKETCH_BYTES + if self.settings.exact { 4 * vocabulary as u64 } else { 0 })
+                rows * (SKETCH_BYTES
+                    + if self.settings.exact {
+                        4 * vocabulary as u64
+                    } else {
+                        0
+                    })
             }
             _ => rows * COMPARISON_BYTES,
         }
@@ -202,7 +253,11 @@ impl Workload {
             .map(|longest| single(longest + ANSWER_ROOM, ANSWER_ROOM));
         outputs
             .into_iter()
-            .chain(groups.max_by_key(|shape| shape.tokens * if shape.unified { 1 } else { shape.sequences }))
+            .chain(
+                groups.max_by_key(|shape| {
+                    shape.tokens * if shape.unified { 1 } else { shape.sequences }
+                }),
+            )
             .chain(needles)
             .collect()
     }
@@ -215,7 +270,14 @@ impl Workload {
             .chain(self.needle_slots());
         let reach = |slot| {
             let (lengths, steps) = self.extent(slot);
-            Some(lengths.into_iter().max()? + if matches!(slot, Slot::Needles(_)) { 0 } else { steps })
+            Some(
+                lengths.into_iter().max()?
+                    + if matches!(slot, Slot::Needles(_)) {
+                        0
+                    } else {
+                        steps
+                    },
+            )
         };
         let (deepest, trained) = (slots.filter_map(reach).max()?, trained?);
         (deepest > trained).then(|| format!("this run reaches {deepest} tokens, past the {trained} that the model was trained on; there the reference itself may be unreliable"))

@@ -72,11 +72,18 @@ impl Connections {
     }
 
     pub fn are_answering(&self) -> bool {
-        self.open().values().any(|connection| connection.reading_since.is_none())
+        self.open()
+            .values()
+            .any(|connection| connection.reading_since.is_none())
     }
 
     fn admit(&self, number: u64, stream: TcpStream, routes: Router, bounds: Bounds) {
-        let client = Client { connections: self.clone(), number, bounds, routes };
+        let client = Client {
+            connections: self.clone(),
+            number,
+            bounds,
+            routes,
+        };
         let connections = self.clone();
         let task = tokio::spawn(async move {
             let service = hyper::service::service_fn(move |request| client.clone().handle(request));
@@ -86,14 +93,19 @@ impl Connections {
                 .await;
             connections.open().remove(&number);
         });
-        let connection =
-            Connection { task: task.abort_handle(), reading_since: Some(Instant::now()), upload_bytes: 0 };
+        let connection = Connection {
+            task: task.abort_handle(),
+            reading_since: Some(Instant::now()),
+            upload_bytes: 0,
+        };
         self.open().insert(number, connection);
     }
 
     fn close_overdue(&self) {
         let is_overdue = |connection: &Connection| {
-            connection.reading_since.is_some_and(|since| since.elapsed() > READING_TIME)
+            connection
+                .reading_since
+                .is_some_and(|since| since.elapsed() > READING_TIME)
         };
         while self.close_slowest(is_overdue) {}
     }
@@ -101,11 +113,15 @@ impl Connections {
     /// Of those that are reading and pass the test. Returns whether there was one.
     fn close_slowest(&self, may_go: impl Fn(&Connection) -> bool) -> bool {
         let mut open = self.open();
-        let reading =
-            open.iter().filter(|(_, connection)| connection.reading_since.is_some() && may_go(connection));
-        let slowest =
-            reading.min_by_key(|(_, connection)| connection.reading_since).map(|(number, _)| *number);
-        let Some(connection) = slowest.and_then(|number| open.remove(&number)) else { return false };
+        let reading = open
+            .iter()
+            .filter(|(_, connection)| connection.reading_since.is_some() && may_go(connection));
+        let slowest = reading
+            .min_by_key(|(_, connection)| connection.reading_since)
+            .map(|(number, _)| *number);
+        let Some(connection) = slowest.and_then(|number| open.remove(&number)) else {
+            return false;
+        };
         connection.task.abort();
         true
     }
@@ -137,7 +153,9 @@ impl Client {
         let response = match body {
             Ok(bytes) => {
                 let routes = TowerToHyperService::new(self.routes.clone());
-                routes.call(Request::from_parts(head, Body::from(bytes))).await?
+                routes
+                    .call(Request::from_parts(head, Body::from(bytes)))
+                    .await?
             }
             Err((status, message)) => refuse(status, message),
         };
@@ -168,10 +186,17 @@ impl Client {
     }
 
     fn make_room_for_uploads(&self) {
-        let held =
-            || self.connections.open().values().map(|connection| connection.upload_bytes).sum::<usize>();
+        let held = || {
+            self.connections
+                .open()
+                .values()
+                .map(|connection| connection.upload_bytes)
+                .sum::<usize>()
+        };
         while held() > UPLOADS_HELD * self.bounds.max_body_bytes
-            && self.connections.close_slowest(|connection| connection.upload_bytes > 0)
+            && self
+                .connections
+                .close_slowest(|connection| connection.upload_bytes > 0)
         {}
     }
 }
@@ -181,6 +206,7 @@ struct Answering(Client);
 
 impl Drop for Answering {
     fn drop(&mut self) {
-        self.0.update(|connection| connection.reading_since = Some(Instant::now()));
+        self.0
+            .update(|connection| connection.reading_since = Some(Instant::now()));
     }
 }

@@ -13,16 +13,29 @@ pub struct Echo {
 
 impl Echo {
     pub fn none() -> Self {
-        Self { text: None, added_bytes: 0 }
+        Self {
+            text: None,
+            added_bytes: 0,
+        }
     }
 
     pub fn of(prompt: &Prompt, tokens: &[u32], vocab: Vocab) -> Self {
         let spelled = vocab.text(tokens);
-        let Prompt::Text(text) = prompt else { return Self { text: Some(spelled), added_bytes: 0 } };
+        let Prompt::Text(text) = prompt else {
+            return Self {
+                text: Some(spelled),
+                added_bytes: 0,
+            };
+        };
         // The opening token, and the space that SentencePiece puts before the first word.
         let opening_bytes = spelled.len() - vocab.without_opening(&spelled).len();
-        let added_bytes = spelled.strip_suffix(text.as_str()).map_or(opening_bytes, str::len);
-        Self { text: Some(text.clone()), added_bytes }
+        let added_bytes = spelled
+            .strip_suffix(text.as_str())
+            .map_or(opening_bytes, str::len);
+        Self {
+            text: Some(text.clone()),
+            added_bytes,
+        }
     }
 
     pub fn take_text(&mut self) -> Option<String> {

@@ -35,24 +35,39 @@ pub struct Shared {
 
 impl Shared {
     fn status(&self) -> Status {
-        self.status.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.status
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 }
 
 pub fn serve(listener: std::net::TcpListener, shared: Shared) -> anyhow::Result<()> {
-    let bounds = Bounds { queue: shared.settings.queue, max_body_bytes: shared.settings.max_body_bytes };
+    let bounds = Bounds {
+        queue: shared.settings.queue,
+        max_body_bytes: shared.settings.max_body_bytes,
+    };
     let cors = cors_layer(&shared.settings.cors_origins);
     let shared = Arc::new(shared);
     let mut routes = Router::new()
         .route("/v1/models", get(models))
-        .route("/v1/chat/completions", post(|shared, body| complete(Kind::Chat, shared, body)))
-        .route("/v1/completions", post(|shared, body| complete(Kind::Completion, shared, body)))
+        .route(
+            "/v1/chat/completions",
+            post(|shared, body| complete(Kind::Chat, shared, body)),
+        )
+        .route(
+            "/v1/completions",
+            post(|shared, body| complete(Kind::Completion, shared, body)),
+        )
         .route("/status", get(status))
         .layer(from_fn_with_state(shared.clone(), authorise))
         .route("/health", get(|| async { Json(json!({ "status": "ok" })) }))
         .fallback(|| async { refuse(StatusCode::NOT_FOUND, "there is no such route") })
         .method_not_allowed_fallback(|| async {
-            refuse(StatusCode::METHOD_NOT_ALLOWED, "this route takes another method")
+            refuse(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "this route takes another method",
+            )
         })
         // Each connection bounds a body as it reads it.
         .layer(DefaultBodyLimit::disable())
@@ -61,16 +76,20 @@ pub fn serve(listener: std::net::TcpListener, shared: Shared) -> anyhow::Result<
         routes = routes.layer(cors);
     }
     listener.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let connections = Connections::default();
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        tokio::select! {
-            () = connections.accept_all(listener, routes, bounds) => {}
-            () = until(crate::interrupt::raised) => {}
-        }
-        let _ = tokio::time::timeout(STOPPING_TIME, until(|| !connections.are_answering())).await;
-        Ok(())
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let connections = Connections::default();
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            tokio::select! {
+                () = connections.accept_all(listener, routes, bounds) => {}
+                () = until(crate::interrupt::raised) => {}
+            }
+            let _ =
+                tokio::time::timeout(STOPPING_TIME, until(|| !connections.are_answering())).await;
+            Ok(())
+        })
 }
 
 async fn until(condition: impl Fn() -> bool) {
@@ -89,7 +108,11 @@ fn cors_layer(origins: &[HeaderValue]) -> Option<CorsLayer> {
         _ => AllowOrigin::list(origins.to_vec()),
     };
     let layer = CorsLayer::new().allow_origin(allowed);
-    Some(layer.allow_methods(AllowMethods::mirror_request()).allow_headers(AllowHeaders::mirror_request()))
+    Some(
+        layer
+            .allow_methods(AllowMethods::mirror_request())
+            .allow_headers(AllowHeaders::mirror_request()),
+    )
 }
 
 pub fn refuse(status: StatusCode, message: &str) -> Response {
@@ -107,7 +130,12 @@ async fn authorise(
         .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "))
         .unwrap_or_default();
     // Comparing hashes takes a time that says nothing about the key.
-    if shared.settings.api_key.as_ref().is_some_and(|key| digest::of_bytes(key) != digest::of_bytes(given)) {
+    if shared
+        .settings
+        .api_key
+        .as_ref()
+        .is_some_and(|key| digest::of_bytes(key) != digest::of_bytes(given))
+    {
         return refuse(
             StatusCode::UNAUTHORIZED,
             "the API key is missing or wrong; send it as `Authorization: Bearer KEY`",
@@ -137,19 +165,27 @@ async fn complete(kind: Kind, State(shared): State<Arc<Shared>>, body: Bytes) ->
     };
     drop(body);
     let mut reply = Reply::new(kind, &request, &shared.status().model);
-    let (stream, with_usage, total) =
-        (request.stream, request.stream_usage, request.prompts.len() * request.choices);
+    let (stream, with_usage, total) = (
+        request.stream,
+        request.stream_usage,
+        request.prompts.len() * request.choices,
+    );
     // Dropping the receiver, as happens when the client leaves, stops the generation.
     let (updates, mut receiver) = unbounded_channel();
     match shared.jobs.try_send(Job { request, updates }) {
         Err(TrySendError::Full(_)) => {
             return (
                 [(header::RETRY_AFTER, "1")],
-                refuse(StatusCode::TOO_MANY_REQUESTS, "the queue is full; try again shortly"),
+                refuse(
+                    StatusCode::TOO_MANY_REQUESTS,
+                    "the queue is full; try again shortly",
+                ),
             )
                 .into_response();
         }
-        Err(TrySendError::Disconnected(_)) => return refuse(StatusCode::SERVICE_UNAVAILABLE, STOPPING),
+        Err(TrySendError::Disconnected(_)) => {
+            return refuse(StatusCode::SERVICE_UNAVAILABLE, STOPPING);
+        }
         Ok(()) => {}
     }
     let mut choices = Vec::new();
@@ -191,7 +227,9 @@ fn streamed(reply: Reply, receiver: UnboundedReceiver<Update>, with_usage: bool)
             return Some((reply.body(vec![choice], false), Some((reply, receiver))));
         }
     });
-    let lines =
-        chunks.map(|chunk| chunk.to_string()).chain(futures_util::stream::iter(["[DONE]".to_string()]));
-    Sse::new(lines.map(|line| Ok::<_, std::convert::Infallible>(Event::default().data(line)))).into_response()
+    let lines = chunks
+        .map(|chunk| chunk.to_string())
+        .chain(futures_util::stream::iter(["[DONE]".to_string()]));
+    Sse::new(lines.map(|line| Ok::<_, std::convert::Infallible>(Event::default().data(line))))
+        .into_response()
 }

@@ -66,9 +66,21 @@ pub struct Server {
 
 impl Server {
     /// Serves until Ctrl-C or SIGTERM.
-    pub fn run(mut self, listener: std::net::TcpListener, settings: Settings, status: Status) -> Result<()> {
-        let ((jobs, queue), status) = (sync_channel::<Job>(settings.queue), Arc::new(Mutex::new(status)));
-        let shared = http::Shared { jobs, status: status.clone(), settings };
+    pub fn run(
+        mut self,
+        listener: std::net::TcpListener,
+        settings: Settings,
+        status: Status,
+    ) -> Result<()> {
+        let ((jobs, queue), status) = (
+            sync_channel::<Job>(settings.queue),
+            Arc::new(Mutex::new(status)),
+        );
+        let shared = http::Shared {
+            jobs,
+            status: status.clone(),
+            settings,
+        };
         let http = std::thread::spawn(move || http::serve(listener, shared));
         while !crate::interrupt::raised() {
             match queue.recv_timeout(Duration::from_millis(100)) {
@@ -84,7 +96,9 @@ impl Server {
 
     fn tokens(&self, prompt: &Prompt, request: &Request) -> Result<Vec<u32>> {
         let text = match prompt {
-            Prompt::Tokens(tokens) => return self.engine.check_prompt(tokens).map(|()| tokens.clone()),
+            Prompt::Tokens(tokens) => {
+                return self.engine.check_prompt(tokens).map(|()| tokens.clone());
+            }
             Prompt::Text(text) => text.clone(),
             Prompt::Messages(conversation) => self
                 .template
@@ -118,11 +132,16 @@ impl Server {
             }
         };
         send(Update::Accepted);
-        for (index, prompt) in
-            prompts.iter().flat_map(|prompt| std::iter::repeat_n(prompt, job.request.choices)).enumerate()
+        for (index, prompt) in prompts
+            .iter()
+            .flat_map(|prompt| std::iter::repeat_n(prompt, job.request.choices))
+            .enumerate()
         {
             let mut options = job.request.options.clone();
-            options.sampling.seed = options.sampling.seed.wrapping_add((index % job.request.choices) as u64);
+            options.sampling.seed = options
+                .sampling
+                .seed
+                .wrapping_add((index % job.request.choices) as u64);
             let text = self.engine.vocab().text(prompt);
             let warmed = self
                 .profile
@@ -136,13 +155,16 @@ impl Server {
                 Echo::none()
             };
             let generated = warmed.and_then(|_| {
-                self.engine.generate(prompt, &options, &mut |event| match event {
-                    Event::Token(token) => echo.shown(token).is_none_or(|token| send(Update::Token(token))),
-                    Event::Text(piece) => match echo.take_text().unwrap_or_default() + piece {
-                        text if text.is_empty() => !job.updates.is_closed(),
-                        text => send(Update::Text(index, text)),
-                    },
-                })
+                self.engine
+                    .generate(prompt, &options, &mut |event| match event {
+                        Event::Token(token) => echo
+                            .shown(token)
+                            .is_none_or(|token| send(Update::Token(token))),
+                        Event::Text(piece) => match echo.take_text().unwrap_or_default() + piece {
+                            text if text.is_empty() => !job.updates.is_closed(),
+                            text => send(Update::Text(index, text)),
+                        },
+                    })
             });
             let generated = match generated {
                 Ok(generated) => generated,
@@ -160,8 +182,14 @@ impl Server {
                 send(Update::Text(index, text));
             }
             if let Ok(mut status) = status.lock() {
-                status.pager = generated.pager.map(|counts| counts.plus(status.pager.unwrap_or_default()));
-                *(if job.updates.is_closed() { &mut status.cancelled } else { &mut status.completions }) += 1;
+                status.pager = generated
+                    .pager
+                    .map(|counts| counts.plus(status.pager.unwrap_or_default()));
+                *(if job.updates.is_closed() {
+                    &mut status.cancelled
+                } else {
+                    &mut status.completions
+                }) += 1;
             }
             if !send(Update::Done(index, Box::new(generated))) {
                 return;

@@ -48,7 +48,9 @@ impl Body {
 
     fn asks_for(&self, key: &str) -> bool {
         let idle = ["null", "[]", "{}", "\"\"", r#"{"type":"text"}"#];
-        self.0.get(key).is_some_and(|value| !idle.contains(&value.to_string().as_str()))
+        self.0
+            .get(key)
+            .is_some_and(|value| !idle.contains(&value.to_string().as_str()))
     }
 
     /// Ignoring one of these would give an answer that only looks right.
@@ -60,19 +62,25 @@ impl Body {
             );
         }
         for key in ["logit_bias", "suffix", "response_format"] {
-            ensure!(!self.asks_for(key), "`{key}` is not supported; leave it out");
+            ensure!(
+                !self.asks_for(key),
+                "`{key}` is not supported; leave it out"
+            );
         }
         Ok(())
     }
 
     /// `None` goes on until the context is full, which llama-server's clients ask for with -1.
     fn max_tokens(&self, kind: Kind) -> Result<Option<usize>> {
-        match self.get::<i64>("max_completion_tokens")?.or(self.get("max_tokens")?) {
+        match self
+            .get::<i64>("max_completion_tokens")?
+            .or(self.get("max_tokens")?)
+        {
             None => Ok((kind == Kind::Completion).then_some(16)),
             Some(-1) => Ok(None),
-            Some(count) => {
-                usize::try_from(count).map(Some).context("`max_tokens` must be 0 or more, or -1 for no limit")
-            }
+            Some(count) => usize::try_from(count)
+                .map(Some)
+                .context("`max_tokens` must be 0 or more, or -1 for no limit"),
         }
     }
 }
@@ -95,14 +103,19 @@ impl Request {
                 }
                 (
                     vec![Prompt::Messages(conversation)],
-                    body.get("logprobs")?.unwrap_or(false).then_some(body.get("top_logprobs")?.unwrap_or(0)),
+                    body.get("logprobs")?
+                        .unwrap_or(false)
+                        .then_some(body.get("top_logprobs")?.unwrap_or(0)),
                 )
             }
             Kind::Completion => (prompts(&body)?, body.get("logprobs")?),
         };
         let stop_strings: Vec<String> = body
             .get("stop")
-            .or_else(|_| body.get("stop").map(|one: Option<String>| one.map(|stop| vec![stop])))?
+            .or_else(|_| {
+                body.get("stop")
+                    .map(|one: Option<String>| one.map(|stop| vec![stop]))
+            })?
             .unwrap_or_default();
         let choices = body.get("n")?.unwrap_or(1);
         ensure!(
@@ -115,18 +128,33 @@ impl Request {
         );
         ensure!(
             stop_strings.len() <= MOST_STOP_STRINGS
-                && stop_strings.iter().all(|stop| stop.len() <= LONGEST_STOP_BYTES),
+                && stop_strings
+                    .iter()
+                    .all(|stop| stop.len() <= LONGEST_STOP_BYTES),
             "`stop` takes at most {MOST_STOP_STRINGS} strings of {LONGEST_STOP_BYTES} bytes"
         );
-        let now = || std::time::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as i64;
+        let now = || {
+            std::time::UNIX_EPOCH
+                .elapsed()
+                .unwrap_or_default()
+                .as_nanos() as i64
+        };
         let sampling = Sampling {
             temperature: body.get("temperature")?.unwrap_or(1.0),
-            top_k: body.get::<i64>("top_k")?.unwrap_or(0).clamp(0, u16::MAX.into()) as u16,
+            top_k: body
+                .get::<i64>("top_k")?
+                .unwrap_or(0)
+                .clamp(0, u16::MAX.into()) as u16,
             top_p: body.get("top_p")?.unwrap_or(1.0),
-            repeat_penalty: body.get("repeat_penalty")?.or(body.get("repetition_penalty")?).unwrap_or(1.0),
+            repeat_penalty: body
+                .get("repeat_penalty")?
+                .or(body.get("repetition_penalty")?)
+                .unwrap_or(1.0),
             frequency_penalty: body.get("frequency_penalty")?.unwrap_or(0.0),
             presence_penalty: body.get("presence_penalty")?.unwrap_or(0.0),
-            penalty_window: body.get("repeat_last_n")?.unwrap_or(Sampling::default().penalty_window),
+            penalty_window: body
+                .get("repeat_last_n")?
+                .unwrap_or(Sampling::default().penalty_window),
             seed: body.get("seed")?.unwrap_or_else(now) as u64,
         };
         sampling.check()?;
@@ -139,8 +167,9 @@ impl Request {
             ignore_end: body.get("ignore_eos")?.unwrap_or(false),
             score_prompt: kind == Kind::Completion && body.get("echo")?.unwrap_or(false),
         };
-        let stream_usage =
-            body.get::<Value>("stream_options")?.is_some_and(|options| options["include_usage"] == true);
+        let stream_usage = body
+            .get::<Value>("stream_options")?
+            .is_some_and(|options| options["include_usage"] == true);
         let template_variables = body.get("chat_template_kwargs")?.unwrap_or_default();
         Ok(Self {
             prompts,
@@ -167,10 +196,16 @@ fn prompts(body: &Body) -> Result<Vec<Prompt>> {
         value
             .as_str()
             .map(|text| Prompt::Text(text.into()))
-            .or_else(|| serde::Deserialize::deserialize(value).ok().map(Prompt::Tokens))
+            .or_else(|| {
+                serde::Deserialize::deserialize(value)
+                    .ok()
+                    .map(Prompt::Tokens)
+            })
     };
     let found = body.0.get("prompt").and_then(|value| {
-        one(value).map(|prompt| vec![prompt]).or_else(|| value.as_array()?.iter().map(one).collect())
+        one(value)
+            .map(|prompt| vec![prompt])
+            .or_else(|| value.as_array()?.iter().map(one).collect())
     });
     found.context("`prompt` must be text, an array of token ids, or an array of either")
 }

@@ -22,9 +22,14 @@ impl Response {
     pub fn new(kind: Kind, request: &Request, model: &str) -> Self {
         let now = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
         let (prefix, object) = match kind {
-            Kind::Chat => {
-                ("chatcmpl", if request.stream { "chat.completion.chunk" } else { "chat.completion" })
-            }
+            Kind::Chat => (
+                "chatcmpl",
+                if request.stream {
+                    "chat.completion.chunk"
+                } else {
+                    "chat.completion"
+                },
+            ),
             Kind::Completion => ("cmpl", "text_completion"),
         };
         Self {
@@ -43,8 +48,15 @@ impl Response {
 
     /// Takes what has gathered as one entry of `choices`.
     pub fn choice(&mut self, index: usize, done: Option<&Generated>) -> Value {
-        let finish = done.map(|done| if done.finish_reason == Finish::Stop { "stop" } else { "length" });
-        let mut choice = json!({ "index": index, "logprobs": self.log_probs(), "finish_reason": finish });
+        let finish = done.map(|done| {
+            if done.finish_reason == Finish::Stop {
+                "stop"
+            } else {
+                "length"
+            }
+        });
+        let mut choice =
+            json!({ "index": index, "logprobs": self.log_probs(), "finish_reason": finish });
         let text = std::mem::take(&mut self.text);
         match self.kind {
             Kind::Completion => choice["text"] = text.into(),
@@ -85,14 +97,22 @@ impl Response {
             let entry = |bytes: &[u8], log_prob: Option<f64>| json!({ "token": spelled(bytes), "logprob": log_prob, "bytes": bytes });
             let content = tokens.iter().map(|token| {
                 let mut whole = entry(&token.bytes, token.log_prob);
-                whole["top_logprobs"] =
-                    token.likeliest.iter().map(|(bytes, log_prob)| entry(bytes, Some(*log_prob))).collect();
+                whole["top_logprobs"] = token
+                    .likeliest
+                    .iter()
+                    .map(|(bytes, log_prob)| entry(bytes, Some(*log_prob)))
+                    .collect();
                 whole
             });
             return json!({ "content": content.collect::<Value>() });
         }
-        let characters =
-            |token: &ScoredToken| token.bytes.iter().filter(|byte| **byte & 0xc0 != 0x80).count();
+        let characters = |token: &ScoredToken| {
+            token
+                .bytes
+                .iter()
+                .filter(|byte| **byte & 0xc0 != 0x80)
+                .count()
+        };
         let offsets: Vec<usize> = tokens
             .iter()
             .map(|token| {
@@ -102,7 +122,11 @@ impl Response {
             .collect();
         let likeliest = |token: &ScoredToken| {
             token.log_prob.map(|_| {
-                token.likeliest.iter().map(|(bytes, log_prob)| (spelled(bytes), *log_prob)).collect::<Value>()
+                token
+                    .likeliest
+                    .iter()
+                    .map(|(bytes, log_prob)| (spelled(bytes), *log_prob))
+                    .collect::<Value>()
             })
         };
         json!({
@@ -116,7 +140,8 @@ impl Response {
 
 /// Parts of a character are spelled out, so that two different ones never share a key.
 fn spelled(bytes: &[u8]) -> String {
-    std::str::from_utf8(bytes).map_or_else(|_| format!("bytes:{}", bytes.escape_ascii()), Into::into)
+    std::str::from_utf8(bytes)
+        .map_or_else(|_| format!("bytes:{}", bytes.escape_ascii()), Into::into)
 }
 
 pub fn error(message: &str, status: u16) -> Value {

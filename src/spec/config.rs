@@ -16,9 +16,13 @@ pub struct Entry {
 
 pub fn parse(text: &str) -> Result<Vec<Entry>> {
     let table = DeTable::parse(text).map_err(|error| {
-        let line = error
-            .span()
-            .map_or(1, |span| 1 + text.bytes().take(span.start).filter(|&byte| byte == b'\n').count());
+        let line = error.span().map_or(1, |span| {
+            1 + text
+                .bytes()
+                .take(span.start)
+                .filter(|&byte| byte == b'\n')
+                .count()
+        });
         anyhow!("line {line}: {}", error.message())
     })?;
     let breaks: Vec<usize> = text.match_indices('\n').map(|(at, _)| at).collect();
@@ -39,7 +43,10 @@ pub fn parse(text: &str) -> Result<Vec<Entry>> {
             _ => bail!("line {line}: `{key}` must be text, a number, true or false, or a list of those; a config has no [sections]"),
         });
         let values = values.collect::<Result<_>>()?;
-        anyhow::ensure!(seen.insert(key.clone()), "line {line}: `{key}` is given twice; keep one");
+        anyhow::ensure!(
+            seen.insert(key.clone()),
+            "line {line}: `{key}` is given twice; keep one"
+        );
         entries.push(Entry { key, line, values });
     }
     Ok(entries)
@@ -73,16 +80,24 @@ mod tests {
     #[test]
     fn keys_are_case_blind_and_know_their_line() {
         let entries = parse("# note\n\nN_Predict = 1_000\nctk = [\"a\", 0.5]").unwrap();
-        let found: Vec<_> =
-            entries.iter().map(|entry| (entry.key.as_str(), entry.line, entry.values.join("|"))).collect();
-        assert_eq!(found, [("n-predict", 3, "1000".into()), ("ctk", 4, "a|0.5".into())]);
+        let found: Vec<_> = entries
+            .iter()
+            .map(|entry| (entry.key.as_str(), entry.line, entry.values.join("|")))
+            .collect();
+        assert_eq!(
+            found,
+            [("n-predict", 3, "1000".into()), ("ctk", 4, "a|0.5".into())]
+        );
     }
 
     #[test]
     fn faults_name_their_line() {
-        for text in
-            ["a = 1\nb = ", "a = 1\nA = 2", "\n[limits]\na = 1", &format!("\na = {}", "[".repeat(100_000))]
-        {
+        for text in [
+            "a = 1\nb = ",
+            "a = 1\nA = 2",
+            "\n[limits]\na = 1",
+            &format!("\na = {}", "[".repeat(100_000)),
+        ] {
             assert!(parse(text).unwrap_err().to_string().starts_with("line 2"));
         }
     }

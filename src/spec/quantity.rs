@@ -7,25 +7,37 @@ pub fn size(text: &str) -> Result<u64> {
     let remedy = || format!("`{text}` is not a size; write it like 900MiB, 7.5GiB or 8G");
     let text = text.trim();
     ensure!(!text.contains(','), remedy());
-    let number_end = text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len());
+    let number_end = text
+        .find(|c: char| c.is_ascii_alphabetic())
+        .unwrap_or(text.len());
     let (number, unit) = text.split_at(number_end);
     let unit = match unit.to_ascii_lowercase().as_str() {
         "" => "GiB".into(),
         "b" => "B".into(),
         unit => format!("{}iB", unit.trim_end_matches('b').trim_end_matches('i')),
     };
-    parse_size::parse_size(format!("{}{unit}", number.trim())).ok().with_context(remedy)
+    parse_size::parse_size(format!("{}{unit}", number.trim()))
+        .ok()
+        .with_context(remedy)
 }
 
 /// The shortest spelling that [`size`] reads back exactly.
 pub fn exact_size(bytes: u64) -> String {
     let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
-    let whole = units.into_iter().find(|(_, shift)| bytes.trailing_zeros() >= *shift);
-    whole.map_or(format!("{bytes}B"), |(unit, shift)| format!("{}{unit}", bytes >> shift))
+    let whole = units
+        .into_iter()
+        .find(|(_, shift)| bytes.trailing_zeros() >= *shift);
+    whole.map_or(format!("{bytes}B"), |(unit, shift)| {
+        format!("{}{unit}", bytes >> shift)
+    })
 }
 
 pub fn non_negative(text: &str) -> Result<f64> {
-    let number = text.trim().parse::<f64>().ok().filter(|number| number.is_finite() && *number >= 0.0);
+    let number = text
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|number| number.is_finite() && *number >= 0.0);
     number.with_context(|| format!("`{text}` is not a number of 0 or more; write it like 0.005"))
 }
 
@@ -57,11 +69,18 @@ pub fn least_out_of_100(text: &str) -> Result<f64> {
 /// A number of tokens: `4096`, or `4K` for the same.
 pub fn tokens(text: &str) -> Result<usize> {
     let digits = text.trim().trim_end_matches(['k', 'K']);
-    let scale = if digits.len() + 1 == text.trim().len() { 1024 } else { 1 };
-    let count = digits.parse::<usize>().ok().and_then(|count| count.checked_mul(scale));
-    count
-        .filter(|count| *count <= 1 << 24)
-        .with_context(|| format!("`{text}` is not a number of tokens up to 16M; write it like 4096 or 4K"))
+    let scale = if digits.len() + 1 == text.trim().len() {
+        1024
+    } else {
+        1
+    };
+    let count = digits
+        .parse::<usize>()
+        .ok()
+        .and_then(|count| count.checked_mul(scale));
+    count.filter(|count| *count <= 1 << 24).with_context(|| {
+        format!("`{text}` is not a number of tokens up to 16M; write it like 4096 or 4K")
+    })
 }
 
 #[cfg(test)]

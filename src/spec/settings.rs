@@ -14,7 +14,17 @@ pub enum BackendKind {
 }
 
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema, clap::ValueEnum,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
 )]
 #[serde(rename_all = "lowercase")]
 pub enum AxisName {
@@ -25,7 +35,12 @@ pub enum AxisName {
 }
 
 impl AxisName {
-    pub const ALL: [Self; 4] = [Self::Kld, Self::Trajectory, Self::Needle, Self::Perturbation];
+    pub const ALL: [Self; 4] = [
+        Self::Kld,
+        Self::Trajectory,
+        Self::Needle,
+        Self::Perturbation,
+    ];
 
     /// What runs unless axes are chosen.
     pub const USUAL: [Self; 2] = [Self::Kld, Self::Trajectory];

@@ -21,7 +21,12 @@ impl Resamples {
             (0..units).for_each(|_| counts[rng.random_range(0..units)] += 1.0);
             counts
         };
-        Self { units, counts: (0..if units > 1 { REPLICATES } else { 0 }).map(|_| draw()).collect() }
+        Self {
+            units,
+            counts: (0..if units > 1 { REPLICATES } else { 0 })
+                .map(|_| draw())
+                .collect(),
+        }
     }
 
     /// The sum of the units' first values over the sum of their second.
@@ -30,7 +35,9 @@ impl Resamples {
             let sums = units
                 .iter()
                 .zip(counts)
-                .fold((0.0, 0.0), |sums, (unit, count)| (sums.0 + unit.0 * count, sums.1 + unit.1 * count));
+                .fold((0.0, 0.0), |sums, (unit, count)| {
+                    (sums.0 + unit.0 * count, sums.1 + unit.1 * count)
+                });
             sums.0 / sums.1
         })
     }
@@ -54,8 +61,10 @@ impl Resamples {
             })
             .collect();
         let all = |counts: &[f64]| -> Vec<f64> {
-            let weights: Vec<f64> =
-                tallies.iter().map(|tally| tally.iter().zip(counts).map(|(a, b)| a * b).sum()).collect();
+            let weights: Vec<f64> = tallies
+                .iter()
+                .map(|tally| tally.iter().zip(counts).map(|(a, b)| a * b).sum())
+                .collect();
             let last = weights.iter().sum::<f64>() - 1.0;
             let at_rank = |mut rank: f64| {
                 let mut skipped = 0;
@@ -94,7 +103,11 @@ impl Resamples {
 
     fn replicate(&self, figure: impl Fn(&[f64]) -> f64) -> Replicated {
         let replicates = self.counts.iter().map(|counts| figure(counts)).collect();
-        Replicated { value: figure(&vec![1.0; self.units]), units: self.units, replicates }
+        Replicated {
+            value: figure(&vec![1.0; self.units]),
+            units: self.units,
+            replicates,
+        }
     }
 }
 
@@ -118,19 +131,26 @@ impl Replicated {
     /// One figure from several, replicate by replicate.
     pub fn combine(parts: &[Self], function: impl Fn(&[f64]) -> f64) -> Option<Self> {
         let replicates = parts.iter().map(|part| part.replicates.len()).min()?;
-        let apply = |pick: &dyn Fn(&Self) -> f64| function(&parts.iter().map(pick).collect::<Vec<_>>());
+        let apply =
+            |pick: &dyn Fn(&Self) -> f64| function(&parts.iter().map(pick).collect::<Vec<_>>());
         Some(Self {
             value: apply(&|part| part.value),
             units: parts.iter().map(|part| part.units).min()?,
-            replicates: (0..replicates).map(|index| apply(&|part| part.replicates[index])).collect(),
+            replicates: (0..replicates)
+                .map(|index| apply(&|part| part.replicates[index]))
+                .collect(),
         })
     }
 
     /// The percentile interval. On few units that is too narrow, so it is stretched to the width of
     /// a t interval: by t/z, and by the sqrt(n / (n - 1)) that resampling loses.
     pub fn estimate(&self) -> Estimate {
-        let mut sorted: Vec<f64> =
-            self.replicates.iter().copied().filter(|value| value.is_finite()).collect();
+        let mut sorted: Vec<f64> = self
+            .replicates
+            .iter()
+            .copied()
+            .filter(|value| value.is_finite())
+            .collect();
         if sorted.is_empty() {
             return Estimate::bare(self.value);
         }
@@ -138,11 +158,16 @@ impl Replicated {
         let n = self.units as f64;
         let stretch = t_quantile(TAIL_95, self.units) / 1.96 * (n / (n - 1.0)).sqrt();
         let end = |share: f64| {
-            self.value + (sorted[(share * (sorted.len() - 1) as f64).round() as usize] - self.value) * stretch
+            self.value
+                + (sorted[(share * (sorted.len() - 1) as f64).round() as usize] - self.value)
+                    * stretch
         };
         Estimate {
             value: self.value,
-            ci95: Some([end(TAIL_95).min(self.value), end(1.0 - TAIL_95).max(self.value)]),
+            ci95: Some([
+                end(TAIL_95).min(self.value),
+                end(1.0 - TAIL_95).max(self.value),
+            ]),
         }
     }
 

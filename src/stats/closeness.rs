@@ -20,9 +20,15 @@ impl Closeness {
             product += a * b;
             difference += (a - b) * (a - b);
         }
-        let cosine = if other > 0.0 { (product / (reference * other).sqrt()).clamp(-1.0, 1.0) } else { 0.0 };
-        (reference > 0.0 && difference.is_finite())
-            .then(|| Self { relative_error: (difference / reference).sqrt(), cosine })
+        let cosine = if other > 0.0 {
+            (product / (reference * other).sqrt()).clamp(-1.0, 1.0)
+        } else {
+            0.0
+        };
+        (reference > 0.0 && difference.is_finite()).then(|| Self {
+            relative_error: (difference / reference).sqrt(),
+            cosine,
+        })
     }
 
     pub fn between(reference: &[f32], other: &[f32]) -> Option<Self> {
@@ -38,12 +44,24 @@ mod tests {
     fn scale_moves_the_error_and_direction_moves_the_cosine() {
         assert_eq!(
             Closeness::between(&[3.0, 4.0], &[6.0, 8.0]),
-            Some(Closeness { relative_error: 1.0, cosine: 1.0 })
+            Some(Closeness {
+                relative_error: 1.0,
+                cosine: 1.0
+            })
         );
         assert_eq!(
             Closeness::between(&[1.0, 0.0], &[0.0, 1.0]),
-            Some(Closeness { relative_error: 2f64.sqrt(), cosine: 0.0 })
+            Some(Closeness {
+                relative_error: 2f64.sqrt(),
+                cosine: 0.0
+            })
         );
-        assert_eq!([Closeness::between(&[0.0], &[1.0]), Closeness::between(&[1.0], &[f32::NAN])], [None; 2]);
+        assert_eq!(
+            [
+                Closeness::between(&[0.0], &[1.0]),
+                Closeness::between(&[1.0], &[f32::NAN])
+            ],
+            [None; 2]
+        );
     }
 }

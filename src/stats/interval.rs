@@ -26,18 +26,30 @@ impl Estimate {
             [a.min(b), a.max(b)]
         };
         // JSON has no infinity: an unbounded interval is no interval.
-        let ci95 = self.ci95.map(ends).filter(|ends| ends.iter().all(|end| end.is_finite()));
-        Self { value: function(self.value), ci95 }
+        let ci95 = self
+            .ci95
+            .map(ends)
+            .filter(|ends| ends.iter().all(|end| end.is_finite()));
+        Self {
+            value: function(self.value),
+            ci95,
+        }
     }
 
     /// With its interval, if it has one, widened to take in both of these.
     pub fn reaching(self, low: f64, high: f64) -> Self {
-        Self { ci95: self.ci95.map(|ends| [ends[0].min(low), ends[1].max(high)]), ..self }
+        Self {
+            ci95: self.ci95.map(|ends| [ends[0].min(low), ends[1].max(high)]),
+            ..self
+        }
     }
 
     /// With its interval cut to what the figure can be. It still holds the value.
     pub fn with_ends_within(self, least: f64, most: f64) -> Self {
-        let cut = Self { ci95: self.ci95.map(|ends| ends.map(|end| end.clamp(least, most))), ..self };
+        let cut = Self {
+            ci95: self.ci95.map(|ends| ends.map(|end| end.clamp(least, most))),
+            ..self
+        };
         cut.reaching(self.value, self.value)
     }
 
@@ -69,7 +81,11 @@ pub struct Mean {
 impl Mean {
     /// Each unit gives its own mean and its weight, such as its number of tokens.
     pub fn weighted(units: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        Self::ratio(units.into_iter().map(|(mean, weight)| (mean * weight, weight)))
+        Self::ratio(
+            units
+                .into_iter()
+                .map(|(mean, weight)| (mean * weight, weight)),
+        )
     }
 
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
@@ -81,14 +97,25 @@ impl Mean {
         let count = units.len() as f64;
         let below: f64 = units.iter().map(|unit| unit.1).sum();
         let value = units.iter().map(|unit| unit.0).sum::<f64>() / below;
-        let squares: f64 = units.iter().map(|(above, below)| (above - value * below).powi(2)).sum();
-        let standard_error = (units.len() > 1).then(|| (squares * count / (count - 1.0)).sqrt() / below);
-        Self { value, standard_error, units: units.len() }
+        let squares: f64 = units
+            .iter()
+            .map(|(above, below)| (above - value * below).powi(2))
+            .sum();
+        let standard_error =
+            (units.len() > 1).then(|| (squares * count / (count - 1.0)).sqrt() / below);
+        Self {
+            value,
+            standard_error,
+            units: units.len(),
+        }
     }
 
     /// Allows for figures that were printed in steps of `resolution`.
     pub fn widened(self, resolution: f64) -> Self {
-        Self { standard_error: self.standard_error.map(|error| error + resolution / 2.0), ..self }
+        Self {
+            standard_error: self.standard_error.map(|error| error + resolution / 2.0),
+            ..self
+        }
     }
 
     fn half_width(&self) -> Option<f64> {
@@ -98,18 +125,25 @@ impl Mean {
     pub fn symmetric(&self) -> Estimate {
         Estimate {
             value: self.value,
-            ci95: self.half_width().map(|half| [self.value - half, self.value + half]),
+            ci95: self
+                .half_width()
+                .map(|half| [self.value - half, self.value + half]),
         }
     }
 
     /// mean x exp(±t SE / mean), for quantities like KLD that are positive and skewed.
     pub fn multiplicative(&self) -> Estimate {
         let ends = |half: f64| match (half / self.value).exp() {
-            factor if self.value > 0.0 && factor < 1e6 => [self.value / factor, self.value * factor],
+            factor if self.value > 0.0 && factor < 1e6 => {
+                [self.value / factor, self.value * factor]
+            }
             // A mean of 0, or one lost in the rounding of a program's output, has no logarithm.
             _ => [self.value.min(0.0), self.value.max(0.0) + half],
         };
-        Estimate { value: self.value, ci95: self.half_width().map(ends) }
+        Estimate {
+            value: self.value,
+            ci95: self.half_width().map(ends),
+        }
     }
 
     /// How much the units differ, relative to their mean.
@@ -127,7 +161,10 @@ pub fn wilson(share: f64, trials: usize) -> Estimate {
     let centre = share + Z * Z / (2.0 * n);
     let half = Z * (share * (1.0 - share) / n + Z * Z / (4.0 * n * n)).sqrt();
     let [low, high] = [centre - half, centre + half].map(|end| end / (1.0 + Z * Z / n));
-    Estimate { value: share, ci95: (trials > 1).then_some([low.clamp(0.0, share), high.clamp(share, 1.0)]) }
+    Estimate {
+        value: share,
+        ci95: (trials > 1).then_some([low.clamp(0.0, share), high.clamp(share, 1.0)]),
+    }
 }
 
 #[cfg(test)]

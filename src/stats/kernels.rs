@@ -24,7 +24,9 @@ fn exp_non_positive(x: f32) -> f32 {
     let doublings = shifted - ROUNDER;
     let r = x - doublings * LN2_HIGH - doublings * LN2_LOW;
     let series = 1.0
-        + r * (1.0 + r * (0.5 + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
+        + r * (1.0
+            + r * (0.5
+                + r * (1.0 / 6.0 + r * (1.0 / 24.0 + r * (1.0 / 120.0 + r * (1.0 / 720.0))))));
     let value = series * f32::from_bits(shifted.to_bits().wrapping_add(127) << 23);
     if x > -87.0 { value } else { 0.0 }
 }
@@ -38,7 +40,10 @@ pub fn maximum(values: &[f32]) -> f32 {
             *best = if value > *best { value } else { *best };
         }
     }
-    best.iter().chain(rest).fold(f32::NEG_INFINITY, |best, &value| if value > best { value } else { best })
+    best.iter().chain(rest).fold(
+        f32::NEG_INFINITY,
+        |best, &value| if value > best { value } else { best },
+    )
 }
 
 /// Replaces each value by e^(value - shift), and returns the sum of each block.
@@ -66,13 +71,28 @@ pub fn arg_max(logits: &[f32]) -> Result<u32, NonFiniteLogit> {
     vectorised(
         #[inline(always)]
         || {
-            if logits.iter().fold(false, |bad, logit| bad | !logit.is_finite()) {
+            if logits
+                .iter()
+                .fold(false, |bad, logit| bad | !logit.is_finite())
+            {
                 return Err(NonFiniteLogit);
             }
             let top = maximum(logits);
-            let holds_top = |block: &[f32]| block.iter().fold(false, |found, &logit| found | (logit == top));
-            let start = logits.chunks(BLOCK).position(holds_top).ok_or(NonFiniteLogit)? * BLOCK;
-            Ok((start + logits[start..].iter().position(|&logit| logit == top).ok_or(NonFiniteLogit)?) as u32)
+            let holds_top = |block: &[f32]| {
+                block
+                    .iter()
+                    .fold(false, |found, &logit| found | (logit == top))
+            };
+            let start = logits
+                .chunks(BLOCK)
+                .position(holds_top)
+                .ok_or(NonFiniteLogit)?
+                * BLOCK;
+            Ok((start
+                + logits[start..]
+                    .iter()
+                    .position(|&logit| logit == top)
+                    .ok_or(NonFiniteLogit)?) as u32)
         },
     )
 }
@@ -82,7 +102,11 @@ pub fn log_sum_exp(logits: &[f32]) -> f64 {
         #[inline(always)]
         || {
             let top = maximum(logits);
-            f64::from(top) + exponentiate(&mut logits.to_vec(), top).iter().sum::<f64>().ln()
+            f64::from(top)
+                + exponentiate(&mut logits.to_vec(), top)
+                    .iter()
+                    .sum::<f64>()
+                    .ln()
         },
     )
 }
@@ -104,11 +128,16 @@ pub fn likeliest(logits: &[f32], count: usize) -> Vec<u32> {
                 }
             },
         );
-        floor = *maxima.select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a)).1;
+        floor = *maxima
+            .select_nth_unstable_by(count - 1, |a, b| b.total_cmp(a))
+            .1;
     }
     let mut ranked: Vec<(f32, u32)> = Vec::with_capacity(count * 2);
     for (group, start) in logits.chunks(LANES).zip((0u32..).step_by(LANES)) {
-        if group.iter().fold(false, |found, &logit| found | (logit >= floor)) {
+        if group
+            .iter()
+            .fold(false, |found, &logit| found | (logit >= floor))
+        {
             // Adding 0 turns -0 into 0, which `total_cmp` would rank apart.
             ranked.extend(
                 group

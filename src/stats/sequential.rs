@@ -22,7 +22,11 @@ pub fn error_rate(seen: usize, planned: usize) -> f64 {
     if seen >= planned {
         return FINAL_ERROR;
     }
-    let early = looks(planned).into_iter().filter(|look| *look < planned).sum::<usize>().max(FIRST_LOOK);
+    let early = looks(planned)
+        .into_iter()
+        .filter(|look| *look < planned)
+        .sum::<usize>()
+        .max(FIRST_LOOK);
     EARLY_ERROR * seen.min(early) as f64 / early as f64
 }
 
@@ -43,26 +47,51 @@ pub fn deciding_interval(
     let (value, ends) = (estimate.value, estimate.ci95?);
     let logarithmic = scale == Scale::Logarithmic && ends[0] > 0.0;
     let stretched = ends.map(|end| {
-        if logarithmic { value * (end / value).powf(stretch) } else { value + (end - value) * stretch }
+        if logarithmic {
+            value * (end / value).powf(stretch)
+        } else {
+            value + (end - value) * stretch
+        }
     });
-    stretched.iter().all(|end| end.is_finite()).then_some(stretched)
+    stretched
+        .iter()
+        .all(|end| end.is_finite())
+        .then_some(stretched)
 }
 
 /// About how many units would put the deciding interval clear of `limit`, if value and spread stayed as they
 /// are. `None` past any practical number.
-pub fn units_to_decide(estimate: &Estimate, units: usize, limit: f64, scale: Scale) -> Option<usize> {
+pub fn units_to_decide(
+    estimate: &Estimate,
+    units: usize,
+    limit: f64,
+    scale: Scale,
+) -> Option<usize> {
     const MOST_UNITS: usize = 1_000_000;
     let ends = estimate.ci95?;
-    let near_end = if limit > estimate.value { ends[1] } else { ends[0] };
+    let near_end = if limit > estimate.value {
+        ends[1]
+    } else {
+        ends[0]
+    };
     let logarithmic = scale == Scale::Logarithmic && ends[0] > 0.0 && limit > 0.0;
-    let distance =
-        |point: f64| if logarithmic { (point / estimate.value).ln() } else { point - estimate.value }.abs();
+    let distance = |point: f64| {
+        if logarithmic {
+            (point / estimate.value).ln()
+        } else {
+            point - estimate.value
+        }
+        .abs()
+    };
     let deviation = distance(near_end) / t_quantile(TAIL_95, units) * (units as f64).sqrt();
     // More units also shrink the t value, which on very few matters more than the square root.
-    let decides =
-        |units: usize| t_quantile(FINAL_ERROR, units) * deviation / (units as f64).sqrt() < distance(limit);
+    let decides = |units: usize| {
+        t_quantile(FINAL_ERROR, units) * deviation / (units as f64).sqrt() < distance(limit)
+    };
     let steps = std::iter::successors(Some(units + 1), |units| Some(units + 1 + units / 50));
-    steps.take_while(|units| *units <= MOST_UNITS).find(|&units| decides(units))
+    steps
+        .take_while(|units| *units <= MOST_UNITS)
+        .find(|&units| decides(units))
 }
 
 #[cfg(test)]
@@ -73,7 +102,10 @@ mod tests {
 
     #[test]
     fn thirty_two_chunks_get_the_documented_looks() {
-        let rates: Vec<_> = looks(32).into_iter().map(|seen| (seen, error_rate(seen, 32))).collect();
+        let rates: Vec<_> = looks(32)
+            .into_iter()
+            .map(|seen| (seen, error_rate(seen, 32)))
+            .collect();
         assert_eq!(rates, [(8, 0.001), (16, 0.002), (32, 0.01)]);
         assert_eq!((looks(5), looks(100)), (vec![5], vec![8, 16, 32, 64, 100]));
     }
@@ -96,8 +128,13 @@ mod tests {
             let whole = estimate(planned);
             counts[0] += usize::from(whole.low() <= 1.0 && 1.0 <= whole.high());
             let mut intervals = looks(planned).into_iter().map(|seen| {
-                deciding_interval(&estimate(seen), seen, error_rate(seen, planned), Scale::Logarithmic)
-                    .unwrap()
+                deciding_interval(
+                    &estimate(seen),
+                    seen,
+                    error_rate(seen, planned),
+                    Scale::Logarithmic,
+                )
+                .unwrap()
             });
             if let Some([_, high]) = intervals.find(|[low, high]| *high <= 1.0 || *low > 1.0) {
                 counts[if high <= 1.0 { 1 } else { 2 }] += 1;
@@ -120,15 +157,21 @@ mod tests {
                     covered >= least_covered && passed + failed <= most_wrong,
                     "{planned} chunks, CV {variation}"
                 );
-                let [covered, passed, failed] = [covered, passed, failed].map(|share| 100.0 * share);
-                let row =
-                    format!("| {planned} | {variation:.1} | {covered:.1}% | {passed:.1}% | {failed:.1}% |");
+                let [covered, passed, failed] =
+                    [covered, passed, failed].map(|share| 100.0 * share);
+                let row = format!(
+                    "| {planned} | {variation:.1} | {covered:.1}% | {passed:.1}% | {failed:.1}% |"
+                );
                 if !manual.contains(&row) {
                     missing.push(row);
                 }
             }
         }
-        assert!(missing.is_empty(), "docs/ci.md lacks:\n{}", missing.join("\n"));
+        assert!(
+            missing.is_empty(),
+            "docs/ci.md lacks:\n{}",
+            missing.join("\n")
+        );
     }
 
     #[test]
@@ -136,16 +179,26 @@ mod tests {
         let alternating = |units: usize| Mean::of([0.011, 0.019].into_iter().cycle().take(units));
         for (units, limit) in [(2, 1.0), (8, 0.016), (32, 0.0147)] {
             let seen = alternating(units);
-            let advised = units_to_decide(&seen.multiplicative(), units, limit, Scale::Logarithmic).unwrap();
+            let advised =
+                units_to_decide(&seen.multiplicative(), units, limit, Scale::Logarithmic).unwrap();
             let decides = |more: usize| {
-                let standard_error =
-                    seen.standard_error.map(|error| error * (units as f64 / more as f64).sqrt());
-                let estimate = Mean { standard_error, units: more, ..seen }.multiplicative();
+                let standard_error = seen
+                    .standard_error
+                    .map(|error| error * (units as f64 / more as f64).sqrt());
+                let estimate = Mean {
+                    standard_error,
+                    units: more,
+                    ..seen
+                }
+                .multiplicative();
                 let [low, high] =
                     deciding_interval(&estimate, more, FINAL_ERROR, Scale::Logarithmic).unwrap();
                 high <= limit || low > limit
             };
-            assert!(decides(advised) && !decides(advised * 9 / 10), "{units} units: {advised}");
+            assert!(
+                decides(advised) && !decides(advised * 9 / 10),
+                "{units} units: {advised}"
+            );
         }
     }
 }

@@ -44,10 +44,21 @@ pub struct Comparison {
 
 impl Sketch {
     /// `next` is `None` when generating: the likeliest token comes next. `offset` in [0, 1) places the draws.
-    pub fn new(logits: &[f32], next: Option<u32>, offset: f64, exact: bool) -> Result<Self, NonFiniteLogit> {
+    pub fn new(
+        logits: &[f32],
+        next: Option<u32>,
+        offset: f64,
+        exact: bool,
+    ) -> Result<Self, NonFiniteLogit> {
         let top = arg_max(logits)?;
-        let entry = |token: u32| Entry { token, logit: logits[token as usize] };
-        let head: Vec<_> = kernels::likeliest(logits, HEAD).into_iter().map(entry).collect();
+        let entry = |token: u32| Entry {
+            token,
+            logit: logits[token as usize],
+        };
+        let head: Vec<_> = kernels::likeliest(logits, HEAD)
+            .into_iter()
+            .map(entry)
+            .collect();
         let tail = Tail::outside(&head, logits);
         Ok(Self {
             next: entry(next.unwrap_or(top)),
@@ -60,15 +71,38 @@ impl Sketch {
 
     /// From log-probabilities of which those at or below `clip` are only known to be that small.
     /// Together they get the probability that the others leave over.
-    pub fn of_clipped(log_probs: &[f32], clip: f32, next: u32, offset: f64) -> Result<Self, NonFiniteLogit> {
+    pub fn of_clipped(
+        log_probs: &[f32],
+        clip: f32,
+        next: u32,
+        offset: f64,
+    ) -> Result<Self, NonFiniteLogit> {
         let top = arg_max(log_probs)?;
-        let entry = |token: u32| Entry { token, logit: log_probs[token as usize] };
-        let mut head: Vec<_> = kernels::likeliest(log_probs, HEAD).into_iter().map(entry).collect();
+        let entry = |token: u32| Entry {
+            token,
+            logit: log_probs[token as usize],
+        };
+        let mut head: Vec<_> = kernels::likeliest(log_probs, HEAD)
+            .into_iter()
+            .map(entry)
+            .collect();
         head.retain(|entry| entry.logit > clip || entry.token == top);
-        let known: Vec<f32> =
-            log_probs.iter().map(|&value| if value > clip { value } else { f32::NEG_INFINITY }).collect();
+        let known: Vec<f32> = log_probs
+            .iter()
+            .map(|&value| {
+                if value > clip {
+                    value
+                } else {
+                    f32::NEG_INFINITY
+                }
+            })
+            .collect();
         let tail = Tail::outside(&head, &known);
-        let left_over = 1.0 - head.iter().map(|entry| f64::from(entry.logit).exp()).sum::<f64>();
+        let left_over = 1.0
+            - head
+                .iter()
+                .map(|entry| f64::from(entry.logit).exp())
+                .sum::<f64>();
         let log_tail = if head.len() < log_probs.len() {
             tail.log_sum().max(left_over.max(0.0).ln())
         } else {
@@ -91,7 +125,12 @@ impl Sketch {
     pub fn fits(&self, vocabulary: usize) -> bool {
         let sound = |entry: &Entry| (entry.token as usize) < vocabulary && entry.logit.is_finite();
         (1..=HEAD).contains(&self.head.len())
-            && self.head.iter().chain(&self.draws).chain([&self.next]).all(sound)
+            && self
+                .head
+                .iter()
+                .chain(&self.draws)
+                .chain([&self.next])
+                .all(sound)
             && self.log_tail < f64::INFINITY
             && (self.whole.is_empty() || self.whole.len() == vocabulary)
     }
@@ -106,19 +145,31 @@ impl Sketch {
         let candidate_total = log_total(self.head.iter().map(candidate).chain([candidate_tail]));
 
         let kld = if self.whole.is_empty() {
-            let head = self
-                .head
-                .iter()
-                .map(|entry| term(reference(entry) - reference_total, candidate(entry) - candidate_total));
+            let head = self.head.iter().map(|entry| {
+                term(
+                    reference(entry) - reference_total,
+                    candidate(entry) - candidate_total,
+                )
+            });
             let log_p = self.log_tail - reference_total;
-            let log_ratios: Vec<_> =
-                self.draws.iter().map(|entry| candidate(entry) - reference(entry)).collect();
+            let log_ratios: Vec<_> = self
+                .draws
+                .iter()
+                .map(|entry| candidate(entry) - reference(entry))
+                .collect();
             head.sum::<f64>()
                 + term(log_p, candidate_tail - candidate_total)
                 + log_p.exp() * jensen_gap(&log_ratios)
         } else {
             let pairs = self.whole.iter().zip(logits);
-            pairs.map(|(&p, &q)| term(f64::from(p) - reference_total, f64::from(q) - candidate_total)).sum()
+            pairs
+                .map(|(&p, &q)| {
+                    term(
+                        f64::from(p) - reference_total,
+                        f64::from(q) - candidate_total,
+                    )
+                })
+                .sum()
         };
         Ok(Comparison {
             kld,
@@ -137,7 +188,11 @@ fn term(log_p: f64, log_q: f64) -> f64 {
         return log_q.exp();
     }
     let (p, gap) = (log_p.exp(), log_q - log_p);
-    let value = if gap < 1.0 { p * (gap.exp_m1() - gap) } else { log_q.exp() - p * (1.0 + gap) };
+    let value = if gap < 1.0 {
+        p * (gap.exp_m1() - gap)
+    } else {
+        log_q.exp() - p * (1.0 + gap)
+    };
     value.max(0.0)
 }
 
@@ -149,7 +204,11 @@ fn jensen_gap(log_ratios: &[f64]) -> f64 {
     let count = log_ratios.len() as f64;
     let mean = log_ratios.iter().sum::<f64>() / count;
     let top = log_ratios.iter().copied().fold(f64::MIN, f64::max);
-    let mean_excess = log_ratios.iter().map(|ratio| (ratio - top).exp_m1()).sum::<f64>() / count;
+    let mean_excess = log_ratios
+        .iter()
+        .map(|ratio| (ratio - top).exp_m1())
+        .sum::<f64>()
+        / count;
     (top - mean + mean_excess.ln_1p()).max(0.0)
 }
 
@@ -178,7 +237,11 @@ impl Tail {
                 (shift, kernels::exponentiate(&mut weights, shift))
             },
         );
-        Self { shift, weights, block_sums }
+        Self {
+            shift,
+            weights,
+            block_sums,
+        }
     }
 
     fn log_sum(&self) -> f64 {
@@ -215,18 +278,28 @@ mod tests {
 
     fn log_softmax(logits: &[f32]) -> Vec<f64> {
         let total = log_total(logits.iter().map(|&logit| f64::from(logit)));
-        logits.iter().map(|&logit| f64::from(logit) - total).collect()
+        logits
+            .iter()
+            .map(|&logit| f64::from(logit) - total)
+            .collect()
     }
 
     fn oracle(reference: &[f32], candidate: &[f32]) -> f64 {
-        log_softmax(reference).iter().zip(log_softmax(candidate)).map(|(p, q)| p.exp() * (p - q)).sum()
+        log_softmax(reference)
+            .iter()
+            .zip(log_softmax(candidate))
+            .map(|(p, q)| p.exp() * (p - q))
+            .sum()
     }
 
     fn rows(seed: u64, length: usize, spread: f32, noise: f32) -> (Vec<f32>, Vec<f32>) {
         let mut rng = crate::seeded::stream(seed, "rows");
         let mut bell = || (0..4).map(|_| rng.random::<f32>() - 0.5).sum::<f32>() * 1.73;
         let reference: Vec<f32> = (0..length).map(|_| bell() * spread).collect();
-        let candidate = reference.iter().map(|logit| logit + bell() * noise).collect();
+        let candidate = reference
+            .iter()
+            .map(|logit| logit + bell() * noise)
+            .collect();
         (reference, candidate)
     }
 
@@ -270,7 +343,10 @@ mod tests {
                 sketched += sketch.compare(&candidate).unwrap().kld;
                 exact += oracle(&reference, &candidate);
             }
-            assert!((sketched / exact - 1.0).abs() < 0.005, "{sketched} against {exact}");
+            assert!(
+                (sketched / exact - 1.0).abs() < 0.005,
+                "{sketched} against {exact}"
+            );
         }
     }
 }

@@ -26,9 +26,13 @@ fn spread(length: usize, wanted: usize, piece: usize) -> impl Iterator<Item = Ra
 
 /// As much of a text as `tokens` can need, from all over it.
 pub fn excerpts(text: &str, tokens: usize) -> String {
-    spread(text.len(), BYTES_PER_TOKEN * (tokens + 2 * CHUNK_TOKENS), BYTES_PER_TOKEN * PASSAGE_TOKENS)
-        .map(|range| &text[text.floor_char_boundary(range.start)..text.floor_char_boundary(range.end)])
-        .collect()
+    spread(
+        text.len(),
+        BYTES_PER_TOKEN * (tokens + 2 * CHUNK_TOKENS),
+        BYTES_PER_TOKEN * PASSAGE_TOKENS,
+    )
+    .map(|range| &text[text.floor_char_boundary(range.start)..text.floor_char_boundary(range.end)])
+    .collect()
 }
 
 /// The chunks to calibrate on, then one that is held out for measuring the fit; and any warning.
@@ -52,10 +56,13 @@ pub fn chunks(vocab: Vocab, options: &Options) -> Result<(Vec<Vec<u32>>, Vec<Str
         .collect();
     let (calibration, held_out) = dealt.split_at(used);
     let chunks = calibration.chunks(CHUNK_TOKENS).chain([held_out]);
-    let shortage = (used < wanted)
-        .then(|| format!("the calibration text gives only {used} of the {wanted} tokens asked for"));
+    let shortage = (used < wanted).then(|| {
+        format!("the calibration text gives only {used} of the {wanted} tokens asked for")
+    });
     Ok((
-        chunks.map(|chunk| Chunk::plain(chunk, 0, vocab.added_bos()).tokens).collect(),
+        chunks
+            .map(|chunk| Chunk::plain(chunk, 0, vocab.added_bos()).tokens)
+            .collect(),
         Vec::from_iter(shortage),
     ))
 }
@@ -68,7 +75,12 @@ pub fn openings(vocab: Vocab, chunks: &[Vec<u32>]) -> Vec<Vec<u32>> {
     if vocab.added_bos().is_some() {
         return Vec::new();
     }
-    chunks.iter().flatten().step_by(TOKENS_PER_OPENING).map(|&token| vec![token]).collect()
+    chunks
+        .iter()
+        .flatten()
+        .step_by(TOKENS_PER_OPENING)
+        .map(|&token| vec![token])
+        .collect()
 }
 
 #[cfg(test)]

@@ -23,23 +23,41 @@ pub fn write_rest(layout: &Layout, chosen: &[usize], writer: &Writer) -> Result<
     };
     let bar = crate::notice::byte_bar(
         "copying the other weights",
-        layout.source.tensors().filter(is_rest).map(|tensor| tensor.bytes).sum(),
+        layout
+            .source
+            .tensors()
+            .filter(is_rest)
+            .map(|tensor| tensor.bytes)
+            .sum(),
     );
-    for tensor in layout.source.tensors().filter(is_rest).filter(|tensor| tensor.bytes > 0) {
-        let (planned, rows) = (layout.planned(tensor, chosen), tensor.values() / tensor.shape[0]);
+    for tensor in layout
+        .source
+        .tensors()
+        .filter(is_rest)
+        .filter(|tensor| tensor.bytes > 0)
+    {
+        let (planned, rows) = (
+            layout.planned(tensor, chosen),
+            tensor.values() / tensor.shape[0],
+        );
         let (row_bytes, kind) = (tensor.bytes / rows, planned.kind().context("unknown type")?);
         let step = (COPY_BYTES / row_bytes).max(1);
-        (0..rows.div_ceil(step)).into_par_iter().try_for_each(|part| {
-            crate::interrupt::check()?;
-            let (at, length) = (part * step * row_bytes, step.min(rows - part * step) * row_bytes);
-            let bytes = if planned.type_id == tensor.type_id {
-                layout.read(tensor, at, length)?
-            } else {
-                kind.encode(&layout.decoded(tensor, at, length)?)?
-            };
-            bar.inc(length);
-            writer.write(&tensor.name, part * step * (planned.bytes / rows), &bytes)
-        })?;
+        (0..rows.div_ceil(step))
+            .into_par_iter()
+            .try_for_each(|part| {
+                crate::interrupt::check()?;
+                let (at, length) = (
+                    part * step * row_bytes,
+                    step.min(rows - part * step) * row_bytes,
+                );
+                let bytes = if planned.type_id == tensor.type_id {
+                    layout.read(tensor, at, length)?
+                } else {
+                    kind.encode(&layout.decoded(tensor, at, length)?)?
+                };
+                bar.inc(length);
+                writer.write(&tensor.name, part * step * (planned.bytes / rows), &bytes)
+            })?;
     }
     Ok(())
 }
@@ -70,8 +88,17 @@ impl<'a> Conversion<'a> {
         mut chunks: Vec<Vec<u32>>,
         threads: usize,
     ) -> Result<Self> {
-        let held_out = Stream { tokens: chunks.pop().context("there is no text")?, hidden: Vec::new() };
-        let calibration = chunks.into_iter().map(|tokens| Stream { tokens, hidden: Vec::new() }).collect();
+        let held_out = Stream {
+            tokens: chunks.pop().context("there is no text")?,
+            hidden: Vec::new(),
+        };
+        let calibration = chunks
+            .into_iter()
+            .map(|tokens| Stream {
+                tokens,
+                hidden: Vec::new(),
+            })
+            .collect();
         Ok(Self {
             layout,
             writer,
@@ -90,7 +117,9 @@ impl<'a> Conversion<'a> {
     /// Returns how many experts got the plain encoder for want of uses.
     pub fn encode(&mut self, layer: usize) -> Result<usize> {
         let (layout, block) = (self.layout, self.layout.kind.block());
-        let (down, input_side) = layout.layers[&layer].split_last().context("a layer has no experts")?;
+        let (down, input_side) = layout.layers[&layer]
+            .split_last()
+            .context("a layer has no experts")?;
         let (inputs, source_hidden) = gather(&mut self.source, &self.calibration, layer, true)?;
         let pooled = inputs.pooled();
         // Gate and up see the same inputs, so they are encoded as one matrix.
@@ -100,9 +129,18 @@ impl<'a> Conversion<'a> {
         drop(inputs);
         let (_, hidden) = gather(&mut self.output, &self.calibration, layer, false)?;
         let down_fell_back = self.write_each(&[down], |expert, weights| {
-            hidden.encode_output_side(&source_hidden, expert, weights, block, layout.experts_used())
+            hidden.encode_output_side(
+                &source_hidden,
+                expert,
+                weights,
+                block,
+                layout.experts_used(),
+            )
         })?;
-        fell_back.iter_mut().zip(down_fell_back).for_each(|(either, down)| *either |= down);
+        fell_back
+            .iter_mut()
+            .zip(down_fell_back)
+            .for_each(|(either, down)| *either |= down);
         Ok(if self.calibration.is_empty() {
             0
         } else {
@@ -127,7 +165,8 @@ impl<'a> Conversion<'a> {
                     .concat();
                 let encoded = calibrated(expert as u32, &weights);
                 let fell_back = encoded.is_none();
-                let values = encoded.unwrap_or_else(|| encoder::plain(&weights, layout.kind.block()));
+                let values =
+                    encoded.unwrap_or_else(|| encoder::plain(&weights, layout.kind.block()));
                 let mut rest = &values[..];
                 for tensor in tensors {
                     let bytes = layout.kind.encode(
@@ -149,7 +188,10 @@ impl<'a> Conversion<'a> {
         calibrates_later: bool,
     ) -> Result<Option<LayerFit>> {
         for Stream { tokens, hidden } in self.calibration.iter_mut().filter(|_| calibrates_later) {
-            *hidden = self.output.step(layer, tokens, hidden, Experts::Run)?.hidden;
+            *hidden = self
+                .output
+                .step(layer, tokens, hidden, Experts::Run)?
+                .hidden;
         }
         let Stream { tokens, hidden } = &mut self.held_out;
         let ours = self.output.step(layer, tokens, hidden, Experts::Watch)?;
@@ -167,7 +209,10 @@ impl<'a> Conversion<'a> {
             })
         });
         *hidden = ours.hidden;
-        self.original = self.source.step(layer, tokens, &self.original, Experts::Run)?.hidden;
+        self.original = self
+            .source
+            .step(layer, tokens, &self.original, Experts::Run)?
+            .hidden;
         self.source.release();
         self.output.release();
         fit.transpose()
@@ -206,8 +251,13 @@ fn gather(
 
 /// For each token, its experts' outputs summed by their route weights.
 fn mixed_outputs(step: &Step, tokens: usize) -> Vec<f32> {
-    let Some(down) = step.products.last() else { return Vec::new() };
-    let (width, used) = (down.outputs.len() / down.experts.len(), down.experts.len() / tokens);
+    let Some(down) = step.products.last() else {
+        return Vec::new();
+    };
+    let (width, used) = (
+        down.outputs.len() / down.experts.len(),
+        down.experts.len() / tokens,
+    );
     let mut mixed = vec![0.0; tokens * width];
     for (route, output) in down.outputs.chunks(width).enumerate() {
         let weight = step.route_weights.get(route).copied().unwrap_or(1.0);

@@ -17,13 +17,20 @@ fn storable(scale: f32) -> f32 {
 }
 
 fn nearest(value: f32, scale: f32) -> f32 {
-    if 2.0 * value.abs() > scale { scale.copysign(value) } else { 0.0 }
+    if 2.0 * value.abs() > scale {
+        scale.copysign(value)
+    } else {
+        0.0
+    }
 }
 
 /// The scale with the least squared error, each weight's error counting by its `importance`.
 fn best_scale(weights: &[f32], importance: impl Fn(usize) -> f32) -> f32 {
-    let mut sizes: Vec<(f32, f32)> =
-        weights.iter().enumerate().map(|(index, weight)| (weight.abs(), importance(index))).collect();
+    let mut sizes: Vec<(f32, f32)> = weights
+        .iter()
+        .enumerate()
+        .map(|(index, weight)| (weight.abs(), importance(index)))
+        .collect();
     sizes.sort_unstable_by_key(|size| std::cmp::Reverse(size.0.to_bits()));
     let (mut sum, mut total, mut best) = (0f64, 0f64, (0.0, 0.0));
     for (size, importance) in sizes {
@@ -54,7 +61,10 @@ pub fn product(left: MatRef<f32>, right: MatRef<f32>) -> Mat<f32> {
 }
 
 pub fn flattened(matrix: &Mat<f32>) -> Vec<f32> {
-    (0..matrix.ncols()).flat_map(|column| matrix.col_as_slice(column)).copied().collect()
+    (0..matrix.ncols())
+        .flat_map(|column| matrix.col_as_slice(column))
+        .copied()
+        .collect()
 }
 
 /// Least error in the outputs, for inputs whose second moments are `moments`. `None` if those are not positive definite.
@@ -62,17 +72,23 @@ pub fn calibrated(weights: &[f32], moments: &Mat<f32>, block: usize) -> Option<V
     let width = moments.nrows();
     let weights = MatRef::from_column_major_slice(weights, width, weights.len() / width).to_owned();
     let mut scales = Mat::from_fn(width / block, weights.ncols(), |group, row| {
-        best_scale(&weights.col_as_slice(row)[group * block..][..block], |index| {
-            moments[(group * block + index, group * block + index)]
-        })
+        best_scale(
+            &weights.col_as_slice(row)[group * block..][..block],
+            |index| moments[(group * block + index, group * block + index)],
+        )
     });
     let feedback = Feedback::new(moments)?;
-    let tries = SCALE_FACTORS
-        .map(|factor| feedback.round(&weights, |input, row| storable(factor * scales[(input / block, row)])));
+    let tries = SCALE_FACTORS.map(|factor| {
+        feedback.round(&weights, |input, row| {
+            storable(factor * scales[(input / block, row)])
+        })
+    });
     let mut values = Mat::zeros(width, weights.ncols());
     for row in 0..weights.ncols() {
         let best = (0..tries.len()).min_by(|&a, &b| tries[a].1[row].total_cmp(&tries[b].1[row]))?;
-        values.col_as_slice_mut(row).copy_from_slice(tries[best].0.col_as_slice(row));
+        values
+            .col_as_slice_mut(row)
+            .copy_from_slice(tries[best].0.col_as_slice(row));
         scales
             .col_as_slice_mut(row)
             .iter_mut()
@@ -98,22 +114,40 @@ impl Feedback {
     fn new(moments: &Mat<f32>) -> Option<Self> {
         let mut order = Vec::from_iter(0..moments.nrows());
         order.sort_by(|&a, &b| moments[(a, a)].total_cmp(&moments[(b, b)]));
-        let factor =
-            Mat::from_fn(order.len(), order.len(), |row, column| moments[(order[row], order[column])])
-                .llt(Side::Lower)
-                .ok()?;
+        let factor = Mat::from_fn(order.len(), order.len(), |row, column| {
+            moments[(order[row], order[column])]
+        })
+        .llt(Side::Lower)
+        .ok()?;
         let lower = factor.L();
         let spread = Mat::from_fn(order.len(), order.len(), |earlier, later| {
-            if later > earlier { lower[(later, earlier)] / lower[(earlier, earlier)] } else { 0.0 }
+            if later > earlier {
+                lower[(later, earlier)] / lower[(earlier, earlier)]
+            } else {
+                0.0
+            }
         });
-        Some(Self { pivots: (0..order.len()).map(|index| lower[(index, index)]).collect(), order, spread })
+        Some(Self {
+            pivots: (0..order.len())
+                .map(|index| lower[(index, index)])
+                .collect(),
+            order,
+            spread,
+        })
     }
 
     /// The rounded weights, and each row's squared error in its outputs.
-    fn round(&self, weights: &Mat<f32>, scale: impl Fn(usize, usize) -> f32) -> (Mat<f32>, Vec<f32>) {
+    fn round(
+        &self,
+        weights: &Mat<f32>,
+        scale: impl Fn(usize, usize) -> f32,
+    ) -> (Mat<f32>, Vec<f32>) {
         let (width, rows) = weights.shape();
-        let (mut values, mut errors, mut losses) =
-            (Mat::zeros(width, rows), Mat::<f32>::zeros(width, rows), vec![0.0; rows]);
+        let (mut values, mut errors, mut losses) = (
+            Mat::zeros(width, rows),
+            Mat::<f32>::zeros(width, rows),
+            vec![0.0; rows],
+        );
         for start in (0..width).step_by(FEEDBACK_STRIDE).rev() {
             let end = width.min(start + FEEDBACK_STRIDE);
             let mut shifts = product(self.spread.get(start..end, end..), errors.get(end.., ..));
@@ -126,7 +160,11 @@ impl Feedback {
                     let error = weights[(input, row)] - value;
                     (values[(input, row)], errors[(index, row)]) = (value, error);
                     *loss += ((target - value) * self.pivots[index]).powi(2);
-                    subtract(shifts, &self.spread.col_as_slice(index)[start..index], -error);
+                    subtract(
+                        shifts,
+                        &self.spread.col_as_slice(index)[start..index],
+                        -error,
+                    );
                 }
             }
         }
@@ -135,16 +173,23 @@ impl Feedback {
 }
 
 fn subtract(from: &mut [f32], values: &[f32], factor: f32) {
-    from.iter_mut().zip(values).for_each(|(from, value)| *from -= factor * value);
+    from.iter_mut()
+        .zip(values)
+        .for_each(|(from, value)| *from -= factor * value);
 }
 
 /// One pass of coordinate descent: each block's scale, and then each of its codes, moves to where the error is least.
 fn refine(weights: &Mat<f32>, moments: &Mat<f32>, values: &mut Mat<f32>, scales: &mut Mat<f32>) {
     let block = weights.nrows() / scales.nrows();
     let mut errors = weights - &*values;
-    for (group, inputs) in (0..scales.nrows()).map(|group| (group, group * block..(group + 1) * block)) {
+    for (group, inputs) in
+        (0..scales.nrows()).map(|group| (group, group * block..(group + 1) * block))
+    {
         let mut pulls = product(moments.get(inputs.clone(), ..), errors.as_ref());
-        let responses = product(moments.get(inputs.clone(), inputs.clone()), values.get(inputs.clone(), ..));
+        let responses = product(
+            moments.get(inputs.clone(), inputs.clone()),
+            values.get(inputs.clone(), ..),
+        );
         for row in 0..weights.ncols() {
             let (pull, response, own) = (
                 pulls.col_as_slice_mut(row),
@@ -164,9 +209,16 @@ fn refine(weights: &Mat<f32>, moments: &Mat<f32>, values: &mut Mat<f32>, scales:
                 scales[(group, row)] = refitted;
             }
             for (index, input) in inputs.clone().enumerate() {
-                let value = nearest(own[index] + pull[index] / moments[(input, input)], scales[(group, row)]);
+                let value = nearest(
+                    own[index] + pull[index] / moments[(input, input)],
+                    scales[(group, row)],
+                );
                 if value != own[index] {
-                    subtract(pull, &moments.col_as_slice(input)[inputs.clone()], value - own[index]);
+                    subtract(
+                        pull,
+                        &moments.col_as_slice(input)[inputs.clone()],
+                        value - own[index],
+                    );
                     own[index] = value;
                 }
                 errors[(input, row)] = weights[(input, row)] - value;
@@ -194,12 +246,16 @@ mod tests {
     }
 
     fn output_error(weights: &[f32], values: &[f32], moments: &Mat<f32>) -> f32 {
-        let errors =
-            Mat::from_fn(512, 8, |input, row| weights[row * 512 + input] - values[row * 512 + input]);
-        product(errors.transpose(), product(moments.as_ref(), errors.as_ref()).as_ref())
-            .diagonal()
-            .column_vector()
-            .sum()
+        let errors = Mat::from_fn(512, 8, |input, row| {
+            weights[row * 512 + input] - values[row * 512 + input]
+        });
+        product(
+            errors.transpose(),
+            product(moments.as_ref(), errors.as_ref()).as_ref(),
+        )
+        .diagonal()
+        .column_vector()
+        .sum()
     }
 
     proptest! {

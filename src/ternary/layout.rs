@@ -64,20 +64,32 @@ impl<'a> Layout<'a> {
             .shards
             .iter()
             .enumerate()
-            .flat_map(|(index, shard)| shard.tensors.iter().map(move |tensor| (tensor.name.as_str(), index)))
+            .flat_map(|(index, shard)| {
+                shard
+                    .tensors
+                    .iter()
+                    .map(move |tensor| (tensor.name.as_str(), index))
+            })
             .collect();
         Ok(Self {
             source,
             kind,
             rest: options.rest_kind()?,
             layers,
-            files: source.shards.iter().map(|shard| File::open(&shard.path)).collect::<Result<_, _>>()?,
+            files: source
+                .shards
+                .iter()
+                .map(|shard| File::open(&shard.path))
+                .collect::<Result<_, _>>()?,
             shard_of,
         })
     }
 
     pub fn experts_used(&self) -> usize {
-        self.source.count("expert_used_count").unwrap_or(1).clamp(1, 1024) as usize
+        self.source
+            .count("expert_used_count")
+            .unwrap_or(1)
+            .clamp(1, 1024) as usize
     }
 
     pub fn read(&self, tensor: &Tensor, at: u64, length: u64) -> Result<Vec<u8>> {
@@ -89,7 +101,10 @@ impl<'a> Layout<'a> {
     }
 
     pub fn decoded(&self, tensor: &Tensor, at: u64, length: u64) -> Result<Vec<f32>> {
-        let values = tensor.kind().context("unknown type")?.decode(&self.read(tensor, at, length)?)?;
+        let values = tensor
+            .kind()
+            .context("unknown type")?
+            .decode(&self.read(tensor, at, length)?)?;
         ensure!(
             values.iter().all(|value| value.is_finite()),
             "{} holds weights that are not finite; download or convert the source again",
@@ -111,10 +126,13 @@ impl<'a> Layout<'a> {
             )
             .is_match(&tensor.name)
             && !tensor.name.contains("norm");
-        if tensor.is_routed_experts() && tensor.layer().is_some_and(|layer| chosen.contains(&layer)) {
+        if tensor.is_routed_experts() && tensor.layer().is_some_and(|layer| chosen.contains(&layer))
+        {
             Some(self.kind)
         } else {
-            self.rest.filter(|rest| is_matrix && tensor.kind().is_some_and(|kind| kind.bits() > rest.bits()))
+            self.rest.filter(|rest| {
+                is_matrix && tensor.kind().is_some_and(|kind| kind.bits() > rest.bits())
+            })
         }
     }
 
@@ -128,7 +146,8 @@ impl<'a> Layout<'a> {
     /// A warning, if `--rest` cannot apply to some matrices.
     pub fn unfit_for_rest(&self, chosen: &[usize]) -> Option<String> {
         let is_unfit = |tensor: &&Tensor| {
-            self.wanted(tensor, chosen).is_some_and(|kind| kind.bytes(tensor.shape[0]).is_none())
+            self.wanted(tensor, chosen)
+                .is_some_and(|kind| kind.bytes(tensor.shape[0]).is_none())
         };
         let (rest, unfit) = (self.rest?, self.source.tensors().filter(is_unfit).count());
         (unfit > 0).then(|| format!("{} kept the source's type, since the rows are not whole {rest} blocks; a type with smaller blocks, such as q8_0, may fit", count(unfit, "tensor")))
@@ -176,9 +195,15 @@ impl<'a> Layout<'a> {
     /// An upper estimate of peak resident memory.
     pub fn memory_bytes(&self, calibration_tokens: usize, threads: usize) -> u64 {
         let mut by_layer = HashMap::new();
-        self.source.tensors().for_each(|tensor| *by_layer.entry(tensor.layer()).or_insert(0) += tensor.bytes);
+        self.source
+            .tensors()
+            .for_each(|tensor| *by_layer.entry(tensor.layer()).or_insert(0) += tensor.bytes);
         let outside = by_layer.remove(&None).unwrap_or(0);
-        let down = self.layers.values().filter_map(|tensors| tensors.last()).max_by_key(|down| down.values());
+        let down = self
+            .layers
+            .values()
+            .filter_map(|tensors| tensors.last())
+            .max_by_key(|down| down.values());
         let (hidden, width) = down.map_or((0, 0), |down| (down.shape[0], down.shape[1]));
         let (chunk, used) = (super::CHUNK_TOKENS as u64, self.experts_used() as u64);
         let samples = 4 * calibration_tokens as u64 * (2 * width + 2 * used * hidden);

@@ -66,14 +66,24 @@ pub fn convert(
     options: &Options,
     resources: Resources,
 ) -> Result<Ternary> {
-    let (layout, needs) = (Layout::of(source, options)?, needs(source, options, resources.threads)?);
-    let (partial, progress_file) =
-        (target.with_added_extension("partial"), target.with_added_extension("resume"));
-    let overwrites = source
-        .shards
-        .iter()
-        .any(|shard| [target, &partial].iter().any(|path| disk::is_same_file(path, &shard.path)));
-    ensure!(!overwrites, "{} is the source itself; write the output elsewhere", target.display());
+    let (layout, needs) = (
+        Layout::of(source, options)?,
+        needs(source, options, resources.threads)?,
+    );
+    let (partial, progress_file) = (
+        target.with_added_extension("partial"),
+        target.with_added_extension("resume"),
+    );
+    let overwrites = source.shards.iter().any(|shard| {
+        [target, &partial]
+            .iter()
+            .any(|path| disk::is_same_file(path, &shard.path))
+    });
+    ensure!(
+        !overwrites,
+        "{} is the source itself; write the output elsewhere",
+        target.display()
+    );
     ensure!(
         resources.ram.is_none_or(|ram| ram >= needs.memory_bytes),
         "converting needs {}MiB of memory, more than the RAM budget; raise it, or lower --calibration-tokens or --threads",
@@ -82,7 +92,9 @@ pub fn convert(
     disk::check_writable(target)?;
     disk::check_free_space(
         target,
-        needs.output_bytes.saturating_sub(std::fs::metadata(&partial).map_or(0, |meta| meta.blocks() * 512)),
+        needs
+            .output_bytes
+            .saturating_sub(std::fs::metadata(&partial).map_or(0, |meta| meta.blocks() * 512)),
         "the ternary model",
     )?;
 
@@ -103,7 +115,9 @@ pub fn convert(
     );
     let earlier = disk::text::read_json::<Progress>(&progress_file, 1 << 24)
         .ok()
-        .filter(|earlier| earlier.identity == identity && file.metadata().is_ok_and(|meta| meta.len() > 0));
+        .filter(|earlier| {
+            earlier.identity == identity && file.metadata().is_ok_and(|meta| meta.len() > 0)
+        });
     let save = |progress: &Progress| {
         file.sync_data()
             .map_err(Into::into)
@@ -113,7 +127,10 @@ pub fn convert(
     let run = || {
         let mut progress = match earlier {
             Some(earlier) => {
-                notice::note(format!("resuming after {}", count(earlier.layers.len(), "converted layer")));
+                notice::note(format!(
+                    "resuming after {}",
+                    count(earlier.layers.len(), "converted layer")
+                ));
                 earlier
             }
             None => {
@@ -123,12 +140,19 @@ pub fn convert(
                 let must_rank = !matches!(options.selection, Selection::Layers(_))
                     && (1..needs.moe_layers).contains(&needs.ternary_layers);
                 let ranking = if must_rank {
-                    ranking::rank(&layout, &mut stepper, &chunks[0][..chunks[0].len().min(RANKING_TOKENS)])?
+                    ranking::rank(
+                        &layout,
+                        &mut stepper,
+                        &chunks[0][..chunks[0].len().min(RANKING_TOKENS)],
+                    )?
                 } else {
                     Vec::new()
                 };
-                let preferred =
-                    if must_rank { ranking.iter().map(|cost| cost.layer).collect() } else { layout.all() };
+                let preferred = if must_rank {
+                    ranking.iter().map(|cost| cost.layer).collect()
+                } else {
+                    layout.all()
+                };
                 Progress {
                     identity,
                     chosen: layout.choose(&options.selection, &preferred)?,
@@ -138,12 +162,17 @@ pub fn convert(
             }
         };
         let mut metadata = source.metadata.clone();
-        metadata.0.retain(|(key, _)| !key.starts_with("split.") && key != "general.file_type");
+        metadata
+            .0
+            .retain(|(key, _)| !key.starts_with("split.") && key != "general.file_type");
         metadata.set("refract.ternary.encoder_version", ENCODER_VERSION);
         let writer = Writer::start(
             &file,
             &metadata,
-            source.tensors().map(|tensor| layout.planned(tensor, &progress.chosen)).collect(),
+            source
+                .tensors()
+                .map(|tensor| layout.planned(tensor, &progress.chosen))
+                .collect(),
         )?;
         if !progress.rest_written {
             conversion::write_rest(&layout, &progress.chosen, &writer)?;
@@ -153,14 +182,23 @@ pub fn convert(
         let calibration = &chunks[..chunks.len() - 1];
         let calibration_tokens = calibration.iter().map(Vec::len).sum::<usize>();
         let texts = [calibration::openings(stepper.vocab(), calibration), chunks].concat();
-        let mut conversion =
-            Conversion::start(&layout, &writer, &partial, stepper, texts, resources.threads)?;
+        let mut conversion = Conversion::start(
+            &layout,
+            &writer,
+            &partial,
+            stepper,
+            texts,
+            resources.threads,
+        )?;
         let bar = notice::work_bar("converting layers", conversion.layers() as u64);
         for layer in 0..conversion.layers() {
             let to_do = &progress.chosen[progress.layers.len().min(progress.chosen.len())..];
-            let fallback_experts =
-                (to_do.first() == Some(&layer)).then(|| conversion.encode(layer)).transpose()?;
-            if let Some(fit) = conversion.advance(layer, fallback_experts, to_do.last() > Some(&layer))? {
+            let fallback_experts = (to_do.first() == Some(&layer))
+                .then(|| conversion.encode(layer))
+                .transpose()?;
+            if let Some(fit) =
+                conversion.advance(layer, fallback_experts, to_do.last() > Some(&layer))?
+            {
                 progress.layers.push(fit);
                 save(&progress)?;
             }
@@ -171,33 +209,37 @@ pub fn convert(
     let (progress, calibration_tokens, chain) = run().inspect_err(|error| {
         // Only a run that was stopped from outside can do better next time.
         if !error.is::<crate::failure::Interrupted>() && !error.is::<std::io::Error>() {
-            let _ = (std::fs::remove_file(&partial), std::fs::remove_file(&progress_file));
+            let _ = (
+                std::fs::remove_file(&partial),
+                std::fs::remove_file(&progress_file),
+            );
         }
     })?;
     file.sync_data()?;
-    std::fs::rename(&partial, target).with_context(|| format!("cannot write {}", target.display()))?;
+    std::fs::rename(&partial, target)
+        .with_context(|| format!("cannot write {}", target.display()))?;
     std::fs::remove_file(&progress_file)?;
 
-    let (output, fallback_experts) =
-        (ModelFile::open(target)?, progress.layers.iter().map(|fit| fit.fallback_experts).sum());
+    let (output, fallback_experts) = (
+        ModelFile::open(target)?,
+        progress.layers.iter().map(|fit| fit.fallback_experts).sum(),
+    );
     warnings.extend((fallback_experts > 0).then(|| {
         format!(
             "the calibration text seldom reached {}, which got the plain encoder; raise --calibration-tokens",
             count(fallback_experts, "expert")
         )
     }));
-    warnings.extend(
-        progress
-            .chosen
-            .is_empty()
-            .then(|| format!("no layer was converted; the model takes {}", size(output.weight_bytes()))),
-    );
+    warnings.extend(progress.chosen.is_empty().then(|| {
+        format!(
+            "no layer was converted; the model takes {}",
+            size(output.weight_bytes())
+        )
+    }));
     warnings.extend(layout.unfit_for_rest(&progress.chosen));
-    warnings.extend(
-        source.is_quantized().then(|| {
-            "the source is itself quantized, so the figures leave out what that already cost".into()
-        }),
-    );
+    warnings.extend(source.is_quantized().then(|| {
+        "the source is itself quantized, so the figures leave out what that already cost".into()
+    }));
     Ok(Ternary {
         encoder_version: ENCODER_VERSION,
         experts_type: layout.kind.to_string(),
@@ -244,7 +286,9 @@ pub fn sample(source: &ModelFile, options: &Options, count: usize) -> Result<Vec
                 .collect::<Result<Vec<_>>>()?
                 .concat();
             let started = std::time::Instant::now();
-            let bytes = layout.kind.encode(&encoder::plain(&weights, layout.kind.block()))?;
+            let bytes = layout
+                .kind
+                .encode(&encoder::plain(&weights, layout.kind.block()))?;
             let encode_ms = started.elapsed().as_secs_f64() * 1e3;
             Ok(Sampled {
                 layer,

@@ -14,8 +14,11 @@ pub const ENCODER_VERSION: u32 = 1;
 pub const DEFAULT_TOKENS: usize = 8192;
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
-const TYPES: [(&str, &str); 3] =
-    [("tq2_0", "CPU and Metal"), ("tq1_0", "CPU only"), ("q2_0", "CPU, CUDA and Metal")];
+const TYPES: [(&str, &str); 3] = [
+    ("tq2_0", "CPU and Metal"),
+    ("tq1_0", "CPU only"),
+    ("q2_0", "CPU, CUDA and Metal"),
+];
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Selection {
@@ -44,12 +47,19 @@ pub struct Resources {
 
 impl Options {
     pub fn of_variant(variant: &Variant) -> Result<Self> {
-        ensure!(variant.imatrix.is_none(), "`imatrix` has no effect beside `experts`; drop it");
+        ensure!(
+            variant.imatrix.is_none(),
+            "`imatrix` has no effect beside `experts`; drop it"
+        );
         Ok(Self {
             experts_type: variant.experts_type.clone().unwrap_or(TYPES[0].0.into()),
             rest: variant.quant.clone(),
             selection: Selection::Share(variant.ternary_pct.unwrap_or(100.0)),
-            calibration: variant.calibration.as_deref().map(std::path::absolute).transpose()?,
+            calibration: variant
+                .calibration
+                .as_deref()
+                .map(std::path::absolute)
+                .transpose()?,
             calibration_tokens: DEFAULT_TOKENS,
         })
     }
@@ -61,14 +71,20 @@ impl Options {
             .find(|known| known.0.eq_ignore_ascii_case(&self.experts_type))
             .and_then(|known| Some((TensorType::named(known.0)?, known.1)));
         known.with_context(|| {
-            format!("`{}` is not a type for ternary experts; choose tq2_0, tq1_0 or q2_0", self.experts_type)
+            format!(
+                "`{}` is not a type for ternary experts; choose tq2_0, tq1_0 or q2_0",
+                self.experts_type
+            )
         })
     }
 
     pub fn rest_kind(&self) -> Result<Option<TensorType>> {
         let named = |name: &String| {
-            let kind = TensorType::named(name)
-                .filter(|kind| kind.encode(&[0.0; 256]).and_then(|bytes| kind.decode(&bytes)).is_ok());
+            let kind = TensorType::named(name).filter(|kind| {
+                kind.encode(&[0.0; 256])
+                    .and_then(|bytes| kind.decode(&bytes))
+                    .is_ok()
+            });
             kind.with_context(|| format!("`{name}` is not a type for the other weights; choose one tensor type, such as q8_0, q6_k, q4_k or f16"))
         };
         self.rest.as_ref().map(named).transpose()
@@ -76,12 +92,12 @@ impl Options {
 
     /// The calibration text, as far as it can be needed.
     pub fn text(&self) -> Result<String> {
-        let text = self
-            .calibration
-            .as_ref()
-            .map_or(Ok(text::normalised(include_str!("../../corpora/calibration.txt"))), |path| {
-                text::read(path, MAX_TEXT_BYTES)
-            })?;
+        let text = self.calibration.as_ref().map_or(
+            Ok(text::normalised(include_str!(
+                "../../corpora/calibration.txt"
+            ))),
+            |path| text::read(path, MAX_TEXT_BYTES),
+        )?;
         Ok(super::calibration::excerpts(&text, self.calibration_tokens))
     }
 

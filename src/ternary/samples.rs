@@ -34,16 +34,22 @@ impl Samples {
     }
 
     fn routes(&self, expert: u32) -> impl Iterator<Item = (usize, usize)> {
-        self.products.iter().enumerate().flat_map(move |(chunk, product)| {
-            (0..product.experts.len())
-                .filter(move |&route| product.experts[route] == expert)
-                .map(move |route| (chunk, route))
-        })
+        self.products
+            .iter()
+            .enumerate()
+            .flat_map(move |(chunk, product)| {
+                (0..product.experts.len())
+                    .filter(move |&route| product.experts[route] == expert)
+                    .map(move |route| (chunk, route))
+            })
     }
 
     fn at(&self, (chunk, route): (usize, usize)) -> Use<'_> {
         // With the whole weight, a few heavy routes would make up the moments.
-        (self.products[chunk].input(route), self.route_weights[chunk][route].abs().sqrt())
+        (
+            self.products[chunk].input(route),
+            self.route_weights[chunk][route].abs().sqrt(),
+        )
     }
 
     /// The mean moments of all tokens, where a token's routes share their input.
@@ -70,8 +76,10 @@ impl Samples {
             return None;
         }
         // An expert sees few tokens for its width, so those of the whole layer count as one width more.
-        let mean_square = uses.iter().map(|(_, weight)| weight * weight).sum::<f32>() / uses.len() as f32;
-        let mut moments = moments(&uses, &uses) + pooled * faer::Scale(mean_square * pooled.nrows() as f32);
+        let mean_square =
+            uses.iter().map(|(_, weight)| weight * weight).sum::<f32>() / uses.len() as f32;
+        let mut moments =
+            moments(&uses, &uses) + pooled * faer::Scale(mean_square * pooled.nrows() as f32);
         steady(&mut moments, uses.len(), INPUT_SIDE_DOUBT);
         encoder::calibrated(weights, &moments, block)
     }
@@ -99,7 +107,11 @@ impl Samples {
         if ours.len() < LEAST_USES {
             return None;
         }
-        let (mut own, mut cross, width) = (moments(&ours, &ours), moments(&ours, &theirs), ours[0].0.len());
+        let (mut own, mut cross, width) = (
+            moments(&ours, &ours),
+            moments(&ours, &theirs),
+            ours[0].0.len(),
+        );
         let added = steady(&mut own, ours.len(), OUTPUT_SIDE_DOUBT);
         (0..width).for_each(|input| cross[(input, input)] += added[input]);
         let refitted = own.llt(Side::Lower).ok()?.solve(product(
@@ -113,8 +125,11 @@ impl Samples {
 /// The sum of the outer products of the weighted inputs.
 fn moments(left: &[Use], right: &[Use]) -> Mat<f32> {
     let width = left[0].0.len();
-    let columns =
-        |uses: &[Use]| Mat::from_fn(width, uses.len(), |input, index| uses[index].0[input] * uses[index].1);
+    let columns = |uses: &[Use]| {
+        Mat::from_fn(width, uses.len(), |input, index| {
+            uses[index].0[input] * uses[index].1
+        })
+    };
     let mut sum = Mat::zeros(width, width);
     for (left, right) in left.chunks(USES_AT_ONCE).zip(right.chunks(USES_AT_ONCE)) {
         sum += product(columns(left).as_ref(), columns(right).transpose());
@@ -126,13 +141,19 @@ fn moments(left: &[Use], right: &[Use]) -> Mat<f32> {
 /// The median sets the size, since a few huge activations would swamp a mean.
 fn steady(moments: &mut Mat<f32>, uses: usize, doubt: f32) -> Vec<f32> {
     let share = 0.02 + doubt * (moments.nrows() as f32 / uses as f32).min(2.0);
-    let diagonal: Vec<f32> = (0..moments.nrows()).map(|input| moments[(input, input)]).collect();
-    let typical = (crate::stats::median(diagonal.iter().map(|&value| value.into()).collect()) as f32)
+    let diagonal: Vec<f32> = (0..moments.nrows())
+        .map(|input| moments[(input, input)])
+        .collect();
+    let typical = (crate::stats::median(diagonal.iter().map(|&value| value.into()).collect())
+        as f32)
         .max(f32::MIN_POSITIVE);
     let added: Vec<f32> = diagonal
         .iter()
         .map(|value| share * (value.min(4.0 * typical) + typical) / 2.0 + 1e-3 * value)
         .collect();
-    added.iter().enumerate().for_each(|(input, added)| moments[(input, input)] += added);
+    added
+        .iter()
+        .enumerate()
+        .for_each(|(input, added)| moments[(input, input)] += added);
     added
 }

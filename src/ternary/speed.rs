@@ -67,10 +67,22 @@ pub fn measure(
     resources: Resources,
 ) -> Result<Speeds> {
     let layout = Layout::of(source, options)?;
-    let tensors = layout.layers.values().next().context("there are no experts")?;
-    let (down, layers, used) = (tensors[tensors.len() - 1], layout.layers.len(), layout.experts_used());
+    let tensors = layout
+        .layers
+        .values()
+        .next()
+        .context("there are no experts")?;
+    let (down, layers, used) = (
+        tensors[tensors.len() - 1],
+        layout.layers.len(),
+        layout.experts_used(),
+    );
     let timing = |types, model: Option<&ModelFile>| {
-        let shape = ExpertShape { width: down.shape[1], hidden: down.shape[0], types };
+        let shape = ExpertShape {
+            width: down.shape[1],
+            hidden: down.shape[0],
+            types,
+        };
         let decode_tokens_per_s = model
             .map(|model| decode(model, None, None, resources.threads))
             .transpose()?
@@ -79,7 +91,12 @@ pub fn measure(
             microseconds(shape, 1, 1, resources.threads)?,
             microseconds(shape, layers, used, resources.threads)?,
         );
-        anyhow::Ok(Timing { experts_type: types[0].to_string(), expert_us, chain_us, decode_tokens_per_s })
+        anyhow::Ok(Timing {
+            experts_type: types[0].to_string(),
+            expert_us,
+            chain_us,
+            decode_tokens_per_s,
+        })
     };
     let fits = |model: &&ModelFile| pager::shortage(model.weight_bytes()).is_none();
     let source_types = [tensors[0], down].map(|tensor| tensor.kind().unwrap_or(layout.kind));
@@ -90,14 +107,21 @@ pub fn measure(
 
     let chosen = layout.choose(&options.selection, &layout.all())?;
     let planned: Vec<_> = converted.map_or_else(
-        || source.tensors().map(|tensor| layout.planned(tensor, &chosen)).collect(),
+        || {
+            source
+                .tensors()
+                .map(|tensor| layout.planned(tensor, &chosen))
+                .collect()
+        },
         |model| model.tensors().cloned().collect(),
     );
     // Only one row of the embedding is read, unless it is also the output's matrix.
     let is_untied = planned.iter().any(|tensor| tensor.name == "output.weight");
     let dense_bytes: u64 = planned
         .iter()
-        .filter(|tensor| !(tensor.is_routed_experts() || (is_untied && tensor.name == "token_embd.weight")))
+        .filter(|tensor| {
+            !(tensor.is_routed_experts() || (is_untied && tensor.name == "token_embd.weight"))
+        })
         .map(|tensor| tensor.bytes)
         .sum();
     let slices: Vec<u64> = planned
@@ -129,8 +153,14 @@ pub fn measure(
                 + (share * ternary.chain_us + (1.0 - share) * source_timing.chain_us) / 1e6
         }
     };
-    let project =
-        |hit_rate| projected(resident_s, routed_bytes / link_bandwidth, hit_rate, machine.prefetch_accuracy);
+    let project = |hit_rate| {
+        projected(
+            resident_s,
+            routed_bytes / link_bandwidth,
+            hit_rate,
+            machine.prefetch_accuracy,
+        )
+    };
     let paged = converted
         .filter(|_| cfg!(target_os = "linux"))
         .map(|model| {
@@ -164,7 +194,9 @@ fn projected(resident_s: f64, load_s: f64, hit_rate: f64, accuracy: f64) -> Proj
     Projected {
         hit_rate,
         tokens_per_s: (resident_s + missed_s).recip(),
-        overlapped_tokens_per_s: (resident_s.max(accuracy * missed_s) + (1.0 - accuracy) * missed_s).recip(),
+        overlapped_tokens_per_s: (resident_s.max(accuracy * missed_s)
+            + (1.0 - accuracy) * missed_s)
+            .recip(),
     }
 }
 
@@ -175,7 +207,11 @@ fn decode(
     cached_share: Option<f64>,
     threads: usize,
 ) -> Result<Generated> {
-    let file_variant = Variant { ram, ngl: Some(0), ..Variant::default() };
+    let file_variant = Variant {
+        ram,
+        ngl: Some(0),
+        ..Variant::default()
+    };
     let mut engine = Engine::on(
         &crate::llama::Model::open(model, &file_variant)?,
         &file_variant,
@@ -184,8 +220,14 @@ fn decode(
     if let Some((pager, share)) = engine.context.model().pager().zip(cached_share) {
         pager.borrow_mut().limit_to_share(share);
     }
-    let prompt = engine.vocab().document(&crate::input::corpus::embedded_text(), false)?;
-    let sampling = generate::Sampling { temperature: 1.0, top_k: 40, ..Default::default() };
+    let prompt = engine
+        .vocab()
+        .document(&crate::input::corpus::embedded_text(), false)?;
+    let sampling = generate::Sampling {
+        temperature: 1.0,
+        top_k: 40,
+        ..Default::default()
+    };
     engine.generate(
         &prompt[..64],
         &generate::Options {

@@ -26,8 +26,21 @@ pub struct Baseline {
 
 /// A coarser reference would hide a regression. Its build, paths and placement are free to change.
 fn reference_precision(record: &Record) -> String {
-    let Variant { ctk, ctv, quant, ternary_pct, .. } = record.reference.label.parse().unwrap_or_default();
-    Variant { ctk, ctv, quant, ternary_pct, ..Variant::default() }.to_string()
+    let Variant {
+        ctk,
+        ctv,
+        quant,
+        ternary_pct,
+        ..
+    } = record.reference.label.parse().unwrap_or_default();
+    Variant {
+        ctk,
+        ctv,
+        quant,
+        ternary_pct,
+        ..Variant::default()
+    }
+    .to_string()
 }
 
 fn could_be_one_model(ours: &ModelIdentity, theirs: &ModelIdentity) -> bool {
@@ -39,7 +52,10 @@ fn could_be_one_model(ours: &ModelIdentity, theirs: &ModelIdentity) -> bool {
 
 fn described(model: &ModelIdentity) -> String {
     let quantized = if model.quantized { ", quantized" } else { "" };
-    format!("{}, {} with {} parameters{quantized}", model.name, model.architecture, model.parameters)
+    format!(
+        "{}, {} with {} parameters{quantized}",
+        model.name, model.architecture, model.parameters
+    )
 }
 
 fn refusal(differences: &[String]) -> String {
@@ -52,7 +68,10 @@ fn refusal(differences: &[String]) -> String {
 impl Baseline {
     pub fn check_comparable(&self, record: &Record) -> Result<()> {
         ensure!(
-            self.record.candidates.iter().any(|candidate| candidate.mean_kld().is_some()),
+            self.record
+                .candidates
+                .iter()
+                .any(|candidate| candidate.mean_kld().is_some()),
             "the baseline holds no KLD; make it again with the kld axis"
         );
         let mut found = pairing::differences(record, &self.record);
@@ -62,9 +81,15 @@ impl Baseline {
         }
         let [ours, theirs] = [record, &self.record].map(|record| &record.provenance.model);
         // llama-perplexity's base file does not say what model it is of, so such a run names the candidate's.
-        let knows_both = [record, &self.record].iter().all(|record| !record.reference.label.is_empty());
+        let knows_both = [record, &self.record]
+            .iter()
+            .all(|record| !record.reference.label.is_empty());
         if knows_both && !could_be_one_model(ours, theirs) {
-            found.push(format!("the model ({} against {})", described(ours), described(theirs)));
+            found.push(format!(
+                "the model ({} against {})",
+                described(ours),
+                described(theirs)
+            ));
         }
         ensure!(found.is_empty(), refusal(&found));
         Ok(())
@@ -73,7 +98,10 @@ impl Baseline {
     /// Before any inference: refuses a run whose `planned` chunks could not be paired.
     pub fn check_chunks(&self, planned: &ChunkSet, record: &Record) -> Result<()> {
         if let Some(overlap) = ChunkSet::of(&self.record).map(|theirs| planned.overlap(&theirs)) {
-            ensure!(!overlap.is_too_small(), refusal(&[overlap.as_difference(record, &self.record)]));
+            ensure!(
+                !overlap.is_too_small(),
+                refusal(&[overlap.as_difference(record, &self.record)])
+            );
         }
         Ok(())
     }
@@ -81,16 +109,20 @@ impl Baseline {
     /// What differs between the two runs without keeping them from being paired.
     pub fn warnings(&self, record: &Record) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.other_file(record));
-        let overlap =
-            ChunkSet::of(record).zip(ChunkSet::of(&self.record)).map(|(ours, theirs)| ours.overlap(&theirs));
+        let overlap = ChunkSet::of(record)
+            .zip(ChunkSet::of(&self.record))
+            .map(|(ours, theirs)| ours.overlap(&theirs));
         if let Some(overlap) = overlap.filter(|overlap| overlap.shared < overlap.expected) {
             warnings.push(format!(
                 "this run and the baseline differ in {}, so only those are paired; make a new baseline to pair all",
                 overlap.as_difference(record, &self.record)
             ));
         }
-        let planned =
-            record.candidates.iter().filter_map(|candidate| candidate.kld.ok()).map(|kld| kld.chunks_planned);
+        let planned = record
+            .candidates
+            .iter()
+            .filter_map(|candidate| candidate.kld.ok())
+            .map(|kld| kld.chunks_planned);
         if let Some(planned) = planned.max().filter(|planned| *planned > self.chunks()) {
             warnings.push(format!(
                 "the baseline holds only {} chunks, so no more of this run's {planned} are paired; make it again with --chunks {planned} to pair all",
@@ -102,7 +134,11 @@ impl Baseline {
 
     /// The most chunks that a run can be paired on.
     pub fn chunks(&self) -> usize {
-        let measured = self.record.candidates.iter().filter_map(|candidate| candidate.kld.ok());
+        let measured = self
+            .record
+            .candidates
+            .iter()
+            .filter_map(|candidate| candidate.kld.ok());
         measured.map(|kld| kld.chunks).max().unwrap_or(0)
     }
 
@@ -130,23 +166,39 @@ impl Baseline {
 
     pub(super) fn checks(&self, candidate: &Candidate, record: &Record) -> Vec<Check> {
         let factor = 1.0 + self.max_regression_pct / 100.0;
-        let open =
-            |id: &str, figure: &str, limit| Check::open(candidate, id.into(), figure.into(), true, limit);
-        let regression =
-            open(REGRESSION, &format!("KLD - {} x baseline - floor", significant(factor, 3)), 0.0);
-        let drift = open(REFERENCE_DRIFT, "change in the reference's PPL (%)", self.max_reference_drift_pct);
+        let open = |id: &str, figure: &str, limit| {
+            Check::open(candidate, id.into(), figure.into(), true, limit)
+        };
+        let regression = open(
+            REGRESSION,
+            &format!("KLD - {} x baseline - floor", significant(factor, 3)),
+            0.0,
+        );
+        let drift = open(
+            REFERENCE_DRIFT,
+            "change in the reference's PPL (%)",
+            self.max_reference_drift_pct,
+        );
         let Some(new) = candidate.kld.ok().filter(|_| candidate.is_ok()) else {
             return vec![regression, drift];
         };
         let old = self.counterpart(candidate, record);
-        let Some((old, difference)) = old.zip(old.and_then(|old| pairing::difference(new, old, factor)))
+        let Some((old, difference)) =
+            old.zip(old.and_then(|old| pairing::difference(new, old, factor)))
         else {
             // The chunks that the baseline has may be still to come.
-            let outcome =
-                if old.is_some() && new.stopped_early { Outcome::Inconclusive } else { Outcome::Fail };
+            let outcome = if old.is_some() && new.stopped_early {
+                Outcome::Inconclusive
+            } else {
+                Outcome::Fail
+            };
             let note = "the baseline has no result for this candidate on these chunks";
             return [regression, drift]
-                .map(|check| Check { outcome, note: Some(note.into()), ..check })
+                .map(|check| Check {
+                    outcome,
+                    note: Some(note.into()),
+                    ..check
+                })
                 .into();
         };
         let evidence = |estimate: Estimate| Evidence {
@@ -157,12 +209,19 @@ impl Baseline {
             error_rate: error_rate(new.chunks, new.chunks_planned),
             scale: Scale::Linear,
         };
-        let floors = record.floor.iter().chain(&self.record.floor).filter_map(Candidate::mean_kld);
+        let floors = record
+            .floor
+            .iter()
+            .chain(&self.record.floor)
+            .filter_map(Candidate::mean_kld);
         let allowance = floors.map(|floor| floor.value).fold(0.0, f64::max);
         let beyond_floor = difference.symmetric().map(|value| value - allowance);
         let mut checks = vec![
             regression.on(&evidence(beyond_floor), [f64::MIN, f64::MAX]),
-            drift.on(&evidence(reference_change_pct(new, old, |change| change)), [0.0, f64::MAX]),
+            drift.on(
+                &evidence(reference_change_pct(new, old, |change| change)),
+                [0.0, f64::MAX],
+            ),
         ];
         // Two models can have the same perplexity on the whole, but not chunk by chunk.
         if let Some(mismatch) = self.other_file(record) {
@@ -182,10 +241,14 @@ impl Baseline {
 /// How far the reference's perplexity moved, with each chunk's change in loss put through `each`.
 fn reference_change_pct(new: &Kld, old: &Kld, each: fn(f64) -> f64) -> Estimate {
     let pairs = pairing::chunks(new, old);
-    let changes = pairs.iter().map(|(new, old)| (each(loss_change(new, old)), new.tokens as f64));
+    let changes = pairs
+        .iter()
+        .map(|(new, old)| (each(loss_change(new, old)), new.tokens as f64));
     let change = Mean::weighted(changes).widened(new.resolution.unwrap_or(0.0));
     // The tolerance holds both ways, so the change is taken in the direction in which it lies.
-    change.symmetric().map(|loss| 100.0 * (loss * change.value.signum()).exp_m1())
+    change
+        .symmetric()
+        .map(|loss| 100.0 * (loss * change.value.signum()).exp_m1())
 }
 
 /// A record of protocol 1 from llama-perplexity has only the clipped loss, which is then taken on both sides.

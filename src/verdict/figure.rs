@@ -119,7 +119,10 @@ impl Figure {
 
     /// Such a figure can look perfect in a destroyed model.
     pub fn is_proxy(self) -> bool {
-        matches!(self, Self::LayerError | Self::LayerCosine | Self::ChainError | Self::ChainCosine)
+        matches!(
+            self,
+            Self::LayerError | Self::LayerCosine | Self::ChainError | Self::ChainCosine
+        )
     }
 
     /// Whether it is a distance from the reference, which the reference itself is sure to meet.
@@ -143,9 +146,17 @@ impl Figure {
     pub fn breakdown(self, candidate: &Candidate) -> Option<String> {
         match self {
             Self::Score(AxisName::Needle) | Self::Composite => {
-                let mut trials = candidate.needle.ran()?.cells.iter().flat_map(|cell| &cell.trials);
+                let mut trials = candidate
+                    .needle
+                    .ran()?
+                    .cells
+                    .iter()
+                    .flat_map(|cell| &cell.trials);
                 let broken = trials.find(|trial| trial.outcome == Retrieval::Error)?;
-                Some(format!("a needle trial ended in an error: {}", broken.answer))
+                Some(format!(
+                    "a needle trial ended in an error: {}",
+                    broken.answer
+                ))
             }
             _ => None,
         }
@@ -160,10 +171,16 @@ impl Figure {
                 .as_ref()
                 .map(|effective| effective.bits_per_weight)
                 .or(ternary.map(|ternary| ternary.bits_per_weight)),
-            Self::LayerError => {
-                ternary?.layers.iter().map(|fit| fit.closeness.relative_error).reduce(f64::max)
-            }
-            Self::LayerCosine => ternary?.layers.iter().map(|fit| fit.closeness.cosine).reduce(f64::min),
+            Self::LayerError => ternary?
+                .layers
+                .iter()
+                .map(|fit| fit.closeness.relative_error)
+                .reduce(f64::max),
+            Self::LayerCosine => ternary?
+                .layers
+                .iter()
+                .map(|fit| fit.closeness.cosine)
+                .reduce(f64::min),
             Self::ChainError => Some(ternary?.chain.relative_error),
             Self::ChainCosine => Some(ternary?.chain.cosine),
             _ => None,
@@ -183,7 +200,14 @@ impl Figure {
             })
         };
         let whole = |estimate, units, unit, scale| {
-            Some(Evidence { estimate, units, unit, chunks_per_unit: None, error_rate: FINAL_ERROR, scale })
+            Some(Evidence {
+                estimate,
+                units,
+                unit,
+                chunks_per_unit: None,
+                error_rate: FINAL_ERROR,
+                scale,
+            })
         };
         match self {
             Self::MeanKld => on_chunks(kld?.mean, Scale::Logarithmic),
@@ -197,15 +221,27 @@ impl Figure {
                 chunks_per_unit: Some(crate::spec::settings::CHUNKS_PER_FLOOR_CHUNK),
                 ..on_chunks(kld?.floor_multiple?, Scale::Logarithmic)?
             }),
-            Self::DecodeKld => {
-                whole(trajectory?.mean_kld?, trajectory?.per_prompt.len(), "prompts", Scale::Logarithmic)
-            }
-            Self::Score(AxisName::Trajectory) => {
-                whole(trajectory?.score, trajectory?.per_prompt.len(), "prompts", Scale::Linear)
-            }
+            Self::DecodeKld => whole(
+                trajectory?.mean_kld?,
+                trajectory?.per_prompt.len(),
+                "prompts",
+                Scale::Logarithmic,
+            ),
+            Self::Score(AxisName::Trajectory) => whole(
+                trajectory?.score,
+                trajectory?.per_prompt.len(),
+                "prompts",
+                Scale::Linear,
+            ),
             Self::Score(AxisName::Needle) => whole(
                 candidate.needle.ok()?.score?,
-                candidate.needle.ok()?.cells.iter().map(|cell| cell.tally().2).sum(),
+                candidate
+                    .needle
+                    .ok()?
+                    .cells
+                    .iter()
+                    .map(|cell| cell.tally().2)
+                    .sum(),
                 "trials",
                 Scale::Linear,
             ),
@@ -213,7 +249,10 @@ impl Figure {
                 let perturbation = candidate.perturbation.ok()?;
                 whole(
                     perturbation.score?,
-                    perturbation.pairs.chunk_by(|a, b| a.prompt == b.prompt).count(),
+                    perturbation
+                        .pairs
+                        .chunk_by(|a, b| a.prompt == b.prompt)
+                        .count(),
                     "prompts",
                     Scale::Linear,
                 )
@@ -223,7 +262,10 @@ impl Figure {
                     .iter()
                     .filter_map(|&axis| Self::Score(axis).evidence(candidate, floor))
                     .collect();
-                let error_rate = parts.iter().map(|part| part.error_rate).fold(FINAL_ERROR, f64::min);
+                let error_rate = parts
+                    .iter()
+                    .map(|part| part.error_rate)
+                    .fold(FINAL_ERROR, f64::min);
                 Some(Evidence {
                     estimate: candidate.composite?,
                     error_rate,

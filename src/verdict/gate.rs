@@ -15,7 +15,13 @@ pub struct Rules {
 
 impl Check {
     /// Failed, until something is known.
-    pub(super) fn open(candidate: &Candidate, id: String, figure: String, at_most: bool, limit: f64) -> Self {
+    pub(super) fn open(
+        candidate: &Candidate,
+        id: String,
+        figure: String,
+        at_most: bool,
+        limit: f64,
+    ) -> Self {
         let note = candidate
             .reason
             .as_ref()
@@ -45,8 +51,14 @@ impl Check {
         } else {
             (low - self.limit, high - self.limit)
         };
-        if ![value, margin, room].iter().all(|number| number.is_finite()) {
-            return Self { note: Some("its value is not finite".into()), ..self };
+        if ![value, margin, room]
+            .iter()
+            .all(|number| number.is_finite())
+        {
+            return Self {
+                note: Some("its value is not finite".into()),
+                ..self
+            };
         }
         let outcome = if margin >= 0.0 {
             Outcome::Pass
@@ -68,9 +80,12 @@ impl Check {
     /// `bounds` are the ends of the figure's own range.
     pub(super) fn on(self, evidence: &Evidence, bounds: [f64; 2]) -> Self {
         let value = evidence.estimate.value;
-        let Some(interval) =
-            deciding_interval(&evidence.estimate, evidence.units, evidence.error_rate, evidence.scale)
-        else {
+        let Some(interval) = deciding_interval(
+            &evidence.estimate,
+            evidence.units,
+            evidence.error_rate,
+            evidence.scale,
+        ) else {
             let bare = self.decided(value, [value; 2]);
             let note = format!(
                 "it has no interval, which takes two distinct {} and, for a percentile, the native backend",
@@ -88,31 +103,75 @@ impl Check {
             return check;
         }
         let unit = evidence.unit;
-        let Some(units) = units_to_decide(&evidence.estimate, evidence.units, check.limit, evidence.scale)
-        else {
-            let note = format!("it is too close to the limit for any practical number of {unit} to decide");
-            return Self { note: Some(note), ..check };
+        let Some(units) = units_to_decide(
+            &evidence.estimate,
+            evidence.units,
+            check.limit,
+            evidence.scale,
+        ) else {
+            let note = format!(
+                "it is too close to the limit for any practical number of {unit} to decide"
+            );
+            return Self {
+                note: Some(note),
+                ..check
+            };
         };
         let chunks_to_decide = evidence.chunks_per_unit.map(|chunks| chunks * units);
-        let note = format!("about {} {unit} would decide it", chunks_to_decide.unwrap_or(units));
-        Self { note: Some(note), chunks_to_decide, ..check }
+        let note = format!(
+            "about {} {unit} would decide it",
+            chunks_to_decide.unwrap_or(units)
+        );
+        Self {
+            note: Some(note),
+            chunks_to_decide,
+            ..check
+        }
     }
 }
 
-pub fn check(figure: Figure, limit: f64, candidate: &Candidate, floor: Option<&Candidate>) -> Check {
-    let check = Check::open(candidate, figure.id(), figure.name(), figure.at_most(), limit);
-    let is_score = matches!(figure, Figure::SameTop | Figure::Score(_) | Figure::Composite);
+pub fn check(
+    figure: Figure,
+    limit: f64,
+    candidate: &Candidate,
+    floor: Option<&Candidate>,
+) -> Check {
+    let check = Check::open(
+        candidate,
+        figure.id(),
+        figure.name(),
+        figure.at_most(),
+        limit,
+    );
+    let is_score = matches!(
+        figure,
+        Figure::SameTop | Figure::Score(_) | Figure::Composite
+    );
     let check = match (figure.exact(candidate), figure.evidence(candidate, floor)) {
         _ if !candidate.is_ok() => check,
-        (Some(value), _) => Check { interval: None, ..check.decided(value, [value; 2]) },
+        (Some(value), _) => Check {
+            interval: None,
+            ..check.decided(value, [value; 2])
+        },
         (_, Some(evidence)) => check.on(
             &evidence,
-            if is_score { [0.0, 100.0] } else { [evidence.estimate.low().min(0.0), f64::MAX] },
+            if is_score {
+                [0.0, 100.0]
+            } else {
+                [evidence.estimate.low().min(0.0), f64::MAX]
+            },
         ),
         _ => check,
     };
-    if let Some(note) = figure.breakdown(candidate).filter(|_| check.outcome != Outcome::Fail) {
-        return Check { outcome: Outcome::Fail, note: Some(note), ..check };
+    if let Some(note) = figure
+        .breakdown(candidate)
+        .filter(|_| check.outcome != Outcome::Fail)
+    {
+        return Check {
+            outcome: Outcome::Fail,
+            note: Some(note),
+            ..check
+        };
     }
     match figure.chunks_for_tail(candidate) {
         Some(chunks)
@@ -122,7 +181,9 @@ pub fn check(figure: Figure, limit: f64, candidate: &Candidate, floor: Option<&C
         {
             Check {
                 outcome: Outcome::Inconclusive,
-                note: Some(format!("too few tokens lie beyond it; about {chunks} chunks would decide it")),
+                note: Some(format!(
+                    "too few tokens lie beyond it; about {chunks} chunks would decide it"
+                )),
                 chunks_to_decide: Some(chunks),
                 ..check
             }
@@ -133,7 +194,11 @@ pub fn check(figure: Figure, limit: f64, candidate: &Candidate, floor: Option<&C
 
 /// With no check at all, nothing has been shown.
 fn worst(checks: &[Check]) -> Outcome {
-    checks.iter().map(|check| check.outcome).max().unwrap_or(Outcome::Fail)
+    checks
+        .iter()
+        .map(|check| check.outcome)
+        .max()
+        .unwrap_or(Outcome::Fail)
 }
 
 impl Rules {
@@ -143,8 +208,11 @@ impl Rules {
 
     /// Whether more chunks could still change the verdict on this run.
     pub fn is_undecided(&self, record: &Record) -> bool {
-        let checks: Vec<Check> =
-            record.candidates.iter().flat_map(|candidate| self.checks(candidate, record)).collect();
+        let checks: Vec<Check> = record
+            .candidates
+            .iter()
+            .flat_map(|candidate| self.checks(candidate, record))
+            .collect();
         worst(&checks) == Outcome::Inconclusive
     }
 
@@ -158,7 +226,10 @@ impl Rules {
     }
 
     pub fn limit_checks(&self, candidate: &Candidate, floor: Option<&Candidate>) -> Vec<Check> {
-        self.limits.iter().map(|&(figure, limit)| check(figure, limit, candidate, floor)).collect()
+        self.limits
+            .iter()
+            .map(|&(figure, limit)| check(figure, limit, candidate, floor))
+            .collect()
     }
 
     pub fn conclude(&self, mut checks: Vec<Check>) -> Gate {
@@ -170,12 +241,19 @@ impl Rules {
             && self.limits.iter().any(|(figure, _)| figure.is_proxy())
         {
             let note = Some("cosine and relative error can look perfect in a destroyed model; add a limit such as --max-kld".to_string());
-            checks
-                .iter_mut()
-                .for_each(|check| (check.outcome, check.note) = (Outcome::Inconclusive, note.clone()));
-            return Gate { outcome: Outcome::Inconclusive, settled: false, checks, not_judged: Vec::new() };
+            checks.iter_mut().for_each(|check| {
+                (check.outcome, check.note) = (Outcome::Inconclusive, note.clone())
+            });
+            return Gate {
+                outcome: Outcome::Inconclusive,
+                settled: false,
+                checks,
+                not_judged: Vec::new(),
+            };
         }
-        let settlement = self.on_inconclusive.filter(|_| outcome == Outcome::Inconclusive);
+        let settlement = self
+            .on_inconclusive
+            .filter(|_| outcome == Outcome::Inconclusive);
         Gate {
             outcome: settlement.unwrap_or(outcome),
             settled: settlement.is_some(),

@@ -45,10 +45,14 @@ pub fn judged(mut record: Record, rules: &Rules, purpose: Purpose) -> Result<Rec
     }
     let mut not_judged = unjudged_axes(&today, rules);
     if today.provenance.reference_file_sha256.is_some() && drop_idle_drift_checks(&mut checks) {
-        not_judged
-            .push("the reference's drift, which was not checked since a reference file never runs".into());
+        not_judged.push(
+            "the reference's drift, which was not checked since a reference file never runs".into(),
+        );
     }
-    let gate = record::Gate { not_judged, ..rules.conclude(checks) };
+    let gate = record::Gate {
+        not_judged,
+        ..rules.conclude(checks)
+    };
     warnings.retain(|warning| !record.warnings.contains(warning));
     warnings.dedup();
     record.warnings.extend(warnings);
@@ -58,17 +62,33 @@ pub fn judged(mut record: Record, rules: &Rules, purpose: Purpose) -> Result<Rec
 
 fn restated(record: &Record) -> Record {
     let seed = record.settings.seed;
-    let floor = record.floor.as_ref().map(|floor| record::restated(floor, None, seed));
-    let candidates =
-        record.candidates.iter().map(|candidate| record::restated(candidate, floor.as_ref(), seed));
-    Record { candidates: candidates.collect(), floor, ..record.clone() }
+    let floor = record
+        .floor
+        .as_ref()
+        .map(|floor| record::restated(floor, None, seed));
+    let candidates = record
+        .candidates
+        .iter()
+        .map(|candidate| record::restated(candidate, floor.as_ref(), seed));
+    Record {
+        candidates: candidates.collect(),
+        floor,
+        ..record.clone()
+    }
 }
 
 fn warning_of_repeats(restated: &Candidate, as_stored: &Candidate) -> Option<String> {
     let units = |candidate: &Candidate| {
         let chunks = candidate.kld.ok().map_or(0, |kld| kld.per_chunk.len());
-        let prompts = candidate.trajectory.ok().map_or(0, |trajectory| trajectory.per_prompt.len());
-        let cells = candidate.needle.ok().into_iter().flat_map(|needle| &needle.cells);
+        let prompts = candidate
+            .trajectory
+            .ok()
+            .map_or(0, |trajectory| trajectory.per_prompt.len());
+        let cells = candidate
+            .needle
+            .ok()
+            .into_iter()
+            .flat_map(|needle| &needle.cells);
         chunks + prompts + cells.map(|cell| cell.trials.len()).sum::<usize>()
     };
     (units(restated) < units(as_stored)).then(|| {
@@ -83,12 +103,19 @@ fn is_the_reference_itself(candidate: &Candidate, record: &Record) -> bool {
     if ran_apart || provenance.reference_file_sha256.is_some() {
         return false;
     }
-    let Some((ours, theirs)) = candidate.effective.as_ref().zip(record.reference.effective.as_ref()) else {
+    let Some((ours, theirs)) = candidate
+        .effective
+        .as_ref()
+        .zip(record.reference.effective.as_ref())
+    else {
         return false;
     };
     let settings = |spec: &str| {
         let variant = spec.parse::<Variant>().ok()?;
-        Some(Variant { ub: Some(variant.micro_batch()), ..variant.runtime_keys() })
+        Some(Variant {
+            ub: Some(variant.micro_batch()),
+            ..variant.runtime_keys()
+        })
     };
     ours.model_sha256 == theirs.model_sha256
         && ours.build_sha256 == theirs.build_sha256
@@ -97,14 +124,24 @@ fn is_the_reference_itself(candidate: &Candidate, record: &Record) -> bool {
 
 /// A saved sweep's grid may take in the reference, beside the cells that are worth judging.
 fn is_control(candidate: &Candidate, record: &Record, purpose: Purpose) -> bool {
-    let is_sweep = record.provenance.command.split(' ').any(|word| ["sweep", "pick", "demo"].contains(&word));
-    let has_others = record.candidates.iter().any(|other| !is_the_reference_itself(other, record));
+    let is_sweep = record
+        .provenance
+        .command
+        .split(' ')
+        .any(|word| ["sweep", "pick", "demo"].contains(&word));
+    let has_others = record
+        .candidates
+        .iter()
+        .any(|other| !is_the_reference_itself(other, record));
     purpose == Purpose::Saved && is_sweep && has_others && !has_swallowed_a_setting(candidate)
 }
 
 /// As in `name=small ctk=q4_0`. A name that is made from the spec shows only settings that it has.
 fn has_swallowed_a_setting(candidate: &Candidate) -> bool {
-    let mut settings = candidate.name.split([' ', ',']).filter(|word| word.contains('='));
+    let mut settings = candidate
+        .name
+        .split([' ', ','])
+        .filter(|word| word.contains('='));
     settings.any(|setting| !candidate.label.contains(setting))
 }
 
@@ -117,8 +154,9 @@ fn withhold_passes(checks: &mut [Check], rules: &Rules, candidate: &Candidate) {
     for (check, (figure, _)) in checks.iter_mut().zip(&rules.limits) {
         if figure.is_distance() && check.outcome != Outcome::Fail {
             check.outcome = Outcome::Inconclusive;
-            check.note =
-                Some(format!("the candidate is the same as the reference, so it could not fail; {remedy}"));
+            check.note = Some(format!(
+                "the candidate is the same as the reference, so it could not fail; {remedy}"
+            ));
             check.chunks_to_decide = None;
         }
     }
@@ -126,7 +164,9 @@ fn withhold_passes(checks: &mut [Check], rules: &Rules, candidate: &Candidate) {
 
 /// Raising `--chunks` alone does not help where something else fixes the chunks.
 fn add_where_to_get_chunks(check: &mut Check, record: &Record, rules: &Rules) {
-    let (Some(chunks), Some(note)) = (check.chunks_to_decide, &mut check.note) else { return };
+    let (Some(chunks), Some(note)) = (check.chunks_to_decide, &mut check.note) else {
+        return;
+    };
     let planned = record
         .candidates
         .iter()
@@ -134,8 +174,11 @@ fn add_where_to_get_chunks(check: &mut Check, record: &Record, rules: &Rules) {
         .map(|kld| kld.chunks_planned)
         .max();
     let is_paired = [REGRESSION, REFERENCE_DRIFT, SAME_MODEL].contains(&check.id.as_str());
-    let is_baseline_short =
-        is_paired && rules.baseline.as_ref().is_some_and(|baseline| baseline.chunks() < chunks);
+    let is_baseline_short = is_paired
+        && rules
+            .baseline
+            .as_ref()
+            .is_some_and(|baseline| baseline.chunks() < chunks);
     if Some(chunks) <= planned && !is_baseline_short {
         *note += "; run all that were planned, with --no-early-stop";
         return;
@@ -166,17 +209,30 @@ fn unjudged_axes(record: &Record, rules: &Rules) -> Vec<String> {
     let is_limited = |wanted: Figure| rules.limits.iter().any(|(figure, _)| *figure == wanted);
     let has_limit = |axis: AxisName| {
         is_limited(Figure::Composite)
-            || rules.limits.iter().any(|(figure, _)| figure.axis() == Some(axis))
+            || rules
+                .limits
+                .iter()
+                .any(|(figure, _)| figure.axis() == Some(axis))
             || (axis == AxisName::Kld && rules.baseline.is_some())
     };
-    let has_score =
-        |axis: AxisName| record.candidates.iter().any(|candidate| candidate.score(axis).is_some());
-    let has_decode_kld =
-        record.candidates.iter().any(|candidate| Figure::DecodeKld.evidence(candidate, None).is_some());
+    let has_score = |axis: AxisName| {
+        record
+            .candidates
+            .iter()
+            .any(|candidate| candidate.score(axis).is_some())
+    };
+    let has_decode_kld = record
+        .candidates
+        .iter()
+        .any(|candidate| Figure::DecodeKld.evidence(candidate, None).is_some());
     let described = |axis: AxisName| match axis {
         AxisName::Kld => "KLD on the corpus (add --max-kld)".into(),
         AxisName::Trajectory if has_decode_kld => "decoding (add --max-decode-kld)".into(),
         _ => format!("the {0} axis (add --min-{0}-score)", axis.name()),
     };
-    AxisName::ALL.into_iter().filter(|&axis| has_score(axis) && !has_limit(axis)).map(described).collect()
+    AxisName::ALL
+        .into_iter()
+        .filter(|&axis| has_score(axis) && !has_limit(axis))
+        .map(described)
+        .collect()
 }

@@ -8,7 +8,10 @@ use serde_json::Value;
 #[test]
 fn under_a_budget_pick_ranks_by_what_each_cell_needs() {
     let line = "pick -m m.gguf -t 1 -c 128 --chunks 4 --ctk f16,q8_0 --ctv f16,q8_0 --ram 8G --max-kld 0.5";
-    assert_says(&Sandbox::new().json(line)["verdict"]["label"], "ctk=q8_0,ctv=q8_0");
+    assert_says(
+        &Sandbox::new().json(line)["verdict"]["label"],
+        "ctk=q8_0,ctv=q8_0",
+    );
 }
 
 #[test]
@@ -22,9 +25,16 @@ fn when_nothing_fits_pick_shows_what_each_cell_needs() {
 #[test]
 fn a_quantized_reference_is_named_wherever_it_is_one() {
     let sandbox = Sandbox::new();
-    sandbox.model("q", Tiny { types: [TensorType::named("q4_0").unwrap(); 2], ..Tiny::default() });
+    sandbox.model(
+        "q",
+        Tiny {
+            types: [TensorType::named("q4_0").unwrap(); 2],
+            ..Tiny::default()
+        },
+    );
     let warnings = |flags: &str| {
-        sandbox.json(&format!("score -t 1 --axes kld --candidate {Q4} {flags}"))["warnings"].to_string()
+        sandbox.json(&format!("score -t 1 --axes kld --candidate {Q4} {flags}"))["warnings"]
+            .to_string()
     };
     let small = "-c 64 --chunks 2";
     assert_never_says(warnings(&format!("{small} -m m.gguf")), "itself quantized");
@@ -40,13 +50,28 @@ fn a_quantized_reference_is_named_wherever_it_is_one() {
 #[test]
 fn intervals_stay_inside_what_a_figure_can_be() {
     let sandbox = Sandbox::new();
-    sandbox.write_lines("two.jsonl", [chat("A", "1"), chat("B", "Quite another answer, and longer.")]);
-    let record = sandbox.json(&format!("score {SHORT} --candidate {Q4} --axes kld --corpus two.jsonl"));
+    sandbox.write_lines(
+        "two.jsonl",
+        [
+            chat("A", "1"),
+            chat("B", "Quite another answer, and longer."),
+        ],
+    );
+    let record = sandbox.json(&format!(
+        "score {SHORT} --candidate {Q4} --axes kld --corpus two.jsonl"
+    ));
     let kld = &record["candidates"][0]["kld"];
-    let ranges = [("mean", 0.0, f64::MAX), ("ppl", 1.0, f64::MAX), ("same_top_pct", 0.0, 100.0)];
+    let ranges = [
+        ("mean", 0.0, f64::MAX),
+        ("ppl", 1.0, f64::MAX),
+        ("same_top_pct", 0.0, 100.0),
+    ];
     for (figure, least, most) in ranges {
         let interval = &kld[figure]["ci95"];
-        assert!(number(&interval[0]) >= least && number(&interval[1]) <= most, "{figure}: {interval}");
+        assert!(
+            number(&interval[0]) >= least && number(&interval[1]) <= most,
+            "{figure}: {interval}"
+        );
     }
 }
 
@@ -57,7 +82,9 @@ fn the_chunks_that_are_said_to_decide_a_gate_do() {
         format!("gate -m m.gguf -t 1 -c 64 --candidate {Q4} --max-kld 0.1 --chunks {chunks} --json")
     };
     let undecided = sandbox.exits(3, &line(2)).json();
-    let advised = undecided["verdict"]["checks"][0]["chunks_to_decide"].as_u64().unwrap();
+    let advised = undecided["verdict"]["checks"][0]["chunks_to_decide"]
+        .as_u64()
+        .unwrap();
     assert!(advised <= 6, "{advised}");
     sandbox.exits(0, &line(advised));
 }
@@ -65,27 +92,45 @@ fn the_chunks_that_are_said_to_decide_a_gate_do() {
 #[test]
 fn advice_says_where_more_chunks_come_from() {
     let sandbox = Sandbox::new();
-    let saved =
-        sandbox.json(&format!("score {SHORT} --candidate {Q4} --chunks 4 --axes kld --save-reference a.ref"));
+    let saved = sandbox.json(&format!(
+        "score {SHORT} --candidate {Q4} --chunks 4 --axes kld --save-reference a.ref"
+    ));
     let close = 1.05 * mean_kld(&saved, 0);
-    let line = format!("gate -m m.gguf -t 1 --candidate {Q4} --reference-file a.ref --max-kld {close}");
-    assert_says(sandbox.exits(3, &line).stdout, "use a reference file saved with --chunks");
+    let line =
+        format!("gate -m m.gguf -t 1 --candidate {Q4} --reference-file a.ref --max-kld {close}");
+    assert_says(
+        sandbox.exits(3, &line).stdout,
+        "use a reference file saved with --chunks",
+    );
 }
 
 #[test]
 fn the_model_that_was_tested_is_named_beside_a_reference_files() {
     let sandbox = Sandbox::new();
-    sandbox.json(&format!("score {SHORT} --chunks 2 --axes kld --save-reference a.ref"));
-    sandbox.model("other", Tiny { seed: 2, ..Tiny::default() });
+    sandbox.json(&format!(
+        "score {SHORT} --chunks 2 --axes kld --save-reference a.ref"
+    ));
+    sandbox.model(
+        "other",
+        Tiny {
+            seed: 2,
+            ..Tiny::default()
+        },
+    );
     let line = "score -m other.gguf -t 1 --candidate ctk=f16 --reference-file a.ref";
     assert_says(sandbox.exits(0, line).stdout, "other.gguf");
-    assert_eq!(sandbox.json(line)["provenance"]["tested_model"]["name"], "other.gguf");
+    assert_eq!(
+        sandbox.json(line)["provenance"]["tested_model"]["name"],
+        "other.gguf"
+    );
 }
 
 #[test]
 fn a_context_past_the_trained_one_draws_a_warning() {
     let sandbox = Sandbox::new();
-    sandbox.with_header("short.gguf", |header| header.set("llama.context_length", 256u32));
+    sandbox.with_header("short.gguf", |header| {
+        header.set("llama.context_length", 256u32)
+    });
     let picked = sandbox.json("pick -m short.gguf -t 1 -c 64 --chunks 4 --max-kld 9 --at-ctx 16K");
     assert_says(&picked["warnings"], "--at-ctx 16384 is past the 256 tokens");
     sandbox.write("long.txt", "7".repeat(300));
@@ -97,9 +142,14 @@ fn a_context_past_the_trained_one_draws_a_warning() {
 
 #[test]
 fn names_are_made_distinct() {
-    let cells = "--candidate ctk=q8_0,name=x --candidate ctk=q4_0,name=x --candidate ctk=q5_1,name=floor";
+    let cells =
+        "--candidate ctk=q8_0,name=x --candidate ctk=q4_0,name=x --candidate ctk=q5_1,name=floor";
     let record = Sandbox::new().json(&format!("gate {SHORT} --chunks 4 --max-kld 9 {cells}"));
-    let names: Vec<&Value> =
-        record["candidates"].as_array().unwrap().iter().map(|cell| &cell["name"]).collect();
+    let names: Vec<&Value> = record["candidates"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|cell| &cell["name"])
+        .collect();
     assert_eq!(names, ["x", "x (2)", "floor (2)"]);
 }

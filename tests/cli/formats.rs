@@ -5,8 +5,16 @@ use refract::internals::llama::TensorType;
 
 fn with_samples() -> Sandbox {
     let sandbox = Sandbox::new();
-    for entry in project("tests/fixtures/formats").read_dir().unwrap().flatten() {
-        std::fs::copy(entry.path(), sandbox.path(entry.file_name().to_str().unwrap())).unwrap();
+    for entry in project("tests/fixtures/formats")
+        .read_dir()
+        .unwrap()
+        .flatten()
+    {
+        std::fs::copy(
+            entry.path(),
+            sandbox.path(entry.file_name().to_str().unwrap()),
+        )
+        .unwrap();
     }
     sandbox
 }
@@ -16,7 +24,10 @@ fn every_record_of_version_1_opens_whole() {
     let sandbox = with_samples();
     for name in ["run-v1.json", "chats-run-v1.json", "run-v1-protocol2.json"] {
         let saved = serde_json::from_str(&sandbox.text(name)).unwrap();
-        assert!(keeps(&sandbox.json(&format!("report {name}")), &saved), "{name}");
+        assert!(
+            keeps(&sandbox.json(&format!("report {name}")), &saved),
+            "{name}"
+        );
     }
 }
 
@@ -24,9 +35,10 @@ fn every_record_of_version_1_opens_whole() {
 fn keeps(new: &serde_json::Value, old: &serde_json::Value) -> bool {
     match old {
         serde_json::Value::Object(fields) => fields.iter().all(|(key, old)| keeps(&new[key], old)),
-        serde_json::Value::Array(items) => {
-            items.iter().enumerate().all(|(index, old)| keeps(&new[index], old))
-        }
+        serde_json::Value::Array(items) => items
+            .iter()
+            .enumerate()
+            .all(|(index, old)| keeps(&new[index], old)),
         _ => new == old,
     }
 }
@@ -36,8 +48,9 @@ fn a_reference_file_of_version_1_is_scored_against() {
     let sandbox = with_samples();
     let cells = "--candidate ctk=f16 --candidate model=ternary-v1.gguf";
     for name in ["reference-v1.ref", "reference-v1-protocol2.ref"] {
-        let record =
-            sandbox.json(&format!("sweep -m model.gguf -t 1 --no-speed --reference-file {name} {cells}"));
+        let record = sandbox.json(&format!(
+            "sweep -m model.gguf -t 1 --no-speed --reference-file {name} {cells}"
+        ));
         // Another CPU rounds otherwise than the one that made the sample.
         assert!(mean_kld(&record, 0) < 0.1 * mean_kld(&record, 1), "{name}");
         assert_eq!(record["candidates"][0]["trajectory"]["status"], "ok");
@@ -49,12 +62,26 @@ fn a_reference_file_of_version_1_is_scored_against() {
 fn a_baseline_of_protocol_1_pairs_on_the_conversations_that_still_match() {
     let sandbox = with_samples();
     let gate = |flags: &str| {
-        format!("gate -m model.gguf -t 1 -c 96 --corpus chats.jsonl --baseline chats-run-v1.json {flags}")
+        format!(
+            "gate -m model.gguf -t 1 -c 96 --corpus chats.jsonl --baseline chats-run-v1.json {flags}"
+        )
     };
-    assert_says(sandbox.exits(0, &gate("--candidate ctk=q8_0")).stderr, "only those are paired");
-    sandbox.exits(1, &gate("--candidate model=ternary-v1.gguf,ctk=q4_0,ctv=q4_0"));
-    sandbox.write("other.jinja", "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}");
-    sandbox.refuses(&gate("--candidate ctk=q8_0 --chat-template other.jinja"), "make a new baseline");
+    assert_says(
+        sandbox.exits(0, &gate("--candidate ctk=q8_0")).stderr,
+        "only those are paired",
+    );
+    sandbox.exits(
+        1,
+        &gate("--candidate model=ternary-v1.gguf,ctk=q4_0,ctv=q4_0"),
+    );
+    sandbox.write(
+        "other.jinja",
+        "{% for m in messages %}{{ m.role }}: {{ m.content }}\n{% endfor %}",
+    );
+    sandbox.refuses(
+        &gate("--candidate ctk=q8_0 --chat-template other.jinja"),
+        "make a new baseline",
+    );
 }
 
 #[test]
@@ -82,21 +109,38 @@ fn a_new_run_pairs_with_a_record_of_version_1() {
         .json("score -m model.gguf -t 1 -c 16 --chunks 2 --axes kld --candidate ctk=q4_0,ctv=q4_0 --out new");
     let rows = sandbox.json("compare run-v1.json new/run.json")["rows"].take();
     let new = rows.as_array().unwrap().last().unwrap();
-    assert!(new["paired_difference"].is_object() && new["scores"]["kld"].is_object(), "{new}");
+    assert!(
+        new["paired_difference"].is_object() && new["scores"]["kld"].is_object(),
+        "{new}"
+    );
 }
 
 #[test]
 fn a_state_and_a_profile_of_version_1_are_used() {
     let sandbox = with_samples();
-    assert_eq!(sandbox.json("kv restore state-v1.kv -m model.gguf -t 1 -n 2")["prompt_tokens"], 6);
-    assert_says(sandbox.exits(0, "kv export state-v1.kv -o state.safetensors").stdout, "[2, 1, 6, 64]");
-    assert_eq!(sandbox.json("profile --profile profile-v1.json --route 'boil the soup'")["topic"], "food");
+    assert_eq!(
+        sandbox.json("kv restore state-v1.kv -m model.gguf -t 1 -n 2")["prompt_tokens"],
+        6
+    );
+    assert_says(
+        sandbox
+            .exits(0, "kv export state-v1.kv -o state.safetensors")
+            .stdout,
+        "[2, 1, 6, 64]",
+    );
+    assert_eq!(
+        sandbox.json("profile --profile profile-v1.json --route 'boil the soup'")["topic"],
+        "food"
+    );
 }
 
 #[test]
 fn the_published_schema_is_current() {
     let published = std::fs::read_to_string(project("docs/run.schema.json")).unwrap();
-    assert!(published == refract::internals::record::json_schema(), "run `make schema`");
+    assert!(
+        published == refract::internals::record::json_schema(),
+        "run `make schema`"
+    );
 }
 
 #[test]
@@ -121,17 +165,37 @@ fn write_samples() {
         "topics.jsonl",
         topics
             .map(|(category, prompt)| {
-                format!("{}\n", serde_json::json!({ "category": category, "prompt": prompt }))
+                format!(
+                    "{}\n",
+                    serde_json::json!({ "category": category, "prompt": prompt })
+                )
             })
             .concat(),
     );
     let small = "-m m.gguf -t 1 -c 16 --chunks 2 --n-predict 3 --prompts prompts.txt";
     sandbox.exits(4, &format!("sweep {small} --ctk f16,q4_0 --ctv f16,q4_0 --candidate ctv=q8_0,fa=off --candidate model=nan.gguf --full --needle-lengths 256 --needle-trials 1 --out ."));
     sandbox.exits(0, &format!("score {small} --save-reference reference.ref"));
-    sandbox.exits(0, "kv save -m m.gguf -t 1 --kv ctk=q8_0,ctv=q8_0 -p 12345 -o state.kv");
-    sandbox.exits(0, "profile -m m.gguf -t 1 -n 1 --prompts topics.jsonl -o profile.json");
-    sandbox.exits(0, "ternary -m m.gguf -t 1 -o ternary.gguf --type q2_0 --no-calibration --no-score");
-    for name in ["m.gguf", "run.json", "reference.ref", "state.kv", "profile.json", "ternary.gguf"] {
-        refract::internals::disk::write(&project("target/samples").join(name), sandbox.bytes(name)).unwrap();
+    sandbox.exits(
+        0,
+        "kv save -m m.gguf -t 1 --kv ctk=q8_0,ctv=q8_0 -p 12345 -o state.kv",
+    );
+    sandbox.exits(
+        0,
+        "profile -m m.gguf -t 1 -n 1 --prompts topics.jsonl -o profile.json",
+    );
+    sandbox.exits(
+        0,
+        "ternary -m m.gguf -t 1 -o ternary.gguf --type q2_0 --no-calibration --no-score",
+    );
+    for name in [
+        "m.gguf",
+        "run.json",
+        "reference.ref",
+        "state.kv",
+        "profile.json",
+        "ternary.gguf",
+    ] {
+        refract::internals::disk::write(&project("target/samples").join(name), sandbox.bytes(name))
+            .unwrap();
     }
 }

@@ -47,8 +47,9 @@ impl Request {
 
 fn response(status: u16, headers: &str, body: &[u8]) -> Vec<u8> {
     let length = body.len();
-    let head =
-        format!("HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n");
+    let head = format!(
+        "HTTP/1.1 {status} X\r\n{headers}Content-Length: {length}\r\nConnection: close\r\n\r\n"
+    );
     [head.as_bytes(), body].concat()
 }
 
@@ -62,9 +63,23 @@ impl State {
             let moved = request.path.replace("/old/", "/owner/");
             return response(307, &format!("Location: {moved}\r\n"), b"");
         }
-        let Some(index) = self.files.iter().position(|(name, _)| request.path.ends_with(name)) else {
-            let siblings: Value = self.files.iter().map(|(name, _)| json!({ "rfilename": name })).collect();
-            return response(200, "", json!({ "sha": "abc", "siblings": siblings }).to_string().as_bytes());
+        let Some(index) = self
+            .files
+            .iter()
+            .position(|(name, _)| request.path.ends_with(name))
+        else {
+            let siblings: Value = self
+                .files
+                .iter()
+                .map(|(name, _)| json!({ "rfilename": name }))
+                .collect();
+            return response(
+                200,
+                "",
+                json!({ "sha": "abc", "siblings": siblings })
+                    .to_string()
+                    .as_bytes(),
+            );
         };
         let bytes = &self.files[index].1;
         let headers = format!(
@@ -89,8 +104,12 @@ impl State {
             None => 0,
         };
         self.file_bytes_sent += rest.len() - withheld;
-        let range =
-            format!("Content-Range: bytes {}-{}/{}\r\n", request.first_byte, file.len() - 1, file.len());
+        let range = format!(
+            "Content-Range: bytes {}-{}/{}\r\n",
+            request.first_byte,
+            file.len() - 1,
+            file.len()
+        );
         let mut answer = match request.first_byte {
             0 => response(200, &own_tag, rest),
             _ => response(206, &(own_tag + &range), rest),
@@ -116,8 +135,14 @@ fn serve(mut answer: impl FnMut(&Request) -> Vec<u8> + Send + 'static) -> String
 
 /// Serves one repository of these files, to those who send the token `secret`.
 fn hub(sandbox: &mut Sandbox, files: Vec<(&str, Vec<u8>)>) -> Arc<Mutex<State>> {
-    let files = files.into_iter().map(|(name, bytes)| (name.to_string(), bytes)).collect();
-    let state = Arc::new(Mutex::new(State { files, ..State::default() }));
+    let files = files
+        .into_iter()
+        .map(|(name, bytes)| (name.to_string(), bytes))
+        .collect();
+    let state = Arc::new(Mutex::new(State {
+        files,
+        ..State::default()
+    }));
     let of_storage = state.clone();
     let storage = serve(move |request| of_storage.lock().unwrap().answer_as_storage(request));
     let of_hub = state.clone();
@@ -137,14 +162,21 @@ fn hub_with_one_model(sandbox: &mut Sandbox) -> Arc<Mutex<State>> {
 }
 
 pub fn fetched(sandbox: &Sandbox, model: &str) -> Vec<u8> {
-    std::fs::read(sandbox.exits(0, &format!("fetch {model}")).stdout.trim_end()).unwrap()
+    std::fs::read(
+        sandbox
+            .exits(0, &format!("fetch {model}"))
+            .stdout
+            .trim_end(),
+    )
+    .unwrap()
 }
 
 #[test]
 fn a_download_that_is_redirected_cut_and_limited_fetches_no_byte_twice() {
     let mut sandbox = Sandbox::new();
     let state = hub_with_one_model(&mut sandbox);
-    state.lock().unwrap().mishaps = [Mishap::CutHalfway, Mishap::RateLimit, Mishap::CutHalfway].into();
+    state.lock().unwrap().mishaps =
+        [Mishap::CutHalfway, Mishap::RateLimit, Mishap::CutHalfway].into();
     let model = sandbox.bytes("m.gguf");
     assert!(fetched(&sandbox, "hf:old/name") == model);
     let state = state.lock().unwrap();
@@ -157,8 +189,14 @@ fn a_download_that_is_redirected_cut_and_limited_fetches_no_byte_twice() {
 fn a_download_that_gives_up_names_the_limit_and_is_resumed_later() {
     let mut sandbox = Sandbox::new();
     let state = hub_with_one_model(&mut sandbox);
-    state.lock().unwrap().mishaps = [Mishap::CutHalfway].into_iter().chain([Mishap::RateLimit; 5]).collect();
-    assert_says(sandbox.exits(4, "fetch hf:owner/name").stderr, "limits the rate of your requests");
+    state.lock().unwrap().mishaps = [Mishap::CutHalfway]
+        .into_iter()
+        .chain([Mishap::RateLimit; 5])
+        .collect();
+    assert_says(
+        sandbox.exits(4, "fetch hf:owner/name").stderr,
+        "limits the rate of your requests",
+    );
     let model = sandbox.bytes("m.gguf");
     assert!(fetched(&sandbox, "hf:owner/name") == model);
     assert_eq!(state.lock().unwrap().file_bytes_sent, model.len());
@@ -193,7 +231,11 @@ fn the_schemes_own_proxy_comes_before_all_proxy() {
     let unanswered = TcpListener::bind("127.0.0.1:0").unwrap();
     let socks = format!("socks5://{}", unanswered.local_addr().unwrap());
     let mut command = sandbox.command("fetch hf:owner/name");
-    command.env("http_proxy", proxy).env("ALL_PROXY", socks).env_remove("NO_PROXY").env_remove("no_proxy");
+    command
+        .env("http_proxy", proxy)
+        .env("ALL_PROXY", socks)
+        .env_remove("NO_PROXY")
+        .env_remove("no_proxy");
     assert!(!command.output().unwrap().status.success());
     assert!(*asked.lock().unwrap());
 }
@@ -202,8 +244,11 @@ fn the_schemes_own_proxy_comes_before_all_proxy() {
 fn drafters_and_importance_matrices_are_no_models() {
     let mut sandbox = Sandbox::new();
     let model = sandbox.bytes("m.gguf");
-    let files =
-        vec![("mtp-a.gguf", vec![1]), ("imatrix.gguf", vec![2]), ("b-imatrix-Q8_0.gguf", model.clone())];
+    let files = vec![
+        ("mtp-a.gguf", vec![1]),
+        ("imatrix.gguf", vec![2]),
+        ("b-imatrix-Q8_0.gguf", model.clone()),
+    ];
     for (name, bytes) in &files {
         sandbox.write(&format!("folder/{name}"), bytes);
     }
@@ -214,21 +259,42 @@ fn drafters_and_importance_matrices_are_no_models() {
 
 #[test]
 fn wikitext_is_fetched_and_unpacked() {
-    let (mut sandbox, mut archive) = (Sandbox::new(), zip::ZipWriter::new(std::io::Cursor::new(Vec::new())));
+    let (mut sandbox, mut archive) = (
+        Sandbox::new(),
+        zip::ZipWriter::new(std::io::Cursor::new(Vec::new())),
+    );
     for split in ["test", "valid", "train"] {
         archive
-            .start_file(format!("wikitext-2-raw/wiki.{split}.raw"), zip::write::SimpleFileOptions::default())
+            .start_file(
+                format!("wikitext-2-raw/wiki.{split}.raw"),
+                zip::write::SimpleFileOptions::default(),
+            )
             .unwrap();
         archive.write_all(split.as_bytes()).unwrap();
     }
-    hub(&mut sandbox, vec![("wikitext-2-raw-v1.zip", archive.finish().unwrap().into_inner())]);
+    hub(
+        &mut sandbox,
+        vec![(
+            "wikitext-2-raw-v1.zip",
+            archive.finish().unwrap().into_inner(),
+        )],
+    );
     assert_eq!(fetched(&sandbox, ""), b"test");
 }
 
 #[test]
 fn a_split_model_is_downloaded_whole_and_then_found_offline() {
-    let (mut sandbox, shards) = (Sandbox::new(), ["s-00001-of-00002.gguf", "s-00002-of-00002.gguf"]);
-    sandbox.model("s", Tiny { shards: 2, ..Tiny::default() });
+    let (mut sandbox, shards) = (
+        Sandbox::new(),
+        ["s-00001-of-00002.gguf", "s-00002-of-00002.gguf"],
+    );
+    sandbox.model(
+        "s",
+        Tiny {
+            shards: 2,
+            ..Tiny::default()
+        },
+    );
     let files = shards.map(|name| (name, sandbox.bytes(name))).into();
     hub(&mut sandbox, files);
     assert!(fetched(&sandbox, "hf:owner/name") == sandbox.bytes(shards[0]));
@@ -236,6 +302,9 @@ fn a_split_model_is_downloaded_whole_and_then_found_offline() {
     sandbox.variables.push(("HF_TOKEN", "wrong".into()));
     sandbox.refuses("fetch hf:owner/gated", "HF_TOKEN");
     sandbox.variables.push(("HF_HUB_OFFLINE", "1".into()));
-    assert_eq!(sandbox.json("chat -m hf:owner/name -t 1 -p Hello -n 2")["finish_reason"], "length");
+    assert_eq!(
+        sandbox.json("chat -m hf:owner/name -t 1 -p Hello -n 2")["finish_reason"],
+        "length"
+    );
     sandbox.refuses("fetch hf:owner/absent", "HF_HUB_OFFLINE");
 }

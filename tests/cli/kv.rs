@@ -8,7 +8,9 @@ use refract::internals::stats::closeness::Closeness;
 const TEXT: &str = "The lighthouse keeper counted the ships each evening, and wrote their names in a green book that nobody else had ever read.";
 
 fn save(sandbox: &Sandbox, name: &str, spec: &str) {
-    sandbox.json(&format!("kv save -m m.gguf -t 1 --kv {spec} -p '{TEXT}' -o {name}"));
+    sandbox.json(&format!(
+        "kv save -m m.gguf -t 1 --kv {spec} -p '{TEXT}' -o {name}"
+    ));
 }
 
 #[test]
@@ -22,7 +24,10 @@ fn another_process_restores_the_very_same_logits() {
         (Family::Recurrent, "ctk=f16"),
     ];
     for (family, spec) in caches {
-        let sandbox = Sandbox::with(Tiny { family, ..Tiny::default() });
+        let sandbox = Sandbox::with(Tiny {
+            family,
+            ..Tiny::default()
+        });
         save(&sandbox, "a.kv", spec);
         let (file, variant, saved) = (
             ModelFile::open(&sandbox.path("m.gguf")).unwrap(),
@@ -33,19 +38,25 @@ fn another_process_restores_the_very_same_logits() {
             let mut engine = Engine::open(&file, &variant, 256, 1, 1).unwrap();
             let held = &saved.header.tokens;
             assert!(if restores {
-                saved.restore(&Header::of(&file, &variant, &engine).unwrap(), &mut engine).unwrap()
+                saved
+                    .restore(&Header::of(&file, &variant, &engine).unwrap(), &mut engine)
+                    .unwrap()
             } else {
                 engine.prefill(held, None, &mut |_| true).is_ok()
             });
             assert_eq!(
-                engine.prefill(&[&held[..], &[300, 400, 500]].concat(), None, &mut |_| true).unwrap(),
+                engine
+                    .prefill(&[&held[..], &[300, 400, 500]].concat(), None, &mut |_| true)
+                    .unwrap(),
                 Some(held.len())
             );
             engine.logits().to_vec()
         });
         // Restoring moves a window's cells, which changes rounding.
         assert!(
-            Closeness::between(&unbroken, &restored).unwrap().relative_error
+            Closeness::between(&unbroken, &restored)
+                .unwrap()
+                .relative_error
                 <= if family == Family::Window { 2e-3 } else { 0.0 },
             "{family:?} {spec}"
         );
@@ -67,8 +78,17 @@ fn a_wrong_or_damaged_state_is_refused_and_an_old_one_is_rebuilt() {
     );
 
     save(&sandbox, "q.kv", "quant=q8_0");
-    assert_eq!(sandbox.json("kv restore q.kv -m m.gguf -t 1 -n 1")["recomputed_tokens"], 0);
-    sandbox.model("other", Tiny { seed: 2, ..Tiny::default() });
+    assert_eq!(
+        sandbox.json("kv restore q.kv -m m.gguf -t 1 -n 1")["recomputed_tokens"],
+        0
+    );
+    sandbox.model(
+        "other",
+        Tiny {
+            seed: 2,
+            ..Tiny::default()
+        },
+    );
     let mut bytes = sandbox.bytes("a.kv");
     sandbox.write("cut.kv", &bytes[..bytes.len() - 100]);
     let middle = bytes.len() / 2;
@@ -81,13 +101,20 @@ fn a_wrong_or_damaged_state_is_refused_and_an_old_one_is_rebuilt() {
         ("cut.kv", "truncated"),
         ("flipped.kv", "checksum"),
     ];
-    cases.iter().for_each(|(flags, cause)| sandbox.refuses(&format!("kv restore {flags} -n 1"), cause));
+    cases
+        .iter()
+        .for_each(|(flags, cause)| sandbox.refuses(&format!("kv restore {flags} -n 1"), cause));
 
     let (reader, mut writer) = (
         Reader::open(&sandbox.path("a.kv"), &FORMAT).unwrap(),
         Writer::create(&sandbox.path("old.kv"), &FORMAT).unwrap(),
     );
-    writer.push_json(&Header { llama_cpp: "older".into(), ..reader.get_json(0).unwrap() }).unwrap();
+    writer
+        .push_json(&Header {
+            llama_cpp: "older".into(),
+            ..reader.get_json(0).unwrap()
+        })
+        .unwrap();
     (1..3).for_each(|frame| writer.push_bytes(&reader.bytes(frame).unwrap()).unwrap());
     writer.finish().unwrap();
     let rebuilt = sandbox.exits(0, "kv restore old.kv -t 1 -n 1 --json");
@@ -99,8 +126,14 @@ fn exported(sandbox: &Sandbox, spec: &str, tensor: &str) -> (Vec<usize>, Vec<f32
     save(sandbox, "e.kv", spec);
     sandbox.exits(0, "kv export e.kv -o e.safetensors");
     let bytes = sandbox.bytes("e.safetensors");
-    let view = safetensors::SafeTensors::deserialize(&bytes).unwrap().tensor(tensor).unwrap();
-    (view.shape().to_vec(), bytemuck::pod_collect_to_vec(view.data()))
+    let view = safetensors::SafeTensors::deserialize(&bytes)
+        .unwrap()
+        .tensor(tensor)
+        .unwrap();
+    (
+        view.shape().to_vec(),
+        bytemuck::pod_collect_to_vec(view.data()),
+    )
 }
 
 #[test]
@@ -119,7 +152,13 @@ fn exports_undo_rotation_and_transposition() {
                 && (0.001..0.008).contains(&first_layer_error("ctk=q8_0,ctv=q8_0"))
         );
     }
-    sandbox.model("m", Tiny { family: Family::Window, ..Tiny::default() });
+    sandbox.model(
+        "m",
+        Tiny {
+            family: Family::Window,
+            ..Tiny::default()
+        },
+    );
     assert!(
         exported(&sandbox, "ctk=f16", "k.window").0[2] == 32
             && exported(&sandbox, "ctk=f16", "v.global").0[2] > 50
@@ -129,7 +168,13 @@ fn exports_undo_rotation_and_transposition() {
         sections[1]["window_tokens"] == 32 && sections[0]["bytes_per_token"]["q4_0"] == 144,
         "{sections}"
     );
-    sandbox.model("m", Tiny { family: Family::Recurrent, ..Tiny::default() });
+    sandbox.model(
+        "m",
+        Tiny {
+            family: Family::Recurrent,
+            ..Tiny::default()
+        },
+    );
     save(&sandbox, "r.kv", "ctk=f16");
     sandbox.refuses("kv export r.kv -o r.safetensors", "recurrent state");
 }
@@ -137,21 +182,27 @@ fn exports_undo_rotation_and_transposition() {
 #[test]
 fn simulated_rounding_tracks_the_real_cache() {
     let sandbox = Sandbox::new();
-    let diff =
-        sandbox.json(&format!("kv diff -m m.gguf -t 1 --kv {Q4} --attribute -c 128 --chunks 4 --out diff"));
+    let diff = sandbox.json(&format!(
+        "kv diff -m m.gguf -t 1 --kv {Q4} --attribute -c 128 --chunks 4 --out diff"
+    ));
     assert!(
         (0.06..0.12).contains(&number(&diff["layers"][0]["relative_error"]))
             && sandbox.path("diff/kv-attribution.png").exists()
     );
     let found = &diff["attribution"];
-    assert!((number(&found["all_layers"]) / number(&found["real"]) - 1.0).abs() < 0.25, "{found}");
+    assert!(
+        (number(&found["all_layers"]) / number(&found["real"]) - 1.0).abs() < 0.25,
+        "{found}"
+    );
     assert!(
         found["layers"].as_array().unwrap().len() == 4
             && number(&found["layers"][0]["mean_kld"]) < number(&found["all_layers"])
     );
-    let rows = &sandbox.json("kv ttft -m m.gguf -t 1 --lengths 64,256 --types f16,q4_0 --runs 1")["rows"];
+    let rows =
+        &sandbox.json("kv ttft -m m.gguf -t 1 --lengths 64,256 --types f16,q4_0 --runs 1")["rows"];
     assert!(
-        rows[3]["tokens"] == 256 && number(&rows[3]["state_bytes"]) < number(&rows[1]["state_bytes"]) / 3.0
+        rows[3]["tokens"] == 256
+            && number(&rows[3]["state_bytes"]) < number(&rows[1]["state_bytes"]) / 3.0
     );
 }
 

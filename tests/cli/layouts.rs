@@ -32,10 +32,22 @@ fn shuffled(value: &Value, rng: &mut seeded::Rng) -> Value {
 fn write_formats(sandbox: &Sandbox, layout: &str) -> [&'static str; 3] {
     let mut rng = seeded::stream(1, layout);
     let lines = fixture_text(&format!("layouts/{layout}.jsonl"));
-    let items: Value = lines.lines().map(|line| serde_json::from_str::<Value>(line).unwrap()).collect();
-    sandbox.write_lines("data.jsonl", shuffled(&items, &mut rng).as_array().unwrap().clone());
-    sandbox.write("data.json", format!("// Exported by hand\n{:#}", shuffled(&items, &mut rng)));
-    sandbox.write("data.parquet", fixture(&format!("layouts/{layout}.parquet")));
+    let items: Value = lines
+        .lines()
+        .map(|line| serde_json::from_str::<Value>(line).unwrap())
+        .collect();
+    sandbox.write_lines(
+        "data.jsonl",
+        shuffled(&items, &mut rng).as_array().unwrap().clone(),
+    );
+    sandbox.write(
+        "data.json",
+        format!("// Exported by hand\n{:#}", shuffled(&items, &mut rng)),
+    );
+    sandbox.write(
+        "data.parquet",
+        fixture(&format!("layouts/{layout}.parquet")),
+    );
     ["data.jsonl", "data.json", "data.parquet"]
 }
 
@@ -57,7 +69,11 @@ fn assert_one_result(family: &str, least_layouts: usize, scored: &str) {
             assert_never_says(&record["warnings"], "is missing");
             let kld = &record["candidates"][0]["kld"];
             let figures = json!([kld["mean"], kld["ppl"], kld["per_chunk"]]);
-            assert_eq!(*first_figures.get_or_insert(figures.clone()), figures, "{layout} as {file}");
+            assert_eq!(
+                *first_figures.get_or_insert(figures.clone()),
+                figures,
+                "{layout} as {file}"
+            );
         }
     }
 }
@@ -69,7 +85,11 @@ fn plain_conversations_give_the_same_figures_in_every_layout_and_format() {
 
 #[test]
 fn calls_give_the_same_figures_in_every_layout_and_format() {
-    assert_one_result("tools", 3, r#"<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}"#);
+    assert_one_result(
+        "tools",
+        3,
+        r#"<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}"#,
+    );
 }
 
 #[test]
@@ -78,29 +98,53 @@ fn data_that_cannot_be_understood_is_refused_with_its_place() {
     let with_messages =
         |message: Value| json!({ "messages": [{ "role": "user", "content": "Hi" }, message] });
     let cases = [
-        (with_messages(json!({ "role": "assistant", "text": "Hi" })), "text under `text`"),
-        (with_messages(json!({ "role": "assistant", "content": [{ "type": "text" }] })), "has no `text`"),
-        (json!({ "title": "A", "body": "B" }), "its keys are: title, body"),
+        (
+            with_messages(json!({ "role": "assistant", "text": "Hi" })),
+            "text under `text`",
+        ),
+        (
+            with_messages(json!({ "role": "assistant", "content": [{ "type": "text" }] })),
+            "has no `text`",
+        ),
+        (
+            json!({ "title": "A", "body": "B" }),
+            "its keys are: title, body",
+        ),
     ];
     for (item, cause) in cases {
         sandbox.write_lines("bad.jsonl", [item.clone(), item]);
-        let said = sandbox.exits(2, &format!("gate {SHORT} --candidate {Q4} --max-kld 9 --corpus bad.jsonl"));
+        let said = sandbox.exits(
+            2,
+            &format!("gate {SHORT} --candidate {Q4} --max-kld 9 --corpus bad.jsonl"),
+        );
         assert_says(&said.stderr, "bad.jsonl: line 1");
         assert_says(&said.stderr, cause);
     }
     let whole = fixture("layouts/plain-messages.parquet");
     sandbox.write("cut.parquet", &whole[..whole.len() / 2]);
-    sandbox.refuses(&format!("score {SHORT} --candidate {Q4} --corpus cut.parquet"), "not a whole Parquet");
+    sandbox.refuses(
+        &format!("score {SHORT} --candidate {Q4} --corpus cut.parquet"),
+        "not a whole Parquet",
+    );
 }
 
 #[test]
 fn a_few_unusable_conversations_are_skipped_and_counted() {
     let sandbox = Sandbox::new();
-    let with_image = json!({ "messages": [{ "role": "user", "content": [{ "type": "image_url" }] }] });
-    sandbox.write_lines("chats.jsonl", [chat("A", "One."), with_image, chat("B", "Two.")]);
-    let record = sandbox.json(&format!("score {SHORT} --candidate {Q4} --axes kld --corpus chats.jsonl"));
+    let with_image =
+        json!({ "messages": [{ "role": "user", "content": [{ "type": "image_url" }] }] });
+    sandbox.write_lines(
+        "chats.jsonl",
+        [chat("A", "One."), with_image, chat("B", "Two.")],
+    );
+    let record = sandbox.json(&format!(
+        "score {SHORT} --candidate {Q4} --axes kld --corpus chats.jsonl"
+    ));
     assert_eq!(record["candidates"][0]["kld"]["chunks"], 2);
-    assert_says(&record["warnings"], "1 of 3 items cannot be used and were skipped");
+    assert_says(
+        &record["warnings"],
+        "1 of 3 items cannot be used and were skipped",
+    );
 }
 
 #[test]
@@ -116,9 +160,13 @@ fn a_prompt_brings_its_system_tools_and_messages_and_other_keys_draw_a_warning()
     let tokens = |prompt: Value| number(&run(prompt)["provenance"]["prompts"]["tokens"]);
     let bare = tokens(json!({ "prompt": "Hi" }));
     let with_system = tokens(json!({ "prompt": "Hi", "system": "Be brief." }));
-    let messages = json!([{ "role": "system", "content": "Be brief." }, { "role": "user", "content": "Hi" }]);
+    let messages =
+        json!([{ "role": "system", "content": "Be brief." }, { "role": "user", "content": "Hi" }]);
     assert!(with_system > bare);
     assert_eq!(tokens(json!({ "messages": messages })), with_system);
     assert!(tokens(json!({ "prompt": "Hi", "tools": [{ "name": "weather" }] })) > bare);
-    assert_says(&run(json!({ "prompt": "Hi", "mood": "calm" }))["warnings"], "the key `mood` is ignored");
+    assert_says(
+        &run(json!({ "prompt": "Hi", "mood": "calm" }))["warnings"],
+        "the key `mood` is ignored",
+    );
 }

@@ -15,7 +15,10 @@ fn no_output_replaces_an_input() {
         ("a.txt", "--corpus a.txt --json-out ./a.txt"),
         ("a.txt", "--haystack a.txt --html-out a.txt"),
         ("a.txt", "--chat-template a.txt --save-reference a.txt"),
-        ("a.txt", "--reference quant=q8_0,imatrix=a.txt --html-out a.txt"),
+        (
+            "a.txt",
+            "--reference quant=q8_0,imatrix=a.txt --html-out a.txt",
+        ),
     ];
     for (file, flags) in cases {
         sandbox.write(file, "mine");
@@ -42,8 +45,17 @@ fn a_second_run_removes_what_the_first_wrote_and_nothing_else() {
 #[test]
 fn files_are_written_though_stdout_is_full() {
     let sandbox = Sandbox::new();
-    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
-    let ran = Ran::of(sandbox.command(&score("--axes kld --out r")).stdout(full).output().unwrap());
+    let full = std::fs::File::options()
+        .write(true)
+        .open("/dev/full")
+        .unwrap();
+    let ran = Ran::of(
+        sandbox
+            .command(&score("--axes kld --out r"))
+            .stdout(full)
+            .output()
+            .unwrap(),
+    );
     assert_eq!(ran.code, 4);
     sandbox.exits(0, "report r/run.json");
 }
@@ -53,13 +65,17 @@ fn a_models_name_stays_inside_its_comment() {
     let sandbox = Sandbox::new();
     let settings_for = |name: &str| {
         sandbox.write(name, sandbox.bytes("m.gguf"));
-        let record =
-            sandbox.json(&format!("pick -m \"{name}\" -t 1 -c 64 --chunks 4 --max-kld 9 --for ollama"));
+        let record = sandbox.json(&format!(
+            "pick -m \"{name}\" -t 1 -c 64 --chunks 4 --max-kld 9 --for ollama"
+        ));
         record["verdict"]["settings"].as_str().unwrap().to_string()
     };
     assert_eq!(settings_for("a\necho b.gguf").lines().count(), 2);
     let with_space = settings_for("a b.gguf");
-    assert!(with_space.contains("FROM \"") && with_space.ends_with("a b.gguf\""), "{with_space}");
+    assert!(
+        with_space.contains("FROM \"") && with_space.ends_with("a b.gguf\""),
+        "{with_space}"
+    );
 }
 
 #[test]
@@ -72,7 +88,10 @@ fn the_next_run_removes_what_a_killed_one_left() {
     wait_until(|| !sandbox.has_processes());
     let scratch = sandbox.listing("cache/scratch").remove(0);
     // A kill seldom meets a write, so one partial file is laid out, under this machine's tag.
-    let partial = format!("cache/store/.refract-partial-{}", scratch.strip_prefix("run-").unwrap());
+    let partial = format!(
+        "cache/store/.refract-partial-{}",
+        scratch.strip_prefix("run-").unwrap()
+    );
     sandbox.write(&partial, "half");
 
     sandbox.exits(0, &score("--axes kld"));

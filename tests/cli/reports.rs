@@ -4,12 +4,21 @@ use crate::sandbox::*;
 fn a_record_always_renders_to_the_same_bytes() {
     let sandbox = Sandbox::new();
     sandbox.write("run.json", fixture("formats/run-v1.json"));
-    let [terminal, _] =
-        ["a", "b"].map(|folder| sandbox.exits(0, &format!("report run.json --out {folder}")).stdout);
-    for name in
-        sandbox.path("a").read_dir().unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap())
+    let [terminal, _] = ["a", "b"].map(|folder| {
+        sandbox
+            .exits(0, &format!("report run.json --out {folder}"))
+            .stdout
+    });
+    for name in sandbox
+        .path("a")
+        .read_dir()
+        .unwrap()
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
     {
-        assert!(sandbox.bytes(&format!("a/{name}")) == sandbox.bytes(&format!("b/{name}")), "{name}");
+        assert!(
+            sandbox.bytes(&format!("a/{name}")) == sandbox.bytes(&format!("b/{name}")),
+            "{name}"
+        );
     }
     insta::assert_snapshot!("terminal", terminal);
     for name in ["report.md", "junit.xml", "variants.csv", "kld-memory.svg"] {
@@ -19,20 +28,28 @@ fn a_record_always_renders_to_the_same_bytes() {
     let page = sandbox.text("a/report.html");
     insta::assert_snapshot!(
         "report.html",
-        regex::Regex::new(r"(?s)<svg.*?</svg>").unwrap().replace_all(&page, "<svg/>")
+        regex::Regex::new(r"(?s)<svg.*?</svg>")
+            .unwrap()
+            .replace_all(&page, "<svg/>")
     );
 }
 
 #[test]
 fn users_text_stays_text_in_every_format() {
     let (sandbox, hostile) = (Sandbox::new(), "=1+1|<img src=x>&[a](b)\u{1b}[2J");
-    sandbox.write("prompts.txt", format!("{hostile}\n</td></table><img src=y>\n"));
+    sandbox.write(
+        "prompts.txt",
+        format!("{hostile}\n</td></table><img src=y>\n"),
+    );
     sandbox.write("<img src=z>.gguf", sandbox.bytes("m.gguf"));
     let flags = format!(
         "-t 1 -c 64 --chunks 2 --n-predict 16 --prompts prompts.txt --candidate '{Q4},name={hostile},group={hostile}' --candidate ctk=q8_0"
     );
     let ran = sandbox.exits(0, &format!("gate -m '<img src=z>.gguf' {flags} --max-kld 9 --min-trajectory-score 0 --on-inconclusive pass --out r"));
-    assert!(!(ran.stdout.clone() + &ran.stderr).contains('\u{1b}') && ran.stdout.contains("<img src=x>"));
+    assert!(
+        !(ran.stdout.clone() + &ran.stderr).contains('\u{1b}')
+            && ran.stdout.contains("<img src=x>")
+    );
     for name in ["report.html", "kld-memory.svg", "kld-tail.svg", "junit.xml"] {
         let text = sandbox.text(&format!("r/{name}"));
         assert!(
@@ -40,14 +57,23 @@ fn users_text_stays_text_in_every_format() {
             "{name}"
         );
     }
-    let (markdown, code) =
-        (sandbox.text("r/report.md"), regex::Regex::new(r"(?s)```.*?```|<summary>[^<]*</summary>").unwrap());
+    let (markdown, code) = (
+        sandbox.text("r/report.md"),
+        regex::Regex::new(r"(?s)```.*?```|<summary>[^<]*</summary>").unwrap(),
+    );
     let live = regex::Regex::new(r"[^\\]<img|[^\\]\[a\]\(|1\+1\||\x1b").unwrap();
-    assert_eq!(live.find(&code.replace_all(&markdown, "")).map(|found| found.as_str()), None);
+    assert_eq!(
+        live.find(&code.replace_all(&markdown, ""))
+            .map(|found| found.as_str()),
+        None
+    );
     let formula = regex::Regex::new(r#"(?m)(^|,)"?="#).unwrap();
     for name in ["variants", "prompts"] {
         let table = sandbox.text(&format!("r/{name}.csv"));
-        assert!(table.contains("'=1+1") && !formula.is_match(&table), "{name}");
+        assert!(
+            table.contains("'=1+1") && !formula.is_match(&table),
+            "{name}"
+        );
     }
 }
 
@@ -55,7 +81,12 @@ fn users_text_stays_text_in_every_format() {
 fn runs_are_paired_only_where_their_tokens_match() {
     let sandbox = Sandbox::new();
     let score = |flags: &str| {
-        mean_kld(&sandbox.json(&format!("score {SHORT} --chunks 4 --axes kld --candidate {flags}")), 0)
+        mean_kld(
+            &sandbox.json(&format!(
+                "score {SHORT} --chunks 4 --axes kld --candidate {flags}"
+            )),
+            0,
+        )
     };
     let (old, new) = (score("ctk=q8_0 --out old"), score("ctk=q4_0 --out new"));
     score("ctk=q4_0 --depth 32 --out shallow");

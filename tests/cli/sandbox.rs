@@ -58,7 +58,10 @@ pub fn fixture_text(name: &str) -> String {
 }
 
 pub fn number(value: &Value) -> f64 {
-    value.as_f64().or(value["value"].as_f64()).unwrap_or_else(|| panic!("not a number: {value}"))
+    value
+        .as_f64()
+        .or(value["value"].as_f64())
+        .unwrap_or_else(|| panic!("not a number: {value}"))
 }
 
 pub fn mean_kld(record: &Value, candidate: usize) -> f64 {
@@ -67,8 +70,13 @@ pub fn mean_kld(record: &Value, candidate: usize) -> f64 {
 
 /// The tokens that the first candidate was scored on, for a run with `--per-token`.
 pub fn scored_text(record: &Value) -> String {
-    let tokens = record["candidates"][0]["kld"]["per_token"].as_array().unwrap();
-    tokens.iter().map(|token| token["text"].as_str().unwrap()).collect()
+    let tokens = record["candidates"][0]["kld"]["per_token"]
+        .as_array()
+        .unwrap();
+    tokens
+        .iter()
+        .map(|token| token["text"].as_str().unwrap())
+        .collect()
 }
 
 /// About `bytes` of English that does not repeat itself.
@@ -86,25 +94,42 @@ pub fn chat(question: &str, answer: &str) -> Value {
 
 #[track_caller]
 pub fn assert_never_says(text: impl ToString, part: &str) {
-    assert!(!text.to_string().contains(part), "`{part}` is in: {}", text.to_string());
+    assert!(
+        !text.to_string().contains(part),
+        "`{part}` is in: {}",
+        text.to_string()
+    );
 }
 
 #[track_caller]
 pub fn assert_says(text: impl ToString, part: &str) {
-    assert!(text.to_string().contains(part), "`{part}` is not in: {}", text.to_string());
+    assert!(
+        text.to_string().contains(part),
+        "`{part}` is not in: {}",
+        text.to_string()
+    );
 }
 
 #[track_caller]
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < Duration::from_secs(90), "it never happened");
+        assert!(
+            started.elapsed() < Duration::from_secs(90),
+            "it never happened"
+        );
         std::thread::sleep(Duration::from_millis(5));
     }
 }
 
 pub fn signal(process: u32, name: &str) {
-    assert!(Command::new("sh").args(["-c", &format!("kill -{name} {process}")]).status().unwrap().success());
+    assert!(
+        Command::new("sh")
+            .args(["-c", &format!("kill -{name} {process}")])
+            .status()
+            .unwrap()
+            .success()
+    );
 }
 
 impl Sandbox {
@@ -113,10 +138,15 @@ impl Sandbox {
     }
 
     pub fn with(model: Tiny) -> Self {
-        let sandbox = Self { folder: tempfile::tempdir().unwrap(), variables: Vec::new() };
+        let sandbox = Self {
+            folder: tempfile::tempdir().unwrap(),
+            variables: Vec::new(),
+        };
         sandbox.model("m", model);
-        sandbox
-            .write("prompts.txt", "What is a big house?\nName three rivers, please.\nWrite a short poem.\n");
+        sandbox.write(
+            "prompts.txt",
+            "What is a big house?\nName three rivers, please.\nWrite a short poem.\n",
+        );
         sandbox
     }
 
@@ -126,7 +156,11 @@ impl Sandbox {
 
     pub fn model(&self, name: &str, model: Tiny) -> String {
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
-        model.write(self.folder.path(), name).unwrap().display().to_string()
+        model
+            .write(self.folder.path(), name)
+            .unwrap()
+            .display()
+            .to_string()
     }
 
     /// A copy of `m.gguf` with NaN in one tensor.
@@ -165,13 +199,21 @@ impl Sandbox {
     }
 
     pub fn write_lines(&self, name: &str, lines: impl IntoIterator<Item = Value>) {
-        self.write(name, lines.into_iter().map(|line| format!("{line}\n")).collect::<String>());
+        self.write(
+            name,
+            lines
+                .into_iter()
+                .map(|line| format!("{line}\n"))
+                .collect::<String>(),
+        );
     }
 
     /// The names in a folder, in order.
     pub fn listing(&self, folder: &str) -> Vec<String> {
         let entries = self.path(folder).read_dir().into_iter().flatten().flatten();
-        let mut names: Vec<String> = entries.map(|entry| entry.file_name().into_string().unwrap()).collect();
+        let mut names: Vec<String> = entries
+            .map(|entry| entry.file_name().into_string().unwrap())
+            .collect();
         names.sort();
         names
     }
@@ -185,7 +227,11 @@ impl Sandbox {
         self.write("script.txt", format!("#!/bin/sh\n{body}\n"));
         std::fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
         assert!(
-            Command::new("cp").args([self.path("script.txt"), self.path(name)]).status().unwrap().success()
+            Command::new("cp")
+                .args([self.path("script.txt"), self.path(name)])
+                .status()
+                .unwrap()
+                .success()
         );
         std::fs::set_permissions(self.path(name), std::fs::Permissions::from_mode(0o755)).unwrap();
     }
@@ -203,7 +249,12 @@ impl Sandbox {
             .into_iter()
             .flatten()
             .map(walkdir::DirEntry::into_path);
-        files.filter(|path| path.extension().is_some_and(|extension| extension == "entry")).collect()
+        files
+            .filter(|path| {
+                path.extension()
+                    .is_some_and(|extension| extension == "entry")
+            })
+            .collect()
     }
 
     pub fn command(&self, line: &str) -> Command {
@@ -228,7 +279,11 @@ impl Sandbox {
     #[track_caller]
     pub fn exits(&self, code: i32, line: &str) -> Ran {
         let ran = Ran::of(self.command(line).output().unwrap());
-        assert_eq!(ran.code, code, "{line}\n{:.3000}\n{}", ran.stdout, ran.stderr);
+        assert_eq!(
+            ran.code, code,
+            "{line}\n{:.3000}\n{}",
+            ran.stdout, ran.stderr
+        );
         ran
     }
 
@@ -244,12 +299,20 @@ impl Sandbox {
 
     /// Starts a command whose output is read when it has ended.
     pub fn spawn(&self, line: &str) -> Child {
-        self.command(line).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
+        self.command(line)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap()
     }
 
     /// Whether any process that names this folder is alive.
     pub fn has_processes(&self) -> bool {
-        let listing = Command::new("ps").args(["-axww", "-o", "args="]).output().unwrap().stdout;
+        let listing = Command::new("ps")
+            .args(["-axww", "-o", "args="])
+            .output()
+            .unwrap()
+            .stdout;
         String::from_utf8_lossy(&listing).contains(self.folder.path().to_str().unwrap())
     }
 }

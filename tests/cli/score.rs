@@ -17,7 +17,10 @@ fn the_reference_matches_itself_exactly_on_every_axis() {
     );
     // Random weights find no needle, so that axis must stay out of the composite.
     assert_eq!(
-        (cell["needle"]["status"].as_str(), number(&cell["composite"])),
+        (
+            cell["needle"]["status"].as_str(),
+            number(&cell["composite"])
+        ),
         (Some("uninformative"), 100.0)
     );
     assert!(mean_kld(&serde_json::json!({ "candidates": [record["floor"]] }), 0) > 0.0);
@@ -27,14 +30,23 @@ fn the_reference_matches_itself_exactly_on_every_axis() {
 fn fewer_bits_cost_more_and_the_sketch_is_close_to_exact() {
     let sandbox = Sandbox::new();
     let score = |flags: &str| {
-        sandbox.json(&format!("score {SHORT} --chunks 4 --axes kld --per-token --candidate {flags}"))
+        sandbox.json(&format!(
+            "score {SHORT} --chunks 4 --axes kld --per-token --candidate {flags}"
+        ))
     };
-    let (q8, q4, exact) = (score("ctk=q8_0,ctv=q8_0"), score(Q4), score(&format!("{Q4} --exact")));
+    let (q8, q4, exact) = (
+        score("ctk=q8_0,ctv=q8_0"),
+        score(Q4),
+        score(&format!("{Q4} --exact")),
+    );
     assert!(mean_kld(&q4, 0) > 20.0 * mean_kld(&q8, 0));
     assert!((mean_kld(&q4, 0) / mean_kld(&exact, 0) - 1.0).abs() < 0.01);
     let cell = &q4["candidates"][0];
     assert_eq!(
-        (number(&cell["effective"]["kv_bytes"]["per_token"]), &cell["effective"]["k_rotated"]),
+        (
+            number(&cell["effective"]["kv_bytes"]["per_token"]),
+            &cell["effective"]["k_rotated"]
+        ),
         (288.0, &true.into())
     );
     let tokens = cell["kld"]["per_token"].as_array().unwrap();
@@ -46,7 +58,11 @@ fn fewer_bits_cost_more_and_the_sketch_is_close_to_exact() {
 fn the_store_answers_until_an_input_changes() {
     let mut sandbox = Sandbox::new();
     let passes = |sandbox: &Sandbox, flags: &str| {
-        sandbox.json(&format!("score -m m.gguf -c 64 --chunks 2 --axes kld --no-floor --candidate {flags}"))["provenance"]["chunk_passes"].as_u64().unwrap()
+        sandbox.json(&format!(
+            "score -m m.gguf -c 64 --chunks 2 --axes kld --no-floor --candidate {flags}"
+        ))["provenance"]["chunk_passes"]
+            .as_u64()
+            .unwrap()
     };
     let flags = [
         "ctk=q8_0 -t 1",
@@ -57,8 +73,17 @@ fn the_store_answers_until_an_input_changes() {
         "ctk=q8_0 -t 1 -ub 16",
         "ctk=q8_0 -t 1 --seed 7",
     ];
-    assert_eq!(flags.map(|flags| passes(&sandbox, flags)), [4, 0, 2, 2, 4, 4, 4]);
-    sandbox.model("m", Tiny { seed: 2, ..Tiny::default() });
+    assert_eq!(
+        flags.map(|flags| passes(&sandbox, flags)),
+        [4, 0, 2, 2, 4, 4, 4]
+    );
+    sandbox.model(
+        "m",
+        Tiny {
+            seed: 2,
+            ..Tiny::default()
+        },
+    );
     assert_eq!(passes(&sandbox, flags[0]), 4);
     sandbox.variables.push(("GGML_SOMETHING", "1".into()));
     assert_eq!(passes(&sandbox, flags[0]), 4);
@@ -77,8 +102,20 @@ fn bad_input_exits_2_with_its_cause() {
     sandbox.write("cut.gguf", &model[..model.len() / 2]);
     sandbox.write("empty.txt", "");
     sandbox.write("binary.txt", [0xc3, 0x28, 0, 1]);
-    sandbox.model("narrow", Tiny { head_size: 16, ..Tiny::default() });
-    sandbox.model("other", Tiny { merges: 900, ..Tiny::default() });
+    sandbox.model(
+        "narrow",
+        Tiny {
+            head_size: 16,
+            ..Tiny::default()
+        },
+    );
+    sandbox.model(
+        "other",
+        Tiny {
+            merges: 900,
+            ..Tiny::default()
+        },
+    );
     let cases = [
         ("-m none.gguf --candidate ctk=q8_0", "no model at"),
         ("-m cut.gguf --candidate ctk=q8_0", "truncated"),
@@ -89,38 +126,67 @@ fn bad_input_exits_2_with_its_cause() {
         ("-m m.gguf --candidate ctk=turbo4", "not a KV cache type"),
         ("-m m.gguf --candidate attn_rot_k=1", "ignores"),
         ("-m m.gguf --candidate env.GGML_UNHEARD_OF=1", "never reads"),
-        ("-m m.gguf --candidate model=other.gguf", "another vocabulary"),
+        (
+            "-m m.gguf --candidate model=other.gguf",
+            "another vocabulary",
+        ),
         ("-m m.gguf --candidate ctk=q8_0 --corpus empty.txt", "empty"),
-        ("-m m.gguf --candidate ctk=q8_0 --corpus binary.txt", "not text"),
-        ("-m m.gguf --candidate ctk=q8_0 --corpus prompts.txt", "too short"),
-        ("-m m.gguf --candidate ctk=q8_0 --out m.gguf/report", "cannot write"),
+        (
+            "-m m.gguf --candidate ctk=q8_0 --corpus binary.txt",
+            "not text",
+        ),
+        (
+            "-m m.gguf --candidate ctk=q8_0 --corpus prompts.txt",
+            "too short",
+        ),
+        (
+            "-m m.gguf --candidate ctk=q8_0 --out m.gguf/report",
+            "cannot write",
+        ),
         ("-m m.gguf --candidate ctk=q8_0 --out=", "path is empty"),
         ("-m m.gguf --candidate ctk=q8_0 --corpus=", "path is empty"),
-        ("-m m.gguf --candidate ctk=q8_0 --backend vllm", "no vllm backend"),
+        (
+            "-m m.gguf --candidate ctk=q8_0 --backend vllm",
+            "no vllm backend",
+        ),
     ];
-    cases.iter().for_each(|(flags, cause)| sandbox.refuses(&format!("score {flags}"), cause));
+    cases
+        .iter()
+        .for_each(|(flags, cause)| sandbox.refuses(&format!("score {flags}"), cause));
 }
 
 #[test]
 fn a_short_corpus_is_scored_as_far_as_it_goes_and_depth_moves_what_is_scored() {
     let sandbox = Sandbox::new();
     sandbox.write("short.txt", prose(1000));
-    let record = sandbox.json(&format!("score {SHORT} --candidate ctk=q8_0 --corpus short.txt --axes kld"));
+    let record = sandbox.json(&format!(
+        "score {SHORT} --candidate ctk=q8_0 --corpus short.txt --axes kld"
+    ));
     assert_says(&record["warnings"], "of the 32 chunks asked for");
-    let deep = sandbox
-        .json(&format!("score {SHORT} --candidate ctk=q8_0 --depth 600 --chunks 2 --axes kld --no-floor"));
-    assert_eq!(deep["candidates"][0]["kld"]["depth"], serde_json::json!([600, 662]));
+    let deep = sandbox.json(&format!(
+        "score {SHORT} --candidate ctk=q8_0 --depth 600 --chunks 2 --axes kld --no-floor"
+    ));
+    assert_eq!(
+        deep["candidates"][0]["kld"]["depth"],
+        serde_json::json!([600, 662])
+    );
 }
 
 #[test]
 fn non_finite_logits_fail_the_cell() {
     let sandbox = Sandbox::new();
     sandbox.poisoned("nan.gguf", "output.weight");
-    for flags in ["--candidate model=nan.gguf", "--candidate ctk=q8_0 --reference model=nan.gguf"] {
-        let cell =
-            &sandbox.exits(4, &format!("score {SHORT} --chunks 2 {flags} --json")).json()["candidates"][0];
+    for flags in [
+        "--candidate model=nan.gguf",
+        "--candidate ctk=q8_0 --reference model=nan.gguf",
+    ] {
+        let cell = &sandbox
+            .exits(4, &format!("score {SHORT} --chunks 2 {flags} --json"))
+            .json()["candidates"][0];
         assert!(
-            cell["status"] == "failed" && cell["kld"]["mean"].is_null() && cell["composite"].is_null(),
+            cell["status"] == "failed"
+                && cell["kld"]["mean"].is_null()
+                && cell["composite"].is_null(),
             "{cell}"
         );
     }
@@ -129,10 +195,17 @@ fn non_finite_logits_fail_the_cell() {
 #[cfg(target_os = "linux")]
 #[test]
 fn a_rotated_cache_fits_the_graph_of_a_deep_granite() {
-    let sandbox = Sandbox::with(Tiny { family: Family::Granite, layers: 24, width: 64, ..Tiny::default() });
+    let sandbox = Sandbox::with(Tiny {
+        family: Family::Granite,
+        layers: 24,
+        width: 64,
+        ..Tiny::default()
+    });
     assert!(
         mean_kld(
-            &sandbox.json(&format!("score {SHORT} --candidate {Q4} --chunks 2 --axes kld --no-floor")),
+            &sandbox.json(&format!(
+                "score {SHORT} --candidate {Q4} --chunks 2 --axes kld --no-floor"
+            )),
             0
         ) > 0.0
     );
@@ -142,9 +215,14 @@ fn a_rotated_cache_fits_the_graph_of_a_deep_granite() {
 fn selftest_passes_and_runs_repeat() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.json("selftest -t 1")["passed"], true);
-    assert_says(sandbox.exits(1, "selftest --bin-dir nowhere").stdout, "point --bin-dir");
+    assert_says(
+        sandbox.exits(1, "selftest --bin-dir nowhere").stdout,
+        "point --bin-dir",
+    );
     assert_eq!(
-        sandbox.json(&format!("repeatability {SHORT} --candidate {Q4} --chunks 2 --runs 2"))["identical"],
+        sandbox.json(&format!(
+            "repeatability {SHORT} --candidate {Q4} --chunks 2 --runs 2"
+        ))["identical"],
         true
     );
     assert!(sandbox.stored().is_empty());
@@ -154,18 +232,30 @@ fn selftest_passes_and_runs_repeat() {
 fn a_closed_pipe_is_no_error() {
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let output = Sandbox::new().command("completions bash").stdout(writer).output().unwrap();
+    let output = Sandbox::new()
+        .command("completions bash")
+        .stdout(writer)
+        .output()
+        .unwrap();
     assert!(output.status.success() && output.stderr.is_empty());
 }
 
 #[test]
 fn a_setting_without_effect_is_never_silent() {
     let sandbox = Sandbox::new();
-    let idle = sandbox.json(&format!("score {SHORT} --chunks 2 --candidate {Q4} --needle-trials 5"));
+    let idle = sandbox.json(&format!(
+        "score {SHORT} --chunks 2 --candidate {Q4} --needle-trials 5"
+    ));
     assert_says(&idle["warnings"], "--needle-trials has no effect");
     for (line, cause) in [
-        ("score -m m.gguf --candidate env.LLAMA_ATTN_ROT=0", "never reads"),
-        ("score -m m.gguf --candidate env.LLAMA_ATTN_ROT_K_OVERRIDE=1", "never reads"),
+        (
+            "score -m m.gguf --candidate env.LLAMA_ATTN_ROT=0",
+            "never reads",
+        ),
+        (
+            "score -m m.gguf --candidate env.LLAMA_ATTN_ROT_K_OVERRIDE=1",
+            "never reads",
+        ),
         ("kv diff -m m.gguf --kv env.GGML_X=1", "cannot differ"),
         ("kv diff -m m.gguf --kv ctk=q8_0 --chunks 2", "--attribute"),
         ("chat -m m.gguf -p a --cache-policy lru", "without --ram"),

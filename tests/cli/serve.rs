@@ -18,7 +18,9 @@ impl Drop for Server {
 impl Server {
     fn start(sandbox: &Sandbox, flags: &str) -> Self {
         let mut child = sandbox
-            .command(&format!("serve -m m.gguf -t 1 --port 0 --api-key secret {flags}"))
+            .command(&format!(
+                "serve -m m.gguf -t 1 --port 0 --api-key secret {flags}"
+            ))
             .stderr(Stdio::piped())
             .spawn()
             .unwrap();
@@ -27,13 +29,18 @@ impl Server {
             .map(Result::unwrap)
             .find(|line| line.contains("listening"))
             .unwrap();
-        Self { child, address: line.split('/').nth(2).unwrap().into() }
+        Self {
+            child,
+            address: line.split('/').nth(2).unwrap().into(),
+        }
     }
 
     /// HTTP/1.0, so that the answer is not chunked and ends with the connection.
     fn send(&self, route: &str, key: &str, body: &str) -> TcpStream {
-        let (mut stream, method) =
-            (TcpStream::connect(&self.address).unwrap(), if body.is_empty() { "GET" } else { "POST" });
+        let (mut stream, method) = (
+            TcpStream::connect(&self.address).unwrap(),
+            if body.is_empty() { "GET" } else { "POST" },
+        );
         stream.write_all(format!("{method} {route} HTTP/1.0\r\nAuthorization: Bearer {key}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).unwrap();
         stream
     }
@@ -43,7 +50,14 @@ impl Server {
     }
 
     fn json(&self, route: &str, body: Value) -> Value {
-        let (status, text) = self.ask(route, &if body.is_null() { String::new() } else { body.to_string() });
+        let (status, text) = self.ask(
+            route,
+            &if body.is_null() {
+                String::new()
+            } else {
+                body.to_string()
+            },
+        );
         assert_eq!(status, 200, "{text}");
         serde_json::from_str(&text).unwrap()
     }
@@ -52,18 +66,24 @@ impl Server {
 fn answer(mut stream: TcpStream) -> (u16, String) {
     let mut text = String::new();
     let _ = stream.read_to_string(&mut text);
-    (text[9..12].parse().unwrap(), text.split_once("\r\n\r\n").unwrap().1.into())
+    (
+        text[9..12].parse().unwrap(),
+        text.split_once("\r\n\r\n").unwrap().1.into(),
+    )
 }
 
 #[test]
 fn chat_and_completions_speak_openais_shapes() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox, "--kv ctk=q8_0");
-    let mut request =
-        json!({ "messages": [{ "role": "user", "content": "Hello" }], "max_tokens": 12, "temperature": 0 });
+    let mut request = json!({ "messages": [{ "role": "user", "content": "Hello" }], "max_tokens": 12, "temperature": 0 });
     let whole = server.json("/v1/chat/completions", request.clone());
-    assert!(whole["usage"]["completion_tokens"] == 12 && whole["choices"][0]["finish_reason"] == "length");
-    (request["stream"], request["stream_options"]) = (true.into(), json!({ "include_usage": true }));
+    assert!(
+        whole["usage"]["completion_tokens"] == 12
+            && whole["choices"][0]["finish_reason"] == "length"
+    );
+    (request["stream"], request["stream_options"]) =
+        (true.into(), json!({ "include_usage": true }));
     let events = server.ask("/v1/chat/completions", &request.to_string()).1;
     let chunks: Vec<Value> = events
         .strip_suffix("data: [DONE]\n\n")
@@ -79,7 +99,9 @@ fn chat_and_completions_speak_openais_shapes() {
             .filter_map(|chunk| chunk["choices"][0]["delta"]["content"].as_str())
             .collect::<String>()
     );
-    assert!(number(&chunks.last().unwrap()["usage"]["prompt_tokens_details"]["cached_tokens"]) > 10.0);
+    assert!(
+        number(&chunks.last().unwrap()["usage"]["prompt_tokens_details"]["cached_tokens"]) > 10.0
+    );
 
     let scored = server.json("/v1/completions", json!({ "prompt": [Vec::from_iter(300..340), vec![5, 6]], "echo": true, "logprobs": 2, "max_tokens": 1, "temperature": 0 }));
     let found = &scored["choices"][0]["logprobs"];
@@ -89,17 +111,27 @@ fn chat_and_completions_speak_openais_shapes() {
             && scored["usage"]["prompt_tokens"] == 42
     );
     assert_eq!(
-        found["top_logprobs"][40].as_object().unwrap().values().map(number).reduce(f64::max),
+        found["top_logprobs"][40]
+            .as_object()
+            .unwrap()
+            .values()
+            .map(number)
+            .reduce(f64::max),
         found["token_logprobs"][40].as_f64()
     );
     for _ in 0..2 {
         assert_eq!(
-            server.json("/v1/completions", json!({ "prompt": "12", "echo": true, "max_tokens": 0 }))["choices"]
-                [0]["text"],
+            server.json(
+                "/v1/completions",
+                json!({ "prompt": "12", "echo": true, "max_tokens": 0 })
+            )["choices"][0]["text"],
             "12"
         );
     }
-    assert_eq!(server.json("/v1/models", Value::Null)["data"][0]["id"], "m.gguf");
+    assert_eq!(
+        server.json("/v1/models", Value::Null)["data"][0]["id"],
+        "m.gguf"
+    );
 }
 
 #[test]
@@ -130,7 +162,9 @@ fn penalties_see_the_whole_answer() {
 fn what_openai_clients_send_is_taken() {
     let sandbox = Sandbox::new();
     let template = "{% for m in messages if m.role not in ['system', 'user'] %}{{ raise_exception('role') }}{% endfor %}1{{ '234' if verbose }}";
-    sandbox.with_header("m.gguf", |header| header.set("tokenizer.chat_template", template));
+    sandbox.with_header("m.gguf", |header| {
+        header.set("tokenizer.chat_template", template)
+    });
     let server = Server::start(&sandbox, "-c 32");
     let mut request = json!({
         "messages": [{ "role": "developer", "content": "a" }, { "role": "user", "content": "b" }],
@@ -146,7 +180,10 @@ fn what_openai_clients_send_is_taken() {
     assert!(number(&usage["total_tokens"]) >= 31.0);
     request["chat_template_kwargs"] = json!({ "verbose": true });
     let verbose = server.json("/v1/chat/completions", request)["usage"].take();
-    assert_eq!(number(&verbose["prompt_tokens"]), number(&usage["prompt_tokens"]) + 3.0);
+    assert_eq!(
+        number(&verbose["prompt_tokens"]),
+        number(&usage["prompt_tokens"]) + 3.0
+    );
 }
 
 #[test]
@@ -156,8 +193,14 @@ fn only_an_origin_that_was_named_is_allowed() {
         let server = Server::start(&sandbox, flags);
         let mut stream = TcpStream::connect(&server.address).unwrap();
         let headers = format!("Origin: {origin}\r\nAccess-Control-Request-Method: POST");
-        write!(stream, "OPTIONS /v1/completions HTTP/1.0\r\n{headers}\r\n\r\n").unwrap();
-        std::io::read_to_string(stream).unwrap().contains("access-control-allow-origin")
+        write!(
+            stream,
+            "OPTIONS /v1/completions HTTP/1.0\r\n{headers}\r\n\r\n"
+        )
+        .unwrap();
+        std::io::read_to_string(stream)
+            .unwrap()
+            .contains("access-control-allow-origin")
     };
     assert!(is_allowed("--cors http://app.test", "http://app.test"));
     assert!(!is_allowed("--cors http://app.test", "http://other.test"));
@@ -176,10 +219,15 @@ fn clients_that_stall_give_way() {
     };
     let still_open = |streams: &[TcpStream]| {
         let would_block = |error: std::io::Error| error.kind() == std::io::ErrorKind::WouldBlock;
-        streams.iter().filter(|stream| stream.peek(&mut [0]).is_err_and(would_block)).count()
+        streams
+            .iter()
+            .filter(|stream| stream.peek(&mut [0]).is_err_and(would_block))
+            .count()
     };
-    let upload =
-        format!("POST /v1/completions HTTP/1.1\r\nContent-Length: 40000\r\n\r\n{}", " ".repeat(39_000));
+    let upload = format!(
+        "POST /v1/completions HTTP/1.1\r\nContent-Length: 40000\r\n\r\n{}",
+        " ".repeat(39_000)
+    );
     let uploads: Vec<TcpStream> = (0..50).map(|_| stall(&upload)).collect();
     wait_until(|| still_open(&uploads) <= 17);
     let idle: Vec<TcpStream> = (0..300).map(|_| stall("")).collect();
@@ -209,7 +257,10 @@ fn bad_and_many_clients_leave_it_healthy() {
         );
     }
     assert_eq!(
-        [answer(server.send("/status", "wrong", "")).0, answer(server.send("/health", "", "")).0],
+        [
+            answer(server.send("/status", "wrong", "")).0,
+            answer(server.send("/health", "", "")).0
+        ],
         [401, 200]
     );
 
@@ -220,7 +271,13 @@ fn bad_and_many_clients_leave_it_healthy() {
     );
     endless.read_exact(&mut [0; 400]).unwrap();
     let crowd: Vec<TcpStream> = (0..32)
-        .map(|_| server.send("/v1/completions", "secret", r#"{"prompt": "a", "max_tokens": 2}"#))
+        .map(|_| {
+            server.send(
+                "/v1/completions",
+                "secret",
+                r#"{"prompt": "a", "max_tokens": 2}"#,
+            )
+        })
         .collect();
     server.json("/health", Value::Null);
     drop(endless);

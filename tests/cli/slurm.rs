@@ -3,8 +3,7 @@
 use crate::sandbox::*;
 use serde_json::Value;
 
-const SWEEP: &str =
-    "sweep -m m.gguf -t 1 -c 64 --chunks 2 --axes kld --no-floor --no-speed --ctk q8_0,q4_0 --ctv f16,q8_0";
+const SWEEP: &str = "sweep -m m.gguf -t 1 -c 64 --chunks 2 --axes kld --no-floor --no-speed --ctk q8_0,q4_0 --ctv f16,q8_0";
 
 /// It takes two tasks at most, prints a banner, and sends jobs to the cluster `far`. Tasks run with no
 /// variable of the caller's, and their files appear two seconds after squeue calls them completed.
@@ -38,7 +37,12 @@ for index in $(seq 0 "$(cat "$job.job")"); do echo "$job $index COMPLETED"; done
 "#;
 
 fn figures(record: &Value) -> Vec<&Value> {
-    record["candidates"].as_array().unwrap().iter().map(|cell| &cell["kld"]).collect()
+    record["candidates"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|cell| &cell["kld"])
+        .collect()
 }
 
 fn with_cluster(sbatch: &str) -> Sandbox {
@@ -46,8 +50,14 @@ fn with_cluster(sbatch: &str) -> Sandbox {
     sandbox.script("bin/sbatch", sbatch);
     sandbox.script("bin/squeue", SQUEUE);
     sandbox.script("bin/scancel", ": >cancelled");
-    let path = format!("{}:{}", sandbox.path("bin").display(), std::env::var("PATH").unwrap());
-    sandbox.variables.extend([("PATH", path), ("SQUEUE_PARTITION", "other".into())]);
+    let path = format!(
+        "{}:{}",
+        sandbox.path("bin").display(),
+        std::env::var("PATH").unwrap()
+    );
+    sandbox
+        .variables
+        .extend([("PATH", path), ("SQUEUE_PARTITION", "other".into())]);
     sandbox
 }
 
@@ -64,6 +74,10 @@ fn a_far_cluster_with_limits_a_banner_and_slow_files_gives_the_same_figures() {
 
 #[test]
 fn a_refusal_that_waiting_cannot_cure_ends_the_run_at_once() {
-    let refusal = "echo 'QOSMaxWallDurationPerJobLimit: violates policy (job submit limit)' >&2; exit 1";
-    with_cluster(refusal).refuses(&format!("{SWEEP} --executor slurm"), "QOSMaxWallDurationPerJobLimit");
+    let refusal =
+        "echo 'QOSMaxWallDurationPerJobLimit: violates policy (job submit limit)' >&2; exit 1";
+    with_cluster(refusal).refuses(
+        &format!("{SWEEP} --executor slurm"),
+        "QOSMaxWallDurationPerJobLimit",
+    );
 }

@@ -14,7 +14,12 @@ use rand::Rng;
 const LONGEST_SEPARATE_CACHE: usize = 1024;
 
 pub fn group_shape(group: &Group, threads: usize) -> Shape {
-    let rooms = || group.questions.iter().map(|question| question.tokens.len() + group.n_predict);
+    let rooms = || {
+        group
+            .questions
+            .iter()
+            .map(|question| question.tokens.len() + group.n_predict)
+    };
     let longest = rooms().max().unwrap_or(0);
     let (unified, sequences) = (longest > LONGEST_SEPARATE_CACHE, group.questions.len());
     Shape {
@@ -37,12 +42,19 @@ pub fn decode_group(
     // The prompt that each sequence holds, and its next token.
     let (mut prompts, mut next) = (Vec::from_iter(0..group.questions.len()), Vec::new());
     for (prompt, question) in group.questions.iter().enumerate() {
-        next.extend(choose(0, &[prompt], &[&context.prefill(prompt, &question.tokens, 0)?])?);
+        next.extend(choose(
+            0,
+            &[prompt],
+            &[&context.prefill(prompt, &question.tokens, 0)?],
+        )?);
     }
     for step in 1..group.n_predict {
         crate::interrupt::check()?;
         // llama.cpp splits a batch at every gap in its sequence numbers, so the last sequence fills each gap.
-        while let Some(ended) = next.iter().rposition(|&token| model.vocab().ends_generation(token)) {
+        while let Some(ended) = next
+            .iter()
+            .rposition(|&token| model.vocab().ends_generation(token))
+        {
             context.renumber(next.len() - 1, ended);
             prompts.swap_remove(ended);
             next.swap_remove(ended);
@@ -52,7 +64,12 @@ pub fn decode_group(
         }
         let mut batch = Batch::default();
         for (sequence, (&prompt, &token)) in prompts.iter().zip(&next).enumerate() {
-            batch.push(token, group.questions[prompt].tokens.len() + step - 1, sequence, true);
+            batch.push(
+                token,
+                group.questions[prompt].tokens.len() + step - 1,
+                sequence,
+                true,
+            );
         }
         next = choose(step, &prompts, &context.decode(batch)?)?;
         progress(step as f64 / group.n_predict as f64);
@@ -72,20 +89,33 @@ pub fn generate(
         if let Some(keep) = &mut keep {
             let offsets: Vec<f64> = rows.iter().map(|_| rng.random()).collect();
             for (sketch, &prompt) in
-                sketch_rows(rows, &vec![None; rows.len()], &offsets, keep.exact)?.iter().zip(prompts)
+                sketch_rows(rows, &vec![None; rows.len()], &offsets, keep.exact)?
+                    .iter()
+                    .zip(prompts)
             {
                 keep.frames.push(sketch)?;
                 answers[prompt].frames.extend(frames.next());
             }
         }
-        let tops = rows.iter().map(|row| arg_max(row)).collect::<Result<Vec<_>, _>>()?;
-        prompts.iter().zip(&tops).for_each(|(&prompt, &top)| answers[prompt].tokens.push(top));
+        let tops = rows
+            .iter()
+            .map(|row| arg_max(row))
+            .collect::<Result<Vec<_>, _>>()?;
+        prompts
+            .iter()
+            .zip(&tops)
+            .for_each(|(&prompt, &top)| answers[prompt].tokens.push(top));
         Ok(tops)
     })?;
     let vocab = context.model().vocab();
     for answer in &mut answers {
-        answer.text =
-            vocab.text(answer.tokens.split(|&token| vocab.ends_generation(token)).next().unwrap_or(&[]));
+        answer.text = vocab.text(
+            answer
+                .tokens
+                .split(|&token| vocab.ends_generation(token))
+                .next()
+                .unwrap_or(&[]),
+        );
     }
     Ok(answers)
 }
@@ -98,19 +128,33 @@ pub fn replay(
 ) -> Result<Vec<Answer>> {
     let mut steps = vec![Vec::new(); group.questions.len()];
     decode_group(context, group, progress, |step, prompts, rows| {
-        let frames: Option<Vec<usize>> =
-            prompts.iter().map(|&prompt| reference.result.get(prompt)?.frames.get(step).copied()).collect();
+        let frames: Option<Vec<usize>> = prompts
+            .iter()
+            .map(|&prompt| reference.result.get(prompt)?.frames.get(step).copied())
+            .collect();
         let compared = compare_rows(
             rows,
-            &frames.context("this model has other end tokens than the reference; use --axes kld")?,
+            &frames
+                .context("this model has other end tokens than the reference; use --axes kld")?,
             &reference.frames,
         )?;
-        prompts.iter().zip(&compared).for_each(|(&prompt, &comparison)| steps[prompt].push(comparison));
-        Ok(compared.iter().map(|comparison| comparison.reference_top).collect())
+        prompts
+            .iter()
+            .zip(&compared)
+            .for_each(|(&prompt, &comparison)| steps[prompt].push(comparison));
+        Ok(compared
+            .iter()
+            .map(|comparison| comparison.reference_top)
+            .collect())
     })?;
-    let complete =
-        steps.iter().zip(&reference.result).all(|(steps, answer)| steps.len() == answer.tokens.len());
-    anyhow::ensure!(complete, "this model has other end tokens than the reference; use --axes kld");
+    let complete = steps
+        .iter()
+        .zip(&reference.result)
+        .all(|(steps, answer)| steps.len() == answer.tokens.len());
+    anyhow::ensure!(
+        complete,
+        "this model has other end tokens than the reference; use --axes kld"
+    );
     Ok(steps.iter().map(|steps| followed(steps)).collect())
 }
 
@@ -122,7 +166,11 @@ pub fn follow_in_one_piece(
 ) -> Result<Vec<Answer>> {
     let mut answers = Vec::new();
     for (question, answer) in group.questions.iter().zip(&reference.result) {
-        let tokens = [&question.tokens[..], &answer.tokens[..answer.tokens.len() - 1]].concat();
+        let tokens = [
+            &question.tokens[..],
+            &answer.tokens[..answer.tokens.len() - 1],
+        ]
+        .concat();
         let mut steps = Vec::new();
         context.clear();
         context.feed(

@@ -10,8 +10,15 @@ use anyhow::Result;
 use rand::Rng;
 use rayon::prelude::*;
 
-pub fn record(context: &mut Context, chunk: &Chunk, keep: &mut Keep, progress: Progress) -> Result<()> {
-    sketch(context, chunk, keep.seed, keep.exact, progress, |sketch| keep.frames.push(&sketch))
+pub fn record(
+    context: &mut Context,
+    chunk: &Chunk,
+    keep: &mut Keep,
+    progress: Progress,
+) -> Result<()> {
+    sketch(context, chunk, keep.seed, keep.exact, progress, |sketch| {
+        keep.frames.push(&sketch)
+    })
 }
 
 /// For comparisons that stay in memory.
@@ -49,9 +56,14 @@ fn sketch(
 ) -> Result<()> {
     let mut rng = crate::seeded::stream(seed, &crate::disk::digest::of_tokens(&chunk.tokens));
     feed(context, chunk, progress, |positions, rows| {
-        let next: Vec<_> = positions.iter().map(|position| Some(chunk.tokens[position + 1])).collect();
+        let next: Vec<_> = positions
+            .iter()
+            .map(|position| Some(chunk.tokens[position + 1]))
+            .collect();
         let offsets: Vec<f64> = positions.iter().map(|_| rng.random()).collect();
-        sketch_rows(rows, &next, &offsets, exact)?.into_iter().try_for_each(&mut keep)
+        sketch_rows(rows, &next, &offsets, exact)?
+            .into_iter()
+            .try_for_each(&mut keep)
     })
 }
 
@@ -64,7 +76,11 @@ pub fn score(
 ) -> Result<Vec<Comparison>> {
     let mut scores = Vec::new();
     feed(context, chunk, progress, |_, rows| {
-        scores.extend(compare_rows(rows, &frames.take(rows.len()).collect::<Vec<_>>(), reference)?);
+        scores.extend(compare_rows(
+            rows,
+            &frames.take(rows.len()).collect::<Vec<_>>(),
+            reference,
+        )?);
         Ok(())
     })?;
     Ok(scores)
@@ -77,9 +93,15 @@ fn feed(
     mut reduce: impl FnMut(&[usize], &[&[f32]]) -> Result<()>,
 ) -> Result<()> {
     let (step, mut done) = (context.micro_batch, 0);
-    context.feed(0, &chunk.tokens, 0, &chunk.positions(), |positions, rows| {
-        done += step;
-        progress(done as f64 / chunk.tokens.len() as f64);
-        reduce(positions, rows)
-    })
+    context.feed(
+        0,
+        &chunk.tokens,
+        0,
+        &chunk.positions(),
+        |positions, rows| {
+            done += step;
+            progress(done as f64 / chunk.tokens.len() as f64);
+            reduce(positions, rows)
+        },
+    )
 }

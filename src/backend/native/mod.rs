@@ -5,7 +5,8 @@ mod corpus;
 pub mod needle;
 
 use super::{
-    Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress, RecordedCorpus,
+    Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress,
+    RecordedCorpus,
 };
 use crate::disk::container::Reader;
 use crate::input::haystack::{ANSWER_ROOM, Trial};
@@ -39,20 +40,34 @@ pub struct Native {
 
 impl Native {
     pub fn new(file: ModelFile, variant: Variant, threads: usize) -> Self {
-        Self { file, variant, threads, model: None, context: None, busy_before: Duration::ZERO }
+        Self {
+            file,
+            variant,
+            threads,
+            model: None,
+            context: None,
+            busy_before: Duration::ZERO,
+        }
     }
 
     /// Time spent inside llama.cpp's decode so far.
     #[cfg(feature = "internals")]
     pub fn busy(&self) -> Duration {
-        self.busy_before + self.context.as_ref().map_or(Duration::ZERO, |context| context.busy)
+        self.busy_before
+            + self
+                .context
+                .as_ref()
+                .map_or(Duration::ZERO, |context| context.busy)
     }
 
     /// An empty context of this shape. Only one is alive at a time.
     pub fn context(&mut self, shape: Shape) -> Result<&mut Context> {
         let model = match &self.model {
             Some(model) => model.clone(),
-            None => self.model.insert(Model::open(&self.file, &self.variant)?).clone(),
+            None => self
+                .model
+                .insert(Model::open(&self.file, &self.variant)?)
+                .clone(),
         };
         let context = match self.context.take() {
             Some(context) if context.shape == shape => context,
@@ -67,27 +82,39 @@ impl Native {
     }
 
     fn single(&mut self, tokens: usize, outputs: usize) -> Result<&mut Context> {
-        self.context(Shape::single(tokens.next_multiple_of(256), outputs, self.threads))
+        self.context(Shape::single(
+            tokens.next_multiple_of(256),
+            outputs,
+            self.threads,
+        ))
     }
 }
 
 impl Backend for Native {
     fn describe(&mut self, at_ctx: usize, shapes: &[Shape]) -> Result<Description> {
-        let model = Model::load(self.file.path(), &self.variant, Load::Simulated).map_err(unsupported)?;
+        let model =
+            Model::load(self.file.path(), &self.variant, Load::Simulated).map_err(unsupported)?;
         let simulate = |variant: &Variant, tokens| -> Result<Readback> {
             Ok(Readback::of(
-                &Context::new(&model, variant, Shape::single(tokens, variant.micro_batch(), self.threads))
-                    .map_err(unsupported)?
-                    .log
-                    .text,
+                &Context::new(
+                    &model,
+                    variant,
+                    Shape::single(tokens, variant.micro_batch(), self.threads),
+                )
+                .map_err(unsupported)?
+                .log
+                .text,
             ))
         };
         let measured = simulate(&self.variant, at_ctx)?;
         let gpu_layers = readback::gpu_layers(&model.log.text);
         // Attention that leaves the GPU splits the graph more often than it does with an f16 cache.
         let attention_fell_back = gpu_layers > 0
-            && measured.graph_splits > simulate(&self.variant.with_plain_cache(), at_ctx)?.graph_splits;
-        let in_use = llama::devices()?.into_iter().filter(|device| gpu_layers > 0 || !device.is_gpu);
+            && measured.graph_splits
+                > simulate(&self.variant.with_plain_cache(), at_ctx)?.graph_splits;
+        let in_use = llama::devices()?
+            .into_iter()
+            .filter(|device| gpu_layers > 0 || !device.is_gpu);
         let facts = Effective {
             device: in_use
                 .map(|device| format!("{}: {}", device.name, device.description))
@@ -110,23 +137,35 @@ impl Backend for Native {
             facts,
         )?;
         if let Some(budget) = self.variant.ram {
-            description.streamed_bytes =
-                Some(pager::streamed_bytes(&self.file, &model, &self.variant, shapes)?);
+            description.streamed_bytes = Some(pager::streamed_bytes(
+                &self.file,
+                &model,
+                &self.variant,
+                shapes,
+            )?);
             description.warnings.extend(pager::shortage(budget));
         }
         Ok(description)
     }
 
     fn take_pager_counts(&mut self) -> Option<pager::Counts> {
-        self.model.as_ref()?.pager().map(|pager| pager.borrow_mut().take_counts())
+        self.model
+            .as_ref()?
+            .pager()
+            .map(|pager| pager.borrow_mut().take_counts())
     }
 
     fn speed(&mut self) -> Result<Speed> {
-        let (prefill, total) =
-            (super::SPEED_PREFILL_TOKENS, super::SPEED_PREFILL_TOKENS + super::SPEED_DECODE_TOKENS);
+        let (prefill, total) = (
+            super::SPEED_PREFILL_TOKENS,
+            super::SPEED_PREFILL_TOKENS + super::SPEED_DECODE_TOKENS,
+        );
         let context = self.single(total, 1)?;
         // Real text, since the tokens decide which experts run.
-        let text = context.model().vocab().document(&crate::input::corpus::embedded_text(), false)?;
+        let text = context
+            .model()
+            .vocab()
+            .document(&crate::input::corpus::embedded_text(), false)?;
         let tokens: Vec<u32> = text.into_iter().cycle().take(total).collect();
         // The first decode reads the weights in, which is not the variant's cost.
         context.prefill(0, &tokens[..32], 0)?;
@@ -152,7 +191,12 @@ impl Backend for Native {
         progress: Progress,
     ) -> Result<RecordedCorpus> {
         for chunk in &passage.chunks {
-            corpus::record(self.single(chunk.tokens.len(), chunk.positions().len())?, chunk, keep, progress)?;
+            corpus::record(
+                self.single(chunk.tokens.len(), chunk.positions().len())?,
+                chunk,
+                keep,
+                progress,
+            )?;
         }
         Ok(RecordedCorpus::default())
     }
@@ -176,8 +220,18 @@ impl Backend for Native {
         Ok(CorpusScores::Tokens(scores.collect::<Result<_>>()?))
     }
 
-    fn answer(&mut self, group: &Group, keep: Option<&mut Keep>, progress: Progress) -> Result<Vec<Answer>> {
-        answers::generate(self.context(group_shape(group, self.threads))?, group, keep, progress)
+    fn answer(
+        &mut self,
+        group: &Group,
+        keep: Option<&mut Keep>,
+        progress: Progress,
+    ) -> Result<Vec<Answer>> {
+        answers::generate(
+            self.context(group_shape(group, self.threads))?,
+            group,
+            keep,
+            progress,
+        )
     }
 
     fn follow(
@@ -188,7 +242,12 @@ impl Backend for Native {
         progress: Progress,
     ) -> Result<Vec<Answer>> {
         if in_one_piece {
-            let longest = group.questions.iter().map(|question| question.tokens.len()).max().unwrap_or(0);
+            let longest = group
+                .questions
+                .iter()
+                .map(|question| question.tokens.len())
+                .max()
+                .unwrap_or(0);
             answers::follow_in_one_piece(
                 self.single(longest + group.n_predict, group.n_predict)?,
                 group,
@@ -196,13 +255,27 @@ impl Backend for Native {
                 progress,
             )
         } else {
-            answers::replay(self.context(group_shape(group, self.threads))?, group, reference, progress)
+            answers::replay(
+                self.context(group_shape(group, self.threads))?,
+                group,
+                reference,
+                progress,
+            )
         }
     }
 
     fn retrieve(&mut self, trials: &[Trial], progress: Progress) -> Result<Vec<Attempt>> {
-        let longest = trials.iter().map(|trial| trial.tokens.len()).max().unwrap_or(0);
-        needle::retrieve(self.single(longest + ANSWER_ROOM, ANSWER_ROOM)?, trials, true, progress)
+        let longest = trials
+            .iter()
+            .map(|trial| trial.tokens.len())
+            .max()
+            .unwrap_or(0);
+        needle::retrieve(
+            self.single(longest + ANSWER_ROOM, ANSWER_ROOM)?,
+            trials,
+            true,
+            progress,
+        )
     }
 }
 
@@ -211,7 +284,12 @@ fn unsupported(error: anyhow::Error) -> crate::failure::Unsupported {
 }
 
 /// Sketches rows on all threads. `next` and `offsets` go row by row.
-fn sketch_rows(rows: &[&[f32]], next: &[Option<u32>], offsets: &[f64], exact: bool) -> Result<Vec<Sketch>> {
+fn sketch_rows(
+    rows: &[&[f32]],
+    next: &[Option<u32>],
+    offsets: &[f64],
+    exact: bool,
+) -> Result<Vec<Sketch>> {
     (rows, next, offsets)
         .into_par_iter()
         .map(|(row, next, offset)| Ok(Sketch::new(row, *next, *offset, exact)?))

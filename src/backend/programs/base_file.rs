@@ -32,18 +32,29 @@ fn rows_per_chunk(ctx: usize) -> usize {
 }
 
 pub fn length(ctx: usize, vocabulary: usize, chunks: usize) -> u64 {
-    let chunk =
-        (rows_per_chunk(ctx) as u64).saturating_mul(row_bytes(vocabulary)).saturating_add(4 * ctx as u64);
-    chunk.saturating_mul(chunks as u64).saturating_add(HEADER_BYTES)
+    let chunk = (rows_per_chunk(ctx) as u64)
+        .saturating_mul(row_bytes(vocabulary))
+        .saturating_add(4 * ctx as u64);
+    chunk
+        .saturating_mul(chunks as u64)
+        .saturating_add(HEADER_BYTES)
 }
 
 impl BaseFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let damaged = || format!("the base file {} is truncated or damaged; make it again", path.display());
-        let mut file =
-            File::open(path).with_context(|| format!("cannot read the base file {}", path.display()))?;
+        let damaged = || {
+            format!(
+                "the base file {} is truncated or damaged; make it again",
+                path.display()
+            )
+        };
+        let mut file = File::open(path)
+            .with_context(|| format!("cannot read the base file {}", path.display()))?;
         let mut header = [0; HEADER_BYTES as usize];
-        file.read_exact(&mut header).ok().filter(|()| header.starts_with(MAGIC)).with_context(damaged)?;
+        file.read_exact(&mut header)
+            .ok()
+            .filter(|()| header.starts_with(MAGIC))
+            .with_context(damaged)?;
         let [ctx, vocabulary, chunks] =
             [8, 12, 16].map(|at| bytemuck::pod_read_unaligned::<u32>(&header[at..at + 4]) as usize);
         ensure!(
@@ -55,8 +66,16 @@ impl BaseFile {
         );
         let mut tokens = vec![0u32; ctx * chunks];
         file.read_exact(bytemuck::cast_slice_mut(&mut tokens))?;
-        ensure!(tokens.iter().all(|&token| (token as usize) < vocabulary), damaged());
-        Ok(Self { file, ctx, vocabulary, tokens })
+        ensure!(
+            tokens.iter().all(|&token| (token as usize) < vocabulary),
+            damaged()
+        );
+        Ok(Self {
+            file,
+            ctx,
+            vocabulary,
+            tokens,
+        })
     }
 
     /// llama-perplexity would take any of these from the base file, or carry on regardless.
@@ -80,7 +99,11 @@ impl BaseFile {
     }
 
     pub fn chunk(&self, index: usize, bos: Option<u32>) -> Chunk {
-        Chunk::plain(&self.tokens[index * self.ctx..][..self.ctx], self.ctx / 2, bos)
+        Chunk::plain(
+            &self.tokens[index * self.ctx..][..self.ctx],
+            self.ctx / 2,
+            bos,
+        )
     }
 
     fn row_offset(&self, row: usize) -> u64 {
@@ -106,9 +129,13 @@ impl BaseFile {
             bytemuck::cast_slice_mut(&mut words),
             self.row_offset(chunk * self.rows_per_chunk() + row),
         )?;
-        let [scale, minimum]: [f32; 2] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words[..4]));
+        let [scale, minimum]: [f32; 2] =
+            bytemuck::pod_read_unaligned(bytemuck::cast_slice(&words[..4]));
         Ok((
-            words[4..][..self.vocabulary].iter().map(|&level| f32::from(level) * scale + minimum).collect(),
+            words[4..][..self.vocabulary]
+                .iter()
+                .map(|&level| f32::from(level) * scale + minimum)
+                .collect(),
             minimum,
         ))
     }
@@ -120,13 +147,21 @@ impl BaseFile {
             length(self.ctx, self.vocabulary, chunks),
             "the floor's base file",
         )?;
-        let header = [self.ctx, self.vocabulary, chunks].map(|number| (number as u32).to_le_bytes()).concat();
+        let header = [self.ctx, self.vocabulary, chunks]
+            .map(|number| (number as u32).to_le_bytes())
+            .concat();
         target.write_all(
-            &[MAGIC, &header[..], bytemuck::cast_slice(&self.tokens[..chunks * self.ctx])].concat(),
+            &[
+                MAGIC,
+                &header[..],
+                bytemuck::cast_slice(&self.tokens[..chunks * self.ctx]),
+            ]
+            .concat(),
         )?;
         (&self.file).seek(SeekFrom::Start(self.row_offset(0)))?;
         std::io::copy(
-            &mut (&self.file).take(self.row_offset(chunks * self.rows_per_chunk()) - self.row_offset(0)),
+            &mut (&self.file)
+                .take(self.row_offset(chunks * self.rows_per_chunk()) - self.row_offset(0)),
             target.as_file_mut(),
         )?;
         Ok(target)

@@ -40,12 +40,15 @@ impl Build {
         };
         let locate = |names: &[&str]| {
             let separate = names.iter().map(|name| (format!("llama-{name}"), None));
-            let candidates: Vec<_> =
-                separate.chain([("llama".to_string(), Some(names[0].to_string()))]).collect();
+            let candidates: Vec<_> = separate
+                .chain([("llama".to_string(), Some(names[0].to_string()))])
+                .collect();
             let found = folders
                 .iter()
                 .flat_map(|folder| {
-                    candidates.iter().map(|(file, subcommand)| (folder.join(file), subcommand))
+                    candidates
+                        .iter()
+                        .map(|(file, subcommand)| (folder.join(file), subcommand))
                 })
                 .find(|(path, _)| path.is_file());
             let (path, subcommand) = found.with_context(|| {
@@ -53,31 +56,53 @@ impl Build {
                 format!("there is no llama-{} {place}; point --bin-dir or bin= at the folder with llama.cpp's programs", names[0])
             })?;
             Program::ask(
-                [path.to_string_lossy().into()].into_iter().chain(subcommand.clone()).collect(),
+                [path.to_string_lossy().into()]
+                    .into_iter()
+                    .chain(subcommand.clone())
+                    .collect(),
                 environment,
             )
         };
         let (perplexity, completion) = (locate(&["perplexity"])?, locate(&["completion", "cli"])?);
 
-        let said = probe(&[&perplexity.words[..], &["--version".into()]].concat(), environment)?;
+        let said = probe(
+            &[&perplexity.words[..], &["--version".into()]].concat(),
+            environment,
+        )?;
         let version = crate::pattern!(r"(?m)^version: (.+)$")
             .captures(&format!("{}\n{}", said.stderr, said.stdout))
             .map(|found| found[1].to_string());
         let mut files = BTreeSet::new();
         for program in [&perplexity, &completion] {
-            files.extend(loaded_files(&std::fs::canonicalize(&program.words[0])?, environment));
+            files.extend(loaded_files(
+                &std::fs::canonicalize(&program.words[0])?,
+                environment,
+            ));
         }
         let files = Vec::from_iter(files);
         let mut pins = PinnedFile::all(&files)?;
         let sha256 = pinned::joint_hash(&pins);
         // The programs are started by these paths, which may be links that are later pointed elsewhere.
-        pins.extend(PinnedFile::all([&perplexity.words[0], &completion.words[0]])?);
-        Ok(Self { perplexity, completion, version: version.unwrap_or("unknown".into()), sha256, pins, files })
+        pins.extend(PinnedFile::all([
+            &perplexity.words[0],
+            &completion.words[0],
+        ])?);
+        Ok(Self {
+            perplexity,
+            completion,
+            version: version.unwrap_or("unknown".into()),
+            sha256,
+            pins,
+            files,
+        })
     }
 
     /// The accelerators that the build finds on this machine, given a variant's own `environment`.
     pub fn devices(&self, environment: &BTreeMap<String, String>) -> Result<Vec<String>> {
-        let said = probe(&[&self.perplexity.words[..], &["--list-devices".into()]].concat(), environment)?;
+        let said = probe(
+            &[&self.perplexity.words[..], &["--list-devices".into()]].concat(),
+            environment,
+        )?;
         Ok(crate::pattern!(r"(?m)^  (\w+: .+?)(?: \(\d+ MiB.*)?$")
             .captures_iter(&said.stdout)
             .map(|found| found[1].to_string())
@@ -98,16 +123,21 @@ impl Program {
 
     pub fn from_help(words: Vec<String>, help: &str) -> Self {
         let openings = crate::pattern!(r"(?m)^(?:--?[A-Za-z][\w.-]*(?:, +)?)+").find_iter(help);
-        let types = crate::pattern!(r"(?s)--cache-type-k TYPE.{0,200}?allowed values:([^(]+)").captures(help);
+        let types = crate::pattern!(r"(?s)--cache-type-k TYPE.{0,200}?allowed values:([^(]+)")
+            .captures(help);
         Self {
             words,
             flags: openings
                 .flat_map(|opening| opening.as_str().split(','))
                 .map(|flag| flag.trim().to_string())
                 .collect(),
-            flash_attention_takes_value: crate::pattern!(r"--flash-attn +(\[on|[A-Z]+ )").is_match(help),
+            flash_attention_takes_value: crate::pattern!(r"--flash-attn +(\[on|[A-Z]+ )")
+                .is_match(help),
             cache_types: types.map_or(Vec::new(), |found| {
-                found[1].split(',').map(|name| name.trim().to_lowercase()).collect()
+                found[1]
+                    .split(',')
+                    .map(|name| name.trim().to_lowercase())
+                    .collect()
             }),
         }
     }
@@ -128,9 +158,12 @@ fn loaded_files(executable: &Path, environment: &BTreeMap<String, String>) -> BT
             .is_match(&crate::wording::file_name(path))
     };
     // Systems without ldd keep libraries beside the program or in ../lib.
-    let linked = probe(&["ldd".into(), executable.to_string_lossy().into()], environment)
-        .map(|said| said.stdout)
-        .unwrap_or_default();
+    let linked = probe(
+        &["ldd".into(), executable.to_string_lossy().into()],
+        environment,
+    )
+    .map(|said| said.stdout)
+    .unwrap_or_default();
     let linked = crate::pattern!(r"(?m)=> (.+) \(0x")
         .captures_iter(&linked)
         .map(|found| PathBuf::from(&found[1]))

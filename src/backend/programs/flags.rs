@@ -19,17 +19,30 @@ pub fn variant_flags(variant: &Variant) -> Vec<(String, Option<String>)> {
     let valued = [
         ("-ctk", Some(variant.ctk.clone())),
         ("-ctv", Some(variant.ctv.clone())),
-        ("-fa", Some(if variant.flash_attention { "on" } else { "off" }.into())),
+        (
+            "-fa",
+            Some(if variant.flash_attention { "on" } else { "off" }.into()),
+        ),
         ("-ub", variant.ub.map(|tokens| tokens.to_string())),
-        ("-ngl", variant.ngl.map(|layers| if layers < 0 { 999 } else { layers }.to_string())),
-        ("--n-cpu-moe", variant.n_cpu_moe.map(|layers| layers.to_string())),
+        (
+            "-ngl",
+            variant
+                .ngl
+                .map(|layers| if layers < 0 { 999 } else { layers }.to_string()),
+        ),
+        (
+            "--n-cpu-moe",
+            variant.n_cpu_moe.map(|layers| layers.to_string()),
+        ),
         ("-ot", variant.override_tensor.clone()),
         ("-ts", variant.tensor_split.clone()),
     ];
-    let passed_on = variant
-        .passed_on
-        .iter()
-        .map(|(key, value)| (format!("--{key}"), Some(value.clone()).filter(|value| !value.is_empty())));
+    let passed_on = variant.passed_on.iter().map(|(key, value)| {
+        (
+            format!("--{key}"),
+            Some(value.clone()).filter(|value| !value.is_empty()),
+        )
+    });
     valued
         .into_iter()
         .filter(|(_, value)| value.is_some())
@@ -43,11 +56,14 @@ pub fn variant_flags(variant: &Variant) -> Vec<(String, Option<String>)> {
 fn spelled(program: &Program, variant: &Variant) -> Result<Vec<String>> {
     let mut words = Vec::new();
     for (flag, value) in variant_flags(variant) {
-        let short = flag.strip_prefix('-').filter(|short| !program.accepts(&flag) && program.accepts(short));
+        let short = flag
+            .strip_prefix('-')
+            .filter(|short| !program.accepts(&flag) && program.accepts(short));
         let flag = short.unwrap_or(&flag);
         if !program.accepts(flag) {
             let known: Vec<_> = program.flags.iter().map(String::as_str).collect();
-            let hint = Some(crate::wording::suggestion(flag, &known)).filter(|hint| hint.starts_with("did"));
+            let hint = Some(crate::wording::suggestion(flag, &known))
+                .filter(|hint| hint.starts_with("did"));
             anyhow::bail!(
                 "this build's {} has no {flag}; {}",
                 program.name(),
@@ -86,7 +102,9 @@ pub fn common(
     .into();
     // Newer builds hide the lines that say what ran, and change settings to fit the device.
     for flags in [&["-lv", "4"][..], &["-fit", "off"], &["--no-warmup"]] {
-        if program.accepts(flags[0]) && !(flags[0] == "-fit" && variant.passed_on.contains_key("fit")) {
+        if program.accepts(flags[0])
+            && !(flags[0] == "-fit" && variant.passed_on.contains_key("fit"))
+        {
             words.extend(flags.iter().map(|flag| flag.to_string()));
         }
     }
@@ -96,7 +114,10 @@ pub fn common(
 
 /// Refuses by name whatever this build could not honour.
 pub fn check(build: &Build, variant: &Variant) -> Result<()> {
-    ensure!(variant.ram.is_none(), "`ram` needs the native backend; drop it, or use --backend native");
+    ensure!(
+        variant.ram.is_none(),
+        "`ram` needs the native backend; drop it, or use --backend native"
+    );
     let protocol = regex::Regex::new(PROTOCOL_FLAGS)?;
     for key in variant.passed_on.keys() {
         ensure!(

@@ -10,7 +10,8 @@ pub use build::{Build, Program};
 pub use flags::{check as check_flags, variant_flags};
 
 use super::{
-    Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress, RecordedCorpus,
+    Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress,
+    RecordedCorpus,
 };
 use crate::disk::{self, digest};
 use crate::input::haystack::{ANSWER_ROOM, Trial};
@@ -63,10 +64,14 @@ impl Programs {
         let (words, mut retries) = ([&program.words[..], &words].concat(), 0..LEAST_RETRIES);
         let started = Instant::now();
         loop {
-            let finished = process::run(&words, self.timeout.unwrap_or(Duration::from_secs_f64(default)))?;
+            let finished = process::run(
+                &words,
+                self.timeout.unwrap_or(Duration::from_secs_f64(default)),
+            )?;
             let result = read(&finished);
             // Newer builds can exit before their logging thread has written everything, stdout included.
-            let may_be_cut = result.is_err() && finished.succeeded && !output::has_timings(&finished.stderr);
+            let may_be_cut =
+                result.is_err() && finished.succeeded && !output::has_timings(&finished.stderr);
             if !may_be_cut || (retries.next().is_none() && started.elapsed() > RETRYING_TIME) {
                 return result.map_err(|cause| finished.explain(&format!("{cause:#}")));
             }
@@ -96,16 +101,30 @@ impl Programs {
             text_of(file.path())?,
         ];
         own.extend(more);
-        self.run(program, ctx, prompt.len() / 2 + 4 * n_predict, &own, |finished| {
-            ensure!(finished.succeeded, "it failed");
-            let result = read(finished)?;
-            // An answer that was cut at a blank line would look whole.
-            ensure!(output::has_timings(&finished.stderr), "its output ends before its timings");
-            Ok(result)
-        })
+        self.run(
+            program,
+            ctx,
+            prompt.len() / 2 + 4 * n_predict,
+            &own,
+            |finished| {
+                ensure!(finished.succeeded, "it failed");
+                let result = read(finished)?;
+                // An answer that was cut at a blank line would look whole.
+                ensure!(
+                    output::has_timings(&finished.stderr),
+                    "its output ends before its timings"
+                );
+                Ok(result)
+            },
+        )
     }
 
-    fn answer_text(&self, prompt: &str, tokens: usize, n_predict: usize) -> Result<output::Completion> {
+    fn answer_text(
+        &self,
+        prompt: &str,
+        tokens: usize,
+        n_predict: usize,
+    ) -> Result<output::Completion> {
         // Room to spare, in case the program cuts the text into more tokens than we did.
         self.complete(
             prompt,
@@ -118,25 +137,33 @@ impl Programs {
 }
 
 fn text_of(path: &Path) -> Result<&str> {
-    path.to_str().with_context(|| format!("{} is not UTF-8; use another folder", path.display()))
+    path.to_str()
+        .with_context(|| format!("{} is not UTF-8; use another folder", path.display()))
 }
 
 impl Backend for Programs {
     fn describe(&mut self, at_ctx: usize, _: &[llama::Shape]) -> Result<Description> {
-        let log =
-            self.complete("a", at_ctx, 1, &[], |finished| Ok(finished.stderr.clone())).map_err(|error| {
-                let refused =
-                    crate::pattern!("Unsupported cache type|error while handling argument|invalid argument")
-                        .is_match(&error.to_string());
-                if refused { crate::failure::Unsupported(error.to_string()).into() } else { error }
+        let log = self
+            .complete("a", at_ctx, 1, &[], |finished| Ok(finished.stderr.clone()))
+            .map_err(|error| {
+                let refused = crate::pattern!(
+                    "Unsupported cache type|error while handling argument|invalid argument"
+                )
+                .is_match(&error.to_string());
+                if refused {
+                    crate::failure::Unsupported(error.to_string()).into()
+                } else {
+                    error
+                }
             })?;
         let (measured, gpu_layers) = (Readback::of(&log), readback::gpu_layers(&log));
         let plain = self.variant.with_plain_cache();
         let mut attention_fell_back = false;
         if gpu_layers > 0 && plain != self.variant {
             let asked = std::mem::replace(&mut self.variant, plain);
-            let splits =
-                self.complete("a", 256, 1, &[], |finished| Ok(Readback::of(&finished.stderr).graph_splits));
+            let splits = self.complete("a", 256, 1, &[], |finished| {
+                Ok(Readback::of(&finished.stderr).graph_splits)
+            });
             self.variant = asked;
             attention_fell_back = measured.graph_splits > splits?;
         }
@@ -145,7 +172,11 @@ impl Backend for Programs {
             .filter(|device| device.name == "CPU")
             .map(|device| format!("CPU: {}", device.description));
         let facts = Effective {
-            device: output::gpus(&log).into_iter().chain(processor).collect::<Vec<_>>().join("; "),
+            device: output::gpus(&log)
+                .into_iter()
+                .chain(processor)
+                .collect::<Vec<_>>()
+                .join("; "),
             gpu_layers,
             attention_fell_back,
             cpu_features: readback::features(&log),
@@ -154,7 +185,14 @@ impl Backend for Programs {
             build_sha256: self.build.sha256.clone(),
             ..Effective::default()
         };
-        super::description::describe(&self.file, &self.variant, at_ctx, &measured, &measured, facts)
+        super::description::describe(
+            &self.file,
+            &self.variant,
+            at_ctx,
+            &measured,
+            &measured,
+            facts,
+        )
     }
 
     fn speed(&mut self) -> Result<Speed> {
@@ -162,25 +200,46 @@ impl Backend for Programs {
         let tokens = vocab.fragment(&crate::input::corpus::embedded_text(), false)?;
         let prompt = vocab.text(&tokens[..super::SPEED_PREFILL_TOKENS]);
         super::repeated_speed(|| {
-            self.complete(&prompt, 512, super::SPEED_DECODE_TOKENS, &["--ignore-eos"], |finished| {
-                output::speeds(&finished.stderr)
-            })
+            self.complete(
+                &prompt,
+                512,
+                super::SPEED_DECODE_TOKENS,
+                &["--ignore-eos"],
+                |finished| output::speeds(&finished.stderr),
+            )
         })
     }
 
-    fn record_corpus(&mut self, passage: &Passage, keep: &mut Keep, _: Progress) -> Result<RecordedCorpus> {
-        let (ctx, chunks, vocabulary) =
-            (passage.chunks[0].tokens.len(), passage.chunks.len(), self.file.vocabulary().len());
+    fn record_corpus(
+        &mut self,
+        passage: &Passage,
+        keep: &mut Keep,
+        _: Progress,
+    ) -> Result<RecordedCorpus> {
+        let (ctx, chunks, vocabulary) = (
+            passage.chunks[0].tokens.len(),
+            passage.chunks.len(),
+            self.file.vocabulary().len(),
+        );
         disk::check_free_space(
             &keep.attachment,
             base_file::length(ctx, vocabulary, chunks),
             "llama-perplexity's base file",
         )?;
-        let (corpus, base) = (tempfile::NamedTempFile::new()?, disk::partial_beside(&keep.attachment)?);
+        let (corpus, base) = (
+            tempfile::NamedTempFile::new()?,
+            disk::partial_beside(&keep.attachment)?,
+        );
         // The program drops one final newline.
         std::fs::write(
             &corpus,
-            format!("{}\n", passage.text.as_deref().context("the corpus's text is missing")?),
+            format!(
+                "{}\n",
+                passage
+                    .text
+                    .as_deref()
+                    .context("the corpus's text is missing")?
+            ),
         )?;
         let own = [
             "--no-escape",
@@ -191,15 +250,29 @@ impl Backend for Programs {
             "--kl-divergence-base",
             text_of(base.path())?,
         ];
-        let recorded = self.run(&self.build.perplexity, ctx, ctx * chunks, &own, |finished| {
-            let running_ppl = output::running_estimates(&finished.stdout, chunks);
-            let ppl = output::final_estimate(&finished.stderr).map_err(|error| match &running_ppl {
-                Err(cause) if finished.stdout.contains('[') => anyhow::anyhow!("{error}: {cause}"),
-                _ => error,
-            })?;
-            BaseFile::open(base.path())?.expect(ctx, vocabulary, chunks)?;
-            Ok(RecordedCorpus { ppl: Some(ppl), running_ppl: running_ppl? })
-        })?;
+        let recorded = self.run(
+            &self.build.perplexity,
+            ctx,
+            ctx * chunks,
+            &own,
+            |finished| {
+                let running_ppl = output::running_estimates(&finished.stdout, chunks);
+                let ppl =
+                    output::final_estimate(&finished.stderr).map_err(
+                        |error| match &running_ppl {
+                            Err(cause) if finished.stdout.contains('[') => {
+                                anyhow::anyhow!("{error}: {cause}")
+                            }
+                            _ => error,
+                        },
+                    )?;
+                BaseFile::open(base.path())?.expect(ctx, vocabulary, chunks)?;
+                Ok(RecordedCorpus {
+                    ppl: Some(ppl),
+                    running_ppl: running_ppl?,
+                })
+            },
+        )?;
         disk::commit(base, &keep.attachment)?;
         Ok(recorded)
     }
@@ -216,7 +289,9 @@ impl Backend for Programs {
         let shorter = (count < base.chunks())
             .then(|| base.write_start(count, disk::partial_beside(&reference.attachment)?))
             .transpose()?;
-        let path = shorter.as_ref().map_or(&*reference.attachment, |file| file.path());
+        let path = shorter
+            .as_ref()
+            .map_or(&*reference.attachment, |file| file.path());
         BaseFile::open(path)?.expect(ctx, self.file.vocabulary().len(), count)?;
 
         let own = ["--kl-divergence", "--kl-divergence-base", text_of(path)?];
@@ -224,23 +299,44 @@ impl Backend for Programs {
             output::divergence(&finished.stdout, count)
         })?;
         let bos = self.tokenizer.vocab().added_bos();
-        let mut chunks =
-            table.chunks(|index| digest::of_tokens(&base.chunk(index, bos).tokens), base.rows_per_chunk());
+        let mut chunks = table.chunks(
+            |index| digest::of_tokens(&base.chunk(index, bos).tokens),
+            base.rows_per_chunk(),
+        );
         output::unclip_reference(&mut chunks, &reference.result.running_ppl);
         let mut figures = table.figures;
         figures.extend(
-            reference.result.ppl.filter(|_| shorter.is_none()).map(|ppl| ("Final estimate".to_string(), ppl)),
+            reference
+                .result
+                .ppl
+                .filter(|_| shorter.is_none())
+                .map(|ppl| ("Final estimate".to_string(), ppl)),
         );
-        Ok(CorpusScores::Summary { figures, chunks, resolution: table.resolution })
+        Ok(CorpusScores::Summary {
+            figures,
+            chunks,
+            resolution: table.resolution,
+        })
     }
 
-    fn answer(&mut self, group: &Group, _: Option<&mut Keep>, progress: Progress) -> Result<Vec<Answer>> {
+    fn answer(
+        &mut self,
+        group: &Group,
+        _: Option<&mut Keep>,
+        progress: Progress,
+    ) -> Result<Vec<Answer>> {
         let (vocab, mut answers) = (self.tokenizer.vocab(), Vec::new());
         for question in &group.questions {
-            let completion = self.answer_text(&question.rendered, question.tokens.len(), group.n_predict)?;
+            let completion =
+                self.answer_text(&question.rendered, question.tokens.len(), group.n_predict)?;
             let mut tokens = vocab.fragment(&completion.text, false)?;
             tokens.extend(vocab.eos().filter(|_| completion.ended));
-            answers.push(Answer { tokens, text: completion.text, retokenized: true, ..Answer::default() });
+            answers.push(Answer {
+                tokens,
+                text: completion.text,
+                retokenized: true,
+                ..Answer::default()
+            });
             progress(answers.len() as f64 / group.questions.len() as f64);
         }
         Ok(answers)
@@ -266,11 +362,15 @@ impl Backend for Programs {
                     trial.tokens.len(),
                     ANSWER_ROOM,
                 ) {
-                    Ok(completion) => {
-                        Attempt::Answered { text: completion.text, ended: completion.ended, log_prob: None }
-                    }
+                    Ok(completion) => Attempt::Answered {
+                        text: completion.text,
+                        ended: completion.ended,
+                        log_prob: None,
+                    },
                     // A build that cannot answer at all has failed, and must not be stored.
-                    Err(error) if attempts.is_empty() || crate::interrupt::raised() => return Err(error),
+                    Err(error) if attempts.is_empty() || crate::interrupt::raised() => {
+                        return Err(error);
+                    }
                     Err(error) => Attempt::Failed(format!("{error:#}")),
                 },
             );

@@ -39,22 +39,29 @@ fn first_broken_chunk(table: &str) -> Option<usize> {
 }
 
 pub fn divergence(stdout: &str, chunks: usize) -> Result<Divergence> {
-    let (table, summary) =
-        stdout.split_once("====== Perplexity statistics").context("it printed no summary")?;
+    let (table, summary) = stdout
+        .split_once("====== Perplexity statistics")
+        .context("it printed no summary")?;
     let mut figures = BTreeMap::new();
-    for found in pattern!(r"(?m)^([^:\n=]+): *([^\s%±]+)%?(?: *± *([^\s%]+))?").captures_iter(summary) {
+    for found in
+        pattern!(r"(?m)^([^:\n=]+): *([^\s%±]+)%?(?: *± *([^\s%]+))?").captures_iter(summary)
+    {
         let label = found[1].split_whitespace().collect::<Vec<_>>().join(" ");
         // A correlation or a ± is undefined when both sides are equal, and neither is a measurement.
         match finite(&found[2]) {
             Some(value) => drop(figures.insert(
                 label,
-                Printed { value, standard_error: found.get(3).and_then(|error| finite(error.as_str())) },
+                Printed {
+                    value,
+                    standard_error: found.get(3).and_then(|error| finite(error.as_str())),
+                },
             )),
             None => ensure!(
                 label.starts_with("Cor("),
                 "`{label}` is {}, so one side gave non-finite logits{}",
                 &found[2],
-                first_broken_chunk(table).map_or(String::new(), |chunk| format!(", first in chunk {chunk}"))
+                first_broken_chunk(table)
+                    .map_or(String::new(), |chunk| format!(", first in chunk {chunk}"))
             ),
         }
     }
@@ -64,32 +71,50 @@ pub fn divergence(stdout: &str, chunks: usize) -> Result<Divergence> {
 
     let (mut rows, mut resolution) = (Vec::new(), 0.0);
     for row in pattern!(r"(?m)^ *(\d+)((?: +\S+ +± +\S+(?: %)?){5}) *$").captures_iter(table) {
-        let cells: Vec<&str> =
-            pattern!(r"(\S+) +± +\S+").captures_iter(&row[2]).map(|cell| cell.extract::<1>().1[0]).collect();
+        let cells: Vec<&str> = pattern!(r"(\S+) +± +\S+")
+            .captures_iter(&row[2])
+            .map(|cell| cell.extract::<1>().1[0])
+            .collect();
         let values = cells
             .iter()
             .map(|cell| finite(cell))
             .collect::<Option<Vec<_>>>()
             .and_then(|values| <[f64; 5]>::try_from(values).ok());
-        ensure!(row[1].parse() == Ok(rows.len() + 1), "its rows are out of order");
+        ensure!(
+            row[1].parse() == Ok(rows.len() + 1),
+            "its rows are out of order"
+        );
         rows.push(
             values
                 .filter(|values| values[0] > 0.0)
                 .with_context(|| format!("the row of chunk {} is not finite", &row[1]))?,
         );
         resolution = 1.0
-            / 10f64.powi(cells[2].split_once('.').map_or(0, |(_, decimals)| decimals.len().min(17) as i32));
+            / 10f64.powi(
+                cells[2]
+                    .split_once('.')
+                    .map_or(0, |(_, decimals)| decimals.len().min(17) as i32),
+            );
     }
-    ensure!(rows.len() == chunks, "it printed {} of {chunks} chunks", rows.len());
-    Ok(Divergence { figures, rows, resolution })
+    ensure!(
+        rows.len() == chunks,
+        "it printed {} of {chunks} chunks",
+        rows.len()
+    );
+    Ok(Divergence {
+        figures,
+        rows,
+        resolution,
+    })
 }
 
 impl Divergence {
     /// Each chunk's own values, by differencing the running means.
     pub fn chunks(&self, hash: impl Fn(usize) -> String, tokens: usize) -> Vec<ChunkValues> {
         let totals = |count: usize| {
-            let [ppl, log_ratio, kld, rms, same] =
-                count.checked_sub(1).map_or([1.0; 5], |last| self.rows[last]);
+            let [ppl, log_ratio, kld, rms, same] = count
+                .checked_sub(1)
+                .map_or([1.0; 5], |last| self.rows[last]);
             [ppl.ln(), log_ratio, kld, (rms / 100.0).powi(2), same].map(|mean| mean * count as f64)
         };
         (0..self.rows.len())
@@ -118,14 +143,20 @@ impl Divergence {
 pub fn running_estimates(stdout: &str, chunks: usize) -> Result<Vec<f64>> {
     let mut estimates = Vec::new();
     for found in pattern!(r"\[(\d+)\]([^,\s]+),").captures_iter(stdout) {
-        ensure!(found[1].parse() == Ok(estimates.len() + 1), "its estimates are out of order");
-        let estimate = finite(&found[2]).filter(|ppl| *ppl > 0.0);
-        estimates.push(
-            estimate
-                .with_context(|| format!("its estimate after chunk {} is not finite", estimates.len()))?,
+        ensure!(
+            found[1].parse() == Ok(estimates.len() + 1),
+            "its estimates are out of order"
         );
+        let estimate = finite(&found[2]).filter(|ppl| *ppl > 0.0);
+        estimates.push(estimate.with_context(|| {
+            format!("its estimate after chunk {} is not finite", estimates.len())
+        })?);
     }
-    ensure!(estimates.len() == chunks, "it printed estimates for {} of {chunks} chunks", estimates.len());
+    ensure!(
+        estimates.len() == chunks,
+        "it printed estimates for {} of {chunks} chunks",
+        estimates.len()
+    );
     Ok(estimates)
 }
 
@@ -142,9 +173,10 @@ pub fn unclip_reference(chunks: &mut [ChunkValues], running_ppl: &[f64]) {
 
 /// A reference with NaN logits still writes a whole base file, but prints no finite estimate.
 pub fn final_estimate(stderr: &str) -> Result<Printed> {
-    let found = pattern!(r"Final estimate: PPL (?:over \d+ chunks for n_ctx=\d+ )?= (\S+) \+/- (\S+)")
-        .captures(stderr)
-        .context("it printed no final estimate")?;
+    let found =
+        pattern!(r"Final estimate: PPL (?:over \d+ chunks for n_ctx=\d+ )?= (\S+) \+/- (\S+)")
+            .captures(stderr)
+            .context("it printed no final estimate")?;
     Ok(Printed {
         value: finite(&found[1]).context("its final estimate is not finite")?,
         standard_error: finite(&found[2]),
@@ -162,10 +194,18 @@ pub struct Completion {
 pub fn completion(stdout: &str) -> Result<Completion> {
     let is_chat = stdout.contains("is not supported by llama-cli")
         || pattern!(r"(?m)^build +: b\d.*\nmodel +: ").is_match(stdout);
-    ensure!(!is_chat, "it started a chat instead of completing the prompt; build llama-completion too");
-    let text = stdout.strip_suffix("\n\n").context("its output does not end as a completion does")?;
+    ensure!(
+        !is_chat,
+        "it started a chat instead of completing the prompt; build llama-completion too"
+    );
+    let text = stdout
+        .strip_suffix("\n\n")
+        .context("its output does not end as a completion does")?;
     let ended = text.strip_suffix(" [end of text]\n");
-    Ok(Completion { text: ended.unwrap_or(text).into(), ended: ended.is_some() })
+    Ok(Completion {
+        text: ended.unwrap_or(text).into(),
+        ended: ended.is_some(),
+    })
 }
 
 /// They are the last thing that a program prints.
@@ -176,7 +216,10 @@ pub fn has_timings(stderr: &str) -> bool {
 /// Tokens a second in prefill and in decoding.
 pub fn speeds(stderr: &str) -> Result<(f64, f64)> {
     let rate = |found: Option<regex::Captures>| {
-        found.and_then(|found| finite(&found[1])).filter(|rate| *rate > 0.0).context("it printed no timings")
+        found
+            .and_then(|found| finite(&found[1]))
+            .filter(|rate| *rate > 0.0)
+            .context("it printed no timings")
     };
     Ok((
         rate(pattern!(r"prompt eval time =.* (\S+) tokens per second").captures(stderr))?,
@@ -188,5 +231,7 @@ pub fn gpus(stderr: &str) -> Vec<String> {
     let found = pattern!(r"using device (\w+) \(([^\n]+?)\)(?: \(| -)")
         .captures_iter(stderr)
         .map(|found| format!("{}: {}", &found[1], &found[2]));
-    std::collections::BTreeSet::from_iter(found).into_iter().collect()
+    std::collections::BTreeSet::from_iter(found)
+        .into_iter()
+        .collect()
 }

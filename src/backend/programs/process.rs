@@ -29,13 +29,20 @@ impl Finished {
             .filter(|line| complaints.is_match(line) && !line.contains("- kv "))
             .take(4)
             .collect();
-        let said =
-            if said.is_empty() { last_lines(&self.stderr, 4) } else { last_lines(&said.join("\n"), 4) };
+        let said = if said.is_empty() {
+            last_lines(&self.stderr, 4)
+        } else {
+            last_lines(&said.join("\n"), 4)
+        };
         anyhow!(
             "{cause} ({})\n  command: {}\n  it said: {}",
             self.ending,
             self.command,
-            if said.is_empty() { "nothing".into() } else { said.replace('\n', "\n           ") }
+            if said.is_empty() {
+                "nothing".into()
+            } else {
+                said.replace('\n', "\n           ")
+            }
         )
     }
 }
@@ -50,10 +57,22 @@ pub fn run(words: &[String], limit: Duration) -> Result<Finished> {
 }
 
 /// For questions to a program outside a worker, whose environment has not been cleaned.
-pub fn probe(words: &[String], environment: &std::collections::BTreeMap<String, String>) -> Result<Finished> {
-    let inherited = std::env::vars_os().filter(|(name, _)| !overrides_flags(&name.to_string_lossy()));
-    let environment = inherited.chain(environment.iter().map(|(name, value)| (name.into(), value.into())));
-    run_with(duct::cmd(&words[0], &words[1..]).full_env(environment), words, Duration::from_secs(120))
+pub fn probe(
+    words: &[String],
+    environment: &std::collections::BTreeMap<String, String>,
+) -> Result<Finished> {
+    let inherited =
+        std::env::vars_os().filter(|(name, _)| !overrides_flags(&name.to_string_lossy()));
+    let environment = inherited.chain(
+        environment
+            .iter()
+            .map(|(name, value)| (name.into(), value.into())),
+    );
+    run_with(
+        duct::cmd(&words[0], &words[1..]).full_env(environment),
+        words,
+        Duration::from_secs(120),
+    )
 }
 
 fn run_with(expression: duct::Expression, words: &[String], limit: Duration) -> Result<Finished> {
@@ -98,7 +117,10 @@ fn run_with(expression: duct::Expression, words: &[String], limit: Duration) -> 
         (status, stdout, stderr)
     });
     crate::interrupt::check()?;
-    crate::llama::log::echo(&format!("$ {command}\n{}", crate::wording::shortened(&stderr, 1 << 20)));
+    crate::llama::log::echo(&format!(
+        "$ {command}\n{}",
+        crate::wording::shortened(&stderr, 1 << 20)
+    ));
 
     let ending = status.map_or("stopped".into(), |status| status.to_string());
     let finished = Finished {

@@ -38,7 +38,9 @@ impl Prompt {
             .map(|file| disk::text::read(file, 256 << 20))
             .transpose()?
             .or(self.prompt.clone());
-        text.as_deref().map(crate::input::check_breaks).transpose()?;
+        text.as_deref()
+            .map(crate::input::check_breaks)
+            .transpose()?;
         Ok(text)
     }
 
@@ -67,7 +69,9 @@ pub enum Kv {
         runtime: Runtime,
     },
     /// Continue from a saved cache. A prompt that starts as the saved one does is the whole prompt; any other is appended
-    #[command(after_help = "Example:\n  refract kv restore manual.kv -m model.gguf -p ' In short,' -n 64")]
+    #[command(
+        after_help = "Example:\n  refract kv restore manual.kv -m model.gguf -p ' In short,' -n 64"
+    )]
     Restore {
         #[arg(value_parser = path)]
         state: PathBuf,
@@ -139,7 +143,9 @@ pub enum Kv {
         output: Output,
     },
     /// Time the first new token, cold against restored from disk
-    #[command(after_help = "Example:\n  refract kv ttft -m model.gguf --lengths 512,2048 --types f16,q8_0")]
+    #[command(
+        after_help = "Example:\n  refract kv ttft -m model.gguf --lengths 512,2048 --types f16,q8_0"
+    )]
     Ttft {
         /// Prompt lengths in tokens
         #[arg(long, value_name = "N,N", value_delimiter = ',', value_parser = whole::<2, MOST_TOKENS>, default_value = "512,2048")]
@@ -168,7 +174,11 @@ fn engine(
     runtime: &Runtime,
 ) -> Result<(Engine, Header)> {
     warn_if_past_training(file, tokens);
-    let engine = Engine::on(model, variant, Shape::single(tokens, 1, runtime.machine.threads()))?;
+    let engine = Engine::on(
+        model,
+        variant,
+        Shape::single(tokens, 1, runtime.machine.threads()),
+    )?;
     let header = Header::of(file, variant, &engine)?;
     Ok((engine, header))
 }
@@ -182,38 +192,81 @@ fn prefilled(
 ) -> Result<(Engine, Header)> {
     let (mut engine, header) = engine(model, file, variant, tokens.len(), runtime)?;
     engine.check_prompt(tokens)?;
-    let bar = notice::work_bar("prefilling", tokens.len().div_ceil(variant.micro_batch()) as u64);
+    let bar = notice::work_bar(
+        "prefilling",
+        tokens.len().div_ceil(variant.micro_batch()) as u64,
+    );
     engine
         .prefill(tokens, None, &mut |_| {
             bar.inc(1);
             true
         })
         .or_broke()?;
-    Ok((engine, Header { tokens: tokens.to_vec(), ..header }))
+    Ok((
+        engine,
+        Header {
+            tokens: tokens.to_vec(),
+            ..header
+        },
+    ))
 }
 
 impl Kv {
     pub fn run(self) -> Result<Exit> {
         match self {
-            Self::Save { state, json, prompt, runtime } => states::save(&state, json, &prompt, &runtime),
-            Self::Restore { state, whole_prompt, json, prompt, runtime, generation } => {
-                states::restore(&Saved::open(&state)?, whole_prompt, json, &prompt, &runtime, &generation)
-            }
-            Self::Inspect { state, model, output } => states::inspect(state, model, &output),
-            Self::Export { state, file, model, gguf_order } => {
-                states::export(&state, &file, model, gguf_order)
-            }
-            Self::Diff { candidate, reference, attribute, ctx, chunks, prompt, runtime, output } => {
+            Self::Save {
+                state,
+                json,
+                prompt,
+                runtime,
+            } => states::save(&state, json, &prompt, &runtime),
+            Self::Restore {
+                state,
+                whole_prompt,
+                json,
+                prompt,
+                runtime,
+                generation,
+            } => states::restore(
+                &Saved::open(&state)?,
+                whole_prompt,
+                json,
+                &prompt,
+                &runtime,
+                &generation,
+            ),
+            Self::Inspect {
+                state,
+                model,
+                output,
+            } => states::inspect(state, model, &output),
+            Self::Export {
+                state,
+                file,
+                model,
+                gguf_order,
+            } => states::export(&state, &file, model, gguf_order),
+            Self::Diff {
+                candidate,
+                reference,
+                attribute,
+                ctx,
+                chunks,
+                prompt,
+                runtime,
+                output,
+            } => {
                 let runtime = Runtime {
-                    kv: Some(
-                        candidate
-                            .or(runtime.kv.clone())
-                            .context("no candidate was given; add one, such as --kv ctk=q4_0,ctv=q4_0")?,
-                    ),
+                    kv: Some(candidate.or(runtime.kv.clone()).context(
+                        "no candidate was given; add one, such as --kv ctk=q4_0,ctv=q4_0",
+                    )?),
                     ..runtime
                 };
                 studies::diff(
-                    &Runtime { kv: reference, ..runtime.clone() },
+                    &Runtime {
+                        kv: reference,
+                        ..runtime.clone()
+                    },
                     &runtime,
                     &prompt,
                     ctx,
@@ -221,9 +274,14 @@ impl Kv {
                     &output,
                 )
             }
-            Self::Ttft { lengths, types, runs, prompt, runtime, output } => {
-                studies::first_token(&lengths, &types, runs, &prompt, &runtime, &output)
-            }
+            Self::Ttft {
+                lengths,
+                types,
+                runs,
+                prompt,
+                runtime,
+                output,
+            } => studies::first_token(&lengths, &types, runs, &prompt, &runtime, &output),
         }
     }
 }

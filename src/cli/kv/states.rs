@@ -20,11 +20,22 @@ use serde_json::json;
 use std::path::{Path, PathBuf};
 
 pub fn save(state: &Path, as_json: bool, prompt: &Prompt, runtime: &Runtime) -> Result<Exit> {
-    let text = prompt.text()?.context("no prompt was given; add -p TEXT or -f FILE")?;
+    let text = prompt
+        .text()?
+        .context("no prompt was given; add -p TEXT or -f FILE")?;
     let (file, variant) = runtime.open()?;
     let model = Model::open(&file, &variant)?;
-    let (mut engine, header) = prefilled(&model, &file, &variant, &model.vocab().prompt(&text)?, runtime)?;
-    let (bytes, tokens) = (file::save(state, &header, &mut engine).or_broke()?, header.tokens.len());
+    let (mut engine, header) = prefilled(
+        &model,
+        &file,
+        &variant,
+        &model.vocab().prompt(&text)?,
+        runtime,
+    )?;
+    let (bytes, tokens) = (
+        file::save(state, &header, &mut engine).or_broke()?,
+        header.tokens.len(),
+    );
     let said = crate::wording::printable(&format!(
         "saved {tokens} tokens of {} to {} ({})",
         header.variant.title(),
@@ -48,7 +59,11 @@ pub fn restore(
     generation: &Generation,
 ) -> Result<Exit> {
     let (options, text) = (generation.options()?, prompt.text()?.unwrap_or_default());
-    let named = runtime.kv.as_ref().and_then(|variant| variant.model.as_ref()).or(runtime.model.as_ref());
+    let named = runtime
+        .kv
+        .as_ref()
+        .and_then(|variant| variant.model.as_ref())
+        .or(runtime.model.as_ref());
     let source = locate(Some(named.unwrap_or(&saved.header.model)))?;
     // The model that is named may be the weights that ran, or the source that they were made from.
     let as_saved = if source.hash()? == saved.header.model_sha256 {
@@ -56,16 +71,26 @@ pub fn restore(
     } else {
         saved.header.variant.clone()
     };
-    let (file, variant) = runtime.machine.weights(source, runtime.kv.as_ref().unwrap_or(&as_saved))?;
+    let (file, variant) = runtime
+        .machine
+        .weights(source, runtime.kv.as_ref().unwrap_or(&as_saved))?;
     let model = Model::open(&file, &variant)?;
     let (vocab, held) = (model.vocab(), &saved.header.tokens);
     let (before, typed) = (vocab.text(held), vocab.without_opening(&text));
     let before = vocab.without_opening(&before).trim_start();
     let is_whole = whole_prompt || (!before.is_empty() && typed.trim_start().starts_with(before));
-    let tokens =
-        if is_whole { vocab.prompt(&text)? } else { [&held[..], &vocab.fragment(&text, true)?].concat() };
-    let (mut engine, ours) =
-        engine(&model, &file, &variant, held.len().max(tokens.len() + generation.n_predict), runtime)?;
+    let tokens = if is_whole {
+        vocab.prompt(&text)?
+    } else {
+        [&held[..], &vocab.fragment(&text, true)?].concat()
+    };
+    let (mut engine, ours) = engine(
+        &model,
+        &file,
+        &variant,
+        held.len().max(tokens.len() + generation.n_predict),
+        runtime,
+    )?;
     if !saved.restore(&ours, &mut engine)? {
         notice::warn(format!(
             "the state was saved by llama.cpp {}, not {}, so it is rebuilt from its tokens; save it again to restore it quickly",
@@ -74,12 +99,18 @@ pub fn restore(
     }
     engine.check_prompt(&tokens)?;
     let generated = stream(&mut engine, &tokens, &options, as_json)?;
-    let (mut value, recomputed) = (json!(generated), generated.prompt_tokens - generated.reused_tokens);
+    let (mut value, recomputed) = (
+        json!(generated),
+        generated.prompt_tokens - generated.reused_tokens,
+    );
     value["recomputed_tokens"] = recomputed.into();
     if as_json {
         print(&json(&value)?)?
     } else {
-        notice::note(format!("[{} tokens reused, {recomputed} recomputed]", generated.reused_tokens))
+        notice::note(format!(
+            "[{} tokens reused, {recomputed} recomputed]",
+            generated.reused_tokens
+        ))
     }
     Ok(Exit::Done)
 }
@@ -90,17 +121,29 @@ fn shape_of(model: &ModelFile) -> Result<CacheShape> {
 }
 
 pub fn inspect(state: Option<PathBuf>, model: Option<String>, output: &Output) -> Result<Exit> {
-    let is_model =
-        |path: &PathBuf| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"));
-    let saved = state.as_ref().filter(|path| !is_model(path)).map(|path| Saved::open(path)).transpose()?;
-    let shape = match (&saved, state.or(model.clone().map(PathBuf::from)).filter(|path| path.is_file())) {
+    let is_model = |path: &PathBuf| {
+        path.extension()
+            .is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
+    };
+    let saved = state
+        .as_ref()
+        .filter(|path| !is_model(path))
+        .map(|path| Saved::open(path))
+        .transpose()?;
+    let shape = match (
+        &saved,
+        state
+            .or(model.clone().map(PathBuf::from))
+            .filter(|path| path.is_file()),
+    ) {
         (Some(saved), _) => saved.header.shape.clone(),
         (_, Some(path)) => shape_of(&ModelFile::open_headers(&path)?)?,
         _ => shape_of(&locate(model.as_deref())?)?,
     };
     let (mut value, mut blocks) = (json!(shape), report::shape(&shape));
     for (index, section) in shape.sections.iter().flatten().enumerate() {
-        value["sections"][index]["bytes_per_token"] = section.bytes_per_token().into_iter().collect();
+        value["sections"][index]["bytes_per_token"] =
+            section.bytes_per_token().into_iter().collect();
     }
     if let Some(Saved { header, .. }) = &saved {
         let bytes = saved.as_ref().map_or(0, Saved::bytes);
@@ -115,7 +158,14 @@ pub fn inspect(state: Option<PathBuf>, model: Option<String>, output: &Output) -
             header.llama_cpp
         )));
     }
-    output.show("inspect", &value, &Document { title: "The KV cache".into(), blocks })
+    output.show(
+        "inspect",
+        &value,
+        &Document {
+            title: "The KV cache".into(),
+            blocks,
+        },
+    )
 }
 
 pub fn export(state: &Path, file: &Path, model: Option<String>, gguf_order: bool) -> Result<Exit> {
@@ -128,12 +178,18 @@ pub fn export(state: &Path, file: &Path, model: Option<String>, gguf_order: bool
         );
     }
     saved.header.shape.plain_sections()?;
-    let written =
-        export::write(&saved.header, &tensors::layers(&saved.header, &saved.sections()?)?, file, gguf_order)?;
+    let written = export::write(
+        &saved.header,
+        &tensors::layers(&saved.header, &saved.sections()?)?,
+        file,
+        gguf_order,
+    )?;
     print(
         &written
             .iter()
-            .map(|(name, shape)| format!("{name}: f32 {shape:?} (layers, KV heads, tokens, head size)\n"))
+            .map(|(name, shape)| {
+                format!("{name}: f32 {shape:?} (layers, KV heads, tokens, head size)\n")
+            })
             .collect::<String>(),
     )
     .map(|()| Exit::Done)

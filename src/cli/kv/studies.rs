@@ -34,13 +34,19 @@ pub fn diff(
     let (file, ours) = candidate.open()?;
     crate::model::compatibility::check_same_vocabulary(&their_file, &file)?;
     if their_file.is_quantized() && their_file.path() != file.path() {
-        notice::warn(format!("the reference, {}, is itself quantized", their_file.name()));
+        notice::warn(format!(
+            "the reference, {}, is itself quantized",
+            their_file.name()
+        ));
     }
     CacheShape::of(&file)?.plain_sections()?;
     let model = Model::open(&their_file, &theirs)?;
     let all = prompt.tokens_or_corpus(model.vocab())?;
-    let tokens =
-        &all[..all.len().min(ctx.unwrap_or(if prompt.text()?.is_some() { usize::MAX } else { 512 }))];
+    let tokens = &all[..all.len().min(ctx.unwrap_or(if prompt.text()?.is_some() {
+        usize::MAX
+    } else {
+        512
+    }))];
     let state = |model: &Rc<Model>, file, variant| {
         prefilled(model, file, variant, tokens, candidate)
             .and_then(|(mut engine, header)| Ok((engine.context.state()?, header)))
@@ -53,10 +59,15 @@ pub fn diff(
         layout::parse(&their_state, header.cell_extra_bytes)?,
         layout::parse(&our_state, header.cell_extra_bytes)?,
     );
-    let differences =
-        tensors::differences(&tensors::layers(&their_header, &a)?, &tensors::layers(&header, &b)?)?;
+    let differences = tensors::differences(
+        &tensors::layers(&their_header, &a)?,
+        &tensors::layers(&header, &b)?,
+    )?;
     let length = ctx.unwrap_or(512).min(all.len());
-    ensure!(attribute.is_none() || length >= 8, "--attribute needs a prompt of at least 8 tokens");
+    ensure!(
+        attribute.is_none() || length >= 8,
+        "--attribute needs a prompt of at least 8 tokens"
+    );
     let chunks = |most| {
         all.chunks_exact(length)
             .take(most)
@@ -64,7 +75,9 @@ pub fn diff(
             .collect::<Vec<_>>()
     };
     let attribution = attribute
-        .map(|most| attribution::attribute(&model, &ours, &chunks(most), candidate.machine.threads()))
+        .map(|most| {
+            attribution::attribute(&model, &ours, &chunks(most), candidate.machine.threads())
+        })
         .transpose()?;
     let mut blocks = vec![Block::Lead(format!(
         "The cache of {} against {}, over {} tokens.",
@@ -73,7 +86,9 @@ pub fn diff(
         tokens.len()
     ))];
     blocks.extend(
-        report::differences(&differences).into_iter().chain(attribution.iter().flat_map(report::attribution)),
+        report::differences(&differences)
+            .into_iter()
+            .chain(attribution.iter().flat_map(report::attribution)),
     );
     output.show("diff", &json!({ "reference": theirs, "candidate": ours, "tokens": tokens.len(), "layers": differences, "attribution": attribution }), &Document { title: format!("Where {} loses precision", file.name()), blocks })
 }
@@ -93,13 +108,23 @@ pub fn first_token(
         ctv: name.trim().to_lowercase(),
         ..variant.clone()
     });
-    let variants = if types.is_empty() { vec![variant.clone()] } else { typed.collect() };
-    variants.iter().try_for_each(|variant| crate::model::compatibility::check_native(&file, variant))?;
+    let variants = if types.is_empty() {
+        vec![variant.clone()]
+    } else {
+        typed.collect()
+    };
+    variants
+        .iter()
+        .try_for_each(|variant| crate::model::compatibility::check_native(&file, variant))?;
     let (text, mut rows) = (prompt.tokens_or_corpus(model.vocab())?, Vec::new());
     ensure!(!text.is_empty(), "the prompt is empty; give it some text");
-    let bar = notice::work_bar("timing", (variants.len() * lengths.iter().sum::<usize>()) as u64);
-    for (variant, &length) in
-        variants.iter().flat_map(|variant| lengths.iter().map(move |length| (variant, length)))
+    let bar = notice::work_bar(
+        "timing",
+        (variants.len() * lengths.iter().sum::<usize>()) as u64,
+    );
+    for (variant, &length) in variants
+        .iter()
+        .flat_map(|variant| lengths.iter().map(move |length| (variant, length)))
     {
         let (mut engine, header) = engine(&model, &file, variant, length, runtime)?;
         // The time does not depend on the words, so a short text is repeated.
@@ -107,7 +132,12 @@ pub fn first_token(
             ttft::measure(
                 &mut engine,
                 &header,
-                &text.iter().copied().cycle().take(length).collect::<Vec<_>>(),
+                &text
+                    .iter()
+                    .copied()
+                    .cycle()
+                    .take(length)
+                    .collect::<Vec<_>>(),
                 runs,
             )
             .or_broke()?,

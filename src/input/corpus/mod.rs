@@ -62,11 +62,19 @@ impl Document {
     }
 
     pub fn text(&self) -> Option<&str> {
-        if let Body::Text(text) = &self.body { Some(text) } else { None }
+        if let Body::Text(text) = &self.body {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub fn conversation(&self) -> Option<&Conversation> {
-        if let Body::Conversation(conversation) = &self.body { Some(conversation) } else { None }
+        if let Body::Conversation(conversation) = &self.body {
+            Some(conversation)
+        } else {
+            None
+        }
     }
 
     /// Such as `chats.jsonl: line 3`.
@@ -85,7 +93,11 @@ impl Corpus {
     }
 
     pub fn of_text(name: &str, text: String) -> Self {
-        Self { documents: vec![Document::plain(name, text)], sources: vec![name.into()], is_excerpt: false }
+        Self {
+            documents: vec![Document::plain(name, text)],
+            sources: vec![name.into()],
+            is_excerpt: false,
+        }
     }
 
     pub fn texts(&self) -> impl Iterator<Item = &str> {
@@ -93,7 +105,9 @@ impl Corpus {
     }
 
     pub fn has_conversations(&self) -> bool {
-        self.documents.iter().any(|document| document.conversation().is_some())
+        self.documents
+            .iter()
+            .any(|document| document.conversation().is_some())
     }
 
     /// The plain documents as one text, with a blank line between them.
@@ -108,11 +122,25 @@ impl Corpus {
             Same(&'a Body),
             Other(&'a Value),
         }
-        let bodies: Vec<&Body> = self.documents.iter().map(|document| &document.body).collect();
-        let mut hashes = Hashes { sha256: digest::of_value(&bodies), earlier_sha256: None };
-        if self.documents.iter().any(|document| document.earlier_body.is_some()) {
+        let bodies: Vec<&Body> = self
+            .documents
+            .iter()
+            .map(|document| &document.body)
+            .collect();
+        let mut hashes = Hashes {
+            sha256: digest::of_value(&bodies),
+            earlier_sha256: None,
+        };
+        if self
+            .documents
+            .iter()
+            .any(|document| document.earlier_body.is_some())
+        {
             let earlier = self.documents.iter().map(|document| {
-                document.earlier_body.as_ref().map_or(EarlierBody::Same(&document.body), EarlierBody::Other)
+                document
+                    .earlier_body
+                    .as_ref()
+                    .map_or(EarlierBody::Same(&document.body), EarlierBody::Other)
             });
             hashes.earlier_sha256 = Some(digest::of_value(&earlier.collect::<Vec<_>>()));
         }
@@ -121,7 +149,12 @@ impl Corpus {
 
     /// A corpus of one plain document gives its first chunks, so nothing past `bytes` need be kept.
     pub fn keep_start(&mut self, bytes: usize) {
-        if let [Document { body: Body::Text(text), .. }] = &mut self.documents[..]
+        if let [
+            Document {
+                body: Body::Text(text),
+                ..
+            },
+        ] = &mut self.documents[..]
             && text.len() > bytes
         {
             text.truncate(text.floor_char_boundary(bytes));

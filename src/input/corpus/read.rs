@@ -20,15 +20,28 @@ pub fn read(
     let mut corpus = Corpus::default();
     let mut bytes_read = 0;
     for (index, path) in paths.iter().enumerate() {
-        let shares_name = paths.iter().filter(|other| other.file_name() == path.file_name()).count() > 1;
-        let name = if shares_name { path.to_string_lossy().into() } else { file_name(path) };
-        let mut source = Source { bytes_read, ..Source::default() };
+        let shares_name = paths
+            .iter()
+            .filter(|other| other.file_name() == path.file_name())
+            .count()
+            > 1;
+        let name = if shares_name {
+            path.to_string_lossy().into()
+        } else {
+            file_name(path)
+        };
+        let mut source = Source {
+            bytes_read,
+            ..Source::default()
+        };
         if path.is_dir() {
             source.read_folder(path, is_own_output)?;
         } else {
             source.read_named_file(path, &name)?;
         }
-        source.warnings.extend(source.unusable.warning_or_error(source.items, "items")?);
+        source
+            .warnings
+            .extend(source.unusable.warning_or_error(source.items, "items")?);
         ensure!(
             !source.documents.is_empty(),
             "the corpus {} is empty; give it some text, or drop --corpus for the embedded one",
@@ -39,13 +52,19 @@ pub fn read(
         corpus.sources.push(name);
         corpus
             .documents
-            .extend(source.documents.into_iter().map(|document| Document { source: index, ..document }));
+            .extend(source.documents.into_iter().map(|document| Document {
+                source: index,
+                ..document
+            }));
     }
     Ok(corpus)
 }
 
 /// The documents of one JSON or JSONL text.
-#[cfg_attr(not(feature = "internals"), allow(dead_code, reason = "only the fuzz tests call it"))]
+#[cfg_attr(
+    not(feature = "internals"),
+    allow(dead_code, reason = "only the fuzz tests call it")
+)]
 pub fn parse_documents(text: &str, file: &str) -> Result<Vec<Document>> {
     let mut source = Source::default();
     source.add_items(json::items(text)?, file.as_ref(), file);
@@ -80,7 +99,11 @@ struct UnreadFile {
 }
 
 fn in_no_known_layout(path: &Path) -> anyhow::Error {
-    anyhow!("{}: its items have none of {}; rename their keys", path.display(), layouts::KNOWN_LAYOUTS)
+    anyhow!(
+        "{}: its items have none of {}; rename their keys",
+        path.display(),
+        layouts::KNOWN_LAYOUTS
+    )
 }
 
 impl Source {
@@ -134,7 +157,11 @@ impl Source {
         Ok(())
     }
 
-    fn read_folder(&mut self, root: &Path, is_own_output: &mut dyn FnMut(&Path) -> bool) -> Result<()> {
+    fn read_folder(
+        &mut self,
+        root: &Path,
+        is_own_output: &mut dyn FnMut(&Path) -> bool,
+    ) -> Result<()> {
         let mut files = folder::files_in(root)?;
         files.retain(|path| !is_own_output(path));
         let papers = folder::remove_data_set_papers(&mut files);
@@ -155,7 +182,8 @@ impl Source {
                 Err(error) => return Err(error),
             }
         }
-        self.warnings.extend(doubts.warnings_or_error(root, folder_bytes)?);
+        self.warnings
+            .extend(doubts.warnings_or_error(root, folder_bytes)?);
         Ok(())
     }
 
@@ -167,7 +195,10 @@ impl Source {
                     self.count_bytes(text_bytes)?;
                     self.add_items(items, path, name);
                 }
-                Ok(_) => doubts.unread.push(UnreadFile { cause: in_no_known_layout(path), bytes }),
+                Ok(_) => doubts.unread.push(UnreadFile {
+                    cause: in_no_known_layout(path),
+                    bytes,
+                }),
                 Err(cause) => doubts.unread.push(UnreadFile { cause, bytes }),
             }
             return Ok(());
@@ -178,11 +209,15 @@ impl Source {
         }
         match contents_of(&text) {
             Contents::Data(items) => self.add_items(items, path, name),
-            Contents::UnknownRows => {
-                doubts.unread.push(UnreadFile { cause: in_no_known_layout(path), bytes })
-            }
+            Contents::UnknownRows => doubts.unread.push(UnreadFile {
+                cause: in_no_known_layout(path),
+                bytes,
+            }),
             Contents::Broken(error) => {
-                doubts.unread.push(UnreadFile { cause: error.context(path.display().to_string()), bytes });
+                doubts.unread.push(UnreadFile {
+                    cause: error.context(path.display().to_string()),
+                    bytes,
+                });
             }
             Contents::OtherJson | Contents::Text => {
                 if has_extension(path, &["json", "csv", "tsv"]) {
@@ -215,7 +250,9 @@ impl Source {
             match document_of(item, name, &mut leftovers) {
                 Ok(document) if document.text() == Some("") => {}
                 Ok(document) => self.documents.push(document),
-                Err(error) => self.unusable.add(error.context(format!("{}: {place}", path.display()))),
+                Err(error) => self
+                    .unusable
+                    .add(error.context(format!("{}: {place}", path.display()))),
             }
         }
         self.warnings.extend(leftovers.warning(name));
@@ -226,19 +263,28 @@ fn document_of(item: Item, file: &str, leftovers: &mut Leftovers) -> Result<Docu
     let earlier_body = release_1::hashed_form(&item.value);
     let mut fields = layouts::fields_of(item.value)?;
     let keys = crate::wording::shortened(&fields.keys().collect::<Vec<_>>().join(", "), 120);
-    let body =
-        match layouts::take_conversation(&mut fields)? {
-            Some(conversation) => Body::Conversation(conversation),
-            None => Body::Text(fields.take_text(&["text"])?.with_context(|| {
-                format!("it has none of {}; its keys are: {keys}", layouts::KNOWN_LAYOUTS)
-            })?),
-        };
+    let body = match layouts::take_conversation(&mut fields)? {
+        Some(conversation) => Body::Conversation(conversation),
+        None => Body::Text(fields.take_text(&["text"])?.with_context(|| {
+            format!(
+                "it has none of {}; its keys are: {keys}",
+                layouts::KNOWN_LAYOUTS
+            )
+        })?),
+    };
     let category = fields.take_label("category");
     fields.take_label("id");
     leftovers.add(fields);
-    let earlier_body =
-        earlier_body.filter(|earlier| serde_json::to_vec(earlier).ok() != serde_json::to_vec(&body).ok());
-    Ok(Document { file: file.into(), place: item.place, source: 0, category, body, earlier_body })
+    let earlier_body = earlier_body
+        .filter(|earlier| serde_json::to_vec(earlier).ok() != serde_json::to_vec(&body).ok());
+    Ok(Document {
+        file: file.into(),
+        place: item.place,
+        source: 0,
+        category,
+        body,
+        earlier_body,
+    })
 }
 
 impl Doubts {
@@ -249,7 +295,9 @@ impl Doubts {
         if self.not_text > 0 {
             let verb = if self.not_text == 1 { "is" } else { "are" };
             let files = count(self.not_text, "file");
-            warnings.push(format!("skipped {files} in {root} that {verb} not UTF-8 text"));
+            warnings.push(format!(
+                "skipped {files} in {root} that {verb} not UTF-8 text"
+            ));
         }
         let unread_bytes: u64 = self.unread.iter().map(|file| file.bytes).sum();
         let unread = count(self.unread.len(), "data file");
@@ -264,7 +312,10 @@ impl Doubts {
             ));
         }
         let syntax_bytes: u64 = self.scored_with_syntax.iter().map(|(_, bytes)| bytes).sum();
-        let largest = self.scored_with_syntax.iter().max_by_key(|(_, bytes)| bytes);
+        let largest = self
+            .scored_with_syntax
+            .iter()
+            .max_by_key(|(_, bytes)| bytes);
         // Every source tree has some settings, which are part of its text.
         if let Some((largest, _)) = largest.filter(|_| 10 * syntax_bytes > folder_bytes) {
             warnings.push(format!(

@@ -26,7 +26,13 @@ pub fn contents_of(text: &str) -> Contents {
     match json::items(text) {
         Ok(items) if are_data(&items) => Contents::Data(items),
         Ok(items) if items.len() > 1 && items[0].value.is_object() => Contents::UnknownRows,
-        Ok(items) if items.iter().any(|item| hides_rows(&item.value, DEEPEST_ROWS)) => Contents::UnknownRows,
+        Ok(items)
+            if items
+                .iter()
+                .any(|item| hides_rows(&item.value, DEEPEST_ROWS)) =>
+        {
+            Contents::UnknownRows
+        }
         Ok(_) => Contents::OtherJson,
         Err(error) if opens_like_data(start) => Contents::Broken(error),
         Err(_) => Contents::Text,
@@ -38,14 +44,18 @@ pub fn are_data(items: &[Item]) -> bool {
     items.iter().any(|item| {
         let is_row = items.len() > 1 || !item.place.starts_with("line");
         match &item.value {
-            Value::Object(_) => is_surely_conversation(&item.value) || (is_row && has_layout(&item.value)),
+            Value::Object(_) => {
+                is_surely_conversation(&item.value) || (is_row && has_layout(&item.value))
+            }
             list => list[0].is_object() && has_layout(list),
         }
     })
 }
 
 fn has_layout(item: &Value) -> bool {
-    let Ok(mut fields) = layouts::fields_of(item.clone()) else { return false };
+    let Ok(mut fields) = layouts::fields_of(item.clone()) else {
+        return false;
+    };
     fields.get("text").is_some() || matches!(layouts::take_conversation(&mut fields), Ok(Some(_)))
 }
 
@@ -60,7 +70,8 @@ fn is_surely_conversation(item: &Value) -> bool {
 }
 
 fn hides_rows(value: &Value, depth: usize) -> bool {
-    let is_or_hides_row = |inner: &Value| is_surely_conversation(inner) || hides_rows(inner, depth - 1);
+    let is_or_hides_row =
+        |inner: &Value| is_surely_conversation(inner) || hides_rows(inner, depth - 1);
     match value {
         _ if depth == 0 => false,
         Value::Object(fields) => fields.values().any(is_or_hides_row),
@@ -73,11 +84,15 @@ fn hides_rows(value: &Value, depth: usize) -> bool {
 fn opens_like_data(start: &str) -> bool {
     let first_line = start.lines().next().unwrap_or(start);
     let in_list = start.strip_prefix('[').unwrap_or(start);
-    let first_value = serde_json::Deserializer::from_str(in_list).into_iter::<Value>().next();
+    let first_value = serde_json::Deserializer::from_str(in_list)
+        .into_iter::<Value>()
+        .next();
     let is_row = |value: Value| {
-        is_surely_conversation(&value) || (start.starts_with('[') && value.is_object() && has_layout(&value))
+        is_surely_conversation(&value)
+            || (start.starts_with('[') && value.is_object() && has_layout(&value))
     };
     json::items(first_line).is_ok_and(|items| are_data(&items))
         || first_value.is_some_and(|value| value.is_ok_and(is_row))
-        || crate::pattern!(r#"\A\[\s*\{\s*"(messages|conversations|instruction)"\s*:"#).is_match(start)
+        || crate::pattern!(r#"\A\[\s*\{\s*"(messages|conversations|instruction)"\s*:"#)
+            .is_match(start)
 }

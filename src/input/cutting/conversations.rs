@@ -14,7 +14,14 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::ops::Range;
 
-const USUAL_ROLES: [&str; 6] = ["system", "developer", "user", "assistant", "tool", "ipython"];
+const USUAL_ROLES: [&str; 6] = [
+    "system",
+    "developer",
+    "user",
+    "assistant",
+    "tool",
+    "ipython",
+];
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct ConversationCensus {
@@ -44,14 +51,20 @@ pub struct ConversationCutter<'a> {
 
 impl<'a> ConversationCutter<'a> {
     pub fn new(cutter: &'a Cutter<'a>, template: &'a Template) -> Result<Self> {
-        Ok(Self { cutter, template, thinking_markers: template.thinking_markers()? })
+        Ok(Self {
+            cutter,
+            template,
+            thinking_markers: template.thinking_markers()?,
+        })
     }
 
     pub fn census(&self) -> Result<ConversationCensus> {
         let mut census = ConversationCensus::default();
         let mut notes = Notes::default();
         for (index, document) in self.cutter.corpus.documents.iter().enumerate() {
-            let Some(conversation) = document.conversation() else { continue };
+            let Some(conversation) = document.conversation() else {
+                continue;
+            };
             crate::interrupt::check()?;
             notes.total += 1;
             let tokenized = match self.tokenize(index).with_context(|| document.location()) {
@@ -64,21 +77,30 @@ impl<'a> ConversationCutter<'a> {
                     continue;
                 }
             };
-            notes
-                .omissions
-                .add(omissions::find(self.template, conversation, Template::render)?, &document.location());
-            notes.strange_role = notes.strange_role.take().or(self.strange_role(conversation));
+            notes.omissions.add(
+                omissions::find(self.template, conversation, Template::render)?,
+                &document.location(),
+            );
+            notes.strange_role = notes
+                .strange_role
+                .take()
+                .or(self.strange_role(conversation));
             notes.cut += usize::from(tokenized.tokens > self.cutter.settings.ctx);
             census.tokens += tokenized.tokens;
             match tokenized.chunk {
-                Some(chunk) => {
-                    census.usable.push(UsableConversation { document: index, identity: chunk.identity() })
-                }
+                Some(chunk) => census.usable.push(UsableConversation {
+                    document: index,
+                    identity: chunk.identity(),
+                }),
                 None => notes.unscored += 1,
             }
         }
         census.warnings = notes.warnings(self.cutter.settings.ctx)?;
-        let kinds: HashSet<&str> = census.usable.iter().map(|usable| usable.identity.as_str()).collect();
+        let kinds: HashSet<&str> = census
+            .usable
+            .iter()
+            .map(|usable| usable.identity.as_str())
+            .collect();
         census.warnings.extend(distinct::warning(
             census.usable.len() - kinds.len(),
             notes.total,
@@ -89,12 +111,19 @@ impl<'a> ConversationCutter<'a> {
 
     /// Of a conversation that the census found usable. Its origin is the document's index.
     pub fn chunk(&self, document: usize) -> Result<Chunk> {
-        self.tokenize(document)?.chunk.context("the chat template renders one conversation in two ways")
+        self.tokenize(document)?
+            .chunk
+            .context("the chat template renders one conversation in two ways")
     }
 
     fn strange_role(&self, conversation: &Conversation) -> Option<String> {
-        let mut roles = conversation.messages.iter().map(|message| message.role.as_str());
-        roles.find(|role| !USUAL_ROLES.contains(role) && !self.template.mentions(role)).map(Into::into)
+        let mut roles = conversation
+            .messages
+            .iter()
+            .map(|message| message.role.as_str());
+        roles
+            .find(|role| !USUAL_ROLES.contains(role) && !self.template.mentions(role))
+            .map(Into::into)
     }
 
     fn tokenize(&self, index: usize) -> Result<Tokenized> {
@@ -107,17 +136,29 @@ impl<'a> ConversationCutter<'a> {
         let kept = &all_tokens[..all_tokens.len().min(self.cutter.settings.ctx)];
         let places = byte_ranges(kept, &text, vocab)?;
         let reach = places.last().map_or(0, |place| place.end);
-        let spans = spans::of_assistant(self.template, &self.thinking_markers, conversation, &text, reach)?;
+        let spans = spans::of_assistant(
+            self.template,
+            &self.thinking_markers,
+            conversation,
+            &text,
+            reach,
+        )?;
         let parts: Vec<Option<Part>> = kept
             .iter()
             .zip(&places)
             .map(|(&token, place)| part_at(place, vocab.ends_generation(token), &spans))
             .collect();
         // Nothing predicts a first token.
-        let last_scored = parts.iter().rposition(Option::is_some).filter(|last| *last > 0);
-        let chunk =
-            last_scored.map(|last| Chunk::marked(&kept[..=last], None, |next| Some((index, parts[next]?))));
-        Ok(Tokenized { chunk, tokens: all_tokens.len() })
+        let last_scored = parts
+            .iter()
+            .rposition(Option::is_some)
+            .filter(|last| *last > 0);
+        let chunk = last_scored
+            .map(|last| Chunk::marked(&kept[..=last], None, |next| Some((index, parts[next]?))));
+        Ok(Tokenized {
+            chunk,
+            tokens: all_tokens.len(),
+        })
     }
 }
 
@@ -125,8 +166,9 @@ impl<'a> ConversationCutter<'a> {
 fn part_at(token: &Range<usize>, ends_generation: bool, spans: &[Span]) -> Option<Part> {
     let holds = |Span { bytes, part }: &&Span| {
         let overlaps = token.start < bytes.end && bytes.start < token.end && !bytes.is_empty();
-        let closes =
-            ends_generation && token.start == bytes.end && (!bytes.is_empty() || *part == Part::Answer);
+        let closes = ends_generation
+            && token.start == bytes.end
+            && (!bytes.is_empty() || *part == Part::Answer);
         overlaps || closes
     };
     spans.iter().rev().find(holds).map(|span| span.part)
@@ -171,7 +213,12 @@ struct Notes {
 
 impl Notes {
     fn warnings(&self, ctx: usize) -> Result<Vec<String>> {
-        let Self { total, cut, unscored, .. } = *self;
+        let Self {
+            total,
+            cut,
+            unscored,
+            ..
+        } = *self;
         let mut warnings = Vec::from_iter(self.unusable.warning_or_error(total, "conversations")?);
         if cut > 0 {
             warnings.push(format!(

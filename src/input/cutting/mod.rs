@@ -46,14 +46,22 @@ pub struct Cut {
 
 /// The most tokens of a single document that a run can use. `None` if it wants all.
 fn usable_tokens(settings: &Settings) -> Option<usize> {
-    settings.chunks?.checked_mul(SPARE_FACTOR)?.checked_mul(settings.ctx)
+    settings
+        .chunks?
+        .checked_mul(SPARE_FACTOR)?
+        .checked_mul(settings.ctx)
 }
 
 /// How much of a single document is sure to hold all that a run can use.
 pub fn usable_bytes(model: &ModelFile, settings: &Settings) -> usize {
-    let lengths = model.vocabulary().iter().filter_map(Value::as_text).map(str::len);
+    let lengths = model
+        .vocabulary()
+        .iter()
+        .filter_map(Value::as_text)
+        .map(str::len);
     let longest_token = lengths.max().unwrap_or(1);
-    let needed = usable_tokens(settings).map_or(usize::MAX, |tokens| tokens.saturating_mul(longest_token));
+    let needed =
+        usable_tokens(settings).map_or(usize::MAX, |tokens| tokens.saturating_mul(longest_token));
     needed.max(ALWAYS_COUNTED_BYTES)
 }
 
@@ -79,7 +87,10 @@ impl Cutter<'_> {
             Some(template) => ConversationCutter::new(self, template)?.census()?,
             None => ConversationCensus::default(),
         };
-        Ok(Census { segments, conversations })
+        Ok(Census {
+            segments,
+            conversations,
+        })
     }
 
     /// Distinct chunks, some from each source.
@@ -89,20 +100,27 @@ impl Cutter<'_> {
         let selection = selection::select(&mut supply, wanted, self.corpus.documents.len() > 1)?;
         let mut cut = self.make(&selection, &mut supply)?;
         let repeats = supply.windows_seen - supply.distinct_windows.len();
-        cut.warnings.extend(distinct::warning(repeats, supply.windows_seen, "chunks"));
-        let scored_sources = selection.iter().flat_map(|&index| supply.sources(index)).collect();
-        cut.warnings.extend(self.unscored_sources(&scored_sources, &supply));
+        cut.warnings
+            .extend(distinct::warning(repeats, supply.windows_seen, "chunks"));
+        let scored_sources = selection
+            .iter()
+            .flat_map(|&index| supply.sources(index))
+            .collect();
+        cut.warnings
+            .extend(self.unscored_sources(&scored_sources, &supply));
         Ok(cut)
     }
 
     /// The first chunks as they come, which is all that llama-perplexity can do.
     pub fn cut_in_order(&self, census: &Census) -> Result<Cut> {
         let mut supply = Supply::new(self, census)?;
-        let selection = Vec::from_iter(0..supply.len().min(self.settings.chunks.unwrap_or(usize::MAX)));
+        let selection =
+            Vec::from_iter(0..supply.len().min(self.settings.chunks.unwrap_or(usize::MAX)));
         let mut cut = self.make(&selection, &mut supply)?;
         if let Some(repeats) = distinct::warning_for(&cut.chunks, "chunks") {
-            cut.warnings
-                .push(format!("{repeats} in a verdict, but llama-perplexity's own figures count them all"));
+            cut.warnings.push(format!(
+                "{repeats} in a verdict, but llama-perplexity's own figures count them all"
+            ));
         }
         Ok(cut)
     }
@@ -113,15 +131,27 @@ impl Cutter<'_> {
         let mut warnings = conversations.warnings.clone();
         self.check_length(supply.len(), tokens, &warnings)?;
         warnings.extend(supply.stream.warning_of_repeats());
-        if let Some(wanted) = self.settings.chunks.filter(|wanted| selection.len() < *wanted) {
+        if let Some(wanted) = self
+            .settings
+            .chunks
+            .filter(|wanted| selection.len() < *wanted)
+        {
             warnings.push(format!(
                 "the corpus holds only {} of the {wanted} chunks asked for; all of them are scored",
                 selection.len()
             ));
         }
-        let mut chunks = selection.iter().map(|&index| supply.chunk(index)).collect::<Result<Vec<_>>>()?;
+        let mut chunks = selection
+            .iter()
+            .map(|&index| supply.chunk(index))
+            .collect::<Result<Vec<_>>>()?;
         let origins = self.number_origins(&mut chunks);
-        Ok(Cut { chunks, origins, tokens: Some(tokens).filter(|_| !self.corpus.is_excerpt), warnings })
+        Ok(Cut {
+            chunks,
+            origins,
+            tokens: Some(tokens).filter(|_| !self.corpus.is_excerpt),
+            warnings,
+        })
     }
 
     /// What the census found of the conversations may be why there are too few chunks.
@@ -131,7 +161,10 @@ impl Cutter<'_> {
             return Ok(());
         }
         let (length, remedy) = if depth > ctx.div_ceil(2) {
-            (format!("{ctx} tokens, of which --depth takes {depth}"), "--depth")
+            (
+                format!("{ctx} tokens, of which --depth takes {depth}"),
+                "--depth",
+            )
         } else {
             (format!("{ctx} tokens"), "--ctx")
         };
@@ -139,7 +172,10 @@ impl Cutter<'_> {
             "the corpus is too short: it has {}, or {} of {length}, and an interval takes 2; give more text, or lower {remedy}{}",
             count(tokens, "token"),
             count(chunks, "chunk"),
-            findings.iter().map(|finding| format!("\n  {finding}")).collect::<String>()
+            findings
+                .iter()
+                .map(|finding| format!("\n  {finding}"))
+                .collect::<String>()
         );
     }
 
@@ -151,7 +187,12 @@ impl Cutter<'_> {
                 self.settings.ctx
             ));
         }
-        let unscored = self.corpus.sources.iter().enumerate().filter(|(source, _)| !scored.contains(source));
+        let unscored = self
+            .corpus
+            .sources
+            .iter()
+            .enumerate()
+            .filter(|(source, _)| !scored.contains(source));
         warnings.extend(unscored.map(|(_, name)| {
             format!(
                 "nothing of {name} is scored: it is too short, repeats other text, or needs more --chunks"
@@ -162,14 +203,20 @@ impl Cutter<'_> {
 
     /// Chunks are made with a document's index as their origin. This makes it an index into the result.
     fn number_origins(&self, chunks: &mut [Chunk]) -> Vec<Origin> {
-        let documents: BTreeSet<usize> =
-            chunks.iter().flat_map(|chunk| &chunk.scored).map(|run| run.origin).collect();
+        let documents: BTreeSet<usize> = chunks
+            .iter()
+            .flat_map(|chunk| &chunk.scored)
+            .map(|run| run.origin)
+            .collect();
         let mut origins = Vec::new();
         let mut numbers = HashMap::new();
         let mut number_of_document = HashMap::new();
         for index in documents {
             let document = &self.corpus.documents[index];
-            let origin = Origin { file: document.file.clone(), category: document.category.clone() };
+            let origin = Origin {
+                file: document.file.clone(),
+                category: document.category.clone(),
+            };
             let number = *numbers.entry(origin.clone()).or_insert(origins.len());
             if number == origins.len() {
                 origins.push(origin);
@@ -231,14 +278,19 @@ impl Candidates for Supply<'_> {
 
     fn identity(&mut self, index: usize) -> Result<Option<String>> {
         if let Some(number) = index.checked_sub(self.windows) {
-            return Ok(Some(self.census.conversations.usable[number].identity.clone()));
+            return Ok(Some(
+                self.census.conversations.usable[number].identity.clone(),
+            ));
         }
         if index > 0 && self.stream.is_mostly_repeated(index) {
             return Ok(None);
         }
         let window = self.stream.window(index)?;
         self.windows_seen += 1;
-        if !self.scored_text.add_if_new(&window.tokens, self.cutter.settings.depth) {
+        if !self
+            .scored_text
+            .add_if_new(&window.tokens, self.cutter.settings.depth)
+        {
             return Ok(None);
         }
         self.distinct_windows.insert(window.identity());
@@ -250,7 +302,10 @@ impl Candidates for Supply<'_> {
             Some(number) => vec![self.census.conversations.usable[number].document],
             None => self.stream.scored_documents(index),
         };
-        documents.into_iter().map(|document| self.cutter.corpus.documents[document].source).collect()
+        documents
+            .into_iter()
+            .map(|document| self.cutter.corpus.documents[document].source)
+            .collect()
     }
 
     fn source_count(&self) -> usize {

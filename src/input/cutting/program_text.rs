@@ -24,30 +24,55 @@ pub fn compose(
     warnings: &mut Vec<String>,
 ) -> Result<Corpus> {
     let Some(chunks) = settings.chunks.filter(|_| corpus.documents.len() > 1) else {
-        let name = corpus::name_of(corpus.documents.iter().map(|document| document.file.as_str()));
-        return Ok(Corpus { is_excerpt: corpus.is_excerpt, ..Corpus::of_text(&name, corpus.joined()) });
+        let name = corpus::name_of(
+            corpus
+                .documents
+                .iter()
+                .map(|document| document.file.as_str()),
+        );
+        return Ok(Corpus {
+            is_excerpt: corpus.is_excerpt,
+            ..Corpus::of_text(&name, corpus.joined())
+        });
     };
     let wanted = chunks * settings.ctx;
-    let sources = (0..corpus.sources.len()).map(|source| SourceText::of(corpus, source, wanted, vocab));
+    let sources =
+        (0..corpus.sources.len()).map(|source| SourceText::of(corpus, source, wanted, vocab));
     let sources = sources.collect::<Result<Vec<_>>>()?;
-    let lengths: Vec<usize> = sources.iter().map(|source| source.token_ends.len()).collect();
+    let lengths: Vec<usize> = sources
+        .iter()
+        .map(|source| source.token_ends.len())
+        .collect();
     let before_last: usize = lengths[..lengths.len() - 1].iter().sum();
     let reaches_all = before_last + settings.ctx <= wanted;
-    let shares = if reaches_all { in_order(&lengths, wanted) } else { even_shares(&lengths, wanted) };
+    let shares = if reaches_all {
+        in_order(&lengths, wanted)
+    } else {
+        even_shares(&lengths, wanted)
+    };
     if chunks < sources.len() {
         warnings.push(
             "there are fewer chunks than --corpus arguments, so not all of them are scored; raise --chunks"
                 .into(),
         );
     }
-    let files = sources.iter().zip(&shares).flat_map(|(source, &share)| source.files_within(share));
+    let files = sources
+        .iter()
+        .zip(&shares)
+        .flat_map(|(source, &share)| source.files_within(share));
     let name = corpus::name_of(files);
     if reaches_all {
         return Ok(Corpus::of_text(&name, corpus.joined()));
     }
-    let starts: Vec<&str> =
-        sources.iter().zip(shares).map(|(source, share)| source.start(share + SPARE_TOKENS)).collect();
-    Ok(Corpus { is_excerpt: true, ..Corpus::of_text(&name, starts.join("\n\n")) })
+    let starts: Vec<&str> = sources
+        .iter()
+        .zip(shares)
+        .map(|(source, share)| source.start(share + SPARE_TOKENS))
+        .collect();
+    Ok(Corpus {
+        is_excerpt: true,
+        ..Corpus::of_text(&name, starts.join("\n\n"))
+    })
 }
 
 fn in_order(lengths: &[usize], mut left: usize) -> Vec<usize> {
@@ -73,9 +98,16 @@ fn even_shares(lengths: &[usize], mut left: usize) -> Vec<usize> {
 
 impl<'a> SourceText<'a> {
     fn of(corpus: &'a Corpus, source: usize, most_tokens: usize, vocab: Vocab) -> Result<Self> {
-        let documents: Vec<&Document> =
-            corpus.documents.iter().filter(|document| document.source == source).collect();
-        let text = documents.iter().filter_map(|document| document.text()).collect::<Vec<_>>().join("\n\n");
+        let documents: Vec<&Document> = corpus
+            .documents
+            .iter()
+            .filter(|document| document.source == source)
+            .collect();
+        let text = documents
+            .iter()
+            .filter_map(|document| document.text())
+            .collect::<Vec<_>>()
+            .join("\n\n");
         let mut token_ends = Vec::new();
         let mut start = 0;
         while start < text.len() && token_ends.len() < most_tokens + SPARE_TOKENS {
@@ -87,11 +119,21 @@ impl<'a> SourceText<'a> {
             }
             start = end;
         }
-        Ok(Self { documents, text, token_ends })
+        Ok(Self {
+            documents,
+            text,
+            token_ends,
+        })
     }
 
     fn start(&self, tokens: usize) -> &str {
-        let end = self.token_ends.iter().take(tokens).next_back().copied().unwrap_or(0);
+        let end = self
+            .token_ends
+            .iter()
+            .take(tokens)
+            .next_back()
+            .copied()
+            .unwrap_or(0);
         &self.text[..self.text.floor_char_boundary(end)]
     }
 

@@ -19,7 +19,9 @@ pub trait Candidates {
 pub fn select(candidates: &mut impl Candidates, wanted: usize, spread: bool) -> Result<Vec<usize>> {
     let total = candidates.len();
     let places: Vec<usize> = if spread && wanted < total {
-        (0..wanted).map(|index| (2 * index + 1) * total / (2 * wanted)).collect()
+        (0..wanted)
+            .map(|index| (2 * index + 1) * total / (2 * wanted))
+            .collect()
     } else {
         (0..wanted.min(total)).collect()
     };
@@ -31,7 +33,9 @@ pub fn select(candidates: &mut impl Candidates, wanted: usize, spread: bool) -> 
         }
     }
     for place in unfilled {
-        if choice.tried.len() == total || !choice.add_first_of(candidates, (place..total).chain(0..place))? {
+        if choice.tried.len() == total
+            || !choice.add_first_of(candidates, (place..total).chain(0..place))?
+        {
             break;
         }
     }
@@ -54,7 +58,9 @@ impl Choice {
         if !self.tried.insert(index) {
             return Ok(false);
         }
-        let is_new = candidates.identity(index)?.is_some_and(|identity| self.identities.insert(identity));
+        let is_new = candidates
+            .identity(index)?
+            .is_some_and(|identity| self.identities.insert(identity));
         if is_new {
             self.chosen.insert(index, candidates.sources(index));
         }
@@ -75,7 +81,10 @@ impl Choice {
     }
 
     fn chunks_of(&self, source: usize) -> usize {
-        self.chosen.values().filter(|sources| sources.contains(&source)).count()
+        self.chosen
+            .values()
+            .filter(|sources| sources.contains(&source))
+            .count()
     }
 
     /// A source that got no chunk takes one from those that got the most.
@@ -83,14 +92,22 @@ impl Choice {
         if self.chunks_of(source) > 0 {
             return Ok(());
         }
-        let shares: Vec<usize> = (0..candidates.source_count()).map(|other| self.chunks_of(other)).collect();
-        let smallest_share = |sources: &BTreeSet<usize>| sources.iter().map(|&other| shares[other]).min();
-        let spare = self.chosen.iter().max_by_key(|(_, sources)| smallest_share(sources));
-        let Some((&spare, _)) = spare.filter(|(_, sources)| smallest_share(sources) > Some(1)) else {
+        let shares: Vec<usize> = (0..candidates.source_count())
+            .map(|other| self.chunks_of(other))
+            .collect();
+        let smallest_share =
+            |sources: &BTreeSet<usize>| sources.iter().map(|&other| shares[other]).min();
+        let spare = self
+            .chosen
+            .iter()
+            .max_by_key(|(_, sources)| smallest_share(sources));
+        let Some((&spare, _)) = spare.filter(|(_, sources)| smallest_share(sources) > Some(1))
+        else {
             return Ok(());
         };
-        let own: Vec<usize> =
-            (0..candidates.len()).filter(|&index| candidates.sources(index).contains(&source)).collect();
+        let own: Vec<usize> = (0..candidates.len())
+            .filter(|&index| candidates.sources(index).contains(&source))
+            .collect();
         let (earlier, later) = own.split_at(own.len() / 2);
         if self.add_first_of(candidates, later.iter().chain(earlier).copied())? {
             self.chosen.remove(&spare);
@@ -124,7 +141,10 @@ mod tests {
     fn chosen(letters: &str, wanted: usize, spread: bool) -> String {
         let mut candidates = Letters(letters.chars().collect());
         let indices = select(&mut candidates, wanted, spread).unwrap();
-        indices.into_iter().map(|index| candidates.0[index]).collect()
+        indices
+            .into_iter()
+            .map(|index| candidates.0[index])
+            .collect()
     }
 
     #[test]

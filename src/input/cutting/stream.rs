@@ -29,7 +29,9 @@ pub fn count_segments(cutter: &Cutter, most_tokens: usize) -> Result<Vec<Segment
     let mut segments: Vec<Segment> = Vec::new();
     let mut seen = HashSet::new();
     for (index, document) in cutter.corpus.documents.iter().enumerate() {
-        let Some(text) = document.text() else { continue };
+        let Some(text) = document.text() else {
+            continue;
+        };
         (cutter.announce)(&document.file);
         let is_repeat = !seen.insert(text);
         let mut start = 0;
@@ -40,8 +42,12 @@ pub fn count_segments(cutter: &Cutter, most_tokens: usize) -> Result<Vec<Segment
             }
             crate::interrupt::check()?;
             let end = segment_end(text, start, cutter.vocab, cutter.settings.parse_special)?;
-            let mut segment =
-                Segment { document: index, bytes: start..end, tokens: before..before, is_repeat };
+            let mut segment = Segment {
+                document: index,
+                bytes: start..end,
+                tokens: before..before,
+                is_repeat,
+            };
             segment.tokens.end += segment.tokenize(cutter)?.len();
             segments.push(segment);
             start = end;
@@ -53,12 +59,17 @@ pub fn count_segments(cutter: &Cutter, most_tokens: usize) -> Result<Vec<Segment
 /// Where the segment that starts at `start` can end: at a break between words, past the usual size.
 pub fn segment_end(text: &str, start: usize, vocab: Vocab, parse_special: bool) -> Result<usize> {
     let earliest = text.ceil_char_boundary(text.len().min(start + SEGMENT_BYTES));
-    let breaks = crate::pattern!(r"\S( )\p{L}|\n(\S)|\p{L}([。，、])").captures_iter(&text[earliest..]);
+    let breaks =
+        crate::pattern!(r"\S( )\p{L}|\n(\S)|\p{L}([。，、])").captures_iter(&text[earliest..]);
     for found in breaks.filter_map(|groups| groups.iter().skip(1).flatten().next()) {
         let cut = earliest + found.start();
         let before = &text[text.floor_char_boundary(cut - CHECKED_BYTES)..cut];
         let after = &text[cut..text.floor_char_boundary(cut + CHECKED_BYTES)];
-        let apart = [vocab.fragment(before, parse_special)?, vocab.fragment(after, parse_special)?].concat();
+        let apart = [
+            vocab.fragment(before, parse_special)?,
+            vocab.fragment(after, parse_special)?,
+        ]
+        .concat();
         if apart == vocab.fragment(&[before, after].concat(), parse_special)? {
             return Ok(cut);
         }
@@ -68,14 +79,19 @@ pub fn segment_end(text: &str, start: usize, vocab: Vocab, parse_special: bool) 
 
 impl Segment {
     fn tokenize(&self, cutter: &Cutter) -> Result<Vec<u32>> {
-        let whole = cutter.corpus.documents[self.document].text().unwrap_or_default();
+        let whole = cutter.corpus.documents[self.document]
+            .text()
+            .unwrap_or_default();
         let text = &whole[self.bytes.clone()];
         let parse_special = cutter.settings.parse_special;
         if self.bytes.start > 0 {
             return cutter.vocab.fragment(text, parse_special);
         }
-        let mut tokens =
-            if self.tokens.start > 0 { cutter.vocab.fragment("\n\n", false)? } else { Vec::new() };
+        let mut tokens = if self.tokens.start > 0 {
+            cutter.vocab.fragment("\n\n", false)?
+        } else {
+            Vec::new()
+        };
         tokens.extend(cutter.vocab.document(text, parse_special)?);
         Ok(tokens)
     }
@@ -91,7 +107,12 @@ pub struct Stream<'a> {
 
 impl<'a> Stream<'a> {
     pub fn new(cutter: &'a Cutter<'a>, segments: &'a [Segment]) -> Self {
-        Self { cutter, segments, held_from: None, held_tokens: Vec::new() }
+        Self {
+            cutter,
+            segments,
+            held_from: None,
+            held_tokens: Vec::new(),
+        }
     }
 
     pub fn tokens(&self) -> usize {
@@ -99,7 +120,11 @@ impl<'a> Stream<'a> {
     }
 
     pub fn warning_of_repeats(&self) -> Option<String> {
-        let documents = || self.segments.iter().filter(|segment| segment.bytes.start == 0);
+        let documents = || {
+            self.segments
+                .iter()
+                .filter(|segment| segment.bytes.start == 0)
+        };
         distinct::warning(
             documents().filter(|first| first.is_repeat).count(),
             documents().count(),
@@ -112,7 +137,8 @@ impl<'a> Stream<'a> {
         let settings = self.cutter.settings;
         let mut tokens = Vec::new();
         let mut documents = Vec::new();
-        for (segment, shared) in self.overlapping(index * settings.ctx..(index + 1) * settings.ctx) {
+        for (segment, shared) in self.overlapping(index * settings.ctx..(index + 1) * settings.ctx)
+        {
             let first = segment.tokens.start;
             if self.held_from != Some(first) {
                 (self.cutter.announce)(&self.cutter.corpus.documents[segment.document].file);
@@ -127,13 +153,17 @@ impl<'a> Stream<'a> {
     }
 
     pub fn scored_documents(&self, window: usize) -> Vec<usize> {
-        self.overlapping(self.scored_tokens(window)).map(|(segment, _)| segment.document).collect()
+        self.overlapping(self.scored_tokens(window))
+            .map(|(segment, _)| segment.document)
+            .collect()
     }
 
     /// Copies of a document fall on other windows than the original, and are no more independent for that.
     pub fn is_mostly_repeated(&self, window: usize) -> bool {
         let scored = self.scored_tokens(window);
-        let repeated = self.overlapping(scored.clone()).filter(|(segment, _)| segment.is_repeat);
+        let repeated = self
+            .overlapping(scored.clone())
+            .filter(|(segment, _)| segment.is_repeat);
         2 * repeated.map(|(_, shared)| shared.len()).sum::<usize>() > scored.len()
     }
 
@@ -148,10 +178,19 @@ impl<'a> Stream<'a> {
         tokens: Range<usize>,
     ) -> impl Iterator<Item = (&'a Segment, Range<usize>)> + use<'a> {
         let Range { start, end } = tokens;
-        let first = self.segments.partition_point(|segment| segment.tokens.end <= start);
-        let segments = self.segments[first..].iter().take_while(move |segment| segment.tokens.start < end);
+        let first = self
+            .segments
+            .partition_point(|segment| segment.tokens.end <= start);
+        let segments = self.segments[first..]
+            .iter()
+            .take_while(move |segment| segment.tokens.start < end);
         segments
             .filter(|segment| !segment.tokens.is_empty())
-            .map(move |segment| (segment, segment.tokens.start.max(start)..segment.tokens.end.min(end)))
+            .map(move |segment| {
+                (
+                    segment,
+                    segment.tokens.start.max(start)..segment.tokens.end.min(end),
+                )
+            })
     }
 }

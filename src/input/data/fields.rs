@@ -11,7 +11,11 @@ impl Fields {
     /// Only the top level is folded: deeper keys, such as a tool's arguments, are content.
     pub fn of(object: Map<String, Value>) -> Self {
         let present = object.into_iter().filter(|(_, value)| !value.is_null());
-        Self(present.map(|(key, value)| (key.trim().to_lowercase(), value)).collect())
+        Self(
+            present
+                .map(|(key, value)| (key.trim().to_lowercase(), value))
+                .collect(),
+        )
     }
 
     pub fn get(&self, key: &str) -> Option<&Value> {
@@ -29,7 +33,9 @@ impl Fields {
 
     /// A text, which people also write as a number.
     pub fn take_text(&mut self, keys: &[&str]) -> Result<Option<String>> {
-        let Some(key) = self.first_of(keys) else { return Ok(None) };
+        let Some(key) = self.first_of(keys) else {
+            return Ok(None);
+        };
         match self.0.shift_remove(key).unwrap_or_default() {
             Value::String(text) => Ok(Some(text)),
             scalar @ (Value::Number(_) | Value::Bool(_)) => Ok(Some(scalar.to_string())),
@@ -39,8 +45,14 @@ impl Fields {
 
     /// An id or a category. One that is no text stays, and is reported with the rest.
     pub fn take_label(&mut self, key: &str) -> Option<String> {
-        let is_label = self.get(key).is_some_and(|value| value.is_string() || value.is_number());
-        if is_label { self.take_text(&[key]).ok()? } else { None }
+        let is_label = self
+            .get(key)
+            .is_some_and(|value| value.is_string() || value.is_number());
+        if is_label {
+            self.take_text(&[key]).ok()?
+        } else {
+            None
+        }
     }
 
     /// What was not taken, in alphabetical order.
@@ -78,20 +90,30 @@ impl Leftovers {
 
     pub fn add(&mut self, fields: Fields) {
         let is_empty = |value: &Value| *value == "" || value.as_array().is_some_and(Vec::is_empty);
-        self.0.extend(fields.0.into_iter().filter(|(_, value)| !is_empty(value)).map(|(key, _)| key));
+        self.0.extend(
+            fields
+                .0
+                .into_iter()
+                .filter(|(_, value)| !is_empty(value))
+                .map(|(key, _)| key),
+        );
     }
 
     pub fn warning(&self, file: &str) -> Option<String> {
         let named = self.0.iter().take(Self::MOST_NAMED);
-        let mut keys: Vec<String> =
-            named.map(|key| format!("`{}`", crate::wording::shortened(key, 40))).collect();
+        let mut keys: Vec<String> = named
+            .map(|key| format!("`{}`", crate::wording::shortened(key, 40)))
+            .collect();
         if self.0.len() > keys.len() {
             keys.push(format!("{} more", self.0.len() - keys.len()));
         }
         match &keys[..] {
             [] => None,
             [only] => Some(format!("{file}: the key {only} is ignored")),
-            several => Some(format!("{file}: the keys {} are ignored", several.join(", "))),
+            several => Some(format!(
+                "{file}: the keys {} are ignored",
+                several.join(", ")
+            )),
         }
     }
 }

@@ -25,10 +25,19 @@ const WRAPPER_KEYS: [&str; 13] = [
 
 pub fn items(text: &str) -> Result<Vec<Item>> {
     let mut values = top_level_values(&without_comments(text))?;
-    let [only] = &mut values[..] else { return Ok(values) };
-    let Some(list) = list_of_items(&mut only.value) else { return Ok(values) };
+    let [only] = &mut values[..] else {
+        return Ok(values);
+    };
+    let Some(list) = list_of_items(&mut only.value) else {
+        return Ok(values);
+    };
     let numbered = (1..).zip(list);
-    Ok(numbered.map(|(number, value)| Item { place: format!("item {number}"), value }).collect())
+    Ok(numbered
+        .map(|(number, value)| Item {
+            place: format!("item {number}"),
+            value,
+        })
+        .collect())
 }
 
 /// The text from the first line on that is neither blank nor a comment.
@@ -40,7 +49,9 @@ pub fn after_opening_comments(text: &str) -> &str {
 /// Comments are blanked, not removed, so that line numbers hold. No line starts inside a JSON string.
 fn without_comments(text: &str) -> Cow<'_, str> {
     let comment = crate::pattern!(r"(?m)^[ \t]*(?:(?:#|//).*|(?s:/\*.*?\*/))");
-    comment.replace_all(text, |found: &regex::Captures| "\n".repeat(found[0].matches('\n').count()))
+    comment.replace_all(text, |found: &regex::Captures| {
+        "\n".repeat(found[0].matches('\n').count())
+    })
 }
 
 fn top_level_values(text: &str) -> Result<Vec<Item>> {
@@ -54,23 +65,36 @@ fn top_level_values(text: &str) -> Result<Vec<Item>> {
         counted = start;
         match stream.next() {
             None => return Ok(values),
-            Some(Ok(value)) => values.push(Item { place: format!("line {line}"), value }),
+            Some(Ok(value)) => values.push(Item {
+                place: format!("line {line}"),
+                value,
+            }),
             Some(Err(error)) => {
                 // A line that breaks off is only found out on the next one.
                 let spans_lines = values.is_empty() && opens_long_value(&text[start..]);
-                return Err(invalid(if spans_lines { error.line() } else { line }, &error));
+                return Err(invalid(
+                    if spans_lines { error.line() } else { line },
+                    &error,
+                ));
             }
         }
     }
 }
 
 fn opens_long_value(text: &str) -> bool {
-    text.starts_with('[') || text.lines().next().is_some_and(|line| line.trim_end().ends_with(['{', '[']))
+    text.starts_with('[')
+        || text
+            .lines()
+            .next()
+            .is_some_and(|line| line.trim_end().ends_with(['{', '[']))
 }
 
 fn invalid(line: usize, error: &serde_json::Error) -> anyhow::Error {
     let cause = error.to_string();
-    anyhow!("line {line}: not valid JSON ({})", cause.split(" at line").next().unwrap_or(&cause))
+    anyhow!(
+        "line {line}: not valid JSON ({})",
+        cause.split(" at line").next().unwrap_or(&cause)
+    )
 }
 
 /// A file's only value as its list of items, those of all its splits together. A list of messages is one item.
@@ -89,5 +113,11 @@ fn list_of_items(value: &mut Value) -> Option<Vec<Value>> {
     if lists.is_empty() || lists.iter().any(|list| is_message(&list[0])) {
         return None;
     }
-    Some(lists.into_iter().filter_map(Value::as_array_mut).flat_map(std::mem::take).collect())
+    Some(
+        lists
+            .into_iter()
+            .filter_map(Value::as_array_mut)
+            .flat_map(std::mem::take)
+            .collect(),
+    )
 }

@@ -21,11 +21,19 @@ pub fn is_message(value: &Value) -> bool {
 
 /// The messages of one turn: as a rule one, but tools' replies may stand inside a user's turn.
 pub fn read_messages(turn: Value) -> Result<Vec<Message>> {
-    let Value::Object(turn) = turn else { bail!("it must be an object with `role` and `content`") };
+    let Value::Object(turn) = turn else {
+        bail!("it must be an object with `role` and `content`")
+    };
     let mut fields = Fields::of(turn);
-    let speaker = fields.take_text(&SPEAKER_KEYS)?.context("it has no `role`")?.trim().to_lowercase();
+    let speaker = fields
+        .take_text(&SPEAKER_KEYS)?
+        .context("it has no `role`")?
+        .trim()
+        .to_lowercase();
     let mut message = Message::new(role_of(&speaker), "");
-    let content = fields.take(&CONTENT_KEYS).or_else(|| fields.take(&["refusal"]));
+    let content = fields
+        .take(&CONTENT_KEYS)
+        .or_else(|| fields.take(&["refusal"]));
     let has_content = content.is_some();
     let mut messages = match content {
         Some(calls) if speaker == "function_call" => {
@@ -37,19 +45,31 @@ pub fn read_messages(turn: Value) -> Result<Vec<Message>> {
     };
     for key in Message::REASONING_KEYS {
         // vLLM logs the same reasoning under two keys.
-        if let Some(reasoning) = fields.take_text(&[key])?.filter(|text| *text != message.reasoning) {
+        if let Some(reasoning) = fields
+            .take_text(&[key])?
+            .filter(|text| *text != message.reasoning)
+        {
             append(&mut message.reasoning, &reasoning);
         }
     }
     for key in ["tool_calls", "function_call"] {
-        message.tool_calls.extend(fields.take(&[key]).map(read_calls).transpose()?.unwrap_or_default());
+        message.tool_calls.extend(
+            fields
+                .take(&[key])
+                .map(read_calls)
+                .transpose()?
+                .unwrap_or_default(),
+        );
     }
     message.other = fields.rest();
     let says_nothing =
         message.content.is_empty() && message.reasoning.is_empty() && message.tool_calls.is_empty();
     if says_nothing
         && !has_content
-        && let Some((key, _)) = message.other.iter().find(|(key, value)| holds_text(key, value))
+        && let Some((key, _)) = message
+            .other
+            .iter()
+            .find(|(key, value)| holds_text(key, value))
     {
         bail!("it has no `content`, but text under `{key}`; rename that key to `content`");
     }
@@ -62,9 +82,8 @@ pub fn read_messages(turn: Value) -> Result<Vec<Message>> {
 fn role_of(speaker: &str) -> &str {
     match speaker {
         "human" | "prompter" => "user",
-        "gpt" | "bot" | "model" | "chatgpt" | "chatbot" | "ai" | "bing" | "bard" | "function_call" => {
-            "assistant"
-        }
+        "gpt" | "bot" | "model" | "chatgpt" | "chatbot" | "ai" | "bing" | "bard"
+        | "function_call" => "assistant",
         "observation" | "function" | "function_response" | "tool_response" => "tool",
         other => other,
     }
@@ -110,19 +129,34 @@ fn read_part(part: Value, message: &mut Message) -> Result<Option<Message>> {
     };
     match fields.take_text(&["type"])?.as_deref().unwrap_or("text") {
         "text" | "input_text" | "output_text" => {
-            let text = fields.take_text(&["text", "value", "content"])?.context("it has no `text`")?;
+            let text = fields
+                .take_text(&["text", "value", "content"])?
+                .context("it has no `text`")?;
             let is_thought = fields.get("thought") == Some(&Value::Bool(true));
-            append(if is_thought { &mut message.reasoning } else { &mut message.content }, &text);
+            append(
+                if is_thought {
+                    &mut message.reasoning
+                } else {
+                    &mut message.content
+                },
+                &text,
+            );
         }
         "thinking" | "reasoning" => {
-            let text = fields.take_text(&["thinking", "text", "value"])?.context("it has no `thinking`")?;
+            let text = fields
+                .take_text(&["thinking", "text", "value"])?
+                .context("it has no `thinking`")?;
             append(&mut message.reasoning, &text);
         }
         "tool_use" => message.tool_calls.push(read_call(fields.rest().into())?),
         "tool_result" => {
             let mut reply = Message::new("tool", "");
             read_content(fields.take(&["content"]).unwrap_or("".into()), &mut reply)?;
-            reply.other.extend(fields.take(&["tool_use_id"]).map(|id| ("tool_call_id".into(), id)));
+            reply.other.extend(
+                fields
+                    .take(&["tool_use_id"])
+                    .map(|id| ("tool_call_id".into(), id)),
+            );
             return Ok(Some(reply));
         }
         other => bail!("it is of the type `{other}`, and only text content can be used"),
@@ -152,7 +186,9 @@ fn read_call(call: Value) -> Result<Call> {
     if let Some(Value::Object(function)) = fields.take(&["function"]) {
         fields = Fields::of(function);
     }
-    let name = fields.take_text(&["name"])?.context("a tool call has no `name`")?;
+    let name = fields
+        .take_text(&["name"])?
+        .context("a tool call has no `name`")?;
     let given = fields.take(&["arguments", "parameters", "input", "args"]);
     let arguments_as_written = given.as_ref().and_then(Value::as_str).map(String::from);
     let arguments = match given {
@@ -162,5 +198,10 @@ fn read_call(call: Value) -> Result<Call> {
         Some(Value::String(_)) | None => serde_json::json!({}),
         Some(arguments) => arguments,
     };
-    Ok(Call { id, name, arguments, arguments_as_written })
+    Ok(Call {
+        id,
+        name,
+        arguments,
+        arguments_as_written,
+    })
 }

@@ -6,7 +6,10 @@ use serde_json::{Map, Value, json};
 /// `None` for an item that was no conversation then, or that was refused.
 pub fn hashed_form(item: &Value) -> Option<Value> {
     let item = with_lower_case_keys(item)?;
-    let turns = item.get("messages").or(item.get("conversations"))?.as_array()?;
+    let turns = item
+        .get("messages")
+        .or(item.get("conversations"))?
+        .as_array()?;
     let messages: Vec<Value> = turns.iter().map(message).collect::<Option<_>>()?;
     let tools = item.get("tools").map(parsed_if_text);
     let tools = tools.filter(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
@@ -15,11 +18,22 @@ pub fn hashed_form(item: &Value) -> Option<Value> {
 
 fn message(turn: &Value) -> Option<Value> {
     let mut turn = with_lower_case_keys(turn)?;
-    let speaker = turn.shift_remove("role").or(turn.shift_remove("from"))?.as_str()?.to_lowercase();
-    let mut content = match turn.shift_remove("content").or(turn.shift_remove("value")).unwrap_or_default() {
+    let speaker = turn
+        .shift_remove("role")
+        .or(turn.shift_remove("from"))?
+        .as_str()?
+        .to_lowercase();
+    let mut content = match turn
+        .shift_remove("content")
+        .or(turn.shift_remove("value"))
+        .unwrap_or_default()
+    {
         Value::Null => String::new(),
         Value::String(text) => text,
-        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect::<Option<_>>()?,
+        Value::Array(parts) => parts
+            .iter()
+            .map(|part| part["text"].as_str())
+            .collect::<Option<_>>()?,
         _ => return None,
     };
     let role = match speaker.as_str() {
@@ -28,27 +42,45 @@ fn message(turn: &Value) -> Option<Value> {
         "observation" => "tool",
         "function_call" => {
             let call: Value = serde_json::from_str(&std::mem::take(&mut content)).ok()?;
-            turn.insert("tool_calls".into(), json!([{ "type": "function", "function": call }]));
+            turn.insert(
+                "tool_calls".into(),
+                json!([{ "type": "function", "function": call }]),
+            );
             "assistant"
         }
         other => other,
     };
     turn.retain(|_, value| !value.is_null());
-    for call in turn.get_mut("tool_calls").and_then(Value::as_array_mut).into_iter().flatten() {
+    for call in turn
+        .get_mut("tool_calls")
+        .and_then(Value::as_array_mut)
+        .into_iter()
+        .flatten()
+    {
         if let Some(arguments) = call.pointer_mut("/function/arguments") {
             *arguments = parsed_if_text(arguments);
         }
     }
-    let mut message = Map::from_iter([("role".into(), role.into()), ("content".into(), content.into())]);
+    let mut message = Map::from_iter([
+        ("role".into(), role.into()),
+        ("content".into(), content.into()),
+    ]);
     message.extend(turn);
     Some(message.into())
 }
 
 fn with_lower_case_keys(value: &Value) -> Option<Map<String, Value>> {
     let fields = value.as_object()?.iter();
-    Some(fields.map(|(key, value)| (key.trim().to_lowercase(), value.clone())).collect())
+    Some(
+        fields
+            .map(|(key, value)| (key.trim().to_lowercase(), value.clone()))
+            .collect(),
+    )
 }
 
 fn parsed_if_text(value: &Value) -> Value {
-    value.as_str().and_then(|text| serde_json::from_str(text).ok()).unwrap_or(value.clone())
+    value
+        .as_str()
+        .and_then(|text| serde_json::from_str(text).ok())
+        .unwrap_or(value.clone())
 }

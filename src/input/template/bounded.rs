@@ -59,7 +59,13 @@ impl Renderer {
             return Ok((Self::InProcess(jinja.into()), variables_read));
         }
         let (process, variables_read) = Process::start(source)?;
-        Ok((Self::Bounded { source: source.into(), process: RefCell::new(Some(process)) }, variables_read))
+        Ok((
+            Self::Bounded {
+                source: source.into(),
+                process: RefCell::new(Some(process)),
+            },
+            variables_read,
+        ))
     }
 
     pub fn render(&self, variables: &Map<String, Value>) -> Result<String> {
@@ -94,25 +100,39 @@ pub struct Process {
 
 impl Process {
     fn start(source: &str) -> Result<(Self, HashSet<String>)> {
-        let mut process = Self::spawn().context("cannot start the chat template's process").or_broke()?;
+        let mut process = Self::spawn()
+            .context("cannot start the chat template's process")
+            .or_broke()?;
         let variables_read = process.ask(&source)??;
         Ok((process, variables_read))
     }
 
     fn spawn() -> Result<Self> {
         let mut command = Command::new(digest::this_program()?);
-        command.arg("render-template").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .arg("render-template")
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         os::isolate(&mut command);
         let mut child = command.spawn()?;
         let requests = child.stdin.take().context("it has no stdin")?;
         let output = BufReader::new(child.stdout.take().context("it has no stdout")?);
         let (sender, replies) = channel();
         std::thread::spawn(move || {
-            output.lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+            output
+                .lines()
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
         });
         // Starting up is none of the template's time, and can be slow on a network file system.
         replies.recv().context("it ended at once")?;
-        Ok(Self { child, requests, replies, time_left: TIME_LIMIT })
+        Ok(Self {
+            child,
+            requests,
+            replies,
+            time_left: TIME_LIMIT,
+        })
     }
 
     /// After an outer error the process is of no more use.
@@ -127,7 +147,9 @@ impl Process {
         let started = Instant::now();
         let line = match self.replies.recv_timeout(self.time_left) {
             Ok(line) => line,
-            Err(RecvTimeoutError::Timeout) => return Err(Overrun("takes too long to render").into()),
+            Err(RecvTimeoutError::Timeout) => {
+                return Err(Overrun("takes too long to render").into());
+            }
             Err(RecvTimeoutError::Disconnected) => return Err(died.into()),
         };
         self.time_left = self.time_left.saturating_sub(started.elapsed());

@@ -59,7 +59,10 @@ impl Default for Dialect {
 
 impl Dialect {
     pub fn learn(template: &Template) -> Result<Self> {
-        let mut dialect = Self { always_has_reasoning: always_has_reasoning(template)?, ..Self::default() };
+        let mut dialect = Self {
+            always_has_reasoning: always_has_reasoning(template)?,
+            ..Self::default()
+        };
         if template.mentions("tool_calls") {
             dialect.calls = call_form(template, &dialect)?;
         }
@@ -71,13 +74,22 @@ impl Dialect {
 
     /// The messages as the template is given them.
     pub fn spell(&self, messages: &[Message]) -> Vec<Value> {
-        let mut ids = IdBook { rule: self.calls.ids, ..IdBook::default() };
-        messages.iter().map(|message| self.spell_message(message, &mut ids).into()).collect()
+        let mut ids = IdBook {
+            rule: self.calls.ids,
+            ..IdBook::default()
+        };
+        messages
+            .iter()
+            .map(|message| self.spell_message(message, &mut ids).into())
+            .collect()
     }
 
     fn spell_message(&self, message: &Message, ids: &mut IdBook) -> Map<String, Value> {
-        let role =
-            if message.role == "developer" && !self.knows_developer { "system" } else { &message.role };
+        let role = if message.role == "developer" && !self.knows_developer {
+            "system"
+        } else {
+            &message.role
+        };
         let mut spelled = Map::new();
         spelled.insert("role".into(), role.into());
         spelled.insert("content".into(), self.spell_content(message).into());
@@ -85,12 +97,16 @@ impl Dialect {
             spelled.insert(self.reasoning_key.into(), message.reasoning.as_str().into());
         }
         if !message.tool_calls.is_empty() {
-            let calls = message.tool_calls.iter().map(|call| self.spell_call(call, ids));
+            let calls = message
+                .tool_calls
+                .iter()
+                .map(|call| self.spell_call(call, ids));
             spelled.insert("tool_calls".into(), calls.collect());
         }
         spelled.extend(message.other.clone());
         if role == "tool"
-            && let Some(id) = ids.for_reply(message.other.get("tool_call_id").and_then(Value::as_str))
+            && let Some(id) =
+                ids.for_reply(message.other.get("tool_call_id").and_then(Value::as_str))
         {
             spelled.insert("tool_call_id".into(), id.into());
         }
@@ -104,7 +120,11 @@ impl Dialect {
         // Where only one text fits, llama.cpp keeps the reasoning too.
         let is_displaced = self.has_one_text_before_calls && !message.reasoning.is_empty();
         if message.content.is_empty() || is_displaced {
-            return if self.calls.content_as_none { None } else { Some("") };
+            return if self.calls.content_as_none {
+                None
+            } else {
+                Some("")
+            };
         }
         Some(&message.content)
     }
@@ -113,7 +133,9 @@ impl Dialect {
         let arguments = match &call.arguments_as_written {
             _ if !self.calls.arguments_as_text => call.arguments.clone(),
             Some(text) => text.as_str().into(),
-            None => JsonStyle::default().dump(&minijinja::Value::from_serialize(&call.arguments), 0).into(),
+            None => JsonStyle::default()
+                .dump(&minijinja::Value::from_serialize(&call.arguments), 0)
+                .into(),
         };
         let mut spelled = Map::new();
         if let Some(id) = ids.for_call(call.id.as_deref()) {
@@ -124,7 +146,10 @@ impl Dialect {
             spelled.insert("arguments".into(), arguments);
         } else {
             spelled.insert("type".into(), "function".into());
-            spelled.insert("function".into(), json!({ "name": call.name, "arguments": arguments }));
+            spelled.insert(
+                "function".into(),
+                json!({ "name": call.name, "arguments": arguments }),
+            );
         }
         spelled
     }
@@ -153,7 +178,8 @@ impl IdBook {
             Some(id) if self.rule == Ids::Required || id.len() == ID_LENGTH => id.to_string(),
             _ => format!("call{:05}", self.calls),
         };
-        self.renamed.extend(given.map(|given| (given.into(), id.clone())));
+        self.renamed
+            .extend(given.map(|given| (given.into(), id.clone())));
         self.unanswered.push_back(id.clone());
         Some(id)
     }
@@ -161,7 +187,9 @@ impl IdBook {
     /// `None` leaves the reply as it is.
     fn for_reply(&mut self, given: Option<&str>) -> Option<String> {
         let oldest = self.unanswered.pop_front();
-        given.and_then(|given| self.renamed.get(given).cloned()).or(oldest)
+        given
+            .and_then(|given| self.renamed.get(given).cloned())
+            .or(oldest)
     }
 }
 
@@ -169,8 +197,13 @@ impl IdBook {
 pub(super) fn calling_probe(reasoning: &str) -> Conversation {
     let call = Call::new("probe_call", json!({ "probe_key": "probe_value" }));
     let parameters = json!({ "type": "object", "properties": { "key": { "type": "string", "description": "A key." } }, "required": ["key"] });
-    let function = json!({ "name": "probe_tool", "description": "A tool.", "parameters": parameters });
-    let turn = Message { reasoning: reasoning.into(), tool_calls: vec![call], ..Message::assistant("") };
+    let function =
+        json!({ "name": "probe_tool", "description": "A tool.", "parameters": parameters });
+    let turn = Message {
+        reasoning: reasoning.into(),
+        tool_calls: vec![call],
+        ..Message::assistant("")
+    };
     Conversation {
         messages: vec![Message::user("Hello"), turn],
         tools: Some(vec![json!({ "type": "function", "function": function })]),
@@ -179,7 +212,10 @@ pub(super) fn calling_probe(reasoning: &str) -> Conversation {
 
 /// A question, and an answer with reasoning.
 pub(super) fn thinking_probe() -> Conversation {
-    let turn = Message { reasoning: PROBE_THOUGHT.into(), ..Message::assistant(PROBE_ANSWER) };
+    let turn = Message {
+        reasoning: PROBE_THOUGHT.into(),
+        ..Message::assistant(PROBE_ANSWER)
+    };
     Conversation::of([Message::user("Hello"), turn])
 }
 
@@ -191,11 +227,15 @@ fn call_form(template: &Template, known: &Dialect) -> Result<CallForm> {
     with_long_ids.messages[1].tool_calls[0].id = Some("call_of_another_length".into());
     let mut nearest = None;
     for form in CallForm::all() {
-        let dialect = Dialect { calls: form, ..known.clone() };
+        let dialect = Dialect {
+            calls: form,
+            ..known.clone()
+        };
         let rendered = dialect.probe(template, &without_ids)?;
         let takes_long_ids =
             form.ids != Ids::Required || !dialect.probe(template, &with_long_ids)?.is_empty();
-        if !takes_long_ids || !(rendered.contains("probe_value") || rendered.contains("probe_call")) {
+        if !takes_long_ids || !(rendered.contains("probe_value") || rendered.contains("probe_call"))
+        {
             continue;
         }
         let is_garbled = rendered.contains("{'probe_key'") || rendered.contains(r#"\"probe_key"#);
@@ -215,7 +255,12 @@ impl CallForm {
             for content_as_none in [false, true] {
                 for arguments_as_text in [false, true] {
                     for ids in [Ids::AsGiven, Ids::Required, Ids::Short] {
-                        forms.push(Self { arguments_as_text, content_as_none, is_flat, ids });
+                        forms.push(Self {
+                            arguments_as_text,
+                            content_as_none,
+                            is_flat,
+                            ids,
+                        });
                     }
                 }
             }
@@ -226,10 +271,19 @@ impl CallForm {
 
 /// Some templates show reasoning only before an answer, and some only before a call.
 fn reasoning_key(template: &Template, known: &Dialect) -> Result<&'static str> {
-    for key in Message::REASONING_KEYS.into_iter().filter(|key| template.mentions(key)) {
-        let dialect = Dialect { reasoning_key: key, ..known.clone() };
+    for key in Message::REASONING_KEYS
+        .into_iter()
+        .filter(|key| template.mentions(key))
+    {
+        let dialect = Dialect {
+            reasoning_key: key,
+            ..known.clone()
+        };
         for conversation in [thinking_probe(), calling_probe(PROBE_THOUGHT)] {
-            if dialect.probe(template, &conversation)?.contains(PROBE_THOUGHT) {
+            if dialect
+                .probe(template, &conversation)?
+                .contains(PROBE_THOUGHT)
+            {
                 return Ok(key);
             }
         }
@@ -242,7 +296,10 @@ fn always_has_reasoning(template: &Template) -> Result<bool> {
     if !Dialect::default().probe(template, &answered)?.is_empty() {
         return Ok(false);
     }
-    let dialect = Dialect { always_has_reasoning: true, ..Dialect::default() };
+    let dialect = Dialect {
+        always_has_reasoning: true,
+        ..Dialect::default()
+    };
     Ok(!dialect.probe(template, &answered)?.is_empty())
 }
 
@@ -259,7 +316,15 @@ fn knows_developer(template: &Template) -> Result<bool> {
     if !template.mentions("'developer'") && !template.mentions("\"developer\"") {
         return Ok(false);
     }
-    let conversation = Conversation::of([Message::new("developer", "ProbeRule"), Message::user("Hello")]);
-    let dialect = Dialect { knows_developer: true, ..Dialect::default() };
-    Ok(dialect.probe(template, &conversation)?.contains("ProbeRule"))
+    let conversation = Conversation::of([
+        Message::new("developer", "ProbeRule"),
+        Message::user("Hello"),
+    ]);
+    let dialect = Dialect {
+        knows_developer: true,
+        ..Dialect::default()
+    };
+    Ok(dialect
+        .probe(template, &conversation)?
+        .contains("ProbeRule"))
 }

@@ -45,7 +45,9 @@ impl Template {
         })?;
         let mut variables = settings.clone();
         for (name, token) in [("bos_token", vocab.bos()), ("eos_token", vocab.eos())] {
-            variables.entry(name).or_insert(vocab.text(token.as_slice()).into());
+            variables
+                .entry(name)
+                .or_insert(vocab.text(token.as_slice()).into());
         }
         Self::new(source, variables)
     }
@@ -56,8 +58,13 @@ impl Template {
             "the chat template is larger than the limit of 1 MiB; give another with --chat-template FILE"
         );
         let (renderer, variables_read) = Renderer::start(source)?;
-        let mut template =
-            Self { source: source.into(), renderer, variables, variables_read, dialect: Dialect::default() };
+        let mut template = Self {
+            source: source.into(),
+            renderer,
+            variables,
+            variables_read,
+            dialect: Dialect::default(),
+        };
         template.dialect = Dialect::learn(&template)?;
         Ok(template)
     }
@@ -73,7 +80,11 @@ impl Template {
     }
 
     /// As [`Self::prompt`], with variables that override the template's own.
-    pub fn prompt_with(&self, conversation: &Conversation, overrides: &Map<String, Value>) -> Result<String> {
+    pub fn prompt_with(
+        &self,
+        conversation: &Conversation,
+        overrides: &Map<String, Value>,
+    ) -> Result<String> {
         self.render_in(&self.dialect, conversation, true, overrides)
     }
 
@@ -83,15 +94,27 @@ impl Template {
         let prompt = self.prompt(&asked)?;
         let answered = Conversation::of([Message::user(question), Message::assistant(STAND_IN)]);
         let answered = unless_refused(self.render(&answered))?.unwrap_or_default();
-        let Some((before_answer, _)) = answered.split_once(STAND_IN) else { return Ok(prompt) };
+        let Some((before_answer, _)) = answered.split_once(STAND_IN) else {
+            return Ok(prompt);
+        };
         let markers = self.thinking_markers()?;
-        if let Some(open) = markers.iter().find(|markers| markers.is_open_after(before_answer, "")) {
+        if let Some(open) = markers
+            .iter()
+            .find(|markers| markers.is_open_after(before_answer, ""))
+        {
             return Ok(format!("{before_answer}{}\n", open.closing));
         }
-        let is_thinking = markers.iter().any(|markers| markers.is_open_after(&prompt, ""));
-        let lacks_channel =
-            before_answer.strip_prefix(&prompt).is_some_and(|between| !between.trim().is_empty());
-        Ok(if is_thinking || lacks_channel { before_answer.into() } else { prompt })
+        let is_thinking = markers
+            .iter()
+            .any(|markers| markers.is_open_after(&prompt, ""));
+        let lacks_channel = before_answer
+            .strip_prefix(&prompt)
+            .is_some_and(|between| !between.trim().is_empty());
+        Ok(if is_thinking || lacks_channel {
+            before_answer.into()
+        } else {
+            prompt
+        })
     }
 
     /// The ways in which reasoning may be marked off under this template.
@@ -118,7 +141,10 @@ impl Template {
     ) -> Result<String> {
         let mut variables = self.variables.clone();
         variables.extend(overrides.clone());
-        variables.insert("messages".into(), dialect.spell(&conversation.messages).into());
+        variables.insert(
+            "messages".into(),
+            dialect.spell(&conversation.messages).into(),
+        );
         variables.insert("add_generation_prompt".into(), add_generation_prompt.into());
         if let Some(tools) = &conversation.tools {
             variables.insert("tools".into(), tools.clone().into());

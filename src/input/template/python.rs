@@ -10,12 +10,13 @@ pub const SPELL_CONTAINERS: &str = "spell_containers";
 pub fn install(environment: &mut Environment) {
     environment.set_formatter(|out, _, value| Ok(out.write_str(&text(value))?));
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
-    environment.add_filter(
-        SPELL_CONTAINERS,
-        |value: Value| {
-            if is_container(&value) { text(&value).into() } else { value }
-        },
-    );
+    environment.add_filter(SPELL_CONTAINERS, |value: Value| {
+        if is_container(&value) {
+            text(&value).into()
+        } else {
+            value
+        }
+    });
     environment.add_filter("string", |value: Value| text(&value));
     environment.add_filter("safe", |value: Value| text(&value));
     environment.add_filter("pprint", |value: Value| representation(&value));
@@ -33,19 +34,27 @@ pub fn install(environment: &mut Environment) {
         environment.add_filter(name, length);
     }
     environment.add_filter("items", |value: Value| {
-        if value.is_undefined() { Ok(Vec::<Value>::new().into()) } else { minijinja::filters::items(&value) }
+        if value.is_undefined() {
+            Ok(Vec::<Value>::new().into())
+        } else {
+            minijinja::filters::items(&value)
+        }
     });
     for name in ["iterable", "sequence"] {
         environment.add_test(name, |value: Value| {
             is_container(&value) || matches!(value.kind(), ValueKind::String | ValueKind::Undefined)
         });
     }
-    environment
-        .add_test("number", |value: Value| matches!(value.kind(), ValueKind::Number | ValueKind::Bool));
+    environment.add_test("number", |value: Value| {
+        matches!(value.kind(), ValueKind::Number | ValueKind::Bool)
+    });
 }
 
 fn is_container(value: &Value) -> bool {
-    matches!(value.kind(), ValueKind::Seq | ValueKind::Iterable | ValueKind::Map)
+    matches!(
+        value.kind(),
+        ValueKind::Seq | ValueKind::Iterable | ValueKind::Map
+    )
 }
 
 fn as_float(value: &Value) -> Option<f64> {
@@ -79,16 +88,25 @@ fn representation(value: &Value) -> String {
                 let item = value.get_item(&key).unwrap_or_default();
                 format!("{}: {}", representation(&key), representation(&item))
             };
-            format!("{{{}}}", members(value).map(entry).collect::<Vec<_>>().join(", "))
+            format!(
+                "{{{}}}",
+                members(value).map(entry).collect::<Vec<_>>().join(", ")
+            )
         }
         _ => as_float(value).map_or_else(|| value.to_string(), float),
     }
 }
 
 fn quoted(text: &str) -> String {
-    let quote = if text.contains('\'') && !text.contains('"') { '"' } else { '\'' };
+    let quote = if text.contains('\'') && !text.contains('"') {
+        '"'
+    } else {
+        '\''
+    };
     let unprintable = crate::pattern!(r"[\p{C}\p{Z}--[ ]]");
-    let escaped = text.replace('\\', r"\\").replace(quote, &format!(r"\{quote}"));
+    let escaped = text
+        .replace('\\', r"\\")
+        .replace(quote, &format!(r"\{quote}"));
     let escaped = unprintable.replace_all(&escaped, |found: &regex::Captures| {
         match found[0].chars().next().map_or(0, u32::from) {
             0x09 => r"\t".into(),
@@ -106,7 +124,9 @@ fn quoted(text: &str) -> String {
 fn float(number: f64) -> String {
     let shortest = format!("{number:?}").to_lowercase();
     match shortest.split_once('e') {
-        Some((digits, exponent)) => format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0)),
+        Some((digits, exponent)) => {
+            format!("{digits}e{:+03}", exponent.parse::<i32>().unwrap_or(0))
+        }
         None => shortest,
     }
 }
@@ -134,25 +154,50 @@ fn join(value: Value, separator: Option<String>, options: Kwargs) -> Result<Stri
 }
 
 /// Unlike minijinja's, it keeps a last line break.
-fn indent(value: Value, width: Option<usize>, first: Option<bool>, options: Kwargs) -> Result<String, Error> {
+fn indent(
+    value: Value,
+    width: Option<usize>,
+    first: Option<bool>,
+    options: Kwargs,
+) -> Result<String, Error> {
     let margin = " ".repeat(width.or(options.get("width")?).unwrap_or(4));
     let indents_first = first.or(options.get("first")?).unwrap_or(false);
     let indents_blank = options.get::<Option<bool>>("blank")?.unwrap_or(false);
     let mut lines = Vec::new();
     for (number, line) in text(&value).split('\n').enumerate() {
-        let is_indented = if number == 0 { indents_first } else { indents_blank || !line.is_empty() };
-        lines.push(if is_indented { format!("{margin}{line}") } else { line.into() });
+        let is_indented = if number == 0 {
+            indents_first
+        } else {
+            indents_blank || !line.is_empty()
+        };
+        lines.push(if is_indented {
+            format!("{margin}{line}")
+        } else {
+            line.into()
+        });
     }
     Ok(lines.join("\n"))
 }
 
 fn escape(_: &State, value: Value) -> String {
-    let entities = [("&", "&amp;"), ("<", "&lt;"), (">", "&gt;"), ("\"", "&#34;"), ("'", "&#39;")];
-    entities.iter().fold(text(&value), |text, (sign, entity)| text.replace(sign, entity))
+    let entities = [
+        ("&", "&amp;"),
+        ("<", "&lt;"),
+        (">", "&gt;"),
+        ("\"", "&#34;"),
+        ("'", "&#39;"),
+    ];
+    entities.iter().fold(text(&value), |text, (sign, entity)| {
+        text.replace(sign, entity)
+    })
 }
 
 fn length(value: Value) -> Result<usize, Error> {
-    if value.is_undefined() { Ok(0) } else { minijinja::filters::length(&value) }
+    if value.is_undefined() {
+        Ok(0)
+    } else {
+        minijinja::filters::length(&value)
+    }
 }
 
 /// The options of Python's `json.dumps`, with the defaults that transformers gives them.
@@ -180,10 +225,14 @@ fn to_json(value: Value, options: Kwargs) -> Result<String, Error> {
     let mut style = JsonStyle {
         indent: options.get("indent")?,
         sort_keys: options.get::<Option<bool>>("sort_keys")?.unwrap_or(false),
-        ensure_ascii: options.get::<Option<bool>>("ensure_ascii")?.unwrap_or(false),
+        ensure_ascii: options
+            .get::<Option<bool>>("ensure_ascii")?
+            .unwrap_or(false),
         ..JsonStyle::default()
     };
-    if let Some([between_items, after_keys]) = options.get::<Option<Vec<String>>>("separators")?.as_deref() {
+    if let Some([between_items, after_keys]) =
+        options.get::<Option<Vec<String>>>("separators")?.as_deref()
+    {
         style.item_separator = between_items.clone();
         style.key_separator = after_keys.clone();
     } else if style.indent.is_some() {
@@ -199,7 +248,9 @@ impl JsonStyle {
             ValueKind::Bool => value.is_true().to_string(),
             ValueKind::Number => representation(value),
             ValueKind::Seq | ValueKind::Iterable => {
-                let items = members(value).map(|item| self.dump(&item, depth + 1)).collect();
+                let items = members(value)
+                    .map(|item| self.dump(&item, depth + 1))
+                    .collect();
                 format!("[{}]", self.laid_out(items, depth))
             }
             ValueKind::Map => {
@@ -211,7 +262,10 @@ impl JsonStyle {
                     let item = self.dump(&value.get_item(key).unwrap_or_default(), depth + 1);
                     format!("{}{}{item}", self.string(&text(key)), self.key_separator)
                 };
-                format!("{{{}}}", self.laid_out(keys.iter().map(entry).collect(), depth))
+                format!(
+                    "{{{}}}",
+                    self.laid_out(keys.iter().map(entry).collect(), depth)
+                )
             }
             _ => self.string(&text(value)),
         }
@@ -256,22 +310,44 @@ mod tests {
                 r#"{{ ["it's", 'a"\'', none, true, 1.0, "é\n"] }}"#,
                 r#"["it's", 'a"\'', None, True, 1.0, 'é\n']"#,
             ),
-            (r#"{{ "x" ~ {"a": [1]}.a ~ ["b"]|list ~ 2 * 3 if true }}"#, "x[1]['b']6"),
-            (r#"{{ [["a"], 0.00001, 1e20]|join("; ") }}"#, "['a']; 1e-05; 1e+20"),
+            (
+                r#"{{ "x" ~ {"a": [1]}.a ~ ["b"]|list ~ 2 * 3 if true }}"#,
+                "x[1]['b']6",
+            ),
+            (
+                r#"{{ [["a"], 0.00001, 1e20]|join("; ") }}"#,
+                "['a']; 1e-05; 1e+20",
+            ),
             (r#"{{ {"a": "b"}|trim|upper }}"#, "{'A': 'B'}"),
-            (r#"{{ {"b": [0.00001, "é"], "a": {}}|tojson }}"#, r#"{"b": [1e-05, "é"], "a": {}}"#),
+            (
+                r#"{{ {"b": [0.00001, "é"], "a": {}}|tojson }}"#,
+                r#"{"b": [1e-05, "é"], "a": {}}"#,
+            ),
             (
                 r#"{{ {"b": "é", "a": 1}|tojson(sort_keys=true, ensure_ascii=true, separators=(",", ":")) }}"#,
                 r#"{"a":1,"b":"\u00e9"}"#,
             ),
-            (r#"{{ {"a": [1]}|tojson(indent=1) }}"#, "{\n \"a\": [\n  1\n ]\n}"),
-            ("{{ none is iterable }} {{ 'a' is sequence }} {{ absent|length }}", "False True 0"),
+            (
+                r#"{{ {"a": [1]}|tojson(indent=1) }}"#,
+                "{\n \"a\": [\n  1\n ]\n}",
+            ),
+            (
+                "{{ none is iterable }} {{ 'a' is sequence }} {{ absent|length }}",
+                "False True 0",
+            ),
             (r#"{{ "a/'<"|e }}"#, "a/&#39;&lt;"),
-            (r#"{{ "a\n\nb\n"|indent(2) }}|{{ "c"|indent(first=true) }}"#, "a\n\n  b\n|    c"),
+            (
+                r#"{{ "a\n\nb\n"|indent(2) }}|{{ "c"|indent(first=true) }}"#,
+                "a\n\n  b\n|    c",
+            ),
         ];
         for (source, printed) in cases {
             let template = Jinja::compile(source).unwrap();
-            assert_eq!(template.render(&Default::default()).unwrap(), printed, "{source}");
+            assert_eq!(
+                template.render(&Default::default()).unwrap(),
+                printed,
+                "{source}"
+            );
         }
     }
 }

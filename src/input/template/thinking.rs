@@ -16,7 +16,10 @@ pub struct ThinkingMarkers {
 impl ThinkingMarkers {
     /// What models write under templates that say nothing of reasoning.
     pub fn usual() -> Vec<Self> {
-        vec![Self { opening: "<think>".into(), closing: "</think>".into() }]
+        vec![Self {
+            opening: "<think>".into(),
+            closing: "</think>".into(),
+        }]
     }
 
     pub(super) fn learn(template: &Template) -> Result<Vec<Self>> {
@@ -40,10 +43,20 @@ impl ThinkingMarkers {
         let (before, after) = rendered.split_once(PROBE_THOUGHT)?;
         let opening = Self::opening_before(before, after, prompt)?;
         let after = after.trim_start();
-        let closing = marker_pattern().find(after).filter(|found| found.start() == 0);
-        let closing = closing.map(|found| found.as_str()).or(after.split_whitespace().next())?;
-        let closing = closing.split(super::dialect::PROBE_ANSWER).next().filter(|text| !text.is_empty())?;
-        Some(Self { opening: opening.into(), closing: closing.into() })
+        let closing = marker_pattern()
+            .find(after)
+            .filter(|found| found.start() == 0);
+        let closing = closing
+            .map(|found| found.as_str())
+            .or(after.split_whitespace().next())?;
+        let closing = closing
+            .split(super::dialect::PROBE_ANSWER)
+            .next()
+            .filter(|text| !text.is_empty())?;
+        Some(Self {
+            opening: opening.into(),
+            closing: closing.into(),
+        })
     }
 
     /// What announces a thought, given the text on both sides of one.
@@ -55,7 +68,9 @@ impl ThinkingMarkers {
             return Some(opening);
         }
         // The last marker alone may stand before an answer as well.
-        let endings = marker_pattern().find_iter(before).map(|found| before[found.start()..].trim());
+        let endings = marker_pattern()
+            .find_iter(before)
+            .map(|found| before[found.start()..].trim());
         endings.filter(|ending| !after.contains(ending)).last()
     }
 
@@ -63,7 +78,10 @@ impl ThinkingMarkers {
     fn opened_by(prompt: &str, answered: &str) -> Option<Self> {
         let tag = crate::pattern!(r"<([\w:]+)>\s*$").captures(prompt)?;
         let opening = format!("<{}>", &tag[1]);
-        (!answered.contains(&opening)).then(|| Self { opening, closing: format!("</{}>", &tag[1]) })
+        (!answered.contains(&opening)).then(|| Self {
+            opening,
+            closing: format!("</{}>", &tag[1]),
+        })
     }
 
     /// Whether the model is still reasoning once it has written `answer` after `prompt`.

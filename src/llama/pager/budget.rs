@@ -27,13 +27,24 @@ impl Division {
     /// An MoE model pages its routed experts, and a dense one its layers' matrices.
     pub fn of(file: &ModelFile) -> Self {
         let by_expert = file.tensors().any(Tensor::is_routed_experts);
-        let mut division = Self { layers: BTreeMap::new(), by_expert, pinned: Vec::new() };
+        let mut division = Self {
+            layers: BTreeMap::new(),
+            by_expert,
+            pinned: Vec::new(),
+        };
         for tensor in file.tensors() {
-            match tensor
-                .layer()
-                .filter(|_| if by_expert { tensor.is_routed_experts() } else { tensor.shape.len() > 1 })
-            {
-                Some(layer) => division.layers.entry(layer).or_default().push(tensor.clone()),
+            match tensor.layer().filter(|_| {
+                if by_expert {
+                    tensor.is_routed_experts()
+                } else {
+                    tensor.shape.len() > 1
+                }
+            }) {
+                Some(layer) => division
+                    .layers
+                    .entry(layer)
+                    .or_default()
+                    .push(tensor.clone()),
                 None => division.pinned.push(tensor.clone()),
             }
         }
@@ -45,14 +56,20 @@ impl Division {
     }
 
     fn layer_bytes(&self) -> impl Iterator<Item = u64> {
-        self.layers.values().map(|tensors| tensors.iter().map(|tensor| tensor.bytes).sum())
+        self.layers
+            .values()
+            .map(|tensors| tensors.iter().map(|tensor| tensor.bytes).sum())
     }
 
     /// The pinned weights, and the pages at the edges of paged ones.
     pub fn fixed_bytes(&self) -> u64 {
-        let parts =
-            self.layers.values().flatten().map(|tensor| if self.by_expert { tensor.shape[2] } else { 1 });
-        self.pinned.iter().map(|tensor| tensor.bytes).sum::<u64>() + parts.sum::<u64>() * 2 * *PAGE as u64
+        let parts = self
+            .layers
+            .values()
+            .flatten()
+            .map(|tensor| if self.by_expert { tensor.shape[2] } else { 1 });
+        self.pinned.iter().map(|tensor| tensor.bytes).sum::<u64>()
+            + parts.sum::<u64>() * 2 * *PAGE as u64
     }
 
     /// A batch can route to all of a layer's experts; a dense layer computes while the next is read.
@@ -62,15 +79,29 @@ impl Division {
     }
 
     /// `simulated` is the model without its weights. `held` is the part of the fixed bytes that the process already holds.
-    pub fn room(&self, simulated: &Rc<Model>, variant: &Variant, shape: Shape, held: u64) -> Result<u64> {
+    pub fn room(
+        &self,
+        simulated: &Rc<Model>,
+        variant: &Variant,
+        shape: Shape,
+        held: u64,
+    ) -> Result<u64> {
         let needs = Readback::of(&Context::new(simulated, variant, shape)?.log.text);
-        let cache =
-            needs.sections.iter().map(|section| section.bytes as u64).sum::<u64>() + needs.recurrent_bytes;
+        let cache = needs
+            .sections
+            .iter()
+            .map(|section| section.bytes as u64)
+            .sum::<u64>()
+            + needs.recurrent_bytes;
         let buffers = needs.buffer_bytes.unwrap_or(0)
-            + (4 * shape.outputs.min(variant.micro_batch().max(shape.sequences)) * simulated.vocab().size())
-                as u64;
-        let (budget, program) =
-            (variant.ram.unwrap_or(u64::MAX), resident_bytes().saturating_sub(held) + MARGIN_BYTES);
+            + (4 * shape
+                .outputs
+                .min(variant.micro_batch().max(shape.sequences))
+                * simulated.vocab().size()) as u64;
+        let (budget, program) = (
+            variant.ram.unwrap_or(u64::MAX),
+            resident_bytes().saturating_sub(held) + MARGIN_BYTES,
+        );
         let taken = program + self.fixed_bytes() + cache + buffers;
         // The program's own share differs a little from one run to the next.
         let least = (taken + self.least_room() + (24 << 20)).next_multiple_of(8 << 20);
@@ -110,7 +141,10 @@ pub fn streamed_bytes(
             Err(error) => refusal = Some(error),
         }
     }
-    refusal.map_or(Ok(division.layer_bytes().sum::<u64>().saturating_sub(room)), Err)
+    refusal.map_or(
+        Ok(division.layer_bytes().sum::<u64>().saturating_sub(room)),
+        Err,
+    )
 }
 
 pub fn resident_bytes() -> u64 {
@@ -127,7 +161,10 @@ pub fn resident_bytes() -> u64 {
 pub fn shortage(budget: u64) -> Option<String> {
     let mut system = System::new();
     system.refresh_memory();
-    let free =
-        system.available_memory().min(system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory));
+    let free = system.available_memory().min(
+        system
+            .cgroup_limits()
+            .map_or(u64::MAX, |limits| limits.total_memory),
+    );
     (free < budget).then(|| format!("the RAM budget is {}, but this machine has only {} free; lower it, or the system may swap or end the run", size(budget), size(free)))
 }

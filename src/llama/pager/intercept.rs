@@ -33,7 +33,10 @@ pub fn during<T>(files: usize, work: impl FnOnce() -> T) -> Result<(T, Mappings)
     SEEN.with_borrow_mut(|seen| **seen = Some(empty));
     let result = work();
     let mappings = SEEN.with_borrow_mut(|seen| seen.take()).unwrap_or_default();
-    ensure!(!mappings.overflowed, "llama.cpp mapped more than this model's files, so it cannot be paged");
+    ensure!(
+        !mappings.overflowed,
+        "llama.cpp mapped more than this model's files, so it cannot be paged"
+    );
     Ok((result, mappings))
 }
 
@@ -107,8 +110,11 @@ pub mod linux {
 
     #[unsafe(no_mangle)]
     unsafe extern "C" fn __wrap_munmap(at: *mut c_void, length: usize) -> c_int {
-        let is_in_model_file =
-            |seen: &Mappings| seen.regions.iter().any(|region| region.contains(&(at as usize)));
+        let is_in_model_file = |seen: &Mappings| {
+            seen.regions
+                .iter()
+                .any(|region| region.contains(&(at as usize)))
+        };
         if SEEN.with_borrow(|seen| seen.as_ref().is_some_and(is_in_model_file)) {
             note(|seen| &mut seen.holes, at, length);
         }

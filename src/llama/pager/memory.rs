@@ -17,7 +17,8 @@ use std::sync::{Arc, LazyLock};
 const READ_BYTES: usize = 4 << 20;
 
 // SAFETY: it takes no pointers.
-pub static PAGE: LazyLock<usize> = LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
+pub static PAGE: LazyLock<usize> =
+    LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
 
 /// Bytes of one tensor. Only [`Memory`] makes one, so it always lies in memory that the model maps.
 #[derive(Clone, Debug)]
@@ -32,7 +33,10 @@ impl Span {
         assert!(index < parts);
         let length = self.addresses.len() / parts;
         let start = self.addresses.start + index * length;
-        Self { shard: self.shard, addresses: start..start + length }
+        Self {
+            shard: self.shard,
+            addresses: start..start + length,
+        }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -75,9 +79,14 @@ impl Drop for Memory {
 impl Memory {
     /// Outside Linux the model is mapped as usual, and has no spans.
     pub fn load(file: &ModelFile, variant: &Variant) -> Result<(Rc<Model>, Self)> {
-        let on_cpu = Variant { repack: false, ram: Some(0), ..variant.clone() };
-        let (model, mappings) =
-            intercept::during(file.shards.len(), || Model::load(file.path(), &on_cpu, Load::Weights))?;
+        let on_cpu = Variant {
+            repack: false,
+            ram: Some(0),
+            ..variant.clone()
+        };
+        let (model, mappings) = intercept::during(file.shards.len(), || {
+            Model::load(file.path(), &on_cpu, Load::Weights)
+        })?;
         let model = model?;
         let buffers = crate::pattern!(r"(\S+) model buffer size").captures_iter(&model.log.text);
         let all_mapped = mappings.regions.len() == file.shards.len()
@@ -95,16 +104,25 @@ impl Memory {
             _model: model.raw.clone(),
         };
         for (index, (shard, region)) in file.shards.iter().zip(mappings.regions).enumerate() {
-            memory.files.push((Arc::new(open_direct(&shard.path)?), region.start));
+            memory
+                .files
+                .push((Arc::new(open_direct(&shard.path)?), region.start));
             for tensor in &shard.tensors {
                 let start = region.start + tensor.offset as usize;
-                let span = Span { shard: index, addresses: start..start + tensor.bytes as usize };
+                let span = Span {
+                    shard: index,
+                    addresses: start..start + tensor.bytes as usize,
+                };
                 ensure!(
                     span.addresses.end <= region.end,
                     "{} changed while it was loading",
                     shard.path.display()
                 );
-                if !mappings.holes.iter().any(|hole| hole.start < span.addresses.end && start < hole.end) {
+                if !mappings
+                    .holes
+                    .iter()
+                    .any(|hole| hole.start < span.addresses.end && start < hole.end)
+                {
                     memory.spans.insert(tensor.name.clone(), span);
                 }
             }

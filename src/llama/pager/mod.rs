@@ -81,12 +81,18 @@ pub struct Pager {
 impl Pager {
     pub(super) fn load(file: &ModelFile, variant: &Variant) -> Result<(Rc<Model>, Self)> {
         let ((model, mut memory), division) = (Memory::load(file, variant)?, Division::of(file));
-        let (mut units, mut units_of_layer, mut tags) = (Vec::new(), BTreeMap::new(), HashMap::new());
+        let (mut units, mut units_of_layer, mut tags) =
+            (Vec::new(), BTreeMap::new(), HashMap::new());
         for (&layer, tensors) in &division.layers {
-            let parts = if division.by_expert { tensors[0].shape[2] as usize } else { 1 };
+            let parts = if division.by_expert {
+                tensors[0].shape[2] as usize
+            } else {
+                1
+            };
             let mut spans = Vec::new();
-            for (tensor, span) in
-                tensors.iter().filter_map(|tensor| Some((tensor, memory.span(&tensor.name)?)))
+            for (tensor, span) in tensors
+                .iter()
+                .filter_map(|tensor| Some((tensor, memory.span(&tensor.name)?)))
             {
                 ensure!(
                     !division.by_expert || tensor.shape[2] == parts as u64,
@@ -97,7 +103,10 @@ impl Pager {
             }
             units_of_layer.insert(layer, units.len()..units.len() + parts);
             units.extend((0..parts).map(|part| {
-                spans.iter().map(|(span, tag)| (span.part(part, parts), *tag)).collect::<Vec<_>>()
+                spans
+                    .iter()
+                    .map(|(span, tag)| (span.part(part, parts), *tag))
+                    .collect::<Vec<_>>()
             }));
         }
         memory.moves_pages = units.iter().map(Vec::len).sum::<usize>() <= MOST_MOVED_SPANS;
@@ -125,7 +134,10 @@ impl Pager {
         self.memory.wait(None)?;
         self.evict_all_but(|_| false, None);
         let simulated = Model::load(&self.path, variant, Load::Simulated)?;
-        self.set_room(self.division.room(&simulated, variant, shape, self.pinned_bytes)?);
+        self.set_room(
+            self.division
+                .room(&simulated, variant, shape, self.pinned_bytes)?,
+        );
         drop(simulated);
         if self.pinned_bytes == 0 {
             for span in self
@@ -154,8 +166,14 @@ impl Pager {
     /// A dense model's streamed layers are spread out, so that each is read while the others compute.
     fn set_room(&mut self, room: u64) {
         self.room = room;
-        let (layers, largest) =
-            (self.units.len(), (0..self.units.len()).map(|unit| self.bytes(unit)).max().unwrap_or(0).max(1));
+        let (layers, largest) = (
+            self.units.len(),
+            (0..self.units.len())
+                .map(|unit| self.bytes(unit))
+                .max()
+                .unwrap_or(0)
+                .max(1),
+        );
         let count = if self.division.by_expert || self.paged_bytes() <= room {
             0
         } else {
@@ -169,17 +187,24 @@ impl Pager {
     }
 
     pub fn take_counts(&mut self) -> Counts {
-        Counts { bytes_read: std::mem::take(&mut self.memory.bytes_read), ..std::mem::take(&mut self.counts) }
+        Counts {
+            bytes_read: std::mem::take(&mut self.memory.bytes_read),
+            ..std::mem::take(&mut self.counts)
+        }
     }
 
     /// A hint: reads the experts of most weight, as far as there is room, and credits each with its weight in uses.
     pub fn warm(&mut self, mut experts: Vec<(usize, usize, f64)>) -> Result<()> {
         experts.sort_by(|a, b| b.2.total_cmp(&a.2));
         let (mut chosen, mut bytes) = (Vec::new(), 0);
-        for (layer, expert, uses) in
-            experts.into_iter().filter(|expert| self.division.by_expert && expert.2 > 0.0)
+        for (layer, expert, uses) in experts
+            .into_iter()
+            .filter(|expert| self.division.by_expert && expert.2 > 0.0)
         {
-            let Some(unit) = self.units_of_layer.get(&layer).and_then(|units| units.clone().nth(expert))
+            let Some(unit) = self
+                .units_of_layer
+                .get(&layer)
+                .and_then(|units| units.clone().nth(expert))
             else {
                 continue;
             };
@@ -193,14 +218,22 @@ impl Pager {
     }
 
     fn bytes(&self, unit: usize) -> u64 {
-        self.units[unit].iter().map(|(span, _)| span.own_bytes()).sum()
+        self.units[unit]
+            .iter()
+            .map(|(span, _)| span.own_bytes())
+            .sum()
     }
 
     fn evict(&mut self, spared: impl Fn(usize) -> bool, heir: Option<usize>) -> bool {
-        let Some(victim) = self.ranking.evict(spared) else { return false };
+        let Some(victim) = self.ranking.evict(spared) else {
+            return false;
+        };
         for (index, (span, _)) in self.units[victim].iter().enumerate() {
-            self.memory
-                .release(span, heir.and_then(|heir| self.units[heir].get(index)).map(|(span, _)| span));
+            self.memory.release(
+                span,
+                heir.and_then(|heir| self.units[heir].get(index))
+                    .map(|(span, _)| span),
+            );
         }
         self.used -= self.bytes(victim);
         self.counts.evictions += 1;
@@ -213,16 +246,26 @@ impl Pager {
 
     /// Starts reading those of the ascending `wanted` that are missing. No other unit may be in use or being read.
     fn bring(&mut self, wanted: &[usize]) {
-        let missing: Vec<usize> = wanted.iter().copied().filter(|&unit| !self.ranking.holds(unit)).collect();
+        let missing: Vec<usize> = wanted
+            .iter()
+            .copied()
+            .filter(|&unit| !self.ranking.holds(unit))
+            .collect();
         for &unit in &missing {
             let mut heir = Some(unit);
             while self.used + self.bytes(unit) > self.room
                 && self.evict(|other| wanted.binary_search(&other).is_ok(), heir.take())
-            {}
+            {
+            }
             self.admit(unit);
         }
         // Tensor by tensor, so that the first product can run while the later ones are still being read.
-        for tensor in 0..missing.iter().map(|&unit| self.units[unit].len()).max().unwrap_or(0) {
+        for tensor in 0..missing
+            .iter()
+            .map(|&unit| self.units[unit].len())
+            .max()
+            .unwrap_or(0)
+        {
             missing
                 .iter()
                 .filter_map(|&unit| self.units[unit].get(tensor))
@@ -239,12 +282,18 @@ impl Pager {
     fn fetch(&mut self, unit: usize) {
         if !self.ranking.holds(unit) {
             self.admit(unit);
-            self.units[unit].iter().for_each(|(span, tag)| self.memory.read(span, *tag));
+            self.units[unit]
+                .iter()
+                .for_each(|(span, tag)| self.memory.read(span, *tag));
         }
     }
 
     fn count(&mut self, hit: bool) {
-        *(if hit { &mut self.counts.hits } else { &mut self.counts.misses }) += 1;
+        *(if hit {
+            &mut self.counts.hits
+        } else {
+            &mut self.counts.misses
+        }) += 1;
     }
 
     fn route(&mut self, node: &Node, layer: usize) -> Result<()> {
@@ -284,12 +333,19 @@ impl Pager {
         let streamed = self.streamed.clone();
         self.count(!streamed.contains(&unit));
         self.fetch(unit);
-        if let Some(&next) = streamed.iter().find(|&&next| next > unit).or(streamed.first()) {
+        if let Some(&next) = streamed
+            .iter()
+            .find(|&&next| next > unit)
+            .or(streamed.first())
+        {
             // A layer that an abandoned batch never used may still be being read.
-            for &stale in
-                streamed.iter().filter(|&&other| other != unit && other != next && self.ranking.holds(other))
+            for &stale in streamed
+                .iter()
+                .filter(|&&other| other != unit && other != next && self.ranking.holds(other))
             {
-                self.units[stale].iter().try_for_each(|(_, tag)| self.memory.wait(Some(*tag)))?;
+                self.units[stale]
+                    .iter()
+                    .try_for_each(|(_, tag)| self.memory.wait(Some(*tag)))?;
             }
             self.evict_all_but(
                 |other| other == unit || other == next || !streamed.contains(&other),
@@ -313,7 +369,8 @@ impl Observer for Pager {
                 return Ok(node.routed_layer().is_some());
             };
             ensure!(
-                node.source(2).is_some_and(|ids| ids.address() == self.routed),
+                node.source(2)
+                    .is_some_and(|ids| ids.address() == self.routed),
                 "this architecture routes in a way that the pager cannot follow; drop the RAM budget"
             );
             self.memory.wait(Some(tag))?;
@@ -337,10 +394,14 @@ impl Observer for Pager {
 
     fn visit(&mut self, node: &Node) -> Result<()> {
         if self.division.by_expert {
-            return node.routed_layer().map_or(Ok(()), |layer| self.route(node, layer));
+            return node
+                .routed_layer()
+                .map_or(Ok(()), |layer| self.route(node, layer));
         }
-        if let Some(unit) =
-            self.layer.and_then(|layer| self.units_of_layer.get(&layer)).map(|units| units.start)
+        if let Some(unit) = self
+            .layer
+            .and_then(|layer| self.units_of_layer.get(&layer))
+            .map(|units| units.start)
         {
             self.enter(unit)?;
         }

@@ -27,7 +27,12 @@ pub struct Ranking {
 
 impl Ranking {
     pub fn new(units: usize) -> Self {
-        Self { policy: Policy::default(), clock: 100.0, worth: vec![0.0; units], resident: BTreeSet::new() }
+        Self {
+            policy: Policy::default(),
+            clock: 100.0,
+            worth: vec![0.0; units],
+            resident: BTreeSet::new(),
+        }
     }
 
     pub fn advance(&mut self, tokens: f64) {
@@ -71,7 +76,10 @@ mod tests {
     #[test]
     fn frequency_keeps_a_favourite_that_recency_drops_until_it_fades() {
         let victim = |policy, idle_tokens| {
-            let mut ranking = Ranking { policy, ..Ranking::new(2) };
+            let mut ranking = Ranking {
+                policy,
+                ..Ranking::new(2)
+            };
             (0..4).for_each(|_| ranking.count_uses(0, 1.0));
             ranking.advance(idle_tokens);
             ranking.count_uses(1, 1.0);

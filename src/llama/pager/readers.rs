@@ -41,7 +41,12 @@ impl Read {
     /// # Safety
     /// `pages` must be writable until the read has been waited for.
     pub unsafe fn new(file: Arc<File>, offset: u64, pages: Range<usize>, needed: usize) -> Self {
-        Self { file, offset, pages, needed }
+        Self {
+            file,
+            offset,
+            pages,
+            needed,
+        }
     }
 
     fn perform(&self) -> std::io::Result<()> {
@@ -82,17 +87,25 @@ impl Readers {
         for _ in 0..READERS {
             let (queue, finished) = (queue.clone(), finished.clone());
             std::thread::spawn(move || {
-                while let Some((read, tag)) = queue.lock().ok().and_then(|queue| queue.recv().ok()) {
+                while let Some((read, tag)) = queue.lock().ok().and_then(|queue| queue.recv().ok())
+                {
                     let _ = finished.send((read.perform(), tag));
                 }
             });
         }
-        Self { requests, results, outstanding: HashMap::new(), failure: None }
+        Self {
+            requests,
+            results,
+            outstanding: HashMap::new(),
+            failure: None,
+        }
     }
 
     pub fn submit(&mut self, read: Read, tag: usize) {
         *self.outstanding.entry(tag).or_default() += 1;
-        self.requests.send((read, tag)).expect("the readers live as long as their queue");
+        self.requests
+            .send((read, tag))
+            .expect("the readers live as long as their queue");
     }
 
     pub fn is_busy(&self) -> bool {
@@ -101,28 +114,45 @@ impl Readers {
 
     pub fn wait(&mut self, tag: Option<usize>) -> Result<()> {
         let awaited = |outstanding: &HashMap<usize, usize>| {
-            tag.map_or(!outstanding.is_empty(), |tag| outstanding.contains_key(&tag))
+            tag.map_or(!outstanding.is_empty(), |tag| {
+                outstanding.contains_key(&tag)
+            })
         };
-        while let Some((result, done)) =
-            if awaited(&self.outstanding) { Some(self.results.recv()?) } else { self.results.try_recv().ok() }
-        {
-            self.failure = self.failure.take().or(result.err().map(|error| error.to_string()));
+        while let Some((result, done)) = if awaited(&self.outstanding) {
+            Some(self.results.recv()?)
+        } else {
+            self.results.try_recv().ok()
+        } {
+            self.failure = self
+                .failure
+                .take()
+                .or(result.err().map(|error| error.to_string()));
             self.outstanding.entry(done).and_modify(|count| *count -= 1);
             self.outstanding.retain(|_, count| *count > 0);
         }
-        self.failure
-            .as_ref()
-            .map_or(Ok(()), |cause| anyhow::bail!("cannot read the model's weights: {cause}"))
+        self.failure.as_ref().map_or(Ok(()), |cause| {
+            anyhow::bail!("cannot read the model's weights: {cause}")
+        })
     }
 }
 
 /// Bytes a second of direct reads of this size, one at a time, from scattered places in the file.
 pub fn disk_bandwidth(path: &Path, read_bytes: u64) -> Result<f64> {
     use rand::Rng;
-    let (file, length) = (open_direct(path)?, (read_bytes as usize).next_multiple_of(*PAGE));
+    let (file, length) = (
+        open_direct(path)?,
+        (read_bytes as usize).next_multiple_of(*PAGE),
+    );
     let places = file.metadata()?.len() / length as u64;
-    ensure!(places >= 2, "{} is too small to measure its disk with; give --link-bandwidth", path.display());
-    let (mut buffer, mut rng) = (memmap2::MmapMut::map_anon(length)?, crate::seeded::stream(0, "disk"));
+    ensure!(
+        places >= 2,
+        "{} is too small to measure its disk with; give --link-bandwidth",
+        path.display()
+    );
+    let (mut buffer, mut rng) = (
+        memmap2::MmapMut::map_anon(length)?,
+        crate::seeded::stream(0, "disk"),
+    );
     let (started, mut bytes) = (Instant::now(), 0);
     while started.elapsed() < Duration::from_secs(1) {
         bytes += file.read_at(&mut buffer, rng.random_range(0..places) * length as u64)?;

@@ -39,7 +39,11 @@ pub enum Kind {
 impl Kind {
     fn from_id(id: u32) -> Option<Self> {
         use Kind::*;
-        [U8, I8, U16, I16, U32, I32, F32, Bool, Text, Array, U64, I64, F64].get(id as usize).copied()
+        [
+            U8, I8, U16, I16, U32, I32, F32, Bool, Text, Array, U64, I64, F64,
+        ]
+        .get(id as usize)
+        .copied()
     }
 
     /// Of a scalar, or of the length that opens a text.
@@ -64,7 +68,9 @@ impl Value {
 
     /// A whole number of any width that is not negative.
     pub fn as_count(&self) -> Option<u64> {
-        let Self::Scalar(kind, bytes) = self else { return None };
+        let Self::Scalar(kind, bytes) = self else {
+            return None;
+        };
         match kind {
             Kind::F32 | Kind::F64 => None,
             Kind::I8 | Kind::I16 | Kind::I32 | Kind::I64 if bytes[kind.width() - 1] >= 0x80 => None,
@@ -74,22 +80,35 @@ impl Value {
 
     pub fn as_number(&self) -> Option<f64> {
         match self {
-            Self::Scalar(Kind::F32, bytes) => Some(f32::from_bits(u64::from_le_bytes(*bytes) as u32).into()),
+            Self::Scalar(Kind::F32, bytes) => {
+                Some(f32::from_bits(u64::from_le_bytes(*bytes) as u32).into())
+            }
             Self::Scalar(Kind::F64, bytes) => Some(f64::from_le_bytes(*bytes)),
             _ => self.as_count().map(|count| count as f64),
         }
     }
 
     pub fn as_text(&self) -> Option<&str> {
-        if let Self::Text(bytes) = self { std::str::from_utf8(bytes).ok() } else { None }
+        if let Self::Text(bytes) = self {
+            std::str::from_utf8(bytes).ok()
+        } else {
+            None
+        }
     }
 
     pub fn as_array(&self) -> Option<&[Value]> {
-        if let Self::Array(_, items) = self { Some(items) } else { None }
+        if let Self::Array(_, items) = self {
+            Some(items)
+        } else {
+            None
+        }
     }
 
     pub fn texts<T: AsRef<str>>(texts: impl IntoIterator<Item = T>) -> Self {
-        Self::Array(Kind::Text, texts.into_iter().map(|text| text.as_ref().into()).collect())
+        Self::Array(
+            Kind::Text,
+            texts.into_iter().map(|text| text.as_ref().into()).collect(),
+        )
     }
 }
 
@@ -121,7 +140,10 @@ pub struct Metadata(pub Vec<(String, Value)>);
 
 impl Metadata {
     pub fn get(&self, key: &str) -> Option<&Value> {
-        self.0.iter().find(|(name, _)| name == key).map(|(_, value)| value)
+        self.0
+            .iter()
+            .find(|(name, _)| name == key)
+            .map(|(_, value)| value)
     }
 
     pub fn text(&self, key: &str) -> Option<&str> {
@@ -157,14 +179,27 @@ pub struct Tensor {
 
 impl Tensor {
     /// A tensor that is yet to be written.
-    pub fn planned(name: impl Into<String>, shape: Vec<u64>, kind: TensorType) -> anyhow::Result<Self> {
+    pub fn planned(
+        name: impl Into<String>,
+        shape: Vec<u64>,
+        kind: TensorType,
+    ) -> anyhow::Result<Self> {
         let name = name.into();
         let whole_rows = shape.first().and_then(|&row| kind.bytes(row)).is_some();
         let bytes = kind.bytes(shape.iter().product()).filter(|_| whole_rows);
         let bytes = bytes.ok_or_else(|| {
-            anyhow::anyhow!("the rows of {name} are not whole {kind} blocks of {}", kind.block())
+            anyhow::anyhow!(
+                "the rows of {name} are not whole {kind} blocks of {}",
+                kind.block()
+            )
         })?;
-        Ok(Self { name, shape, type_id: kind.id(), offset: 0, bytes })
+        Ok(Self {
+            name,
+            shape,
+            type_id: kind.id(),
+            offset: 0,
+            bytes,
+        })
     }
 
     pub fn kind(&self) -> Option<TensorType> {
@@ -210,7 +245,8 @@ mod tests {
         metadata.set("negative", -3);
         metadata.set("half", 0.5f32);
         metadata.set("list", Value::texts(["a", ""]));
-        let tensors = ["a", "b"].map(|name| Tensor::planned(name, vec![3, 1], TensorType::F32).unwrap());
+        let tensors =
+            ["a", "b"].map(|name| Tensor::planned(name, vec![3, 1], TensorType::F32).unwrap());
         let file = tempfile::NamedTempFile::new().unwrap();
         let writer = Writer::start(file.as_file(), &metadata, tensors.to_vec()).unwrap();
         writer.write("b", 0, &[7; 12]).unwrap();
@@ -223,7 +259,10 @@ mod tests {
         let header = Header::parse(&bytes[..], bytes.len() as u64).unwrap();
         assert_eq!(header.metadata, metadata);
         assert_eq!(
-            (metadata.count("negative"), metadata.get("half").unwrap().as_number()),
+            (
+                metadata.count("negative"),
+                metadata.get("half").unwrap().as_number()
+            ),
             (None, Some(0.5))
         );
         assert_eq!(bytes[header.tensors[1].offset as usize..][..12], [7; 12]);

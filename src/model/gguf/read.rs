@@ -22,8 +22,12 @@ impl Header {
     }
 
     pub fn parse(input: impl Read, file_length: u64) -> Result<Self> {
-        let mut input =
-            Cursor { input, at: 0, end: file_length.min(MAX_HEADER_BYTES), items_left: MAX_ARRAY_ITEMS };
+        let mut input = Cursor {
+            input,
+            at: 0,
+            end: file_length.min(MAX_HEADER_BYTES),
+            items_left: MAX_ARRAY_ITEMS,
+        };
         let magic = input.bytes(4).unwrap_or_default();
         if magic == b"vers" {
             bail!("it looks like a Git LFS pointer; run `git lfs pull` to get the model itself");
@@ -48,7 +52,9 @@ impl Header {
             let (key, kind) = (input.name()?, input.kind()?);
             metadata.0.push((key, input.value(kind)?));
         }
-        let mut tensors = (0..tensor_count).map(|_| input.tensor()).collect::<Result<Vec<_>>>()?;
+        let mut tensors = (0..tensor_count)
+            .map(|_| input.tensor())
+            .collect::<Result<Vec<_>>>()?;
         let alignment = metadata.alignment();
         ensure!(
             alignment.is_power_of_two() && alignment <= 1 << 30,
@@ -83,7 +89,10 @@ struct Cursor<R> {
 
 impl<R: Read> Cursor<R> {
     fn claim(&mut self, length: u64) -> Result<()> {
-        ensure!(length <= self.end - self.at, "its header is truncated or damaged; download it again");
+        ensure!(
+            length <= self.end - self.at,
+            "its header is truncated or damaged; download it again"
+        );
         self.at += length;
         Ok(())
     }
@@ -108,7 +117,9 @@ impl<R: Read> Cursor<R> {
     }
 
     fn name(&mut self) -> Result<String> {
-        String::from_utf8(self.text()?).ok().context("a name in its header is not UTF-8; download it again")
+        String::from_utf8(self.text()?)
+            .ok()
+            .context("a name in its header is not UTF-8; download it again")
     }
 
     fn kind(&mut self) -> Result<Kind> {
@@ -121,9 +132,17 @@ impl<R: Read> Cursor<R> {
             Kind::Text => Value::Text(self.text()?),
             Kind::Array => {
                 let (kind, count) = (self.kind()?, self.number(8)?);
-                ensure!(kind != Kind::Array, "it nests arrays, which llama.cpp does not read");
+                ensure!(
+                    kind != Kind::Array,
+                    "it nests arrays, which llama.cpp does not read"
+                );
                 self.items_left = self.items_left.checked_sub(count).with_context(|| format!("its arrays hold more than {MAX_ARRAY_ITEMS} items, so it is damaged; download it again"))?;
-                Value::Array(kind, (0..count).map(|_| self.value(kind)).collect::<Result<_>>()?)
+                Value::Array(
+                    kind,
+                    (0..count)
+                        .map(|_| self.value(kind))
+                        .collect::<Result<_>>()?,
+                )
             }
             scalar => Value::Scalar(scalar, self.number(scalar.width())?.to_le_bytes()),
         })
@@ -138,13 +157,26 @@ impl<R: Read> Cursor<R> {
             )
         };
         ensure!((1..=4).contains(&dimensions), damaged());
-        let shape = (0..dimensions).map(|_| self.number(8)).collect::<Result<Vec<_>>>()?;
+        let shape = (0..dimensions)
+            .map(|_| self.number(8))
+            .collect::<Result<Vec<_>>>()?;
         let (type_id, offset) = (self.number(4)? as u32, self.number(8)?);
-        let values = shape.iter().try_fold(1u64, |product, length| product.checked_mul((*length).max(1)));
-        ensure!(values.is_some_and(|values| values <= MAX_VALUES) && offset <= MAX_VALUES * 8, damaged());
+        let values = shape.iter().try_fold(1u64, |product, length| {
+            product.checked_mul((*length).max(1))
+        });
+        ensure!(
+            values.is_some_and(|values| values <= MAX_VALUES) && offset <= MAX_VALUES * 8,
+            damaged()
+        );
         let tensor = match crate::llama::TensorType::from_id(type_id) {
             Some(kind) => Tensor::planned(&name, shape, kind).with_context(damaged)?,
-            None => Tensor { name, shape, type_id, offset, bytes: 0 },
+            None => Tensor {
+                name,
+                shape,
+                type_id,
+                offset,
+                bytes: 0,
+            },
         };
         Ok(Tensor { offset, ..tensor })
     }

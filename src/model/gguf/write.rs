@@ -15,7 +15,11 @@ impl Writer {
     /// Gives the file its header and its final length. Tensor data that it already holds is kept.
     pub fn start(file: &File, metadata: &Metadata, mut tensors: Vec<Tensor>) -> Result<Self> {
         let mut header = [&MAGIC[..], &3u32.to_le_bytes()].concat();
-        header.extend([tensors.len() as u64, metadata.0.len() as u64].map(u64::to_le_bytes).concat());
+        header.extend(
+            [tensors.len() as u64, metadata.0.len() as u64]
+                .map(u64::to_le_bytes)
+                .concat(),
+        );
         for (key, value) in &metadata.0 {
             put_text(&mut header, key.as_bytes());
             header.extend((value.kind() as u32).to_le_bytes());
@@ -34,16 +38,31 @@ impl Writer {
         let data_start = (header.len() as u64).next_multiple_of(alignment);
         file.write_all_at(&header, 0)?;
         file.set_len(data_start + data_length)?;
-        let placed = tensors
-            .into_iter()
-            .map(|tensor| (tensor.name.clone(), Tensor { offset: tensor.offset + data_start, ..tensor }));
-        Ok(Self { file: file.try_clone()?, tensors: placed.collect() })
+        let placed = tensors.into_iter().map(|tensor| {
+            (
+                tensor.name.clone(),
+                Tensor {
+                    offset: tensor.offset + data_start,
+                    ..tensor
+                },
+            )
+        });
+        Ok(Self {
+            file: file.try_clone()?,
+            tensors: placed.collect(),
+        })
     }
 
     /// Writes `bytes` at offset `at` inside a tensor.
     pub fn write(&self, name: &str, at: u64, bytes: &[u8]) -> Result<()> {
-        let tensor = self.tensors.get(name).with_context(|| format!("the header has no tensor {name}"))?;
-        ensure!(at + bytes.len() as u64 <= tensor.bytes, "more data than {name} holds");
+        let tensor = self
+            .tensors
+            .get(name)
+            .with_context(|| format!("the header has no tensor {name}"))?;
+        ensure!(
+            at + bytes.len() as u64 <= tensor.bytes,
+            "more data than {name} holds"
+        );
         self.file
             .write_all_at(bytes, tensor.offset + at)
             .with_context(|| format!("cannot write tensor {name}"))

@@ -35,16 +35,25 @@ impl Download<'_> {
             return Ok(blob);
         }
         std::fs::create_dir_all(self.blobs).with_context(|| {
-            format!("cannot write in {}; set HF_HUB_CACHE to a writable folder", self.blobs.display())
+            format!(
+                "cannot write in {}; set HF_HUB_CACHE to a writable folder",
+                self.blobs.display()
+            )
         })?;
         // Under a name of our own, since Hugging Face's tools do not honour this lock.
         let partial_path = blob.with_added_extension("refract-incomplete");
-        let mut partial = File::options().create(true).append(true).open(&partial_path)?;
+        let mut partial = File::options()
+            .create(true)
+            .append(true)
+            .open(&partial_path)?;
         let _ = partial.lock();
         if blob.is_file() {
             return Ok(blob);
         }
-        let missing = metadata.bytes.unwrap_or(0).saturating_sub(partial.metadata()?.len());
+        let missing = metadata
+            .bytes
+            .unwrap_or(0)
+            .saturating_sub(partial.metadata()?.len());
         disk::check_free_space(&blob, missing, self.title)?;
         self.fill(&mut partial, metadata.bytes)?;
         if metadata.sha256.is_some() && metadata.sha256 != Some(digest::of_file(&partial_path)?) {
@@ -69,13 +78,20 @@ impl Download<'_> {
         let etag = tag
             .filter(|tag| super::is_hexadecimal(tag))
             .context("the server sent no usable ETag; check HF_ENDPOINT")?;
-        let own_length = header_of(&response, "content-length").filter(|_| response.status().is_success());
-        let bytes = header_of(&response, "x-linked-size").or(own_length).and_then(|text| text.parse().ok());
+        let own_length =
+            header_of(&response, "content-length").filter(|_| response.status().is_success());
+        let bytes = header_of(&response, "x-linked-size")
+            .or(own_length)
+            .and_then(|text| text.parse().ok());
         // The hub tags large files by their SHA-256. Its storage has hashes of its own, of the same length.
-        let is_hubs_tag =
-            header_of(&response, "x-linked-etag").is_some() || http::is_answered_by(&response, self.url);
+        let is_hubs_tag = header_of(&response, "x-linked-etag").is_some()
+            || http::is_answered_by(&response, self.url);
         let sha256 = Some(etag.clone()).filter(|tag| is_hubs_tag && tag.len() == SHA256_DIGITS);
-        Ok(Metadata { etag, sha256, bytes })
+        Ok(Metadata {
+            etag,
+            sha256,
+            bytes,
+        })
     }
 
     fn fill(&self, partial: &mut File, bytes: Option<u64>) -> Result<()> {
@@ -83,7 +99,9 @@ impl Download<'_> {
         let mut patience = Patience::default();
         let mut furthest = partial.metadata()?.len();
         loop {
-            let Err(error) = self.fetch_rest(partial, bytes, &bar) else { return Ok(()) };
+            let Err(error) = self.fetch_rest(partial, bytes, &bar) else {
+                return Ok(());
+            };
             let held = partial.metadata()?.len();
             if held > furthest {
                 furthest = held;
@@ -91,7 +109,11 @@ impl Download<'_> {
             }
             let is_passing = error.is::<Passing>();
             let waited = bar.suspend(|| patience.wait_out(error));
-            if is_passing { waited.or_broke()? } else { waited? }
+            if is_passing {
+                waited.or_broke()?
+            } else {
+                waited?
+            }
         }
     }
 
@@ -105,7 +127,9 @@ impl Download<'_> {
         if first_byte(&response) != Some(held) {
             partial.set_len(0)?;
             if first_byte(&response) != Some(0) {
-                bail!(Passing::broken_transfer("the server cannot go on from there"));
+                bail!(Passing::broken_transfer(
+                    "the server cannot go on from there"
+                ));
             }
         }
         bar.set_position(partial.metadata()?.len());
@@ -119,7 +143,9 @@ impl Download<'_> {
         let held = partial.metadata()?.len();
         match bytes {
             Some(bytes) if held != bytes => {
-                bail!(Passing::broken_transfer(format!("it gave {held} of {bytes} bytes")))
+                bail!(Passing::broken_transfer(format!(
+                    "it gave {held} of {bytes} bytes"
+                )))
             }
             _ => Ok(()),
         }
@@ -130,7 +156,12 @@ impl Download<'_> {
 fn first_byte(response: &Response) -> Option<u64> {
     match response.status().as_u16() {
         200 => Some(0),
-        206 => header_of(response, "content-range")?.strip_prefix("bytes ")?.split('-').next()?.parse().ok(),
+        206 => header_of(response, "content-range")?
+            .strip_prefix("bytes ")?
+            .split('-')
+            .next()?
+            .parse()
+            .ok(),
         _ => None,
     }
 }

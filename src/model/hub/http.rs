@@ -43,8 +43,13 @@ pub struct Passing {
 
 impl Passing {
     pub fn broken_transfer(cause: impl std::fmt::Display) -> Self {
-        let reason = format!("the transfer broke off ({cause}); the same command goes on from there");
-        Self { reason, pause: None, was_reached: true }
+        let reason =
+            format!("the transfer broke off ({cause}); the same command goes on from there");
+        Self {
+            reason,
+            pause: None,
+            was_reached: true,
+        }
     }
 }
 
@@ -57,14 +62,21 @@ pub struct Patience {
 impl Patience {
     /// Waits if the error may pass and tries are left. Otherwise gives the error back.
     pub fn wait_out(&mut self, error: anyhow::Error) -> Result<()> {
-        let Some(passing) = error.downcast_ref::<Passing>() else { return Err(error) };
-        let pause = passing.pause.unwrap_or(FIRST_PAUSE * 2u32.pow(self.failures));
+        let Some(passing) = error.downcast_ref::<Passing>() else {
+            return Err(error);
+        };
+        let pause = passing
+            .pause
+            .unwrap_or(FIRST_PAUSE * 2u32.pow(self.failures));
         if self.failures == MOST_RETRIES || pause > LONGEST_PAUSE {
             return Err(error);
         }
         self.failures += 1;
         let cause = passing.reason.split(';').next().unwrap_or_default();
-        notice::note(format!("{cause}; trying again in {:.0} s", pause.as_secs_f64().ceil()));
+        notice::note(format!(
+            "{cause}; trying again in {:.0} s",
+            pause.as_secs_f64().ceil()
+        ));
         let until = Instant::now() + pause;
         while Instant::now() < until {
             interrupt::check()?;
@@ -80,17 +92,25 @@ impl Patience {
 
 /// One try, through any redirects. `repository` is for messages.
 pub fn request(url: &str, want: Want, repository: &str) -> Result<Response> {
-    let mut url: Uri = url.parse().with_context(|| format!("{url} is not a URL; check HF_ENDPOINT"))?;
+    let mut url: Uri = url
+        .parse()
+        .with_context(|| format!("{url} is not a URL; check HF_ENDPOINT"))?;
     let hub = origin(&url);
     for _ in 0..MOST_REDIRECTS {
         let response = send(&url, want, origin(&url) == hub)?;
-        let location = header_of(&response, "location").filter(|_| response.status().is_redirection());
-        let Some(location) = location else { return checked(response, repository) };
+        let location =
+            header_of(&response, "location").filter(|_| response.status().is_redirection());
+        let Some(location) = location else {
+            return checked(response, repository);
+        };
         if matches!(want, Want::Headers) && header_of(&response, "x-linked-etag").is_some() {
             return Ok(response);
         }
         let next = resolved(&url, location)?;
-        if matches!(want, Want::Headers) && origin(&next) != hub && header_of(&response, "etag").is_some() {
+        if matches!(want, Want::Headers)
+            && origin(&next) != hub
+            && header_of(&response, "etag").is_some()
+        {
             return Ok(response);
         }
         url = next;
@@ -100,7 +120,8 @@ pub fn request(url: &str, want: Want, repository: &str) -> Result<Response> {
 
 /// Whether the server at `url` answered itself, and not one that it redirected to.
 pub fn is_answered_by(response: &Response, url: &str) -> bool {
-    url.parse().is_ok_and(|url| origin(&url) == origin(response.get_uri()))
+    url.parse()
+        .is_ok_and(|url| origin(&url) == origin(response.get_uri()))
 }
 
 pub fn header_of<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
@@ -108,7 +129,11 @@ pub fn header_of<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
 }
 
 fn origin(url: &Uri) -> String {
-    format!("{}://{}", url.scheme_str().unwrap_or("https"), url.authority().map_or("", |host| host.as_str()))
+    format!(
+        "{}://{}",
+        url.scheme_str().unwrap_or("https"),
+        url.authority().map_or("", |host| host.as_str())
+    )
 }
 
 /// A renamed repository, and any small file, is redirected by a bare path.
@@ -120,33 +145,57 @@ fn resolved(from: &Uri, location: &str) -> Result<Uri> {
     } else if location.starts_with('/') {
         format!("{}{location}", origin(from))
     } else {
-        let folder = from.path().rsplit_once('/').map_or("", |(folder, _)| folder);
+        let folder = from
+            .path()
+            .rsplit_once('/')
+            .map_or("", |(folder, _)| folder);
         format!("{}{folder}/{location}", origin(from))
     };
-    absolute.parse().context("the hub redirects to something that is not a URL")
+    absolute
+        .parse()
+        .context("the hub redirects to something that is not a URL")
 }
 
 /// The token is the hub's alone, and never goes to its storage.
 fn send(url: &Uri, want: Want, is_hub: bool) -> Result<Response> {
-    let method = if matches!(want, Want::Headers) { Method::HEAD } else { Method::GET };
-    let mut request = Request::builder().method(method).uri(url).header(header::ACCEPT_ENCODING, "identity");
+    let method = if matches!(want, Want::Headers) {
+        Method::HEAD
+    } else {
+        Method::GET
+    };
+    let mut request = Request::builder()
+        .method(method)
+        .uri(url)
+        .header(header::ACCEPT_ENCODING, "identity");
     if let Some(token) = settings::token().filter(|_| is_hub) {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
     if let Want::Bytes { from: from @ 1.. } = want {
         request = request.header(header::RANGE, format!("bytes={from}-"));
     }
-    let request = request.body(()).context("the hub's token holds a character that cannot be sent")?;
+    let request = request
+        .body(())
+        .context("the hub's token holds a character that cannot be sent")?;
     agent(url, want)?.run(request).map_err(|error| {
         let reason = format!("cannot reach the hub ({error}); check the network and HF_ENDPOINT");
-        Passing { reason, pause: None, was_reached: was_dropped(&error) }.into()
+        Passing {
+            reason,
+            pause: None,
+            was_reached: was_dropped(&error),
+        }
+        .into()
     })
 }
 
 fn was_dropped(error: &ureq::Error) -> bool {
     use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    let ureq::Error::Io(cause) = error else { return false };
-    matches!(cause.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof)
+    let ureq::Error::Io(cause) = error else {
+        return false;
+    };
+    matches!(
+        cause.kind(),
+        BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
+    )
 }
 
 fn checked(response: Response, repository: &str) -> Result<Response> {
@@ -161,20 +210,29 @@ fn checked(response: Response, repository: &str) -> Result<Response> {
         408 | 500.. => format!("the hub is in trouble (HTTP {code}); try again later"),
         _ => bail!("the hub refuses the request (HTTP {code}); check HF_ENDPOINT"),
     };
-    Err(Passing { reason, pause: asked_pause(&response), was_reached: true }.into())
+    Err(Passing {
+        reason,
+        pause: asked_pause(&response),
+        was_reached: true,
+    }
+    .into())
 }
 
 /// From `Retry-After: 30`, or the hub's own `RateLimit: "api";r=0;t=30`.
 fn asked_pause(response: &Response) -> Option<Duration> {
     let from_rate_limit = || {
-        let found = crate::pattern!(r"\br=0;\s*t=(\d+)").captures(header_of(response, "ratelimit")?)?;
+        let found =
+            crate::pattern!(r"\br=0;\s*t=(\d+)").captures(header_of(response, "ratelimit")?)?;
         found[1].parse().ok()
     };
     let seconds = header_of(response, "retry-after").and_then(|text| text.trim().parse().ok());
     seconds.or_else(from_rate_limit).map(Duration::from_secs)
 }
 
-#[allow(deprecated, reason = "the other provider, AWS-LC, adds minutes to the first build")]
+#[allow(
+    deprecated,
+    reason = "the other provider, AWS-LC, adds minutes to the first build"
+)]
 fn agent(url: &Uri, want: Want) -> Result<ureq::Agent> {
     let tls = TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
@@ -200,12 +258,14 @@ fn proxy_for(url: &Uri) -> Result<Option<Proxy>> {
         ["https_proxy", "HTTPS_PROXY"]
     };
     // Only a proxy that ureq reads from the environment knows of NO_PROXY.
-    let Some(ureqs_choice) = Proxy::try_from_env() else { return Ok(None) };
+    let Some(ureqs_choice) = Proxy::try_from_env() else {
+        return Ok(None);
+    };
     match variable(&own) {
         _ if ureqs_choice.is_no_proxy(url) => Ok(None),
-        Some(address) => {
-            Proxy::new(&address).map(Some).with_context(|| format!("{} is not a proxy's address", own[1]))
-        }
+        Some(address) => Proxy::new(&address)
+            .map(Some)
+            .with_context(|| format!("{} is not a proxy's address", own[1])),
         None => Ok(Some(ureqs_choice)),
     }
 }

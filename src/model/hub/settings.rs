@@ -6,7 +6,9 @@ use std::path::PathBuf;
 
 /// The first of these variables that is set.
 pub fn variable(names: &[&str]) -> Option<String> {
-    names.iter().find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
+    names
+        .iter()
+        .find_map(|name| std::env::var(name).ok().filter(|value| !value.is_empty()))
 }
 
 /// No shell expands `~` in a variable that a `.env` file or a workflow sets.
@@ -15,11 +17,15 @@ fn path_variable(names: &[&str]) -> Option<PathBuf> {
 }
 
 fn is_on(names: &[&str]) -> bool {
-    variable(names).is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
+    variable(names)
+        .is_some_and(|value| ["1", "on", "yes", "true"].contains(&value.to_lowercase().as_str()))
 }
 
 pub fn endpoint() -> String {
-    variable(&["HF_ENDPOINT"]).unwrap_or("https://huggingface.co".into()).trim_end_matches('/').into()
+    variable(&["HF_ENDPOINT"])
+        .unwrap_or("https://huggingface.co".into())
+        .trim_end_matches('/')
+        .into()
 }
 
 pub fn is_offline() -> bool {
@@ -28,9 +34,12 @@ pub fn is_offline() -> bool {
 
 /// Hugging Face's tools use `~/.cache` on every system.
 fn home() -> Result<PathBuf> {
-    let caches = path_variable(&["XDG_CACHE_HOME"]).or(dirs::home_dir().map(|home| home.join(".cache")));
+    let caches =
+        path_variable(&["XDG_CACHE_HOME"]).or(dirs::home_dir().map(|home| home.join(".cache")));
     let usual = caches.map(|caches| caches.join("huggingface"));
-    path_variable(&["HF_HOME"]).or(usual).context("there is no home folder; set HF_HOME")
+    path_variable(&["HF_HOME"])
+        .or(usual)
+        .context("there is no home folder; set HF_HOME")
 }
 
 pub fn cache() -> Result<PathBuf> {
@@ -46,7 +55,8 @@ pub fn token() -> Option<String> {
         return None;
     }
     let saved = || {
-        let file = path_variable(&["HF_TOKEN_PATH"]).or_else(|| Some(home().ok()?.join("token")))?;
+        let file =
+            path_variable(&["HF_TOKEN_PATH"]).or_else(|| Some(home().ok()?.join("token")))?;
         crate::disk::text::read(&file, 1 << 16).ok()
     };
     let token = variable(&["HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"]).or_else(saved)?;

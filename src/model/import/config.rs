@@ -37,12 +37,18 @@ impl Config {
             "GraniteMoeForCausalLM" => true,
             other => bail!(unsupported(format!("the architecture {other}"))),
         };
-        ensure!(json["quantization_config"].is_null(), unsupported("weights that are already quantized"));
         ensure!(
-            json["hidden_act"].as_str().is_none_or(|name| name == "silu"),
+            json["quantization_config"].is_null(),
+            unsupported("weights that are already quantized")
+        );
+        ensure!(
+            json["hidden_act"]
+                .as_str()
+                .is_none_or(|name| name == "silu"),
             unsupported(format!("the activation {}", json["hidden_act"]))
         );
-        let config = Self::deserialize(json).with_context(|| format!("{} is incomplete", path.display()))?;
+        let config =
+            Self::deserialize(json).with_context(|| format!("{} is incomplete", path.display()))?;
         let sane = (1..=512).contains(&config.num_hidden_layers)
             && (1..=1 << 22).contains(&config.vocab_size)
             && (1..=4096).contains(&config.num_attention_heads)
@@ -53,7 +59,10 @@ impl Config {
             "{} has impossible numbers of layers, heads or tokens; download it again",
             path.display()
         );
-        Ok(Self { is_granite_moe, ..config })
+        Ok(Self {
+            is_granite_moe,
+            ..config
+        })
     }
 
     pub fn kv_heads(&self) -> u32 {
@@ -61,7 +70,8 @@ impl Config {
     }
 
     pub fn head_size(&self) -> u32 {
-        self.head_dim.unwrap_or(self.hidden_size / self.num_attention_heads)
+        self.head_dim
+            .unwrap_or(self.hidden_size / self.num_attention_heads)
     }
 
     pub fn experts(&self) -> Result<u32> {
@@ -70,20 +80,37 @@ impl Config {
 
     /// transformers 5 moved `rope_scaling` and `rope_theta` into `rope_parameters`.
     fn rope(&self) -> &Value {
-        self.rest.get("rope_parameters").filter(|rope| rope.is_object()).unwrap_or(&self.rest["rope_scaling"])
+        self.rest
+            .get("rope_parameters")
+            .filter(|rope| rope.is_object())
+            .unwrap_or(&self.rest["rope_scaling"])
     }
 
     fn rope_type(&self) -> &str {
-        let untyped = if self.rope().get("factor").is_some() { "of no type" } else { "default" };
-        self.rope()["rope_type"].as_str().or(self.rope()["type"].as_str()).unwrap_or(untyped)
+        let untyped = if self.rope().get("factor").is_some() {
+            "of no type"
+        } else {
+            "default"
+        };
+        self.rope()["rope_type"]
+            .as_str()
+            .or(self.rope()["type"].as_str())
+            .unwrap_or(untyped)
     }
 
     fn rope_base(&self) -> f64 {
-        self.rope()["rope_theta"].as_f64().or(self.rest["rope_theta"].as_f64()).unwrap_or(10_000.0)
+        self.rope()["rope_theta"]
+            .as_f64()
+            .or(self.rest["rope_theta"].as_f64())
+            .unwrap_or(10_000.0)
     }
 
     pub fn metadata(&self, name: &str) -> Result<Metadata> {
-        let architecture = if self.is_granite_moe { "granitemoe" } else { "llama" };
+        let architecture = if self.is_granite_moe {
+            "granitemoe"
+        } else {
+            "llama"
+        };
         let key = |name: &str| format!("{architecture}.{name}");
         let mut metadata = Metadata::default();
         metadata.set("general.architecture", architecture);
@@ -109,9 +136,11 @@ impl Config {
         metadata.set(key("attention.layer_norm_rms_epsilon"), self.rms_norm_eps);
         metadata.set(key("rope.freq_base"), self.rope_base() as f32);
 
-        let partial = [&self.rest, self.rope()]
-            .iter()
-            .any(|settings| settings["partial_rotary_factor"].as_f64().is_some_and(|share| share != 1.0));
+        let partial = [&self.rest, self.rope()].iter().any(|settings| {
+            settings["partial_rotary_factor"]
+                .as_f64()
+                .is_some_and(|share| share != 1.0)
+        });
         ensure!(
             !partial && self.rest["rope_interleaved"] != true,
             unsupported("partial or interleaved RoPE")
@@ -120,13 +149,19 @@ impl Config {
             "default" | "llama3" => {}
             "linear" => {
                 metadata.set(key("rope.scaling.type"), "linear");
-                metadata.set(key("rope.scaling.factor"), number(self.rope(), "factor")? as f32);
+                metadata.set(
+                    key("rope.scaling.factor"),
+                    number(self.rope(), "factor")? as f32,
+                );
             }
             other => bail!(unsupported(format!("the RoPE scaling {other}"))),
         }
         if self.is_granite_moe {
             metadata.set(key("expert_count"), self.experts()?);
-            metadata.set(key("expert_used_count"), number(&self.rest, "num_experts_per_tok")? as u32);
+            metadata.set(
+                key("expert_used_count"),
+                number(&self.rest, "num_experts_per_tok")? as u32,
+            );
             let scales = [
                 ("attention.scale", "attention_multiplier"),
                 ("embedding_scale", "embedding_multiplier"),
@@ -146,13 +181,23 @@ impl Config {
             return Ok(None);
         }
         let setting = |key| number(self.rope(), key);
-        let (factor, low, high) =
-            (setting("factor")?, setting("low_freq_factor")?, setting("high_freq_factor")?);
-        let (trained, size) = (setting("original_max_position_embeddings")?, self.head_size());
+        let (factor, low, high) = (
+            setting("factor")?,
+            setting("low_freq_factor")?,
+            setting("high_freq_factor")?,
+        );
+        let (trained, size) = (
+            setting("original_max_position_embeddings")?,
+            self.head_size(),
+        );
         let factors = (0..size).step_by(2).map(|pair| {
-            let turns =
-                trained * self.rope_base().powf(-f64::from(pair) / f64::from(size)) / std::f64::consts::TAU;
-            let kept = if turns >= high { 1.0 } else { ((turns - low) / (high - low)).max(0.0) };
+            let turns = trained * self.rope_base().powf(-f64::from(pair) / f64::from(size))
+                / std::f64::consts::TAU;
+            let kept = if turns >= high {
+                1.0
+            } else {
+                ((turns - low) / (high - low)).max(0.0)
+            };
             (1.0 / (kept + (1.0 - kept) / factor)) as f32
         });
         Ok(Some(factors.collect()))
@@ -160,5 +205,7 @@ impl Config {
 }
 
 fn number(settings: &Value, key: &str) -> Result<f64> {
-    settings[key].as_f64().with_context(|| format!("config.json lacks `{key}`; download it again"))
+    settings[key]
+        .as_f64()
+        .with_context(|| format!("config.json lacks `{key}`; download it again"))
 }

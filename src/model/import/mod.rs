@@ -40,14 +40,20 @@ pub fn is_imported(name: &str) -> bool {
 }
 
 pub fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = std::fs::read_dir(folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+    let mut files = std::fs::read_dir(folder)?
+        .map(|entry| Ok(entry?.path()))
+        .collect::<Result<Vec<_>>>()?;
     files.retain(|path| is_weight_file(&crate::wording::file_name(path)));
     files.sort();
     Ok(files)
 }
 
 pub fn check_supported(folder: &Path) -> Result<()> {
-    if weight_files(folder)?.is_empty() { describe(folder, "").map(drop) } else { Ok(()) }
+    if weight_files(folder)?.is_empty() {
+        describe(folder, "").map(drop)
+    } else {
+        Ok(())
+    }
 }
 
 fn describe(folder: &Path, name: &str) -> Result<(Config, Metadata)> {
@@ -60,14 +66,20 @@ fn describe(folder: &Path, name: &str) -> Result<(Config, Metadata)> {
 pub fn through_cache(folder: &Path, name: &str) -> Result<PathBuf> {
     Config::read(folder)?;
     let weights = weight_files(folder)?;
-    let settings = SETTINGS_FILES.iter().map(|file| folder.join(file)).filter(|path| path.exists());
+    let settings = SETTINGS_FILES
+        .iter()
+        .map(|file| folder.join(file))
+        .filter(|path| path.exists());
     let sources: Vec<_> = settings.chain(weights.iter().cloned()).collect();
     let sources = PinnedFile::all(sources)?;
     let path = cached::path_for(
         &digest::of_value(&("import", VERSION, name, pinned::joint_hash(&sources))),
         &format!("{name}-f16"),
     )?;
-    let bytes = weights.iter().filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+    let bytes = weights
+        .iter()
+        .filter_map(|file| Some(file.metadata().ok()?.len()))
+        .sum();
     cached::ensure(&path, bytes, |target| {
         convert(folder, name, &weights, target)
             .with_context(|| format!("cannot import {}", folder.display()))?;
@@ -80,7 +92,10 @@ pub fn through_cache(folder: &Path, name: &str) -> Result<PathBuf> {
 fn convert(folder: &Path, name: &str, weights: &[PathBuf], target: &Path) -> Result<()> {
     let (config, metadata) = describe(folder, name)?;
     let transfers = tensors::plan(&config, weights)?;
-    let mut table: Vec<_> = transfers.iter().map(|transfer| transfer.target.clone()).collect();
+    let mut table: Vec<_> = transfers
+        .iter()
+        .map(|transfer| transfer.target.clone())
+        .collect();
     let rope_factors = config.rope_factors()?;
     if let Some(factors) = &rope_factors {
         table.push(super::gguf::Tensor::planned(
@@ -89,13 +104,21 @@ fn convert(folder: &Path, name: &str, weights: &[PathBuf], target: &Path) -> Res
             TensorType::F32,
         )?);
     }
-    let bar = notice::byte_bar(&format!("importing {name}"), table.iter().map(|tensor| tensor.bytes).sum());
-    let writer = Writer::start(&std::fs::File::options().write(true).open(target)?, &metadata, table)?;
+    let bar = notice::byte_bar(
+        &format!("importing {name}"),
+        table.iter().map(|tensor| tensor.bytes).sum(),
+    );
+    let writer = Writer::start(
+        &std::fs::File::options().write(true).open(target)?,
+        &metadata,
+        table,
+    )?;
     for transfer in &transfers {
         crate::interrupt::check()?;
         transfer.run(&writer)?;
         bar.inc(transfer.target.bytes);
     }
-    rope_factors
-        .map_or(Ok(()), |factors| writer.write("rope_freqs.weight", 0, bytemuck::cast_slice(&factors)))
+    rope_factors.map_or(Ok(()), |factors| {
+        writer.write("rope_freqs.weight", 0, bytemuck::cast_slice(&factors))
+    })
 }

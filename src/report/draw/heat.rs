@@ -14,9 +14,17 @@ fn colour(shade: f64) -> RGBColor {
 
 impl<B: DrawingBackend> Canvas<'_, B> {
     pub(super) fn heat(&self, heat: &Heat, frame: Frame) -> Result<()> {
-        let names: Vec<String> =
-            heat.rows.iter().map(|name| self.fitted(name, (frame.right - frame.left) / 3.5)).collect();
-        let left = frame.left + names.iter().map(|name| self.width(name)).fold(0.0, f64::max) + 8.0;
+        let names: Vec<String> = heat
+            .rows
+            .iter()
+            .map(|name| self.fitted(name, (frame.right - frame.left) / 3.5))
+            .collect();
+        let left = frame.left
+            + names
+                .iter()
+                .map(|name| self.width(name))
+                .fold(0.0, f64::max)
+            + 8.0;
         let (key, y) = (left + self.width(&heat.ends[0]) + 6.0, frame.top + 12.0);
         self.text(&heat.ends[0], (left, y), HPos::Left, SOFT)?;
         (0..20).map(f64::from).try_for_each(|step| {
@@ -32,23 +40,43 @@ impl<B: DrawingBackend> Canvas<'_, B> {
         })?;
         self.text(&heat.ends[1], (key + 106.0, y), HPos::Left, SOFT)?;
 
-        let frame = Frame { left, top: frame.top + 28.0, right: frame.right - 4.0, ..frame };
+        let frame = Frame {
+            left,
+            top: frame.top + 28.0,
+            right: frame.right - 4.0,
+            ..frame
+        };
         let (width, height) = (
             (frame.right - frame.left) / heat.columns.len() as f64,
             (frame.bottom - frame.top) / heat.rows.len() as f64,
         );
         let gap = if width.min(height) > 12.0 { 1.0 } else { 0.0 };
-        let widest = heat.cells.iter().flatten().map(|(_, text)| self.width(text)).fold(1.0, f64::max);
+        let widest = heat
+            .cells
+            .iter()
+            .flatten()
+            .map(|(_, text)| self.width(text))
+            .fold(1.0, f64::max);
         let size = (TEXT * (width - 4.0) / widest).min(TEXT).min(height - 2.0);
         for (row, cells) in heat.cells.iter().enumerate() {
             let top = frame.top + row as f64 * height;
             if row.is_multiple_of((14.0 / height).ceil() as usize) {
-                self.text(&names[row], (left - 6.0, top + height / 2.0), HPos::Right, SOFT)?;
+                self.text(
+                    &names[row],
+                    (left - 6.0, top + height / 2.0),
+                    HPos::Right,
+                    SOFT,
+                )?;
             }
             for (column, (shade, text)) in cells.iter().enumerate() {
                 let left = left + column as f64 * width;
                 self.rectangle(
-                    Frame { left, top, right: left + width - gap, bottom: top + height - gap },
+                    Frame {
+                        left,
+                        top,
+                        right: left + width - gap,
+                        bottom: top + height - gap,
+                    },
                     shade.map_or(RULE, colour),
                 )?;
                 if size >= 8.0 && !text.is_empty() {
@@ -63,18 +91,34 @@ impl<B: DrawingBackend> Canvas<'_, B> {
             }
         }
         // Names too long for their columns alternate between two lines. Numbers are thinned out instead.
-        let lines =
-            if heat.columns.iter().any(|name| self.width(name) > width.max(40.0) - 7.0) { 2 } else { 1 };
+        let lines = if heat
+            .columns
+            .iter()
+            .any(|name| self.width(name) > width.max(40.0) - 7.0)
+        {
+            2
+        } else {
+            1
+        };
         (0..lines).try_for_each(|line| {
-            let names = heat.columns.iter().enumerate().skip(line).step_by(lines).map(|(column, name)| {
-                (
-                    left + (column as f64 + 0.5) * width,
-                    self.fitted(name, (lines as f64 * width).max(40.0) - 7.0),
-                )
-            });
+            let names = heat
+                .columns
+                .iter()
+                .enumerate()
+                .skip(line)
+                .step_by(lines)
+                .map(|(column, name)| {
+                    (
+                        left + (column as f64 + 0.5) * width,
+                        self.fitted(name, (lines as f64 * width).max(40.0) - 7.0),
+                    )
+                });
             self.x_labels(
                 names,
-                Frame { bottom: frame.bottom + (12 * line) as f64 - (6 * (lines - 1)) as f64, ..frame },
+                Frame {
+                    bottom: frame.bottom + (12 * line) as f64 - (6 * (lines - 1)) as f64,
+                    ..frame
+                },
             )
         })
     }

@@ -26,8 +26,16 @@ fn footprint(from: Place, to: Place) -> impl Iterator<Item = Frame> {
     let steps = ((to.0 - from.0).hypot(to.1 - from.1) / 4.0).ceil();
     (0..steps as u32).map(move |step| {
         let share = f64::from(step) / steps;
-        let (x, y) = (from.0 + share * (to.0 - from.0), from.1 + share * (to.1 - from.1));
-        Frame { left: x, top: y, right: x, bottom: y }
+        let (x, y) = (
+            from.0 + share * (to.0 - from.0),
+            from.1 + share * (to.1 - from.1),
+        );
+        Frame {
+            left: x,
+            top: y,
+            right: x,
+            bottom: y,
+        }
     })
 }
 
@@ -35,7 +43,13 @@ impl<B: DrawingBackend> Canvas<'_, B> {
     fn marker(&self, (x, y): Place, style: usize) -> Result<()> {
         let colour = COLOURS[style % COLOURS.len()].filled();
         let corners: &[Place] = match style % 7 {
-            0 => return self.draw(&Circle::new(self.pixel((x, y)), (4.0 * self.scale) as i32, colour)),
+            0 => {
+                return self.draw(&Circle::new(
+                    self.pixel((x, y)),
+                    (4.0 * self.scale) as i32,
+                    colour,
+                ));
+            }
             1 => &[(-4.0, -4.0), (4.0, -4.0), (4.0, 4.0), (-4.0, 4.0)],
             2 => &[(0.0, -5.0), (5.0, 4.0), (-5.0, 4.0)],
             3 => &[(0.0, -5.0), (5.0, 0.0), (0.0, 5.0), (-5.0, 0.0)],
@@ -44,7 +58,10 @@ impl<B: DrawingBackend> Canvas<'_, B> {
             _ => &[(-5.0, 0.0), (4.0, 5.0), (4.0, -5.0)],
         };
         self.draw(&Polygon::new(
-            corners.iter().map(|(dx, dy)| self.pixel((x + dx, y + dy))).collect::<Vec<_>>(),
+            corners
+                .iter()
+                .map(|(dx, dy)| self.pixel((x + dx, y + dy)))
+                .collect::<Vec<_>>(),
             colour,
         ))
     }
@@ -54,8 +71,10 @@ impl<B: DrawingBackend> Canvas<'_, B> {
         let (mut x, mut y) = (frame.left, frame.top + 10.0);
         let more = format!("and {} more", entries.len().saturating_sub(MOST_IN_LEGEND));
         for (index, (name, style)) in entries.iter().take(MOST_IN_LEGEND + 1).enumerate() {
-            let name = self
-                .fitted(if index == MOST_IN_LEGEND { &more } else { name }, frame.right - frame.left - 30.0);
+            let name = self.fitted(
+                if index == MOST_IN_LEGEND { &more } else { name },
+                frame.right - frame.left - 30.0,
+            );
             if x > frame.left && x + 20.0 + self.width(&name) > frame.right {
                 (x, y) = (frame.left, y + 18.0);
             }
@@ -67,7 +86,11 @@ impl<B: DrawingBackend> Canvas<'_, B> {
             self.text(&name, (x + 19.0, y), HPos::Left, INK)?;
             x += 34.0 + self.width(&name);
         }
-        Ok(if entries.is_empty() { frame.top + 10.0 } else { y + 20.0 })
+        Ok(if entries.is_empty() {
+            frame.top + 10.0
+        } else {
+            y + 20.0
+        })
     }
 
     pub(super) fn lines(&self, lines: &Lines, frame: Frame) -> Result<()> {
@@ -76,7 +99,16 @@ impl<B: DrawingBackend> Canvas<'_, B> {
             .series
             .iter()
             .filter(|series| !series.points.is_empty())
-            .map(|series| (series, if series.mark == Mark::Guide { None } else { styles.next() }))
+            .map(|series| {
+                (
+                    series,
+                    if series.mark == Mark::Guide {
+                        None
+                    } else {
+                        styles.next()
+                    },
+                )
+            })
             .collect();
         let top = self.legend(
             &styled
@@ -93,17 +125,37 @@ impl<B: DrawingBackend> Canvas<'_, B> {
                 [
                     point.y.value,
                     point.y.high(),
-                    if lines.log_y { point.y.low().max(point.y.value / 10.0) } else { point.y.low() },
+                    if lines.log_y {
+                        point.y.low().max(point.y.value / 10.0)
+                    } else {
+                        point.y.low()
+                    },
                 ]
             })
             .chain(lines.floor);
-        let y_scale = if lines.log_y { Scale::logarithmic(heights) } else { Scale::linear(heights, 0.0) };
+        let y_scale = if lines.log_y {
+            Scale::logarithmic(heights)
+        } else {
+            Scale::linear(heights, 0.0)
+        };
         let x_scale = Scale::linear(
-            points().map(|point| point.x).chain(lines.x_ticks.iter().map(|tick| tick.0)),
+            points()
+                .map(|point| point.x)
+                .chain(lines.x_ticks.iter().map(|tick| tick.0)),
             if lines.whole_x { 1.0 } else { 0.0 },
         );
-        let margin = y_scale.ticks.iter().map(|tick| self.width(&tick.1)).fold(0.0, f64::max) + 8.0;
-        let frame = Frame { left: frame.left + margin, top, right: frame.right - 12.0, ..frame };
+        let margin = y_scale
+            .ticks
+            .iter()
+            .map(|tick| self.width(&tick.1))
+            .fold(0.0, f64::max)
+            + 8.0;
+        let frame = Frame {
+            left: frame.left + margin,
+            top,
+            right: frame.right - 12.0,
+            ..frame
+        };
         let (across, up) = (
             |x| frame.left + x_scale.share(x) * (frame.right - frame.left),
             |y| frame.bottom - y_scale.share(y) * (frame.bottom - frame.top),
@@ -111,12 +163,25 @@ impl<B: DrawingBackend> Canvas<'_, B> {
 
         let mut taken = Vec::new();
         for (value, label) in &y_scale.ticks {
-            self.path(&[(frame.left, up(*value)), (frame.right, up(*value))], RULE, 1.0)?;
+            self.path(
+                &[(frame.left, up(*value)), (frame.right, up(*value))],
+                RULE,
+                1.0,
+            )?;
             self.text(label, (frame.left - 6.0, up(*value)), HPos::Right, SOFT)?;
         }
         if let Some(floor) = lines.floor {
-            self.rectangle(Frame { top: up(floor), ..frame }, SOFT.mix(0.16))?;
-            let (y, name) = ((up(floor) + 9.0).min(frame.bottom - 8.0), "floor: rounding alone");
+            self.rectangle(
+                Frame {
+                    top: up(floor),
+                    ..frame
+                },
+                SOFT.mix(0.16),
+            )?;
+            let (y, name) = (
+                (up(floor) + 9.0).min(frame.bottom - 8.0),
+                "floor: rounding alone",
+            );
             self.text(name, (frame.left + 6.0, y), HPos::Left, SOFT)?;
             taken.push(Frame {
                 left: frame.left,
@@ -125,32 +190,73 @@ impl<B: DrawingBackend> Canvas<'_, B> {
                 bottom: y + 7.0,
             });
         }
-        let x_ticks = if lines.x_ticks.is_empty() { &x_scale.ticks } else { &lines.x_ticks };
+        let x_ticks = if lines.x_ticks.is_empty() {
+            &x_scale.ticks
+        } else {
+            &lines.x_ticks
+        };
         x_ticks.iter().try_for_each(|(x, _)| {
-            self.path(&[(across(*x), frame.bottom), (across(*x), frame.bottom + 4.0)], SOFT, 1.0)
+            self.path(
+                &[(across(*x), frame.bottom), (across(*x), frame.bottom + 4.0)],
+                SOFT,
+                1.0,
+            )
         })?;
-        self.x_labels(x_ticks.iter().map(|(x, label)| (across(*x), label.clone())), frame)?;
-        self.path(&[(frame.left, frame.bottom), (frame.right, frame.bottom)], SOFT, 1.0)?;
+        self.x_labels(
+            x_ticks.iter().map(|(x, label)| (across(*x), label.clone())),
+            frame,
+        )?;
+        self.path(
+            &[(frame.left, frame.bottom), (frame.right, frame.bottom)],
+            SOFT,
+            1.0,
+        )?;
 
         let mut labels = Vec::new();
         for (series, style) in styled.iter().rev() {
             let (colour, places) = (
                 style.map_or(SOFT, |style| COLOURS[style % COLOURS.len()]),
-                series.points.iter().map(|point| (across(point.x), up(point.y.value))).collect::<Vec<_>>(),
+                series
+                    .points
+                    .iter()
+                    .map(|point| (across(point.x), up(point.y.value)))
+                    .collect::<Vec<_>>(),
             );
             if series.mark != Mark::Points {
                 self.path(&places, colour, if style.is_some() { 2.0 } else { 1.0 })?;
             }
             let Some(style) = *style else {
-                taken.extend(places.windows(2).flat_map(|ends| footprint(ends[0], ends[1])));
+                taken.extend(
+                    places
+                        .windows(2)
+                        .flat_map(|ends| footprint(ends[0], ends[1])),
+                );
                 continue;
             };
-            let stride = if series.mark == Mark::Points { 1 } else { places.len().div_ceil(MOST_MARKERS) };
+            let stride = if series.mark == Mark::Points {
+                1
+            } else {
+                places.len().div_ceil(MOST_MARKERS)
+            };
             for (point, &(x, y)) in series.points.iter().zip(&places).step_by(stride) {
-                self.path(&[(x, up(point.y.low())), (x, up(point.y.high()))], colour, 1.0)?;
+                self.path(
+                    &[(x, up(point.y.low())), (x, up(point.y.high()))],
+                    colour,
+                    1.0,
+                )?;
                 self.marker((x, y), style)?;
-                taken.push(Frame { left: x - 4.0, top: y - 4.0, right: x + 4.0, bottom: y + 4.0 });
-                labels.extend(point.label.as_ref().map(|(rank, text)| (*rank, text, (x, y))));
+                taken.push(Frame {
+                    left: x - 4.0,
+                    top: y - 4.0,
+                    right: x + 4.0,
+                    bottom: y + 4.0,
+                });
+                labels.extend(
+                    point
+                        .label
+                        .as_ref()
+                        .map(|(rank, text)| (*rank, text, (x, y))),
+                );
             }
         }
         labels.sort_by_key(|label| label.0);

@@ -36,7 +36,8 @@ pub struct Canvas<'a, B: DrawingBackend> {
 impl<'a, B: DrawingBackend> Canvas<'a, B> {
     pub fn new(area: &'a DrawingArea<B, Shift>, scale: f64) -> Result<Self> {
         static FONT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-            plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular()).is_ok()
+            plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular())
+                .is_ok()
         });
         anyhow::ensure!(*FONT, "the built-in font cannot be read");
         Ok(Self { area, scale })
@@ -58,7 +59,12 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
                 HPos::Left,
                 self.font(16.0).color(&INK),
             )?;
-            frame = Frame { left: 8.0, top: 36.0, right: frame.right - 8.0, ..frame };
+            frame = Frame {
+                left: 8.0,
+                top: 36.0,
+                right: frame.right - 8.0,
+                ..frame
+            };
         }
         self.text(
             &self.fitted(&plot.x_label, frame.right - 10.0),
@@ -66,14 +72,21 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
             HPos::Center,
             INK,
         )?;
-        let upright = self.font(TEXT).transform(FontTransform::Rotate270).color(&INK);
+        let upright = self
+            .font(TEXT)
+            .transform(FontTransform::Rotate270)
+            .color(&INK);
         self.styled_text(
             &self.fitted(&plot.y_label, frame.bottom - frame.top - 20.0),
             (frame.left + 9.0, (frame.top + frame.bottom) / 2.0),
             HPos::Center,
             upright,
         )?;
-        let frame = Frame { left: frame.left + 22.0, bottom: frame.bottom - 46.0, ..frame };
+        let frame = Frame {
+            left: frame.left + 22.0,
+            bottom: frame.bottom - 46.0,
+            ..frame
+        };
         match &plot.body {
             Body::Lines(lines) => self.lines(lines, frame),
             Body::Heat(heat) => self.heat(heat, frame),
@@ -81,7 +94,10 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
     }
 
     fn pixel(&self, (x, y): Place) -> (i32, i32) {
-        ((x * self.scale).round() as i32, (y * self.scale).round() as i32)
+        (
+            (x * self.scale).round() as i32,
+            (y * self.scale).round() as i32,
+        )
     }
 
     fn draw<E>(&self, element: &E) -> Result<()>
@@ -89,7 +105,9 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
         E: Drawable<B>,
         for<'b> &'b E: PointCollection<'b, (i32, i32)>,
     {
-        self.area.draw(element).map_err(|error| anyhow!("cannot draw: {error}"))
+        self.area
+            .draw(element)
+            .map_err(|error| anyhow!("cannot draw: {error}"))
     }
 
     /// plotters takes a line's height, which its SVG backend divides by 1.24.
@@ -98,7 +116,9 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
     }
 
     fn width(&self, text: &str) -> f64 {
-        self.font(TEXT).box_size(&printable(text)).map_or(0.0, |(width, _)| f64::from(width) / self.scale)
+        self.font(TEXT)
+            .box_size(&printable(text))
+            .map_or(0.0, |(width, _)| f64::from(width) / self.scale)
     }
 
     fn fitted(&self, text: &str, room: f64) -> String {
@@ -111,7 +131,11 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
     }
 
     fn styled_text(&self, text: &str, place: Place, anchor: HPos, style: TextStyle) -> Result<()> {
-        self.draw(&Text::new(printable(text), self.pixel(place), style.pos(Pos::new(anchor, VPos::Center))))
+        self.draw(&Text::new(
+            printable(text),
+            self.pixel(place),
+            style.pos(Pos::new(anchor, VPos::Center)),
+        ))
     }
 
     fn text(&self, text: &str, place: Place, anchor: HPos, colour: RGBColor) -> Result<()> {
@@ -121,10 +145,16 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
     fn path(&self, places: &[Place], colour: RGBColor, width: f64) -> Result<()> {
         // Segment by segment in a bitmap, where plotters' wide lines grow spikes at sharp corners.
         let style = colour.stroke_width((width * self.scale) as u32);
-        let length = if self.scale > 1.0 { 2 } else { places.len().max(1) };
+        let length = if self.scale > 1.0 {
+            2
+        } else {
+            places.len().max(1)
+        };
         places.windows(length).try_for_each(|part| {
             self.draw(&PathElement::new(
-                part.iter().map(|&place| self.pixel(place)).collect::<Vec<_>>(),
+                part.iter()
+                    .map(|&place| self.pixel(place))
+                    .collect::<Vec<_>>(),
                 style,
             ))
         })
@@ -132,13 +162,20 @@ impl<'a, B: DrawingBackend> Canvas<'a, B> {
 
     fn rectangle(&self, frame: Frame, colour: impl Color) -> Result<()> {
         self.draw(&Rectangle::new(
-            [self.pixel((frame.left, frame.top)), self.pixel((frame.right, frame.bottom))],
+            [
+                self.pixel((frame.left, frame.top)),
+                self.pixel((frame.right, frame.bottom)),
+            ],
             colour.filled(),
         ))
     }
 
     /// Centred under their places, or as near as the edge allows. One that would touch the one before is left out.
-    fn x_labels(&self, labels: impl IntoIterator<Item = (f64, String)>, frame: Frame) -> Result<()> {
+    fn x_labels(
+        &self,
+        labels: impl IntoIterator<Item = (f64, String)>,
+        frame: Frame,
+    ) -> Result<()> {
         let (mut taken, edge) = (f64::MIN, f64::from(self.area.dim_in_pixel().0) / self.scale);
         for (x, label) in labels {
             let half = self.width(&label) / 2.0;

@@ -15,12 +15,17 @@ pub struct ArrayId {
 
 impl ArrayId {
     fn cluster_flag(&self) -> Option<String> {
-        self.cluster.as_ref().map(|cluster| format!("--clusters={cluster}"))
+        self.cluster
+            .as_ref()
+            .map(|cluster| format!("--clusters={cluster}"))
     }
 
     /// Keeps a job that depends on this one on the same cluster.
     pub fn as_dependency(&self) -> Vec<String> {
-        let flags = [format!("--dependency=afterok:{}", self.number), "--kill-on-invalid-dep=yes".into()];
+        let flags = [
+            format!("--dependency=afterok:{}", self.number),
+            "--kill-on-invalid-dep=yes".into(),
+        ];
         flags.into_iter().chain(self.cluster_flag()).collect()
     }
 }
@@ -29,7 +34,9 @@ fn ask(program: &str, arguments: &[String]) -> Result<String> {
     let mut command = without_overrides(program);
     // These filter what is listed or cancelled, and so would hide our own jobs.
     let names = std::env::vars_os().map(|(name, _)| name);
-    for name in names.filter(|name| crate::pattern!("^S(QUEUE|CANCEL)_").is_match(&name.to_string_lossy())) {
+    for name in
+        names.filter(|name| crate::pattern!("^S(QUEUE|CANCEL)_").is_match(&name.to_string_lossy()))
+    {
         command.env_remove(name);
     }
     let said = command.args(arguments).output().with_context(|| {
@@ -46,10 +53,15 @@ fn ask(program: &str, arguments: &[String]) -> Result<String> {
 pub fn submit(arguments: &[String]) -> Result<ArrayId> {
     let said = ask("sbatch", arguments)?;
     // A site may print a banner around it.
-    let ids = crate::pattern!(r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*$");
+    let ids =
+        crate::pattern!(r"(?m)^(?:Submitted batch job )?(\d+)(?:(?:;| on cluster )(\S+))?\s*$");
     let found = ids.captures_iter(&said).last();
-    let found = found.with_context(|| format!("sbatch printed no job id, but: {}", last_lines(&said, 3)))?;
-    Ok(ArrayId { number: found[1].into(), cluster: found.get(2).map(|name| name.as_str().into()) })
+    let found = found
+        .with_context(|| format!("sbatch printed no job id, but: {}", last_lines(&said, 3)))?;
+    Ok(ArrayId {
+        number: found[1].into(),
+        cluster: found.get(2).map(|name| name.as_str().into()),
+    })
 }
 
 /// Whether sbatch refused an array for its number of tasks, so that a smaller one, or a later one, may pass.
@@ -58,15 +70,28 @@ pub fn is_over_limit(error: &anyhow::Error) -> bool {
     // The sentence about a "job submit limit" follows every refusal by policy. A code before it says which.
     match crate::pattern!(r"\b(QOS|Assoc)?(Max|Min|Grp)[A-Z]\w+").find(&said) {
         Some(code) => code.as_str().contains("Submit"),
-        None => said.contains("job submit limit") || said.contains("Invalid job array specification"),
+        None => {
+            said.contains("job submit limit") || said.contains("Invalid job array specification")
+        }
     }
 }
 
 /// The state of each task of the array that Slurm still knows.
 pub fn task_states(array: &ArrayId) -> Result<HashMap<usize, String>> {
-    let flags =
-        ["--noheader", "--all", "--states=all", "--array", "--format=%F %K %T", "--jobs", &array.number];
-    let query: Vec<String> = flags.map(String::from).into_iter().chain(array.cluster_flag()).collect();
+    let flags = [
+        "--noheader",
+        "--all",
+        "--states=all",
+        "--array",
+        "--format=%F %K %T",
+        "--jobs",
+        &array.number,
+    ];
+    let query: Vec<String> = flags
+        .map(String::from)
+        .into_iter()
+        .chain(array.cluster_flag())
+        .collect();
     let listing = match ask("squeue", &query) {
         // Slurm forgets a job some minutes after its end.
         Err(error) if error.to_string().contains("Invalid job id") => String::new(),
@@ -85,7 +110,11 @@ pub fn task_states(array: &ArrayId) -> Result<HashMap<usize, String>> {
 }
 
 pub fn cancel(array: &ArrayId) {
-    let arguments: Vec<String> = array.cluster_flag().into_iter().chain([array.number.clone()]).collect();
+    let arguments: Vec<String> = array
+        .cluster_flag()
+        .into_iter()
+        .chain([array.number.clone()])
+        .collect();
     // It may have ended meanwhile.
     let _ = ask("scancel", &arguments);
 }

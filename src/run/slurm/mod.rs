@@ -49,8 +49,15 @@ pub fn device_choice(arguments: &[String]) -> Vec<String> {
         "SBATCH_CLUSTERS",
         "SLURM_CLUSTERS",
     ];
-    let set = variables.iter().filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
-    arguments.iter().filter(|argument| !chooses_none.is_match(argument)).cloned().chain(set).collect()
+    let set = variables
+        .iter()
+        .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
+    arguments
+        .iter()
+        .filter(|argument| !chooses_none.is_match(argument))
+        .cloned()
+        .chain(set)
+        .collect()
 }
 
 /// The first `leading` jobs are the reference's, which all others wait for.
@@ -81,7 +88,9 @@ pub fn run(
         refused_since: None,
     };
     queue.work_through()?;
-    Ok((0..jobs.len()).map(|index| queue.failure_of(index)).collect())
+    Ok((0..jobs.len())
+        .map(|index| queue.failure_of(index))
+        .collect())
 }
 
 /// An array that was submitted, with the jobs that its tasks stand for.
@@ -131,7 +140,9 @@ impl Queue<'_> {
                 return Ok(());
             }
             // Short jobs end quickly, and long ones do not load the controller.
-            pause((started.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(15)))?;
+            pause(
+                (started.elapsed() / 20).clamp(Duration::from_millis(500), Duration::from_secs(15)),
+            )?;
             match self.refresh() {
                 Ok(()) => answered = Instant::now(),
                 Err(error) if error.is::<Broke>() || answered.elapsed() > PATIENCE => {
@@ -145,12 +156,18 @@ impl Queue<'_> {
 
     fn is_done(&self, index: usize) -> bool {
         let job = &self.jobs[index];
-        job.tasks.iter().all(|task| job.store.seems_to_have(&task.key))
+        job.tasks
+            .iter()
+            .all(|task| job.store.seems_to_have(&task.key))
     }
 
     fn has_reference_failed(&self) -> bool {
-        let mut of_reference = self.arrays.iter().filter(|array| array.jobs.start < self.leading);
-        of_reference.any(|array| array.is_settled && !array.jobs.clone().all(|index| self.is_done(index)))
+        let mut of_reference = self
+            .arrays
+            .iter()
+            .filter(|array| array.jobs.start < self.leading);
+        of_reference
+            .any(|array| array.is_settled && !array.jobs.clone().all(|index| self.is_done(index)))
     }
 
     /// Each task counts against a user's limit on submitted jobs, so an array that is refused is halved.
@@ -158,9 +175,15 @@ impl Queue<'_> {
         let mut most = ARRAY_SIZE;
         while self.submitted < self.jobs.len() {
             let is_reference = self.submitted < self.leading;
-            let end = if is_reference { self.leading } else { self.jobs.len() };
+            let end = if is_reference {
+                self.leading
+            } else {
+                self.jobs.len()
+            };
             let range = self.submitted..end.min(self.submitted + most);
-            let Some(dependency) = self.dependency() else { return Ok(()) };
+            let Some(dependency) = self.dependency() else {
+                return Ok(());
+            };
             match commands::submit(&self.sbatch_arguments(&range, dependency)) {
                 Ok(id) => self.note_submitted(id, range),
                 Err(error) if !commands::is_over_limit(&error) => return Err(error),
@@ -176,8 +199,14 @@ impl Queue<'_> {
         if self.submitted < self.leading {
             return Some(Vec::new());
         }
-        let of_reference = self.arrays.iter().filter(|array| array.jobs.start < self.leading);
-        match of_reference.filter(|array| array.left_queue.is_none()).collect::<Vec<_>>()[..] {
+        let of_reference = self
+            .arrays
+            .iter()
+            .filter(|array| array.jobs.start < self.leading);
+        match of_reference
+            .filter(|array| array.left_queue.is_none())
+            .collect::<Vec<_>>()[..]
+        {
             [only] => Some(only.id.as_dependency()),
             [] if (0..self.leading).all(|index| self.is_done(index)) => Some(Vec::new()),
             _ => None,
@@ -190,7 +219,14 @@ impl Queue<'_> {
             "--output=/dev/null".into(),
             format!("--cpus-per-task={}", self.threads),
             format!("--array=0-{}", range.len() - 1),
-            format!("--job-name=refract-{}", if range.start < self.leading { "reference" } else { "cells" }),
+            format!(
+                "--job-name=refract-{}",
+                if range.start < self.leading {
+                    "reference"
+                } else {
+                    "cells"
+                }
+            ),
         ];
         words.extend(self.arguments.iter().cloned());
         words.extend(dependency);
@@ -199,8 +235,13 @@ impl Queue<'_> {
     }
 
     fn note_submitted(&mut self, id: ArrayId, jobs: Range<usize>) {
-        let what = if jobs.start < self.leading { "the reference".into() } else { count(jobs.len(), "task") };
-        self.bar.suspend(|| notice::note(format!("submitted Slurm job {}: {what}", id.number)));
+        let what = if jobs.start < self.leading {
+            "the reference".into()
+        } else {
+            count(jobs.len(), "task")
+        };
+        self.bar
+            .suspend(|| notice::note(format!("submitted Slurm job {}: {what}", id.number)));
         self.submitted = jobs.end;
         self.refused_since = None;
         self.arrays.push(Array {
@@ -217,14 +258,24 @@ impl Queue<'_> {
     fn wait_for_places(&mut self, refusal: anyhow::Error) -> Result<()> {
         if self.refused_since.is_none() {
             self.bar.suspend(|| {
-                notice::note("Slurm takes no more jobs for now; the rest follow as places come free")
+                notice::note(
+                    "Slurm takes no more jobs for now; the rest follow as places come free",
+                )
             });
         }
-        if self.refused_since.is_none() || self.arrays.iter().any(|array| array.left_queue.is_none()) {
+        if self.refused_since.is_none()
+            || self.arrays.iter().any(|array| array.left_queue.is_none())
+        {
             self.refused_since = Some(Instant::now());
         }
-        let has_waited = self.refused_since.is_some_and(|since| since.elapsed() > PATIENCE);
-        if has_waited { Err(refusal).or_broke() } else { Ok(()) }
+        let has_waited = self
+            .refused_since
+            .is_some_and(|since| since.elapsed() > PATIENCE);
+        if has_waited {
+            Err(refusal).or_broke()
+        } else {
+            Ok(())
+        }
     }
 
     fn refresh(&mut self) -> Result<()> {
@@ -239,13 +290,18 @@ impl Queue<'_> {
     fn refresh_array(&mut self, number: usize) -> Result<()> {
         let listed = commands::task_states(&self.arrays[number].id)?;
         let jobs = self.arrays[number].jobs.clone();
-        let is_active = listed.values().any(|state| !ENDED.contains(&state.as_str()));
+        let is_active = listed
+            .values()
+            .any(|state| !ENDED.contains(&state.as_str()));
         for (task, index) in jobs.clone().enumerate() {
             match listed.get(&task) {
                 Some(state) => drop(self.states.insert(index, state.clone())),
                 // Slurm drops a waiting task of an array as soon as it is cancelled.
                 None if !listed.is_empty()
-                    && self.states.get(&index).is_none_or(|state| state == "PENDING") =>
+                    && self
+                        .states
+                        .get(&index)
+                        .is_none_or(|state| state == "PENDING") =>
                 {
                     self.states.insert(index, "DROPPED".into());
                 }
@@ -286,14 +342,23 @@ impl Queue<'_> {
     }
 
     fn show_progress(&self) {
-        let count_of = |wanted: &str| self.states.values().filter(|state| *state == wanted).count();
+        let count_of = |wanted: &str| {
+            self.states
+                .values()
+                .filter(|state| *state == wanted)
+                .count()
+        };
         let waiting = count_of("PENDING") + self.jobs.len() - self.submitted;
-        self.bar.set_message(format!("Slurm: {} running, {waiting} waiting", count_of("RUNNING")));
+        self.bar.set_message(format!(
+            "Slurm: {} running, {waiting} waiting",
+            count_of("RUNNING")
+        ));
         if !self.bar.is_hidden() {
-            let stored = self
-                .jobs
-                .iter()
-                .flat_map(|job| job.tasks.iter().filter(|task| job.store.seems_to_have(&task.key)));
+            let stored = self.jobs.iter().flat_map(|job| {
+                job.tasks
+                    .iter()
+                    .filter(|task| job.store.seems_to_have(&task.key))
+            });
             self.bar.set_position(stored.map(|task| task.cost).sum());
         }
     }

@@ -12,8 +12,7 @@ use std::path::{Path, PathBuf};
 const NEEDED: [&str; 3] = ["HOME", "PATH", "LD_LIBRARY_PATH"];
 
 /// A node's own profile may set variables that the key does not hold.
-const UNSET_LLAMAS: &str =
-    r"for name in $(env | sed -nE 's/^((GGML|LLAMA|TURBO)_[A-Za-z0-9_]*)=.*/\1/p'); do unset $name; done";
+const UNSET_LLAMAS: &str = r"for name in $(env | sed -nE 's/^((GGML|LLAMA|TURBO)_[A-Za-z0-9_]*)=.*/\1/p'); do unset $name; done";
 
 pub fn log_path(folder: &Path, index: usize) -> PathBuf {
     folder.join(format!("{index}.log"))
@@ -27,13 +26,27 @@ pub fn write(folder: &Path, index: usize, measure: &Measure) -> Result<()> {
     std::fs::write(&file, serde_json::to_vec(&job)?)?;
 
     let mut settings: BTreeMap<String, String> = environment::kept();
-    settings.extend(NEEDED.iter().filter_map(|&name| Some((name.into(), std::env::var(name).ok()?))));
-    settings.insert("REFRACT_CACHE".into(), crate::disk::cache_folder()?.to_string_lossy().into());
+    settings.extend(
+        NEEDED
+            .iter()
+            .filter_map(|&name| Some((name.into(), std::env::var(name).ok()?))),
+    );
+    settings.insert(
+        "REFRACT_CACHE".into(),
+        crate::disk::cache_folder()?.to_string_lossy().into(),
+    );
     settings.extend(variables(&job));
-    let settings = settings.into_iter().map(|(name, value)| format!("{name}={value}"));
+    let settings = settings
+        .into_iter()
+        .map(|(name, value)| format!("{name}={value}"));
     let program = std::env::current_exe()?;
-    let worker =
-        [&*program.to_string_lossy(), "worker", "--detached", &file.to_string_lossy()].map(String::from);
+    let worker = [
+        &*program.to_string_lossy(),
+        "worker",
+        "--detached",
+        &file.to_string_lossy(),
+    ]
+    .map(String::from);
     let command = command_line(settings.chain(worker));
     let log = command_line([log_path(folder, index).to_string_lossy()]);
     Ok(std::fs::write(

@@ -114,7 +114,9 @@ impl Variant {
             ("LLAMA_ATTN_ROT_K_OVERRIDE", self.attn_rot_k),
             ("LLAMA_ATTN_ROT_V_OVERRIDE", self.attn_rot_v),
         ];
-        let set = switches.into_iter().filter_map(|(name, on)| Some((name.to_string(), bit(on?))));
+        let set = switches
+            .into_iter()
+            .filter_map(|(name, on)| Some((name.to_string(), bit(on?))));
         self.env.clone().into_iter().chain(set).collect()
     }
 
@@ -126,14 +128,22 @@ impl Variant {
         let file = self.model.as_deref().map(|model| {
             let name = crate::wording::file_name(Path::new(model));
             let stem = name.trim_end_matches(".gguf");
-            stem.split_once("-00001-of-").map_or(stem, |(stem, _)| stem).to_string()
+            stem.split_once("-00001-of-")
+                .map_or(stem, |(stem, _)| stem)
+                .to_string()
         });
         let rest = self
             .pairs()
             .into_iter()
             .filter(|(key, _)| !["ctk", "ctv", "model", "quant", "group"].contains(&key.as_str()));
-        let words = file.into_iter().chain(self.quant.clone()).chain([format!("{}/{}", self.ctk, self.ctv)]);
-        words.chain(rest.map(|(key, value)| format!("{key}={value}"))).collect::<Vec<_>>().join(" ")
+        let words = file
+            .into_iter()
+            .chain(self.quant.clone())
+            .chain([format!("{}/{}", self.ctk, self.ctv)]);
+        words
+            .chain(rest.map(|(key, value)| format!("{key}={value}")))
+            .collect::<Vec<_>>()
+            .join(" ")
     }
 
     /// This variant with whatever it leaves open taken from flags that all variants share.
@@ -148,14 +158,23 @@ impl Variant {
             n_cpu_moe: own.n_cpu_moe.or(shared.n_cpu_moe),
             override_tensor: own.override_tensor.or(shared.override_tensor.clone()),
             tensor_split: own.tensor_split.or(shared.tensor_split.clone()),
-            passed_on: shared.passed_on.clone().into_iter().chain(own.passed_on).collect(),
+            passed_on: shared
+                .passed_on
+                .clone()
+                .into_iter()
+                .chain(own.passed_on)
+                .collect(),
             ..own
         }
     }
 
     /// This variant with an f16 cache.
     pub fn with_plain_cache(&self) -> Self {
-        Self { ctk: "f16".into(), ctv: "f16".into(), ..self.clone() }
+        Self {
+            ctk: "f16".into(),
+            ctv: "f16".into(),
+            ..self.clone()
+        }
     }
 
     /// Without the keys that only say where its weights and programs come from, or what to call it.
@@ -176,30 +195,51 @@ impl Variant {
 
     /// Every value that may name a file or a folder.
     pub fn paths(&self) -> Vec<PathBuf> {
-        let texts = self.model.iter().chain(self.env.values()).chain(self.passed_on.values());
-        texts.map(PathBuf::from).chain(self.imatrix.clone()).chain(self.calibration.clone()).collect()
+        let texts = self
+            .model
+            .iter()
+            .chain(self.env.values())
+            .chain(self.passed_on.values());
+        texts
+            .map(PathBuf::from)
+            .chain(self.imatrix.clone())
+            .chain(self.calibration.clone())
+            .collect()
     }
 
     /// Makes the paths of a variant from a config file relative to that file's folder.
     pub fn anchor(&mut self, folder: &Path) {
-        self.model = self.model.take().map(|model| super::config::anchored_model(&model, folder));
-        for path in [&mut self.imatrix, &mut self.calibration, &mut self.bin].into_iter().flatten() {
+        self.model = self
+            .model
+            .take()
+            .map(|model| super::config::anchored_model(&model, folder));
+        for path in [&mut self.imatrix, &mut self.calibration, &mut self.bin]
+            .into_iter()
+            .flatten()
+        {
             *path = folder.join(&*path);
         }
     }
 
     /// A warning, if a missing comma has made a setting part of the name or the group.
     pub fn swallowed_setting(&self) -> Option<String> {
-        let in_force: Vec<String> =
-            self.pairs().iter().map(|(key, value)| format!("{key}={value}")).collect();
+        let in_force: Vec<String> = self
+            .pairs()
+            .iter()
+            .map(|(key, value)| format!("{key}={value}"))
+            .collect();
         let text = self.name.iter().chain(&self.group);
         let mut words = text.flat_map(|text| text.split([' ', ';', '\t', '\n']).skip(1));
         let word = words.find(|word| {
             word.contains('=')
-                && word.parse::<Self>().is_ok_and(|spec| spec.passed_on.is_empty())
+                && word
+                    .parse::<Self>()
+                    .is_ok_and(|spec| spec.passed_on.is_empty())
                 && !in_force.iter().any(|pair| pair == word)
         })?;
-        Some(format!("`{word}` is part of a name here, and sets nothing; put a comma before it"))
+        Some(format!(
+            "`{word}` is part of a name here, and sets nothing; put a comma before it"
+        ))
     }
 
     /// Why the native backend cannot take this variant's keys, if it cannot.
@@ -215,7 +255,10 @@ impl Variant {
 
     /// Every setting that is not at its default, in canonical order, after K and V.
     fn pairs(&self) -> Vec<(String, String)> {
-        let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.to_string_lossy().into_owned());
+        let path = |path: &Option<PathBuf>| {
+            path.as_ref()
+                .map(|path| path.to_string_lossy().into_owned())
+        };
         let ours = [
             ("ctk", Some(self.ctk.clone())),
             ("ctv", Some(self.ctv.clone())),
@@ -228,8 +271,13 @@ impl Variant {
             ("imatrix", path(&self.imatrix)),
             (
                 "experts",
-                self.ternary_pct
-                    .map(|pct| if pct == 100.0 { "ternary".into() } else { format!("ternary:{pct}%") }),
+                self.ternary_pct.map(|pct| {
+                    if pct == 100.0 {
+                        "ternary".into()
+                    } else {
+                        format!("ternary:{pct}%")
+                    }
+                }),
             ),
             ("experts-type", self.experts_type.clone()),
             ("calibration", path(&self.calibration)),
@@ -246,7 +294,11 @@ impl Variant {
         ];
         ours.into_iter()
             .filter_map(|(key, value)| Some((key.to_string(), value?)))
-            .chain(self.env.iter().map(|(name, value)| (format!("env.{name}"), value.clone())))
+            .chain(
+                self.env
+                    .iter()
+                    .map(|(name, value)| (format!("env.{name}"), value.clone())),
+            )
             .chain(self.passed_on.clone())
             .collect()
     }

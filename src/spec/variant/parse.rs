@@ -26,7 +26,10 @@ const ALIASES: &[(&str, &str)] = &[
 impl Variant {
     /// Sets one canonical key.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
-        ensure!(!value.is_empty() || !KEYS.contains(&key), "`{key}` has no value");
+        ensure!(
+            !value.is_empty() || !KEYS.contains(&key),
+            "`{key}` has no value"
+        );
         let text = Some(value.to_string());
         match key {
             "ctk" => self.ctk = type_name(value)?,
@@ -67,7 +70,10 @@ impl FromStr for Variant {
     type Err = anyhow::Error;
 
     fn from_str(spec: &str) -> Result<Self> {
-        ensure!(spec.len() <= MAX_SPEC_BYTES, "a spec may be at most {MAX_SPEC_BYTES} bytes long");
+        ensure!(
+            spec.len() <= MAX_SPEC_BYTES,
+            "a spec may be at most {MAX_SPEC_BYTES} bytes long"
+        );
         ensure!(!spec.contains('\0'), "a spec cannot hold a NUL character");
         let (mut variant, mut seen, mut rest) = (Self::default(), BTreeSet::new(), spec);
         loop {
@@ -109,11 +115,16 @@ fn take_value(text: &str) -> Result<(String, &str)> {
     };
     let mut value = String::new();
     loop {
-        let (piece, after) = rest.split_once('"').context("a quote is never closed; add the closing \"")?;
+        let (piece, after) = rest
+            .split_once('"')
+            .context("a quote is never closed; add the closing \"")?;
         value += piece;
         let Some(more) = after.strip_prefix('"') else {
             let after = after.trim_start();
-            ensure!(after.is_empty() || after.starts_with(','), "a comma must follow a closing quote");
+            ensure!(
+                after.is_empty() || after.starts_with(','),
+                "a comma must follow a closing quote"
+            );
             return Ok((value, after));
         };
         value.push('"');
@@ -122,8 +133,12 @@ fn take_value(text: &str) -> Result<(String, &str)> {
 }
 
 fn canonical_key(typed: &str) -> Result<String> {
-    let well_formed =
-        |name: &str| !name.is_empty() && name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+    let well_formed = |name: &str| {
+        !name.is_empty()
+            && name
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
+    };
     if let Some((prefix, name)) = typed.split_once('.')
         && prefix.eq_ignore_ascii_case("env")
         && well_formed(name)
@@ -138,8 +153,14 @@ fn canonical_key(typed: &str) -> Result<String> {
         suggestion(&shortened(&key, 60), KEYS)
     );
     let dashed = key.replace('_', "-");
-    let ours = KEYS.iter().copied().find(|known| known.replace('_', "-") == dashed);
-    let alias = ALIASES.iter().find(|(alias, _)| *alias == dashed).map(|(_, key)| *key);
+    let ours = KEYS
+        .iter()
+        .copied()
+        .find(|known| known.replace('_', "-") == dashed);
+    let alias = ALIASES
+        .iter()
+        .find(|(alias, _)| *alias == dashed)
+        .map(|(_, key)| *key);
     Ok(ours.or(alias).map_or(key, Into::into))
 }
 
@@ -169,8 +190,13 @@ fn switch(key: &str, value: &str) -> Result<bool> {
 }
 
 fn whole(key: &str, value: &str, least: i32, most: i32) -> Result<i32> {
-    let number = value.parse().ok().filter(|number| (least..=most).contains(number));
-    number.with_context(|| format!("`{key}` takes a whole number from {least} to {most}, not `{value}`"))
+    let number = value
+        .parse()
+        .ok()
+        .filter(|number| (least..=most).contains(number));
+    number.with_context(|| {
+        format!("`{key}` takes a whole number from {least} to {most}, not `{value}`")
+    })
 }
 
 #[cfg(test)]
@@ -181,8 +207,13 @@ mod tests {
     #[test]
     fn spacing_case_and_order_do_not_matter() {
         let variant: Variant =
-            r#" ,CTV = Q4_0,, ts = "1,1" , Cache-Type-K=q8_0,ENV.Turbo_x=1,FA=on"#.parse().unwrap();
-        assert_eq!(variant.to_string(), r#"ctk=q8_0,ctv=q4_0,tensor-split="1,1",env.Turbo_x=1"#);
+            r#" ,CTV = Q4_0,, ts = "1,1" , Cache-Type-K=q8_0,ENV.Turbo_x=1,FA=on"#
+                .parse()
+                .unwrap();
+        assert_eq!(
+            variant.to_string(),
+            r#"ctk=q8_0,ctv=q4_0,tensor-split="1,1",env.Turbo_x=1"#
+        );
     }
 
     #[test]
@@ -202,7 +233,11 @@ mod tests {
             let message = spec.parse::<Variant>().unwrap_err().to_string();
             assert!(message.contains(fault), "{spec}: {message}");
         }
-        let unknown = "qant=q4_0".parse::<Variant>().unwrap().check_known_keys().unwrap_err();
+        let unknown = "qant=q4_0"
+            .parse::<Variant>()
+            .unwrap()
+            .check_known_keys()
+            .unwrap_err();
         assert!(unknown.to_string().contains("did you mean `quant`?"));
     }
 
