@@ -16,8 +16,8 @@ lint: setup
 	cargo clippy --release --locked -- -D warnings
 	.tools/lint/bin/shellcheck scripts/* .ci/run
 	.tools/lint/bin/actionlint docs/gate-workflow.yml
-	.tools/lint/bin/biome lint --error-on-warnings src/report/page.js
-	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" tsc --noEmit --allowJs --checkJs --strict --target es2022 src/report/page.js
+	.tools/lint/bin/biome lint --error-on-warnings src/document/page.js
+	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" tsc --noEmit --allowJs --checkJs --strict --target es2022 src/document/page.js
 
 # make bench [ROWS="score kld"] [CORPUS=FILE]
 bench: setup llama-builds

@@ -27,8 +27,10 @@ mod backend;
 mod cli;
 mod compat;
 mod disk;
+mod document;
 mod failure;
 mod generate;
+mod ggml;
 mod input;
 mod interrupt;
 mod kv_state;
@@ -42,11 +44,12 @@ mod seeded;
 mod serve;
 mod spec;
 mod stats;
-mod ternary;
+mod sys;
 mod verdict;
+mod weights;
 mod wording;
 
-modules!(backend compat disk generate input kv_state llama model record report seeded serve spec stats ternary);
+modules!(axis backend compat disk document generate ggml input kv_state llama model record report seeded serve spec stats weights);
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> std::process::ExitCode {

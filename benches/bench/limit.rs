@@ -2,11 +2,12 @@
 
 use crate::bench::{Q4, timed};
 use anyhow::Result;
+use refract::internals::axis::{Inputs, Material};
 use refract::internals::backend::native::{Native, decode_group, group_shape};
 use refract::internals::backend::{Backend, Group, Keep, Kept, Passage};
 use refract::internals::disk::container::{Format, Reader, Writer};
 use refract::internals::generate::{Engine, Options};
-use refract::internals::input::{self, Inputs, Material, corpus, prompts};
+use refract::internals::input::{corpus, prompts};
 use refract::internals::llama::{Context, Load, Model, Shape};
 use refract::internals::model::ModelFile;
 use refract::internals::spec::Variant;
@@ -23,7 +24,7 @@ pub struct Work {
 
 struct InProcess;
 
-impl input::Host for InProcess {}
+impl refract::internals::axis::Host for InProcess {}
 
 fn sides() -> Result<[Variant; 2]> {
     Ok([Variant::default(), Q4.parse()?])
@@ -39,8 +40,14 @@ impl Work {
         };
         let model = Model::load(file.path(), &Variant::default(), Load::Vocabulary)?;
         Ok(Self {
-            material: input::prepare(&file, model.vocab(), &inputs, &settings, &InProcess)?
-                .material,
+            material: refract::internals::axis::prepare(
+                &file,
+                model.vocab(),
+                &inputs,
+                &settings,
+                &InProcess,
+            )?
+            .material,
             file,
             settings,
         })

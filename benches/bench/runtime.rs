@@ -3,9 +3,10 @@
 use crate::bench::Target::{AtLeast, AtMost};
 use crate::bench::{Bench, DENSE, MIB, MOE, Ran, number, ratio, timed};
 use anyhow::{Context as _, Result, ensure};
+use refract::internals::axis::haystack;
 use refract::internals::backend::native::needle::retrieve;
 use refract::internals::generate::topics::{self, Classifier};
-use refract::internals::input::{haystack, prompts};
+use refract::internals::input::prompts;
 use refract::internals::llama::{Context, Model, Shape, pager};
 use refract::internals::spec::Variant;
 use refract::internals::spec::settings::NeedleGrid;

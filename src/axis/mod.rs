@@ -1,13 +1,20 @@
 //! Each axis turns a backend's raw measurements into its part of the record.
 
 pub mod doubts;
+pub mod haystack;
 pub mod kld;
 mod kld_breakdown;
+pub mod material;
 pub mod needle;
+pub mod perturb;
 pub mod perturbation;
+mod preparing;
 pub mod trajectory;
 
-use crate::input::{Material, Pieces};
+pub use material::Material;
+pub use preparing::{Host, Inputs, Prepared, prepare};
+
+use crate::input::Pieces;
 use crate::record::{Axis, Band, Candidate, Scores, pairing};
 use crate::spec::settings::Settings;
 

@@ -1,8 +1,8 @@
 //! The needle axis: whether a fact deep in the context is still found.
 
 use super::Basis;
+use crate::axis::haystack::is_answered;
 use crate::backend::Attempt;
-use crate::input::haystack::is_answered;
 use crate::record::{Axis, Needle, NeedleCell, NeedleTrial, Retrieval};
 use crate::stats::interval::{Mean, wilson};
 use anyhow::{Context, Result, ensure};

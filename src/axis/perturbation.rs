@@ -1,9 +1,9 @@
 //! The perturbation axis: whether small changes to a prompt move the candidate more than the reference.
 
 use super::Basis;
+use crate::axis::perturb::Change;
 use crate::backend::Answer;
 use crate::input::distinct;
-use crate::input::perturb::Change;
 use crate::record::{Axis, Perturbation, PerturbedPair};
 
 /// Below this drift between the answers to different prompts, a model says the same to everything.

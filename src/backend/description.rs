@@ -115,7 +115,7 @@ fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
 pub fn reads_variable(files: &[PathBuf], name: &str) -> Result<bool> {
     let pattern = regex::bytes::Regex::new(&format!(r"{}\x00", regex::escape(name)))?;
     for path in files {
-        if pattern.is_match(&crate::llama::os::map(&std::fs::File::open(path)?)?) {
+        if pattern.is_match(&crate::sys::map(&std::fs::File::open(path)?)?) {
             return Ok(true);
         }
     }

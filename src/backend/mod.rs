@@ -4,8 +4,8 @@ mod description;
 pub mod native;
 pub mod programs;
 
+use crate::axis::haystack::Trial;
 use crate::disk::container::{Reader, Writer};
-use crate::input::haystack::Trial;
 use crate::input::{Chunk, Question};
 use crate::record::{ChunkValues, Effective, Printed, Speed};
 use crate::stats::interval::Mean;

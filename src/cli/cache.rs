@@ -2,7 +2,7 @@
 
 use super::Exit;
 use super::output::Output;
-use crate::report::document::{BYTES, Block, Cell, Document};
+use crate::document::{BYTES, Block, Cell, Document};
 use crate::run::cache;
 use crate::wording::{count, size};
 use anyhow::Result;

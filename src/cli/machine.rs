@@ -3,9 +3,9 @@
 use super::whole;
 use crate::model::{self, ModelFile};
 use crate::run::trial_load;
-use crate::run::weights::Weights;
 use crate::spec::config::with_home;
 use crate::spec::{Variant, quantity};
+use crate::weights::Weights;
 use anyhow::{Context, Result};
 use clap::Args;
 
@@ -84,7 +84,7 @@ impl Machine {
         for (name, value) in &variant.env {
             crate::llama::environment::set_for_process(name, value)?;
         }
-        model::compatibility::check_native(&source, &variant)?;
+        crate::llama::compatibility::check_native(&source, &variant)?;
         trial_load::check(&source, &variant)?;
         model::tokenizer_settings::warning_of_missing_splitter(&source)
             .iter()

@@ -2,9 +2,10 @@
 
 use super::machine::{Machine, locate};
 use super::{MOST_TOKENS, path, whole};
+use crate::axis::Inputs;
 use crate::backend::programs::LEAST_SCORED_TOKENS;
 use crate::disk::text;
-use crate::input::{Inputs, corpus, prompts, template};
+use crate::input::{corpus, prompts, template};
 use crate::run::portable::ReferenceFile;
 use crate::run::{Executor, Request};
 use crate::spec::settings::{AxisName, BackendKind, NeedleGrid, Settings};

@@ -1,12 +1,11 @@
 //! Where results go: stdout, `--out`, and GitHub's step summary.
 
 use super::{Exit, path};
+use crate::document::{Document, html, markdown, terminal};
 use crate::failure::OrBroke;
 use crate::record::{Outcome, Record, Status, Verdict};
-use crate::report::document::Document;
 use crate::report::folder::{self, OutputFile};
-use crate::report::{self, html, markdown, terminal};
-use crate::{disk, notice};
+use crate::{disk, notice, report};
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;

@@ -3,10 +3,10 @@
 use super::machine::Runtime;
 use super::output::{Output, json};
 use super::{Exit, MOST_TOKENS, path, whole};
+use crate::document::{Block, Document};
 use crate::generate::profile;
 use crate::generate::topics::{self, Classifier};
 use crate::llama::Shape;
-use crate::report::document::{Block, Document};
 use crate::{disk, notice};
 use anyhow::Result;
 use clap::Args;

@@ -5,10 +5,10 @@ use super::machine::{Machine, locate};
 use super::measuring::{Backends, Measuring};
 use super::output::Output;
 use crate::backend::programs::Build;
+use crate::document::{Block, Document, THREE_DIGITS};
 use crate::llama;
 use crate::model::tiny::Tiny;
 use crate::record::Candidate;
-use crate::report::document::{Block, Document, THREE_DIGITS};
 use crate::run::Run;
 use crate::spec::settings::BackendKind;
 use anyhow::Result;
@@ -102,7 +102,7 @@ impl Selftest {
             Ok,
         )?;
         let bad = "ctk=q4_0,ctv=q4_0".parse()?;
-        let bad = if crate::model::compatibility::check(&locate(Some(&model))?, &bad).is_ok() {
+        let bad = if crate::llama::compatibility::check(&locate(Some(&model))?, &bad).is_ok() {
             bad
         } else {
             "quant=q2_k".parse()?
@@ -188,7 +188,7 @@ fn survey(
     if backend == BackendKind::Native {
         found.extend([
             ("llama.cpp", llama::version()),
-            ("cache types", llama::KV_TYPES.join(" ")),
+            ("cache types", crate::ggml::KV_TYPES.join(" ")),
             ("devices", llama::hardware()?),
             ("CPU features", llama::cpu_features()?.join(" ")),
         ]);

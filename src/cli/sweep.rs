@@ -4,7 +4,7 @@ use super::grid::Grid;
 use super::measuring::Measuring;
 use super::output::Output;
 use super::{Cli, Command, Exit};
-use crate::report::document::{BYTES, Block, Cell, Document};
+use crate::document::{BYTES, Block, Cell, Document};
 use crate::run::Run;
 use crate::wording::{count, size};
 use anyhow::Result;

@@ -1,6 +1,6 @@
 //! `--json-out`: one candidate in the Python REFRACT's report layout, with its formula for the trajectory.
 
-use crate::input::perturb::Change;
+use crate::axis::perturb::Change;
 use crate::record::{Band, Candidate, Needle, Perturbation, Record, Trajectory};
 use crate::stats::median;
 use serde_json::{Value, json};

@@ -106,7 +106,7 @@ impl Reader {
     pub fn open_mapped(path: &Path, format: &Format) -> Result<(Self, memmap2::Mmap)> {
         let mut view = None;
         let reader = Self::verified(path, format, |file| {
-            let bytes = view.insert(crate::llama::os::map_whole(file)?);
+            let bytes = view.insert(crate::sys::map_whole(file)?);
             Self::scan(&bytes[..], bytes.len() as u64)
         })?;
         Ok((reader, view.context("the file was not mapped")?))

@@ -1,6 +1,5 @@
 //! Equal units are one piece of evidence, on every axis. This is the one place that says which are equal.
 
-use super::haystack::Trial;
 use super::{Chunk, Question};
 use crate::disk::digest;
 use std::collections::HashSet;
@@ -19,12 +18,6 @@ impl Unit for Chunk {
 }
 
 impl Unit for Question {
-    fn identity(&self) -> String {
-        digest::of_tokens(&self.tokens)
-    }
-}
-
-impl Unit for Trial {
     fn identity(&self) -> String {
         digest::of_tokens(&self.tokens)
     }

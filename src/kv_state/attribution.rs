@@ -2,10 +2,11 @@
 
 use super::tensors::{SIDES, rotate};
 use crate::backend::native::compare_with;
+use crate::ggml::TensorType;
 use crate::input::Chunk;
 use crate::llama::graph::{Node, Observer};
 use crate::llama::readback::Readback;
-use crate::llama::{Context, Model, Shape, TensorType};
+use crate::llama::{Context, Model, Shape};
 use crate::spec::Variant;
 use crate::stats::Estimate;
 use crate::stats::interval::Mean;

@@ -99,7 +99,7 @@ pub fn write(
         gathered.push((
             name,
             vec![group.len(), heads, group[0].positions.len(), size],
-            crate::llama::os::map(&scratch)?,
+            crate::sys::map(&scratch)?,
         ));
     }
     let (_lock, partial) = crate::disk::partial_beside(path)?.into_parts();

@@ -1,6 +1,6 @@
 //! llama.cpp's layout of one sequence's attention cache. It is unpadded, in the machine's byte order.
 
-use crate::llama::TensorType;
+use crate::ggml::TensorType;
 use anyhow::{Context, Result, ensure};
 
 const MAGIC: u32 = 0xaf14_3cd8;

@@ -1,7 +1,8 @@
 //! The shape of a model's KV cache. A value that neither the metadata nor llama.cpp gives stays unknown.
 
+use crate::ggml::{KV_TYPES, TensorType};
 use crate::llama::readback::Readback;
-use crate::llama::{Context, KV_TYPES, Load, Model, Shape, TensorType};
+use crate::llama::{Context, Load, Model, Shape};
 use crate::model::ModelFile;
 use anyhow::{Context as _, Result};
 use serde::{Deserialize, Serialize};

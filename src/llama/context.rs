@@ -2,7 +2,8 @@
 
 use super::graph::{self, Hook, SharedObserver};
 use super::log::{self, Log};
-use super::{Load, Model, TensorType, sys};
+use super::{Load, Model, sys};
+use crate::ggml::TensorType;
 use crate::spec::Variant;
 use anyhow::{Context as _, Result, ensure};
 use std::cell::RefCell;

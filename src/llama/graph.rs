@@ -1,6 +1,7 @@
 //! Watching llama.cpp compute, node by node, through its evaluation callback.
 
-use super::{TensorType, sys};
+use super::sys;
+use crate::ggml::TensorType;
 use anyhow::{Context, Result, anyhow, ensure};
 use std::cell::RefCell;
 use std::ffi::{CStr, c_void};

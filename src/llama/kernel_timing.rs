@@ -1,6 +1,7 @@
 //! Times llama.cpp's CPU kernels on experts alone, with no model.
 
-use super::{TensorType, sys};
+use super::sys;
+use crate::ggml::TensorType;
 use anyhow::{Context, Result, ensure};
 use rand::Rng;
 use std::time::{Duration, Instant};

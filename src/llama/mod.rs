@@ -4,6 +4,7 @@
 //! contexts sit directly on its low layer, llama-cpp-sys-2.
 #![allow(unsafe_code)]
 
+pub mod compatibility;
 mod context;
 pub mod environment;
 pub mod graph;
@@ -11,18 +12,16 @@ pub mod kernel_timing;
 pub mod layers;
 pub mod log;
 mod model;
-pub mod os;
 pub mod pager;
 pub mod quantize;
 pub mod readback;
 #[cfg(target_os = "linux")]
 mod scheduler;
-mod types;
+pub mod tokenizer;
 mod vocab;
 
 pub use context::{Batch, Context, Shape};
 pub use model::{Load, Model};
-pub use types::{KV_TYPES, TensorType};
 pub use vocab::Vocab;
 
 use anyhow::{Result, ensure};
@@ -39,15 +38,7 @@ pub const BINDINGS: &str = "llama-cpp-2 0.1.161";
 
 fn start() -> Result<()> {
     static BACKEND: OnceLock<Option<LlamaBackend>> = OnceLock::new();
-    #[cfg(target_arch = "x86_64")]
-    {
-        // SAFETY: it only returns a constant of the build.
-        let built_for_avx2 = unsafe { sys::ggml_cpu_has_avx2() } != 0;
-        ensure!(
-            !built_for_avx2 || std::arch::is_x86_feature_detected!("avx2"),
-            "this build needs AVX2, which this CPU lacks; build it here with RUSTFLAGS='-C target-cpu=native'"
-        );
-    }
+    crate::ggml::check_processor()?;
     let backend = BACKEND.get_or_init(|| {
         log::install();
         LlamaBackend::init().ok()
@@ -103,10 +94,10 @@ pub fn hardware() -> Result<String> {
 /// # Safety
 /// `text` must be null or point to a NUL-terminated string.
 unsafe fn owned(text: *const c_char) -> String {
-    // SAFETY: the caller's promise.
     if text.is_null() {
         String::new()
     } else {
+        // SAFETY: the caller's promise.
         unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
     }
 }

@@ -1,16 +1,13 @@
 //! Models on disk: GGUF files, their identity, finding and downloading them, and importing safetensors.
 
 pub mod cached;
-pub mod compatibility;
 mod file;
 pub mod gguf;
 pub mod hub;
-pub mod imatrix;
 mod import;
 mod locate;
 mod ollama;
 pub mod tiny;
-pub mod tokenizer;
 pub mod tokenizer_settings;
 pub mod wikitext;
 

@@ -1,7 +1,7 @@
 //! Tiny models with random weights, for `selftest` and for tests. llama.cpp runs them as any other.
 
 use super::gguf::{Kind, Metadata, Tensor, Value, Writer};
-use crate::llama::TensorType;
+use crate::ggml::TensorType;
 use anyhow::Result;
 use rand::Rng;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! What each axis records.
 
-use crate::input::perturb::Change;
+use crate::axis::perturb::Change;
 use crate::stats::Estimate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};

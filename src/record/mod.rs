@@ -10,14 +10,12 @@ mod load;
 pub mod pairing;
 mod pareto;
 mod restating;
-mod ternary;
 mod verdict;
 
 pub use axes::*;
 pub use figures::{ChunkFigures, Scores, kld_score};
 pub use load::{MAX_BYTES, audit, load, parse};
 pub use restating::restated;
-pub use ternary::*;
 pub use verdict::*;
 
 use crate::spec::Variant;
@@ -149,7 +147,7 @@ pub struct Candidate {
     /// What the pager did, over all axes.
     pub pager: Option<crate::llama::pager::Counts>,
     /// How ternary experts were made, and how well they fit.
-    pub ternary: Option<Ternary>,
+    pub ternary: Option<crate::weights::ternary::Ternary>,
 }
 
 impl Candidate {

@@ -1,10 +1,10 @@
 //! The plots of a run.
 
-use super::document::{THREE_DIGITS, TWO_DIGITS};
-use super::plot::{Body, Heat, Lines, Mark, Plot, Point, Series};
-use crate::input::perturb::Change;
-use crate::llama::TensorType;
-use crate::record::frames::Frame;
+use crate::axis::perturb::Change;
+use crate::document::frame::Frame;
+use crate::document::plot::{Body, Heat, Lines, Mark, Plot, Point, Series};
+use crate::document::{THREE_DIGITS, TWO_DIGITS};
+use crate::ggml::TensorType;
 use crate::record::{Bin, Breakdown, Candidate, Record};
 use crate::spec::Variant;
 use crate::stats::Estimate;

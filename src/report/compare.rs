@@ -1,8 +1,8 @@
 //! Several runs side by side.
 
-use super::document::{BYTES, Block, Cell, Document, ONE_DECIMAL, THREE_DIGITS};
 use crate::compat::Foreign;
-use crate::record::frames::{Columns, Frame};
+use crate::document::frame::{Columns, Frame};
+use crate::document::{BYTES, Block, Cell, Document, ONE_DECIMAL, THREE_DIGITS};
 use crate::record::{Candidate, Record, pairing};
 use crate::spec::settings::AxisName;
 use crate::stats::Estimate;

@@ -1,6 +1,6 @@
 //! Below the plots: breakdowns, the worst tokens, where answers diverged, and provenance.
 
-use super::document::{Block, Cell, THREE_DIGITS, TWO_DECIMALS, WHOLE};
+use crate::document::{Block, Cell, THREE_DIGITS, TWO_DECIMALS, WHOLE};
 use crate::record::{Candidate, Effective, Record};
 use crate::spec::settings::BackendKind;
 use crate::wording::shortened;

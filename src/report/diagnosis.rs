@@ -82,7 +82,7 @@ fn k_against_v(cells: &[Candidate]) -> Option<String> {
         .iter()
         .map(|(variant, cell)| (variant.to_string(), *cell))
         .collect();
-    let bits = |name: &str| crate::llama::TensorType::named(name).map(|kind| kind.bits());
+    let bits = |name: &str| crate::ggml::TensorType::named(name).map(|kind| kind.bits());
     let ratios: Vec<f64> = variants
         .iter()
         .filter_map(|(variant, cell)| {

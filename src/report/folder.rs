@@ -140,5 +140,8 @@ fn opens_like_an_output(path: &Path) -> bool {
         .is_ok();
     let start = String::from_utf8_lossy(&start);
     let is_our_json = crate::pattern!(r#"\A\{\s*"schema":\s*"refract\."#).is_match(&start);
-    is_read && (is_our_json || start.starts_with("RFRT") || start.starts_with(super::html::OPENING))
+    is_read
+        && (is_our_json
+            || start.starts_with("RFRT")
+            || start.starts_with(crate::document::html::OPENING))
 }

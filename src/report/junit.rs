@@ -1,7 +1,7 @@
 //! JUnit XML: one test for each limit, or for each cell where there are no limits.
 
-use super::document::{THREE_DIGITS, interval};
-use super::html::escaped;
+use crate::document::html::escaped;
+use crate::document::{THREE_DIGITS, interval};
 use crate::record::{Candidate, Check, Outcome, Pick, Record, Status, Verdict};
 use crate::wording::printable;
 

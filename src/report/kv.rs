@@ -1,9 +1,9 @@
 //! Reports on a KV cache.
 
-use super::document::{
+use crate::document::plot::{Body, Heat, Lines, Plot, Series};
+use crate::document::{
     BYTES, Block, Cell, FIVE_DIGITS, ONE_DECIMAL, THREE_DIGITS, TWO_DIGITS, WHOLE, with_interval,
 };
-use super::plot::{Body, Heat, Lines, Plot, Series};
 use crate::kv_state::attribution::Attribution;
 use crate::kv_state::shape::CacheShape;
 use crate::kv_state::tensors::{LayerDifference, SIDES};
@@ -70,7 +70,7 @@ pub fn shape(shape: &CacheShape) -> Vec<Block> {
                 .map(|section| format!("Bytes a token\n({})", section.name())),
         )
         .collect();
-    let by_type = crate::llama::KV_TYPES
+    let by_type = crate::ggml::KV_TYPES
         .iter()
         .enumerate()
         .map(|(index, name)| {

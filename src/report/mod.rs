@@ -4,26 +4,20 @@ mod charts;
 pub mod compare;
 mod details;
 pub mod diagnosis;
-pub mod document;
-mod draw;
 pub mod folder;
-pub mod html;
 mod junit;
 pub mod kv;
-pub mod markdown;
-pub mod plot;
 pub mod profile;
 mod summary;
-pub mod terminal;
 pub mod ternary;
 mod verdict;
 
 pub use verdict::blocks as verdict_blocks;
 
+use crate::document::{Block, Document, frame::Frame, html, markdown, plot};
 use crate::record::Record;
 use crate::record::frames::{self, variants};
 use anyhow::Result;
-use document::{Block, Document};
 use folder::OutputFile;
 
 /// Past this many, reasons are in the record alone.
@@ -89,7 +83,7 @@ pub fn all_frame_files(record: &Record) -> Result<Vec<OutputFile>> {
     Ok(files)
 }
 
-pub fn frame_files(frame: &frames::Frame, name: &str) -> Result<Vec<OutputFile>> {
+pub fn frame_files(frame: &Frame, name: &str) -> Result<Vec<OutputFile>> {
     Ok(vec![
         OutputFile::new(format!("{name}.parquet"), frame.to_parquet()?),
         OutputFile::new(format!("{name}.csv"), frame.to_csv()?),

@@ -1,7 +1,7 @@
 //! The report on which experts fire for each topic.
 
-use super::document::{Block, Cell, ONE_DECIMAL};
-use super::plot::{Body, Heat, Plot};
+use crate::document::plot::{Body, Heat, Plot};
+use crate::document::{Block, Cell, ONE_DECIMAL};
 use crate::generate::profile::Profile;
 
 const MOST_MAPS: usize = 24;

@@ -1,11 +1,11 @@
 //! The conclusion and the main table.
 
 use super::MOST_REASONS;
-use super::document::{
+use crate::document::frame::Frame;
+use crate::document::{
     BYTES, Block, Cell, FIVE_DIGITS, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, TWO_DIGITS,
     WHOLE, interval,
 };
-use crate::record::frames::Frame;
 use crate::record::{Candidate, ComparedOn, Kld, Record, pairing};
 use crate::wording::{count, significant, size};
 
@@ -141,7 +141,7 @@ fn single(record: &Record, candidate: &Candidate, variants: &Frame) -> Vec<Block
         let change = needle.log_prob_change.map(|change| {
             format!(
                 "; the right answer's log-probability changes by {} nats",
-                super::document::with_interval(change, TWO_DECIMALS)
+                crate::document::with_interval(change, TWO_DECIMALS)
             )
         });
         blocks.push(Block::Text(format!(

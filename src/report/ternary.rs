@@ -1,10 +1,9 @@
 //! Reports of a conversion to ternary experts, and of their speed.
 
-use super::document::{Block, Cell, FIVE_DIGITS, ONE_DECIMAL, THREE_DIGITS, WHOLE};
-use super::plot::{Body, Lines, Plot, Series};
-use crate::record::Ternary;
-use crate::ternary::Sampled;
-use crate::ternary::speed::{Projected, Speeds};
+use crate::document::plot::{Body, Lines, Plot, Series};
+use crate::document::{Block, Cell, FIVE_DIGITS, ONE_DECIMAL, THREE_DIGITS, WHOLE};
+use crate::weights::ternary::speed::{Projected, Speeds};
+use crate::weights::ternary::{Sampled, Ternary};
 use crate::wording::{count, size};
 
 pub fn headline(ternary: &Ternary) -> Block {

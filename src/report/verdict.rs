@@ -1,6 +1,6 @@
 //! What `gate` and `pick` concluded.
 
-use super::document::{Block, Cell, FIVE_DIGITS, Format, THREE_DIGITS};
+use crate::document::{Block, Cell, FIVE_DIGITS, Format, THREE_DIGITS};
 use crate::record::{Outcome, Verdict};
 
 pub fn blocks(verdict: &Verdict) -> Vec<Block> {

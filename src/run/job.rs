@@ -3,9 +3,9 @@
 use super::plan::Subject;
 use super::store::Store;
 use super::workload::Slot;
+use crate::axis::Inputs;
 use crate::disk::pinned::PinnedFile;
 use crate::failure::Described;
-use crate::input::Inputs;
 use crate::spec::Variant;
 use crate::spec::settings::Settings;
 use serde::{Deserialize, Serialize};

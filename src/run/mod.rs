@@ -12,7 +12,6 @@ mod store;
 mod tasks;
 mod tokenizing;
 pub mod trial_load;
-pub mod weights;
 pub mod worker;
 mod workload;
 
@@ -20,9 +19,10 @@ pub use executor::Executor;
 pub use plan::{MAX_CELLS, Request};
 pub use tasks::Extent;
 
+use crate::axis::Prepared;
 use crate::failure::Broke;
 use crate::input::distinct::Unit;
-use crate::input::{Chunk, Pieces, Prepared};
+use crate::input::{Chunk, Pieces};
 use crate::notice;
 use crate::record::pairing::{ChunkIdentity, ChunkSet};
 use crate::record::{Record, Status};

@@ -1,17 +1,18 @@
 //! Resolves each variant to files, a build and a store key, or to the reason why it cannot run.
 
 use super::portable::ReferenceFile;
-use super::weights::Weights;
 use super::{Executor, environment};
+use crate::axis::Inputs;
 use crate::backend::programs::{self, Build};
 use crate::disk::digest;
 use crate::disk::pinned::PinnedFile;
 use crate::failure::{Described, is_breakage};
-use crate::input::Inputs;
+use crate::llama::compatibility;
 use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
-use crate::model::{self, ModelFile, compatibility};
+use crate::model::{self, ModelFile};
 use crate::spec::Variant;
 use crate::spec::settings::{AxisName, BackendKind, Settings};
+use crate::weights::Weights;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::{HashMap, HashSet};
@@ -309,8 +310,10 @@ impl Planner<'_> {
             self.warnings.extend(warning_of_missing_splitter(&model));
             if variant.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
                 let scored = self.request.inputs.corpus.joined();
-                self.warnings
-                    .extend(crate::ternary::Options::of_variant(&variant)?.overlap_with(&scored)?);
+                self.warnings.extend(
+                    crate::weights::ternary::Options::of_variant(&variant)?
+                        .overlap_with(&scored)?,
+                );
             }
             Weights::of(&model, &variant)
         })?;

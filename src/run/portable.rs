@@ -5,10 +5,11 @@
 use super::job::Work;
 use super::store::{Stamp, Store};
 use super::workload::{Slot, Workload};
+use crate::axis::Material;
 use crate::backend::programs::base_file::{self, BaseFile};
 use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::pinned::PinnedFile;
-use crate::input::{Material, Pieces};
+use crate::input::Pieces;
 use crate::model::ModelFile;
 use crate::model::tokenizer_settings::TokenizerSettings;
 use crate::record::{PROTOCOL, Provenance, Record, Reference, TextIdentity, is_known_protocol};

@@ -4,11 +4,12 @@ use super::executor::{self, Ending, Failure};
 use super::job::{Job, Message, Prepare};
 use super::store::{Stamp, Store};
 use super::trial_load;
+use crate::axis::{Inputs, Prepared};
 use crate::disk::{digest, pinned};
 use crate::failure::Broke;
-use crate::input::{self, Census, Inputs, Prepared};
-use crate::llama::{Load, Model};
-use crate::model::{ModelFile, tokenizer};
+use crate::input::{self, Census};
+use crate::llama::{Load, Model, tokenizer};
+use crate::model::ModelFile;
 use crate::spec::settings::{AxisName, BackendKind, Settings};
 use anyhow::Result;
 use std::cell::RefCell;
@@ -37,7 +38,7 @@ pub fn prepared(
     }
     inputs
         .corpus
-        .keep_start(input::usable_bytes(model, &settings));
+        .keep_start(input::usable_bytes(model, &settings.chunking()));
     let census_key = digest::of_value(&(
         digest::of_this_program()?,
         model.hash()?,
@@ -96,7 +97,7 @@ pub fn carry_out(job: &Prepare) -> Result<()> {
         file: &file,
         announced: RefCell::default(),
     };
-    let prepared = input::prepare(&file, model.vocab(), &job.inputs, &job.settings, &host)?;
+    let prepared = crate::axis::prepare(&file, model.vocab(), &job.inputs, &job.settings, &host)?;
     host.store(&job.key, &prepared)
 }
 
@@ -115,7 +116,7 @@ impl WorkerHost<'_> {
     }
 }
 
-impl input::Host for WorkerHost<'_> {
+impl crate::axis::Host for WorkerHost<'_> {
     fn announce(&self, what: &str) {
         if *self.announced.borrow() != what {
             self.announced.replace(what.into());

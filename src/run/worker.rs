@@ -7,13 +7,11 @@ use crate::backend::native::Native;
 use crate::backend::programs::Programs;
 use crate::backend::{Backend, Description, Keep, Progress};
 use crate::disk::container::Writer;
-use crate::disk::digest;
-use crate::disk::pinned;
+use crate::disk::{digest, pinned};
 use crate::failure::{self, Broke, Unsupported};
-use crate::llama::{self, Context, Load, Model, Shape};
-use crate::model::tokenizer;
-use crate::record::Ternary;
+use crate::llama::{self, Context, Load, Model, Shape, tokenizer};
 use crate::spec::Variant;
+use crate::weights::ternary::Ternary;
 use anyhow::{Context as _, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -36,7 +34,7 @@ pub fn main(job_file: &Path, detached: bool) -> bool {
             let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
             crate::interrupt::set(true);
             std::thread::sleep(GRACE);
-            llama::os::exit_now(130);
+            crate::sys::exit_now(130);
         });
     }
     let Err(error) = carry_out(job_file) else {

@@ -1,12 +1,13 @@
 //! A run's inputs, divided into the slots that are measured and stored as one.
 
 use super::job::Work;
+use crate::axis::Material;
+use crate::axis::haystack::ANSWER_ROOM;
 use crate::backend::native::group_shape;
 use crate::backend::programs::base_file;
 use crate::backend::{Group, Passage};
 use crate::disk::digest;
-use crate::input::haystack::ANSWER_ROOM;
-use crate::input::{Material, Question};
+use crate::input::Question;
 use crate::llama::Shape;
 use crate::spec::settings::{AxisName, Settings};
 use rand::seq::SliceRandom;

@@ -85,6 +85,15 @@ pub struct NeedleGrid {
 }
 
 impl Settings {
+    pub fn chunking(&self) -> crate::input::cutting::Chunking {
+        crate::input::cutting::Chunking {
+            ctx: self.ctx,
+            depth: self.depth,
+            chunks: self.chunks,
+            parse_special: self.parse_special,
+        }
+    }
+
     pub fn runs(&self, axis: AxisName) -> bool {
         self.axes.contains(&axis)
     }

@@ -1,6 +1,6 @@
 use crate::sandbox::*;
+use refract::internals::axis::haystack::Trial;
 use refract::internals::backend::native::needle::retrieve;
-use refract::internals::input::haystack::Trial;
 use refract::internals::llama::{Context, Model, Shape};
 use refract::internals::model::ModelFile;
 use serde_json::{Value, json};

@@ -1,7 +1,7 @@
 //! Figures, choices and advice claim only what was measured.
 
 use crate::sandbox::*;
-use refract::internals::llama::TensorType;
+use refract::internals::ggml::TensorType;
 use serde_json::Value;
 
 #[cfg(target_os = "linux")]

@@ -1,7 +1,7 @@
 //! What any release stored must open for ever. Samples are added, and never replaced.
 
 use crate::sandbox::*;
-use refract::internals::llama::TensorType;
+use refract::internals::ggml::TensorType;
 
 fn with_samples() -> Sandbox {
     let sandbox = Sandbox::new();

@@ -5,11 +5,10 @@ use rand::Rng;
 use rand::seq::IndexedRandom;
 use refract::internals::backend::programs::{Program, base_file, output};
 use refract::internals::kv_state::{file, layout, shape::CacheShape, tensors};
-use refract::internals::model::{ModelFile, imatrix};
+use refract::internals::model::ModelFile;
 use refract::internals::serve::request::{Kind, Request};
-use refract::internals::{
-    compat, disk, generate, input, llama, record, report, seeded, spec, ternary,
-};
+use refract::internals::weights::{imatrix, ternary};
+use refract::internals::{compat, disk, generate, input, llama, record, report, seeded, spec};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::{Duration, Instant};
 
@@ -208,7 +207,7 @@ fn records() {
     sound.candidates = sound.candidates[2..4].to_vec();
     fuzz_text("record", &serde_json::to_string(&sound).unwrap(), |text| {
         record::parse(text)
-            .and_then(|record| report::html::render(&report::full(&record)?))
+            .and_then(|record| refract::internals::document::html::render(&report::full(&record)?))
             .is_ok()
     });
 }

@@ -80,7 +80,7 @@ fn a_sweep_that_is_killed_or_shared_gives_the_same_figures() {
 fn a_folder_gives_a_result_or_a_reason_for_each_model() {
     let sandbox = Sandbox::new();
     let of_type = |name, shards| Tiny {
-        types: [refract::internals::llama::TensorType::named(name).unwrap(); 2],
+        types: [refract::internals::ggml::TensorType::named(name).unwrap(); 2],
         shards,
         ..Tiny::default()
     };

@@ -1,5 +1,5 @@
 use crate::sandbox::*;
-use refract::internals::llama::TensorType;
+use refract::internals::ggml::TensorType;
 use refract::internals::model::ModelFile;
 use std::collections::BTreeMap;
 use std::process::Stdio;

@@ -8,8 +8,8 @@ use super::{
     Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress,
     RecordedCorpus,
 };
+use crate::axis::haystack::{ANSWER_ROOM, Trial};
 use crate::disk::container::Reader;
-use crate::input::haystack::{ANSWER_ROOM, Trial};
 use crate::llama::readback::{self, Readback};
 use crate::llama::{self, Context, Load, Model, Shape, pager};
 use crate::model::ModelFile;

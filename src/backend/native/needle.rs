@@ -1,7 +1,7 @@
 //! Needle trials, each reusing the cache of the haystack that it shares with the one before.
 
+use crate::axis::haystack::{ANSWER_ROOM, Trial, is_answered};
 use crate::backend::{Attempt, Progress};
-use crate::input::haystack::{ANSWER_ROOM, Trial, is_answered};
 use crate::llama::Context;
 use crate::stats::{arg_max, log_sum_exp};
 use anyhow::Result;

@@ -128,7 +128,7 @@ pub fn check(build: &Build, variant: &Variant) -> Result<()> {
     let types = &build.perplexity.cache_types;
     for name in [&variant.ctk, &variant.ctv] {
         // A fork may add a type without listing it, so only a type that stock llama.cpp knows is refused here.
-        let is_stock = crate::llama::TensorType::named(name).is_some();
+        let is_stock = crate::ggml::TensorType::named(name).is_some();
         ensure!(
             !is_stock || types.is_empty() || types.contains(name),
             "`{name}` is not a cache type of this build; choose from {}",

@@ -13,8 +13,8 @@ use super::{
     Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress,
     RecordedCorpus,
 };
+use crate::axis::haystack::{ANSWER_ROOM, Trial};
 use crate::disk::{self, digest};
-use crate::input::haystack::{ANSWER_ROOM, Trial};
 use crate::llama::readback::{self, Readback};
 use crate::llama::{self, Model};
 use crate::model::ModelFile;

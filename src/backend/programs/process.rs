@@ -1,6 +1,6 @@
 //! Runs one program with stdin closed, within limits on its time and its output.
 
-use crate::llama::os;
+use crate::sys;
 use crate::wording::{command_line, last_lines, size};
 use anyhow::{Context, Result, anyhow, bail};
 use std::io::Read;
@@ -85,7 +85,7 @@ fn run_with(expression: duct::Expression, words: &[String], limit: Duration) -> 
         .stderr_file(stderr_end)
         .unchecked()
         .before_spawn(|command| {
-            os::isolate(command);
+            sys::isolate(command);
             Ok(())
         })
         .start()
@@ -111,7 +111,7 @@ fn run_with(expression: duct::Expression, words: &[String], limit: Duration) -> 
             }
         };
         // Also after a normal end: whatever it left running would keep the pipes open.
-        child.pids().into_iter().for_each(os::kill_group);
+        child.pids().into_iter().for_each(sys::kill_group);
         let _ = child.wait();
         let [stdout, stderr] = readers.map(|reader| reader.join().unwrap_or_default());
         (status, stdout, stderr)

@@ -4,13 +4,13 @@ use super::{Prompt, engine, prefilled};
 use crate::cli::Exit;
 use crate::cli::machine::Runtime;
 use crate::cli::output::Output;
+use crate::document::{Block, Document};
 use crate::failure::OrBroke;
 use crate::input::Chunk;
 use crate::kv_state::shape::CacheShape;
 use crate::kv_state::{attribution, layout, tensors, ttft};
 use crate::llama::Model;
 use crate::notice;
-use crate::report::document::{Block, Document};
 use crate::report::kv as report;
 use crate::spec::Variant;
 use anyhow::{Result, ensure};
@@ -32,7 +32,7 @@ pub fn diff(
     );
     let (their_file, theirs) = reference.open()?;
     let (file, ours) = candidate.open()?;
-    crate::model::compatibility::check_same_vocabulary(&their_file, &file)?;
+    crate::llama::compatibility::check_same_vocabulary(&their_file, &file)?;
     if their_file.is_quantized() && their_file.path() != file.path() {
         notice::warn(format!(
             "the reference, {}, is itself quantized",
@@ -115,7 +115,7 @@ pub fn first_token(
     };
     variants
         .iter()
-        .try_for_each(|variant| crate::model::compatibility::check_native(&file, variant))?;
+        .try_for_each(|variant| crate::llama::compatibility::check_native(&file, variant))?;
     let (text, mut rows) = (prompt.tokens_or_corpus(model.vocab())?, Vec::new());
     ensure!(!text.is_empty(), "the prompt is empty; give it some text");
     let bar = notice::work_bar(

@@ -85,7 +85,7 @@ impl<'a> ConversationCutter<'a> {
                 .strange_role
                 .take()
                 .or(self.strange_role(conversation));
-            notes.cut += usize::from(tokenized.tokens > self.cutter.settings.ctx);
+            notes.cut += usize::from(tokenized.tokens > self.cutter.chunking.ctx);
             census.tokens += tokenized.tokens;
             match tokenized.chunk {
                 Some(chunk) => census.usable.push(UsableConversation {
@@ -95,7 +95,7 @@ impl<'a> ConversationCutter<'a> {
                 None => notes.unscored += 1,
             }
         }
-        census.warnings = notes.warnings(self.cutter.settings.ctx)?;
+        census.warnings = notes.warnings(self.cutter.chunking.ctx)?;
         let kinds: HashSet<&str> = census
             .usable
             .iter()
@@ -133,7 +133,7 @@ impl<'a> ConversationCutter<'a> {
         let vocab = self.cutter.vocab;
         let text = self.template.render(conversation)?;
         let all_tokens = vocab.prompt(&text)?;
-        let kept = &all_tokens[..all_tokens.len().min(self.cutter.settings.ctx)];
+        let kept = &all_tokens[..all_tokens.len().min(self.cutter.chunking.ctx)];
         let places = byte_ranges(kept, &text, vocab)?;
         let reach = places.last().map_or(0, |place| place.end);
         let spans = spans::of_assistant(

@@ -15,7 +15,7 @@ use super::{Chunk, Origin};
 use crate::llama::Vocab;
 use crate::model::ModelFile;
 use crate::model::gguf::Value;
-use crate::spec::settings::Settings;
+
 use crate::wording::count;
 use anyhow::{Result, bail, ensure};
 use conversations::{ConversationCensus, ConversationCutter};
@@ -28,6 +28,18 @@ use stream::{Segment, Stream};
 const ALWAYS_COUNTED_BYTES: usize = 2 << 20;
 /// Of a longer one, this many times the chunks wanted are looked at, in case some repeat.
 const SPARE_FACTOR: usize = 4;
+
+/// How a corpus is to be cut.
+#[derive(Clone, Copy)]
+pub struct Chunking {
+    /// Tokens in a chunk.
+    pub ctx: usize,
+    /// Tokens of plain text that a chunk prefills before scoring starts.
+    pub depth: usize,
+    /// Chunks asked for; `None` for all.
+    pub chunks: Option<usize>,
+    pub parse_special: bool,
+}
 
 /// What a corpus could give, whatever number of chunks is asked for.
 #[derive(Serialize, Deserialize)]
@@ -45,15 +57,15 @@ pub struct Cut {
 }
 
 /// The most tokens of a single document that a run can use. `None` if it wants all.
-fn usable_tokens(settings: &Settings) -> Option<usize> {
-    settings
+fn usable_tokens(chunking: &Chunking) -> Option<usize> {
+    chunking
         .chunks?
         .checked_mul(SPARE_FACTOR)?
-        .checked_mul(settings.ctx)
+        .checked_mul(chunking.ctx)
 }
 
 /// How much of a single document is sure to hold all that a run can use.
-pub fn usable_bytes(model: &ModelFile, settings: &Settings) -> usize {
+pub fn usable_bytes(model: &ModelFile, chunking: &Chunking) -> usize {
     let lengths = model
         .vocabulary()
         .iter()
@@ -61,7 +73,7 @@ pub fn usable_bytes(model: &ModelFile, settings: &Settings) -> usize {
         .map(str::len);
     let longest_token = lengths.max().unwrap_or(1);
     let needed =
-        usable_tokens(settings).map_or(usize::MAX, |tokens| tokens.saturating_mul(longest_token));
+        usable_tokens(chunking).map_or(usize::MAX, |tokens| tokens.saturating_mul(longest_token));
     needed.max(ALWAYS_COUNTED_BYTES)
 }
 
@@ -70,7 +82,7 @@ pub struct Cutter<'a> {
     pub vocab: Vocab<'a>,
     /// Needed only if the corpus has conversations.
     pub template: Option<&'a Template>,
-    pub settings: &'a Settings,
+    pub chunking: &'a Chunking,
     /// Told the name of each file before it is tokenized.
     pub announce: &'a dyn Fn(&str),
 }
@@ -81,7 +93,7 @@ impl Cutter<'_> {
             !self.vocab.adds_eos(),
             "this model appends an end token to all text, which the KLD protocol cannot score; use --axes trajectory"
         );
-        let most_tokens = usable_tokens(self.settings).filter(|_| self.corpus.is_excerpt);
+        let most_tokens = usable_tokens(self.chunking).filter(|_| self.corpus.is_excerpt);
         let segments = stream::count_segments(self, most_tokens.unwrap_or(usize::MAX))?;
         let conversations = match self.template {
             Some(template) => ConversationCutter::new(self, template)?.census()?,
@@ -96,7 +108,7 @@ impl Cutter<'_> {
     /// Distinct chunks, some from each source.
     pub fn cut(&self, census: &Census) -> Result<Cut> {
         let mut supply = Supply::new(self, census)?;
-        let wanted = self.settings.chunks.unwrap_or(supply.len());
+        let wanted = self.chunking.chunks.unwrap_or(supply.len());
         let selection = selection::select(&mut supply, wanted, self.corpus.documents.len() > 1)?;
         let mut cut = self.make(&selection, &mut supply)?;
         let repeats = supply.windows_seen - supply.distinct_windows.len();
@@ -115,7 +127,7 @@ impl Cutter<'_> {
     pub fn cut_in_order(&self, census: &Census) -> Result<Cut> {
         let mut supply = Supply::new(self, census)?;
         let selection =
-            Vec::from_iter(0..supply.len().min(self.settings.chunks.unwrap_or(usize::MAX)));
+            Vec::from_iter(0..supply.len().min(self.chunking.chunks.unwrap_or(usize::MAX)));
         let mut cut = self.make(&selection, &mut supply)?;
         if let Some(repeats) = distinct::warning_for(&cut.chunks, "chunks") {
             cut.warnings.push(format!(
@@ -132,7 +144,7 @@ impl Cutter<'_> {
         self.check_length(supply.len(), tokens, &warnings)?;
         warnings.extend(supply.stream.warning_of_repeats());
         if let Some(wanted) = self
-            .settings
+            .chunking
             .chunks
             .filter(|wanted| selection.len() < *wanted)
         {
@@ -156,8 +168,8 @@ impl Cutter<'_> {
 
     /// What the census found of the conversations may be why there are too few chunks.
     fn check_length(&self, chunks: usize, tokens: usize, findings: &[String]) -> Result<()> {
-        let Settings { ctx, depth, .. } = *self.settings;
-        if chunks >= self.settings.chunks.unwrap_or(2).min(2) {
+        let Chunking { ctx, depth, .. } = *self.chunking;
+        if chunks >= self.chunking.chunks.unwrap_or(2).min(2) {
             return Ok(());
         }
         let (length, remedy) = if depth > ctx.div_ceil(2) {
@@ -184,7 +196,7 @@ impl Cutter<'_> {
         if supply.windows == 0 && supply.stream.tokens() > 0 {
             warnings.push(format!(
                 "the corpus's plain text is shorter than one chunk of {} tokens, so only its conversations are scored",
-                self.settings.ctx
+                self.chunking.ctx
             ));
         }
         let unscored = self
@@ -249,7 +261,7 @@ impl<'a> Supply<'a> {
         Ok(Self {
             cutter,
             census,
-            windows: stream.tokens() / cutter.settings.ctx,
+            windows: stream.tokens() / cutter.chunking.ctx,
             stream,
             conversations: cutter
                 .template
@@ -289,7 +301,7 @@ impl Candidates for Supply<'_> {
         self.windows_seen += 1;
         if !self
             .scored_text
-            .add_if_new(&window.tokens, self.cutter.settings.depth)
+            .add_if_new(&window.tokens, self.cutter.chunking.depth)
         {
             return Ok(None);
         }

@@ -1,9 +1,10 @@
 //! The one text that llama-perplexity is given, of which it scores the first chunks.
 
+use super::Chunking;
 use super::stream::segment_end;
 use crate::input::corpus::{self, Corpus, Document};
 use crate::llama::Vocab;
-use crate::spec::settings::Settings;
+
 use anyhow::Result;
 
 /// Added to each source's share, since tokens may merge where two texts are joined.
@@ -20,10 +21,10 @@ struct SourceText<'a> {
 pub fn compose(
     corpus: &Corpus,
     vocab: Vocab,
-    settings: &Settings,
+    chunking: &Chunking,
     warnings: &mut Vec<String>,
 ) -> Result<Corpus> {
-    let Some(chunks) = settings.chunks.filter(|_| corpus.documents.len() > 1) else {
+    let Some(chunks) = chunking.chunks.filter(|_| corpus.documents.len() > 1) else {
         let name = corpus::name_of(
             corpus
                 .documents
@@ -35,7 +36,7 @@ pub fn compose(
             ..Corpus::of_text(&name, corpus.joined())
         });
     };
-    let wanted = chunks * settings.ctx;
+    let wanted = chunks * chunking.ctx;
     let sources =
         (0..corpus.sources.len()).map(|source| SourceText::of(corpus, source, wanted, vocab));
     let sources = sources.collect::<Result<Vec<_>>>()?;
@@ -44,7 +45,7 @@ pub fn compose(
         .map(|source| source.token_ends.len())
         .collect();
     let before_last: usize = lengths[..lengths.len() - 1].iter().sum();
-    let reaches_all = before_last + settings.ctx <= wanted;
+    let reaches_all = before_last + chunking.ctx <= wanted;
     let shares = if reaches_all {
         in_order(&lengths, wanted)
     } else {

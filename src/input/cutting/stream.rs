@@ -41,7 +41,7 @@ pub fn count_segments(cutter: &Cutter, most_tokens: usize) -> Result<Vec<Segment
                 return Ok(segments);
             }
             crate::interrupt::check()?;
-            let end = segment_end(text, start, cutter.vocab, cutter.settings.parse_special)?;
+            let end = segment_end(text, start, cutter.vocab, cutter.chunking.parse_special)?;
             let mut segment = Segment {
                 document: index,
                 bytes: start..end,
@@ -83,7 +83,7 @@ impl Segment {
             .text()
             .unwrap_or_default();
         let text = &whole[self.bytes.clone()];
-        let parse_special = cutter.settings.parse_special;
+        let parse_special = cutter.chunking.parse_special;
         if self.bytes.start > 0 {
             return cutter.vocab.fragment(text, parse_special);
         }
@@ -134,10 +134,10 @@ impl<'a> Stream<'a> {
 
     /// The stream's `index`th chunk. Its origins are indices of documents.
     pub fn window(&mut self, index: usize) -> Result<Chunk> {
-        let settings = self.cutter.settings;
+        let chunking = self.cutter.chunking;
         let mut tokens = Vec::new();
         let mut documents = Vec::new();
-        for (segment, shared) in self.overlapping(index * settings.ctx..(index + 1) * settings.ctx)
+        for (segment, shared) in self.overlapping(index * chunking.ctx..(index + 1) * chunking.ctx)
         {
             let first = segment.tokens.start;
             if self.held_from != Some(first) {
@@ -148,7 +148,7 @@ impl<'a> Stream<'a> {
             tokens.extend(&self.held_tokens[shared.start - first..shared.end - first]);
             documents.resize(tokens.len(), segment.document);
         }
-        let mark = |next: usize| (next > settings.depth).then(|| (documents[next], Part::Text));
+        let mark = |next: usize| (next > chunking.depth).then(|| (documents[next], Part::Text));
         Ok(Chunk::marked(&tokens, self.cutter.vocab.added_bos(), mark))
     }
 
@@ -168,8 +168,8 @@ impl<'a> Stream<'a> {
     }
 
     fn scored_tokens(&self, window: usize) -> Range<usize> {
-        let settings = self.cutter.settings;
-        window * settings.ctx + settings.depth + 1..(window + 1) * settings.ctx
+        let chunking = self.cutter.chunking;
+        window * chunking.ctx + chunking.depth + 1..(window + 1) * chunking.ctx
     }
 
     /// The segments that hold some of these tokens, each with those that it holds.

@@ -7,7 +7,7 @@
 use super::jinja::{Jinja, Refusal};
 use crate::disk::digest;
 use crate::failure::OrBroke;
-use crate::llama::os;
+use crate::sys;
 use anyhow::{Context, Result};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -114,7 +114,7 @@ impl Process {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null());
-        os::isolate(&mut command);
+        sys::isolate(&mut command);
         let mut child = command.spawn()?;
         let requests = child.stdin.take().context("it has no stdin")?;
         let output = BufReader::new(child.stdout.take().context("it has no stdout")?);
@@ -170,7 +170,7 @@ impl Drop for Process {
 
 /// The child's whole life, until its stdin closes.
 pub fn serve_renderings() -> Result<()> {
-    os::limit_own_memory(MEMORY_LIMIT_BYTES);
+    sys::limit_own_memory(MEMORY_LIMIT_BYTES);
     send(&Reply::Done("ready"))?;
     let mut requests = std::io::stdin().lines();
     let source: String = serde_json::from_str(&requests.next().context("no template was sent")??)?;

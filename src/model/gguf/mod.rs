@@ -5,7 +5,7 @@ mod write;
 
 pub use write::Writer;
 
-use crate::llama::TensorType;
+use crate::ggml::TensorType;
 
 const MAGIC: &[u8; 4] = b"GGUF";
 const DEFAULT_ALIGNMENT: u64 = 32;

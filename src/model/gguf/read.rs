@@ -168,7 +168,7 @@ impl<R: Read> Cursor<R> {
             values.is_some_and(|values| values <= MAX_VALUES) && offset <= MAX_VALUES * 8,
             damaged()
         );
-        let tensor = match crate::llama::TensorType::from_id(type_id) {
+        let tensor = match crate::ggml::TensorType::from_id(type_id) {
             Some(kind) => Tensor::planned(&name, shape, kind).with_context(damaged)?,
             None => Tensor {
                 name,

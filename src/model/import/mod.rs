@@ -8,7 +8,7 @@ use super::cached;
 use super::gguf::{Metadata, Writer};
 use crate::disk::digest;
 use crate::disk::pinned::{self, PinnedFile};
-use crate::llama::TensorType;
+use crate::ggml::TensorType;
 use crate::notice;
 use anyhow::{Context, Result};
 use config::Config;

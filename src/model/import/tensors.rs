@@ -2,7 +2,7 @@
 
 use super::config::Config;
 use super::unsupported;
-use crate::llama::TensorType;
+use crate::ggml::TensorType;
 use crate::model::gguf::{Tensor, Writer};
 use anyhow::{Context, Result, bail, ensure};
 use half::f16;
@@ -49,7 +49,7 @@ fn read_sources(path: &Path, sources: &mut BTreeMap<String, Source>) -> Result<(
         )
     };
     let (header_bytes, header) =
-        SafeTensors::read_metadata(&crate::llama::os::map(&file).with_context(damaged)?)
+        SafeTensors::read_metadata(&crate::sys::map(&file).with_context(damaged)?)
             .with_context(damaged)?;
     for (name, info) in header.tensors() {
         let offset = (8 + header_bytes + info.data_offsets.0) as u64;

@@ -2,7 +2,7 @@
 
 use super::scale::Scale;
 use super::{Canvas, Frame, INK, Place, RULE, SOFT};
-use crate::report::plot::{Lines, Mark};
+use crate::document::plot::{Lines, Mark};
 use anyhow::Result;
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;

@@ -1,7 +1,7 @@
 //! What a conversion is asked to do.
 
 use crate::disk::{digest, text};
-use crate::llama::TensorType;
+use crate::ggml::TensorType;
 use crate::model::ModelFile;
 use crate::spec::Variant;
 use anyhow::{Context, Result, ensure};
@@ -94,7 +94,7 @@ impl Options {
     pub fn text(&self) -> Result<String> {
         let text = self.calibration.as_ref().map_or(
             Ok(text::normalised(include_str!(
-                "../../corpora/calibration.txt"
+                "../../../corpora/calibration.txt"
             ))),
             |path| text::read(path, MAX_TEXT_BYTES),
         )?;

@@ -1,6 +1,13 @@
 //! What a report says, apart from how a format shows it. All text here is plain text.
 
-use super::plot::Plot;
+use plot::Plot;
+mod draw;
+pub mod frame;
+pub mod html;
+pub mod markdown;
+pub mod plot;
+pub mod terminal;
+
 use crate::stats::Estimate;
 use crate::wording::significant;
 

@@ -1,7 +1,9 @@
 //! ggml's tensor types.
 
-use super::sys;
+#![allow(unsafe_code)]
+
 use anyhow::{Context, Result, ensure};
+use llama_cpp_sys_2 as sys;
 use std::fmt;
 
 /// The cache types that llama.cpp's programs accept. The library takes any type, and crashes on the rest.
@@ -108,7 +110,7 @@ impl TensorType {
             .traits()
             .from_float_ref
             .with_context(|| format!("ggml cannot encode {self} directly"))?;
-        super::start()?;
+        check_processor()?;
         let mut aligned = vec![0u32; (length as usize).div_ceil(4)];
         // SAFETY: the values are whole blocks, the output has room for them, and the type's tables are set up first.
         unsafe {
@@ -126,6 +128,21 @@ impl TensorType {
 impl fmt::Display for TensorType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         // SAFETY: a type's name is a static string.
-        f.write_str(&unsafe { super::owned(self.traits().type_name) }.to_lowercase())
+        let name = unsafe { std::ffi::CStr::from_ptr(self.traits().type_name) };
+        f.write_str(&name.to_string_lossy().to_lowercase())
     }
+}
+
+/// Refuses a processor that lacks the instructions which ggml's kernels were built with.
+pub fn check_processor() -> Result<()> {
+    #[cfg(target_arch = "x86_64")]
+    {
+        // SAFETY: it only returns a constant of the build.
+        let built_for_avx2 = unsafe { sys::ggml_cpu_has_avx2() } != 0;
+        ensure!(
+            !built_for_avx2 || std::arch::is_x86_feature_detected!("avx2"),
+            "this build needs AVX2, which this CPU lacks; build it here with RUSTFLAGS='-C target-cpu=native'"
+        );
+    }
+    Ok(())
 }

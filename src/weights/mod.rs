@@ -1,15 +1,17 @@
 //! A variant's weights: a file as it is, or one made from it once and cached under its recipe.
 
+pub mod imatrix;
+pub mod ternary;
+
 use crate::disk::digest;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::llama::quantize::{Preset, quantize};
-use crate::model::{ModelFile, cached, imatrix};
-use crate::record::Ternary;
+use crate::model::{ModelFile, cached};
 use crate::spec::Variant;
-use crate::ternary;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
+use ternary::Ternary;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Weights {

@@ -1,6 +1,6 @@
 //! A document as text for a terminal or a log.
 
-use super::document::{Block, Document, Table};
+use super::{Block, Document, Table};
 use crate::wording::{printable, printable_lines};
 use comfy_table::{CellAlignment, TableComponent, presets};
 use console::style;

@@ -1,8 +1,8 @@
 //! The tokenizer of a model that the linked llama.cpp may not know, such as a fork's.
 
-use super::ModelFile;
-use super::gguf::{Metadata, Writer};
 use crate::llama::{Load, Model};
+use crate::model::ModelFile;
+use crate::model::gguf::{Metadata, Writer};
 use anyhow::Result;
 use std::rc::Rc;
 

@@ -1,6 +1,6 @@
 //! Needle trials: one fact placed in a long text, exact in tokens.
 
-use super::template::Template;
+use crate::input::template::Template;
 use crate::llama::Vocab;
 use crate::seeded;
 use crate::spec::settings::NeedleGrid;
@@ -22,6 +22,12 @@ pub struct Trial {
     pub tokens: Vec<u32>,
     pub code: String,
     pub answer: Vec<u32>,
+}
+
+impl crate::input::distinct::Unit for Trial {
+    fn identity(&self) -> String {
+        crate::disk::digest::of_tokens(&self.tokens)
+    }
 }
 
 /// Whether an answer has got as far as a whole number.

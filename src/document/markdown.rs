@@ -1,6 +1,6 @@
 //! A document as Markdown that pastes into a GitHub comment or a model card. Plots are files of their own.
 
-use super::document::{Block, Cell, Document};
+use super::{Block, Cell, Document};
 use crate::wording::{printable, printable_lines};
 
 pub fn render(document: &Document) -> String {

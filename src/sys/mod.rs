@@ -1,5 +1,7 @@
 //! The few system calls that the standard library has no safe form of.
 
+#![allow(unsafe_code)]
+
 use anyhow::Result;
 use std::fs::File;
 use std::process::Command;

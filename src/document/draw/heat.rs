@@ -1,7 +1,7 @@
 //! Heat maps, in one hue from light to dark, which reads the same to every eye and in grey print.
 
 use super::{Canvas, Frame, RULE, SOFT, TEXT};
-use crate::report::plot::Heat;
+use crate::document::plot::Heat;
 use anyhow::Result;
 use plotters::prelude::*;
 use plotters::style::text_anchor::HPos;

@@ -5,8 +5,8 @@
 use super::encoder::{self, product};
 use super::layout::Layout;
 use crate::llama::layers::{Experts, Product, Stepper};
-use crate::record::LayerCost;
 use crate::stats::sketch::Sketch;
+use crate::weights::ternary::LayerCost;
 use anyhow::{Context, Result};
 use faer::{Mat, MatRef};
 use rayon::prelude::*;

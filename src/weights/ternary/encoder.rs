@@ -230,7 +230,7 @@ fn refine(weights: &Mat<f32>, moments: &Mat<f32>, values: &mut Mat<f32>, scales:
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::llama::TensorType;
+    use crate::ggml::TensorType;
     use proptest::prelude::*;
     use rand::Rng;
 

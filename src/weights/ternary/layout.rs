@@ -1,7 +1,7 @@
 //! The source's experts, and the tensors, size and memory of a conversion.
 
 use super::{Options, Selection};
-use crate::llama::TensorType;
+use crate::ggml::TensorType;
 use crate::model::ModelFile;
 use crate::model::gguf::Tensor;
 use crate::wording::{count, size};

@@ -1,14 +1,15 @@
 //! Tokenizes all of a run's texts once, with the reference's vocabulary and chat template.
 
-use super::corpus::Corpus;
-use super::cutting::{self, Census, Cutter, program_text};
-use super::distinct::{self, Unit};
-use super::haystack;
-use super::material::{Material, Pieces, Question, Twin};
-use super::omissions::{self, Tally};
-use super::perturb::Change;
-use super::prompts::Prompt;
-use super::template::{Template, ThinkingMarkers};
+use crate::axis::material::Twin;
+use crate::axis::perturb::Change;
+use crate::axis::{Material, haystack};
+use crate::input::corpus::Corpus;
+use crate::input::cutting::{self, Census, Cutter, program_text};
+use crate::input::distinct::{self, Unit};
+use crate::input::omissions::{self, Tally};
+use crate::input::prompts::Prompt;
+use crate::input::template::{Template, ThinkingMarkers};
+use crate::input::{Pieces, Question};
 use crate::llama::Vocab;
 use crate::model::ModelFile;
 use crate::spec::settings::{AxisName, BackendKind, Settings};
@@ -145,18 +146,19 @@ impl Preparer<'_> {
             host,
             ..
         } = *self;
+        let chunking = &settings.chunking();
         let announce = |file: &str| host.announce(file);
         let cut = if settings.backend == BackendKind::Llamacpp {
             host.announce(&given.sources.join(", "));
             let mut corpus =
-                program_text::compose(given, vocab, settings, &mut self.prepared.warnings)?;
-            corpus.keep_start(cutting::usable_bytes(model, settings));
+                program_text::compose(given, vocab, chunking, &mut self.prepared.warnings)?;
+            corpus.keep_start(cutting::usable_bytes(model, chunking));
             self.prepared.program_text = Some(corpus.joined());
             let cutter = Cutter {
                 corpus: &corpus,
                 vocab,
                 template,
-                settings,
+                chunking,
                 announce: &announce,
             };
             cutter.cut_in_order(&cutter.census()?)?
@@ -165,7 +167,7 @@ impl Preparer<'_> {
                 corpus: given,
                 vocab,
                 template,
-                settings,
+                chunking,
                 announce: &announce,
             };
             // How much of an excerpt is counted depends on the chunks wanted.

@@ -1,7 +1,8 @@
 //! Refuses, from the header alone, what llama.cpp would refuse, crash on or silently ignore.
 
-use super::ModelFile;
-use crate::llama::{self, TensorType};
+use crate::ggml::TensorType;
+use crate::llama;
+use crate::model::ModelFile;
 use crate::spec::Variant;
 use anyhow::{Result, bail, ensure};
 

@@ -1,7 +1,7 @@
 //! Importance matrices from llama-imatrix, in its GGUF format and its older `.dat` one.
 
-use super::gguf::Header;
-use crate::llama::TensorType;
+use crate::ggml::TensorType;
+use crate::model::gguf::Header;
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::path::Path;

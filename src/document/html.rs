@@ -1,7 +1,7 @@
 //! A document as one page that needs no network.
 
-use super::document::{Block, Document, Table};
 use super::plot::Size;
+use super::{Block, Document, Table};
 use crate::wording::{printable, printable_lines};
 use anyhow::Result;
 

@@ -1,0 +1,16 @@
+//! A prompt as the model is given it.
+
+use super::prompts::Prompt;
+use serde::{Deserialize, Serialize};
+
+/// A prompt after the chat template and the tokenizer.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Question {
+    pub prompt: Prompt,
+    /// After the chat template, without an opening token that the tokenizer adds itself.
+    pub rendered: String,
+    pub tokens: Vec<u32>,
+    /// The prompt's place in its file, from 0. Older reference files hold every prompt, and do not say.
+    #[serde(default)]
+    pub place: Option<usize>,
+}
