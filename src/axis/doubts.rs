@@ -107,11 +107,10 @@ pub fn about_reference(candidates: &[Candidate]) -> Option<String> {
 /// Different settings that give the very same figures had no effect.
 pub fn about_twins(reference: &Variant, cells: &[(&Variant, &Candidate)]) -> Vec<String> {
     // These keys are meant to change nothing.
-    let essence = |variant: &Variant| Variant {
-        name: None,
-        group: None,
-        ram: None,
-        ..variant.clone()
+    let essence = |variant: &Variant| {
+        let mut essence = variant.unlabelled();
+        essence.placement.ram = None;
+        essence
     };
     let (mut seen, mut doubts) = (HashMap::new(), Vec::new());
     for &(variant, candidate) in cells {

@@ -51,7 +51,7 @@ pub fn describe(
         bits_per_weight: model.bits_per_weight(),
         kv_bytes,
         buffer_bytes: measured.buffer_bytes,
-        memory_bytes: variant.ram.or(resident),
+        memory_bytes: variant.placement.ram.or(resident),
         micro_batch: variant.micro_batch(),
         spec: crate::wording::without_home(&variant.to_string()),
         ..facts
@@ -66,8 +66,8 @@ pub fn describe(
 fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
     let mut warnings = Vec::new();
     for (side, asked, got) in [
-        ("K", &variant.ctk, &effective.ctk),
-        ("V", &variant.ctv, &effective.ctv),
+        ("K", &variant.cache.k_type, &effective.ctk),
+        ("V", &variant.cache.v_type, &effective.ctv),
     ] {
         match got {
             Some(got) if got != asked => warnings.push(format!(
@@ -79,18 +79,21 @@ fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
             _ => {}
         }
     }
-    let placed = variant.ngl.is_some_and(|layers| layers != 0)
-        || variant.tensor_split.is_some()
-        || variant.n_cpu_moe.is_some()
-        || variant.override_tensor.is_some();
+    let placed = variant
+        .placement
+        .gpu_layers
+        .is_some_and(|layers| layers != 0)
+        || variant.placement.tensor_split.is_some()
+        || variant.placement.cpu_moe_layers.is_some()
+        || variant.placement.override_tensor.is_some();
     let checks = [
         (
-            effective.flash_attention == Some(!variant.flash_attention),
+            effective.flash_attention == Some(!variant.cache.flash_attention),
             "llama.cpp overrode the flash attention setting for this model",
         ),
         (
             effective.flash_attention == Some(true)
-                && (variant.ctk == "f32" || variant.ctv == "f32"),
+                && (variant.cache.k_type == "f32" || variant.cache.v_type == "f32"),
             "flash attention casts an f32 cache to f16 before using it; add fa=off to measure f32",
         ),
         (

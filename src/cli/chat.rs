@@ -50,7 +50,7 @@ impl Chat {
     pub fn run(self) -> Result<Exit> {
         let options = self.generation.options()?;
         let (file, variant) = self.runtime.open()?;
-        let is_paged = variant.ram.is_some();
+        let is_paged = variant.placement.ram.is_some();
         ensure!(
             self.cache_policy.is_none() || is_paged,
             "--cache-policy has no effect without --ram"

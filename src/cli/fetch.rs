@@ -31,10 +31,8 @@ impl Fetch {
             )?,
             (Some(model), None) => super::machine::locate(Some(model))?.path().into(),
             (Some(_), Some(quant)) => {
-                let mut variant = Variant {
-                    imatrix: self.imatrix,
-                    ..Variant::default()
-                };
+                let mut variant = Variant::default();
+                variant.recipe.imatrix = self.imatrix;
                 variant.set("quant", quant)?;
                 Runtime {
                     model: self.model,

@@ -79,15 +79,13 @@ impl Grid {
         }
         let mut weights = Vec::new();
         for quant in listed(&self.quant) {
-            let mut variant = Variant {
-                group: Some(quant.to_lowercase()),
-                ..Variant::default()
-            };
+            let mut variant = Variant::default();
+            variant.label.group = Some(quant.to_lowercase());
             if quant.eq_ignore_ascii_case("none") {
-                variant.group = Some("original weights".into());
+                variant.label.group = Some("original weights".into());
             } else {
                 variant.set("quant", quant)?;
-                variant.imatrix = self.imatrix.clone();
+                variant.recipe.imatrix = self.imatrix.clone();
             }
             weights.push(variant);
         }
@@ -125,23 +123,16 @@ impl Grid {
         {
             let mut cell = base.clone();
             cell.set("ctk", k).and_then(|()| cell.set("ctv", v))?;
-            cell.group = cell
+            cell.label.group = cell
+                .label
                 .group
-                .filter(|_| base.model.is_some() || caches.len() > 1)
-                .or((ctk.len() > 1 && ctv.len() > 1).then(|| format!("K {}", cell.ctk)));
+                .filter(|_| base.source.model.is_some() || caches.len() > 1)
+                .or((ctk.len() > 1 && ctv.len() > 1).then(|| format!("K {}", cell.cache.k_type)));
             cells.push(cell);
         }
         cells.extend(self.candidate.iter().cloned());
         let mut seen = std::collections::HashSet::new();
-        cells.retain(|cell| {
-            seen.insert(
-                Variant {
-                    group: None,
-                    ..cell.clone()
-                }
-                .to_string(),
-            )
-        });
+        cells.retain(|cell| seen.insert((cell.unlabelled().to_string(), cell.label.name.clone())));
         ensure!(
             !cells.is_empty(),
             "there are no cells; give --ctk, --ctv, --quant, --models or --candidate"
@@ -153,9 +144,10 @@ impl Grid {
             .for_each(|cell| *titles.entry(cell.title()).or_insert(0) += 1);
         for cell in cells
             .iter_mut()
-            .filter(|cell| cell.name.is_none() && titles[&cell.title()] > 1)
+            .filter(|cell| cell.label.name.is_none() && titles[&cell.title()] > 1)
         {
-            cell.name = cell
+            cell.label.name = cell
+                .label
                 .group
                 .as_ref()
                 .map(|group| format!("{group}/{}", cell.title()));
@@ -211,10 +203,11 @@ fn ready_made(source: &str) -> Result<Vec<Variant>> {
     };
     Ok(files
         .iter()
-        .map(|file| Variant {
-            model: Some(file.to_string_lossy().into()),
-            group: group(file),
-            ..Variant::default()
+        .map(|file| {
+            let mut variant = Variant::default();
+            variant.source.model = Some(file.to_string_lossy().into());
+            variant.label.group = group(file);
+            variant
         })
         .collect())
 }

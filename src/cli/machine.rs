@@ -53,10 +53,8 @@ impl Machine {
     }
 
     pub fn shared(&self) -> Result<Variant> {
-        let mut shared = Variant {
-            ram: self.ram,
-            ..Variant::default()
-        };
+        let mut shared = Variant::default();
+        shared.placement.ram = self.ram;
         let overrides = Some(self.override_tensor.join(",")).filter(|rules| !rules.is_empty());
         for (key, value) in [
             ("ngl", &self.ngl),
@@ -81,7 +79,7 @@ impl Machine {
     /// The variant's weights, made from `source` if need be, and the variant as it runs in this process.
     pub fn weights(&self, source: ModelFile, variant: &Variant) -> Result<(ModelFile, Variant)> {
         let variant = variant.over(&self.shared()?);
-        for (name, value) in &variant.env {
+        for (name, value) in &variant.placement.env {
             crate::llama::environment::set_for_process(name, value)?;
         }
         crate::llama::compatibility::check_native(&source, &variant)?;
@@ -90,16 +88,17 @@ impl Machine {
             .iter()
             .for_each(crate::notice::warn);
         variant
+            .placement
             .ram
             .and_then(crate::llama::pager::shortage)
             .iter()
             .for_each(crate::notice::warn);
         self.start_pool();
-        if variant.quant.is_none() && variant.ternary_pct.is_none() {
+        if variant.recipe.quant.is_none() && variant.recipe.ternary_pct.is_none() {
             return Ok((source, variant));
         }
         let (made, warnings) =
-            Weights::of(&source, &variant)?.ensure(self.threads(), variant.ram)?;
+            Weights::of(&source, &variant)?.ensure(self.threads(), variant.placement.ram)?;
         warnings.iter().for_each(crate::notice::warn);
         Ok((made, variant))
     }
@@ -127,7 +126,7 @@ impl Runtime {
     pub fn open(&self) -> Result<(ModelFile, Variant)> {
         let variant = self.kv.clone().unwrap_or_default();
         self.machine.weights(
-            locate(variant.model.as_deref().or(self.model.as_deref()))?,
+            locate(variant.source.model.as_deref().or(self.model.as_deref()))?,
             &variant,
         )
     }

@@ -251,7 +251,8 @@ impl Measuring {
         let variants = || candidates.iter().chain([&reference]);
         let native_only = [
             (
-                shared.ram.is_some() || variants().any(|variant| variant.ram.is_some()),
+                shared.placement.ram.is_some()
+                    || variants().any(|variant| variant.placement.ram.is_some()),
                 "a RAM budget",
             ),
             (self.exact, "--exact"),
@@ -268,10 +269,11 @@ impl Measuring {
         let native_only = native_only
             .into_iter()
             .find_map(|(is_needed, what)| is_needed.then_some(what));
-        let (backend, bin) = self
-            .backends
-            .choose(variants().any(|variant| variant.bin.is_some()), native_only)?;
-        shared.bin = bin;
+        let (backend, bin) = self.backends.choose(
+            variants().any(|variant| variant.source.bin.is_some()),
+            native_only,
+        )?;
+        shared.source.bin = bin;
         let build_passed_over = self.backends.passed_over(native_only);
         warnings.extend(build_passed_over.clone());
         warnings.extend(variants().filter_map(Variant::swallowed_setting));

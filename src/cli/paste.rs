@@ -7,14 +7,11 @@ use crate::wording::command_line;
 use anyhow::Result;
 
 pub fn ollama_can_set(variant: &Variant) -> bool {
-    let only_cache = Variant {
-        ctk: variant.ctk.clone(),
-        ctv: variant.ctk.clone(),
-        ..Variant::default()
-    };
-    ["f16", "q8_0", "q4_0"].contains(&variant.ctk.as_str())
+    let only_cache =
+        Variant::default().with_cache_types(&variant.cache.k_type, &variant.cache.k_type);
+    ["f16", "q8_0", "q4_0"].contains(&variant.cache.k_type.as_str())
         && variant.runtime_keys() == only_cache
-        && variant.bin.is_none()
+        && variant.source.bin.is_none()
 }
 
 pub fn settings(choice: &Candidate, at_ctx: usize, for_ollama: bool) -> Result<String> {
@@ -30,12 +27,12 @@ pub fn settings(choice: &Candidate, at_ctx: usize, for_ollama: bool) -> Result<S
     if for_ollama {
         return Ok(format!(
             "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={} ollama serve\n# {}",
-            variant.ctk,
+            variant.cache.k_type,
             at_ctx,
             modelfile_advice(&effective.model_path)
         ));
     }
-    if variant.ram.is_some() {
+    if variant.placement.ram.is_some() {
         return Ok(format!(
             "refract serve -m {model} -c {} --kv {}",
             at_ctx,

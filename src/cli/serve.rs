@@ -66,7 +66,7 @@ impl Serve {
         let (address, context_tokens) = (
             listener.local_addr()?,
             self.ctx
-                .unwrap_or(default_context(&file, variant.ram.is_some())),
+                .unwrap_or(default_context(&file, variant.placement.ram.is_some())),
         );
         if !address.ip().is_loopback() && self.api_key.is_none() {
             notice::warn("anyone who can reach this address can use the model; set --api-key");
@@ -81,17 +81,19 @@ impl Serve {
         )?;
         let server = Server {
             template: self.conversing.template(&file, engine.vocab())?,
-            profile: self.conversing.profile(&file, variant.ram.is_some())?,
+            profile: self
+                .conversing
+                .profile(&file, variant.placement.ram.is_some())?,
             engine,
         };
         let status = Status {
             model: file.name(),
             variant: crate::wording::without_home(&variant.to_string()),
             context_tokens,
-            ram_budget_bytes: variant.ram,
+            ram_budget_bytes: variant.placement.ram,
             completions: 0,
             cancelled: 0,
-            pager: variant.ram.map(|_| Default::default()),
+            pager: variant.placement.ram.map(|_| Default::default()),
         };
         notice::note(format!("listening on http://{address}/v1"));
         server

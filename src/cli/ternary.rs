@@ -194,11 +194,8 @@ impl Ternary {
             .target
             .as_ref()
             .context("no output was given; add -o OUT.gguf")?;
-        let ours = Variant {
-            model: Some(target.to_string_lossy().into()),
-            name: Some("ternary".into()),
-            ..Variant::default()
-        };
+        let mut ours = Variant::default().named("ternary");
+        ours.source.model = Some(target.to_string_lossy().into());
         if !self.no_score {
             return self.convert_and_score(&source, ours, &options, resources, &rules);
         }
@@ -251,7 +248,7 @@ impl Ternary {
         crate::run::Run::start(rehearsal)?;
         let converted = ternary::convert(
             source,
-            ours.model.as_deref().unwrap_or_default().as_ref(),
+            ours.source.model.as_deref().unwrap_or_default().as_ref(),
             options,
             resources,
         )?;

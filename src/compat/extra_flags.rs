@@ -40,10 +40,8 @@ pub fn extra_flags(text: &str) -> Result<(Variant, Option<usize>)> {
             _ => pairs.push(format!("{key}=\"{}\"", value.replace('"', "\"\""))),
         }
     }
-    let shared = Variant {
-        override_tensor: (!overrides.is_empty()).then(|| overrides.join(",")),
-        ..pairs.join(",").parse()?
-    };
+    let mut shared: Variant = pairs.join(",").parse()?;
+    shared.placement.override_tensor = (!overrides.is_empty()).then(|| overrides.join(","));
     ensure!(
         Variant::default().over(&shared) == shared,
         "it sets something that belongs to one variant, such as a cache type; put that in --candidate or --reference"
@@ -72,6 +70,7 @@ mod tests {
             extra_flags("-ot a=CPU -ot b=CPU")
                 .unwrap()
                 .0
+                .placement
                 .override_tensor
                 .unwrap(),
             "a=CPU,b=CPU"

@@ -77,13 +77,7 @@ impl Profile {
         })? as usize;
         let classifier = Classifier::train(prompts)?;
         let (model, tally) = (
-            Model::open(
-                file,
-                &Variant {
-                    ngl: Some(0),
-                    ..variant.clone()
-                },
-            )?,
+            Model::open(file, &variant.on_cpu())?,
             Rc::new(RefCell::new(Tally {
                 experts,
                 firing: Firing::new(),

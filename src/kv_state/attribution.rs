@@ -73,7 +73,7 @@ pub fn attribute(
     threads: usize,
 ) -> Result<Attribution> {
     ensure!(
-        candidate.flash_attention,
+        candidate.cache.flash_attention,
         "--attribute needs flash attention; drop fa=off"
     );
     let shape = Shape::single(chunks[0].tokens.len(), chunks[0].positions().len(), threads);
@@ -98,10 +98,7 @@ pub fn attribute(
     };
     let floor = divergence(&mut Context::new(
         model,
-        &Variant {
-            ub: Some(plain.floor_micro_batch()),
-            ..plain.clone()
-        },
+        &plain.with_micro_batch(plain.floor_micro_batch()),
         shape,
     )?)?;
     let mut context = Context::new(model, candidate, shape)?;

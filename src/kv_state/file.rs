@@ -36,18 +36,8 @@ pub struct Header {
 
 /// The part of a variant that shapes its cache.
 pub fn cache_keys(variant: &Variant) -> Variant {
-    let Variant {
-        ctk,
-        ctv,
-        attn_rot_disable,
-        flash_attention,
-        ..
-    } = variant.clone();
     Variant {
-        ctk,
-        ctv,
-        attn_rot_disable,
-        flash_attention,
+        cache: variant.cache.clone(),
         ..Variant::default()
     }
 }
@@ -67,23 +57,12 @@ impl Header {
                 ))
             });
         let sections = Readback::of(&engine.context.log.text).sections;
-        let Variant {
-            quant,
-            imatrix,
-            ternary_pct,
-            experts_type,
-            calibration,
-            ..
-        } = variant.clone();
+
         Ok(Self {
             model: crate::wording::without_home(&file.path().to_string_lossy()),
             model_sha256: file.hash()?,
             variant: Variant {
-                quant,
-                imatrix,
-                ternary_pct,
-                experts_type,
-                calibration,
+                recipe: variant.recipe.clone(),
                 ..cache_keys(variant)
             },
             rotations: sections
@@ -123,9 +102,10 @@ impl Header {
             self.rope == ours.rope,
             "the state was saved with other RoPE settings; save it again"
         );
-        let cache = |header: &Self| Variant {
-            attn_rot_disable: None,
-            ..cache_keys(&header.variant)
+        let cache = |header: &Self| {
+            let mut keys = cache_keys(&header.variant);
+            keys.cache.rotation_disabled = None;
+            keys
         };
         ensure!(
             cache(self) == cache(ours),

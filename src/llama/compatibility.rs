@@ -8,12 +8,15 @@ use anyhow::{Result, bail, ensure};
 
 /// What holds in every build. A type that only a fork knows passes.
 pub fn check(model: &ModelFile, variant: &Variant) -> Result<()> {
-    for (key, side, name) in [("ctk", "key", &variant.ctk), ("ctv", "value", &variant.ctv)] {
+    for (key, side, name) in [
+        ("ctk", "key", &variant.cache.k_type),
+        ("ctv", "value", &variant.cache.v_type),
+    ] {
         let Some(kind) = TensorType::named(name).filter(|kind| kind.is_quantized()) else {
             continue;
         };
         ensure!(
-            key == "ctk" || variant.flash_attention,
+            key == "ctk" || variant.cache.flash_attention,
             "a quantized V cache needs flash attention; drop fa=off, or use ctv=f16"
         );
         for head in [false, true]
@@ -28,7 +31,7 @@ pub fn check(model: &ModelFile, variant: &Variant) -> Result<()> {
         }
     }
     ensure!(
-        !model.is_mla() || variant.ctk == variant.ctv,
+        !model.is_mla() || variant.cache.k_type == variant.cache.v_type,
         "this model uses MLA, which keeps K and V in one cache; give ctk and ctv the same type"
     );
     Ok(())
@@ -37,16 +40,16 @@ pub fn check(model: &ModelFile, variant: &Variant) -> Result<()> {
 /// What holds in the linked llama.cpp.
 pub fn check_native(model: &ModelFile, variant: &Variant) -> Result<()> {
     variant.check_known_keys()?;
-    TensorType::for_cache(&variant.ctk)?;
-    TensorType::for_cache(&variant.ctv)?;
+    TensorType::for_cache(&variant.cache.k_type)?;
+    TensorType::for_cache(&variant.cache.v_type)?;
     check(model, variant)?;
     ensure!(
-        variant.bin.is_none(),
+        variant.source.bin.is_none(),
         "`bin` names llama.cpp's programs, which the native backend does not use; drop it, or use --backend llamacpp"
     );
     for (key, switch) in [
-        ("attn_rot_k", variant.attn_rot_k),
-        ("attn_rot_v", variant.attn_rot_v),
+        ("attn_rot_k", variant.cache.rotate_k),
+        ("attn_rot_v", variant.cache.rotate_v),
     ] {
         ensure!(
             switch.is_none(),
@@ -61,11 +64,15 @@ pub fn check_native(model: &ModelFile, variant: &Variant) -> Result<()> {
         );
     }
     ensure!(
-        variant.ram.is_none() || cfg!(target_os = "linux"),
+        variant.placement.ram.is_none() || cfg!(target_os = "linux"),
         "a RAM budget needs Linux; drop `ram`"
     );
     ensure!(
-        variant.ram.is_none() || variant.ngl.is_none_or(|layers| layers == 0),
+        variant.placement.ram.is_none()
+            || variant
+                .placement
+                .gpu_layers
+                .is_none_or(|layers| layers == 0),
         "a RAM budget pages into main memory only; drop -ngl or `ram`"
     );
     llama::Model::check_placement(variant)

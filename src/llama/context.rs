@@ -102,9 +102,9 @@ impl Context {
         // As llama.cpp's programs have it; the library's default keeps expired cells.
         params.swa_full = false;
         (params.n_threads, params.n_threads_batch) = (shape.threads as i32, shape.threads as i32);
-        params.type_k = TensorType::for_cache(&variant.ctk)?.id();
-        params.type_v = TensorType::for_cache(&variant.ctv)?.id();
-        params.flash_attn_type = if variant.flash_attention {
+        params.type_k = TensorType::for_cache(&variant.cache.k_type)?.id();
+        params.type_v = TensorType::for_cache(&variant.cache.v_type)?.id();
+        params.flash_attn_type = if variant.cache.flash_attention {
             sys::LLAMA_FLASH_ATTN_TYPE_ENABLED
         } else {
             sys::LLAMA_FLASH_ATTN_TYPE_DISABLED
@@ -117,7 +117,7 @@ impl Context {
         }
 
         let (raw, log) =
-            super::environment::with_rotation_disabled(variant.attn_rot_disable, || {
+            super::environment::with_rotation_disabled(variant.cache.rotation_disabled, || {
                 // SAFETY: the model and the hook are stored beside the context, and are dropped after it.
                 log::capture(|| unsafe { sys::llama_init_from_model(model.raw.as_ptr(), params) })
             })?;

@@ -69,10 +69,7 @@ impl Stepper {
         }));
         let context = Context::observed(
             &model,
-            &Variant {
-                ub: Some(tokens),
-                ..Variant::default()
-            },
+            &Variant::default().with_micro_batch(tokens),
             Shape::single(tokens, tokens, threads),
             vec![gate.clone()],
         )?;

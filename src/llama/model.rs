@@ -43,7 +43,7 @@ impl RawModel {
 impl Model {
     /// Loads the weights, or pages them if the variant has a RAM budget.
     pub fn open(file: &ModelFile, variant: &Variant) -> Result<Rc<Self>> {
-        if variant.ram.is_none() {
+        if variant.placement.ram.is_none() {
             return Self::load(file.path(), variant, Load::Weights);
         }
         let (model, pager) = Pager::load(file, variant)?;
@@ -61,8 +61,8 @@ impl Model {
         // SAFETY: it returns plain data.
         let mut params = unsafe { sys::llama_model_default_params() };
         params.vocab_only = load == Load::Vocabulary;
-        params.use_extra_bufts = variant.repack;
-        params.n_gpu_layers = variant.ngl.unwrap_or(-1);
+        params.use_extra_bufts = variant.placement.repack;
+        params.n_gpu_layers = variant.placement.gpu_layers.unwrap_or(-1);
         params.tensor_buft_overrides = if placement.patterns.is_empty() {
             null()
         } else {
@@ -74,7 +74,7 @@ impl Model {
             placement.split.as_ptr()
         };
         let mut no_devices = [null_mut()];
-        if variant.ram.is_some() {
+        if variant.placement.ram.is_some() {
             (params.devices, params.n_gpu_layers, params.use_extra_bufts) =
                 (no_devices.as_mut_ptr(), 0, false);
         }
@@ -161,6 +161,7 @@ impl Placement {
         let buffers = buffer_types();
         let mut rules = Vec::new();
         for rule in variant
+            .placement
             .override_tensor
             .iter()
             .flat_map(|rules| rules.split(','))
@@ -170,12 +171,14 @@ impl Placement {
             })?;
             rules.push((pattern.to_string(), buffer));
         }
-        rules.extend((0..variant.n_cpu_moe.unwrap_or(0)).map(|layer| {
-            (
-                format!(r"blk\.{layer}\.ffn_(up|down|gate|gate_up)_(ch|)exps"),
-                "CPU",
-            )
-        }));
+        rules.extend(
+            (0..variant.placement.cpu_moe_layers.unwrap_or(0)).map(|layer| {
+                (
+                    format!(r"blk\.{layer}\.ffn_(up|down|gate|gate_up)_(ch|)exps"),
+                    "CPU",
+                )
+            }),
+        );
 
         let (mut patterns, mut overrides) = (Vec::new(), Vec::new());
         for (pattern, buffer) in rules {
@@ -202,7 +205,7 @@ impl Placement {
         });
 
         let mut split = Vec::new();
-        if let Some(shares) = &variant.tensor_split {
+        if let Some(shares) = &variant.placement.tensor_split {
             for share in shares.split([',', '/']) {
                 split.push(
                     crate::spec::quantity::non_negative(share).context("in tensor-split")? as f32,

@@ -153,16 +153,9 @@ pub struct Candidate {
 impl Candidate {
     pub fn unmeasured(variant: &Variant, status: Status, reason: Option<String>) -> Self {
         Self {
-            label: crate::wording::without_home(
-                &Variant {
-                    name: None,
-                    group: None,
-                    ..variant.clone()
-                }
-                .to_string(),
-            ),
+            label: crate::wording::without_home(&variant.unlabelled().to_string()),
             name: crate::wording::without_home(&variant.title()),
-            group: variant.group.clone(),
+            group: variant.label.group.clone(),
             status,
             reason,
             log: None,

@@ -298,15 +298,14 @@ fn cache_maps(record: &Record, variants: &Frame) -> Vec<Plot> {
         .enumerate()
         .filter_map(|(row, candidate)| Some((row, candidate.label.parse::<Variant>().ok()?)))
     {
-        let rest = Variant {
-            name: None,
-            ..variant.with_plain_cache()
-        }
-        .title()
-        .replace("f16/f16", "");
+        let rest = variant
+            .with_plain_cache()
+            .unlabelled()
+            .title()
+            .replace("f16/f16", "");
         sets.entry(rest.trim().into())
             .or_default()
-            .insert((variant.ctk, variant.ctv), row);
+            .insert((variant.cache.k_type, variant.cache.v_type), row);
     }
     let maps = sets.iter().filter_map(|(rest, cells)| {
         let types = |side: fn(&(String, String)) -> &String| {

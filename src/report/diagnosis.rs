@@ -43,15 +43,18 @@ fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<Stri
     };
     let variant: Variant = candidate.label.parse().ok()?;
     let is_quantized = |name: &str| !["f32", "f16", "bf16"].contains(&name);
-    let advice = match (is_quantized(&variant.ctk), is_quantized(&variant.ctv)) {
-        _ if variant.attn_rot_disable == Some(true) => "Try it with rotation on.",
-        (true, true) if variant.ctk != "q8_0" => {
+    let advice = match (
+        is_quantized(&variant.cache.k_type),
+        is_quantized(&variant.cache.v_type),
+    ) {
+        _ if variant.cache.rotation_disabled == Some(true) => "Try it with rotation on.",
+        (true, true) if variant.cache.k_type != "q8_0" => {
             "Try ctk=q8_0 first, or sweep --ctk and --ctv to see which side costs more."
         }
         (false, false)
-            if variant.quant.is_some()
-                || variant.model.is_some()
-                || variant.ternary_pct.is_some() =>
+            if variant.recipe.quant.is_some()
+                || variant.source.model.is_some()
+                || variant.recipe.ternary_pct.is_some() =>
         {
             "Try weights with more bits."
         }
@@ -68,15 +71,7 @@ fn k_against_v(cells: &[Candidate]) -> Option<String> {
     let variants: Vec<(Variant, &Candidate)> = cells
         .iter()
         .filter(|cell| cell.is_ok())
-        .filter_map(|cell| {
-            Some((
-                Variant {
-                    name: None,
-                    ..cell.label.parse().ok()?
-                },
-                cell,
-            ))
-        })
+        .filter_map(|cell| Some((cell.label.parse::<Variant>().ok()?, cell)))
         .collect();
     let by_spec: HashMap<String, &Candidate> = variants
         .iter()
@@ -87,23 +82,21 @@ fn k_against_v(cells: &[Candidate]) -> Option<String> {
         .iter()
         .filter_map(|(variant, cell)| {
             let mirror = by_spec.get(
-                &Variant {
-                    ctk: variant.ctv.clone(),
-                    ctv: variant.ctk.clone(),
-                    ..variant.clone()
-                }
-                .to_string(),
+                &variant
+                    .with_cache_types(&variant.cache.v_type, &variant.cache.k_type)
+                    .to_string(),
             )?;
             let ratio = cell.mean_kld()?.value / mirror.mean_kld()?.value;
-            (bits(&variant.ctk)? < bits(&variant.ctv)? && ratio > 0.0 && ratio.is_finite()).then(
-                || {
-                    if pairing::indistinguishable(cell, mirror) {
-                        1.0
-                    } else {
-                        ratio
-                    }
-                },
-            )
+            (bits(&variant.cache.k_type)? < bits(&variant.cache.v_type)?
+                && ratio > 0.0
+                && ratio.is_finite())
+            .then(|| {
+                if pairing::indistinguishable(cell, mirror) {
+                    1.0
+                } else {
+                    ratio
+                }
+            })
         })
         .collect();
     let typical = (!ratios.is_empty())

@@ -194,7 +194,7 @@ impl Run {
         let paged = self
             .plan
             .subjects()
-            .any(|subject| subject.variant.ram.is_some());
+            .any(|subject| subject.variant.placement.ram.is_some());
         if !(self.request.all_must_run || paged) {
             return Ok(());
         }

@@ -99,8 +99,8 @@ impl Plan {
             .candidates
             .iter()
             .chain([&request.reference, &request.shared])
-            .any(|variant| variant.ram.is_some());
-        request.shared.repack &= !paged;
+            .any(|variant| variant.placement.ram.is_some());
+        request.shared.placement.repack &= !paged;
         let machine = digest::of_value(&(
             digest::of_this_program()?,
             request.executor.device()?,
@@ -131,13 +131,14 @@ impl Plan {
                 .clone(),
         };
         if let Some(reference) = reference.as_ref().filter(|_| request.settings.floor) {
-            floor = Some(planner.subject(
-                &Variant {
-                    ub: Some(reference.variant.floor_micro_batch()),
-                    ..request.reference.clone()
-                },
-                &reference_model,
-            )?);
+            floor = Some(
+                planner.subject(
+                    &request
+                        .reference
+                        .with_micro_batch(reference.variant.floor_micro_batch()),
+                    &reference_model,
+                )?,
+            );
         }
         let mut cells = Vec::new();
         for variant in &request.candidates {
@@ -181,7 +182,8 @@ impl Plan {
 fn warning_of_quantized_reference(request: &Request, model: &ModelFile) -> Option<String> {
     let is_made_coarser = |variant: &Variant| {
         let is_block_type = |name: &String| !["f32", "f16", "bf16"].contains(&name.as_str());
-        variant.quant.as_ref().is_some_and(is_block_type) || variant.ternary_pct.is_some()
+        variant.recipe.quant.as_ref().is_some_and(is_block_type)
+            || variant.recipe.ternary_pct.is_some()
     };
     let name = match &request.reference_file {
         Some(file) => {
@@ -222,7 +224,7 @@ fn make_names_distinct(candidates: &mut [Variant]) -> Vec<String> {
         warnings.push(format!(
             "the name `{title}` is taken, so one variant is called `{name}`; give each its own with name="
         ));
-        candidate.name = Some(name);
+        candidate.label.name = Some(name);
     }
     warnings
 }
@@ -255,7 +257,7 @@ fn remembered<T: Clone>(
 
 impl Planner<'_> {
     fn model(&mut self, variant: &Variant) -> Result<Rc<ModelFile>> {
-        let Some(name) = &variant.model else {
+        let Some(name) = &variant.source.model else {
             return Ok(self.request.model.clone());
         };
         remembered(&mut self.models, name.clone(), || {
@@ -264,11 +266,7 @@ impl Planner<'_> {
     }
 
     fn subject(&mut self, typed: &Variant, reference_model: &Rc<ModelFile>) -> Result<Subject> {
-        let variant = Variant {
-            name: None,
-            group: None,
-            ..typed.over(&self.request.shared)
-        };
+        let variant = typed.over(&self.request.shared).unlabelled();
         let model = self.model(&variant)?;
         let build = match self.request.settings.backend {
             BackendKind::Native => compatibility::check_native(&model, &variant).map(|()| None)?,
@@ -276,8 +274,8 @@ impl Planner<'_> {
                 let environment = variant.environment();
                 let build = remembered(
                     &mut self.builds,
-                    format!("{:?} {environment:?}", variant.bin),
-                    || Build::find(variant.bin.as_deref(), &environment),
+                    format!("{:?} {environment:?}", variant.source.bin),
+                    || Build::find(variant.source.bin.as_deref(), &environment),
                 )?;
                 compatibility::check(&model, &variant)?;
                 programs::check_flags(&build, &variant)?;
@@ -288,11 +286,11 @@ impl Planner<'_> {
             "{:?}",
             (
                 model.path(),
-                &variant.quant,
-                &variant.imatrix,
-                variant.ternary_pct,
-                &variant.experts_type,
-                &variant.calibration
+                &variant.recipe.quant,
+                &variant.recipe.imatrix,
+                variant.recipe.ternary_pct,
+                &variant.recipe.experts_type,
+                &variant.recipe.calibration
             )
         );
         let weights = remembered(&mut self.weights, recipe, || {
@@ -308,7 +306,7 @@ impl Planner<'_> {
             self.warnings
                 .extend(TokenizerSettings::of(&model).warning(&reference_tokenizer, &model.name()));
             self.warnings.extend(warning_of_missing_splitter(&model));
-            if variant.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
+            if variant.recipe.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
                 let scored = self.request.inputs.corpus.joined();
                 self.warnings.extend(
                     crate::weights::ternary::Options::of_variant(&variant)?
@@ -380,9 +378,10 @@ impl Planner<'_> {
 /// A flag that is passed on may name a file, such as an adapter, whose contents then matter.
 fn passed_files(variant: &Variant) -> Result<Vec<PinnedFile>> {
     let paths = variant
+        .placement
         .passed_on
         .values()
-        .chain(variant.env.values())
+        .chain(variant.placement.env.values())
         .map(std::path::Path::new)
         .filter(|path| path.is_file());
     PinnedFile::all(paths)

@@ -260,7 +260,7 @@ impl Run {
         let is_plain = self.request.executor == super::Executor::Local
             && self
                 .subject(role)
-                .is_none_or(|subject| subject.variant.ram.is_none());
+                .is_none_or(|subject| subject.variant.placement.ram.is_none());
         if is_plain || !self.reached.contains_key(&role) {
             return Ok(None);
         }
@@ -326,15 +326,17 @@ impl Run {
             }
         };
         let floor = match &self.plan.floor {
-            Some(floor) => Some(self.candidate(
-                Role::Floor,
-                &Variant {
-                    name: Some(super::plan::FLOOR_NAME.into()),
-                    ub: floor.variant.ub,
-                    ..self.request.reference.clone()
-                },
-                &mut Vec::new(),
-            )?),
+            Some(floor) => Some(
+                self.candidate(
+                    Role::Floor,
+                    &self
+                        .request
+                        .reference
+                        .named(super::plan::FLOOR_NAME)
+                        .with_micro_batch(floor.variant.micro_batch()),
+                    &mut Vec::new(),
+                )?,
+            ),
             None => {
                 let floor = saved
                     .and_then(|saved| saved.floor.as_ref())
@@ -463,7 +465,7 @@ impl Run {
             .plan
             .cells
             .iter()
-            .any(|cell| cell.variant.model.is_none());
+            .any(|cell| cell.variant.source.model.is_none());
         if is_tested && named.hash()? != provenance.model.sha256 {
             provenance.tested_model = Some(identity_of(named)?);
         }

@@ -74,7 +74,7 @@ impl Run {
             Work::Describe => {
                 let subject = self.subject(role);
                 let shapes = subject
-                    .and_then(|subject| subject.variant.ram)
+                    .and_then(|subject| subject.variant.placement.ram)
                     .map(|_| self.workload.shapes());
                 digest::of_value(&(
                     subject

@@ -88,7 +88,9 @@ fn measure(job: &Measure, workload: &Workload) -> Result<()> {
     if subject.weights.bytes_to_make() > 0 {
         Message::Doing(format!("making the weights of {}", job.title)).send();
     }
-    let (file, weight_warnings) = subject.weights.ensure(threads, subject.variant.ram)?;
+    let (file, weight_warnings) = subject
+        .weights
+        .ensure(threads, subject.variant.placement.ram)?;
     Message::Doing(job.title.clone()).send();
     let mut inputs = file.pins()?.to_vec();
     inputs.extend(pinned::confirm_all(&subject.passed_files)?);

@@ -5,4 +5,4 @@ pub mod quantity;
 pub mod settings;
 mod variant;
 
-pub use variant::Variant;
+pub use variant::{Cache, Label, Placement, Recipe, RecordedSpec, Source, Variant, is_float_type};

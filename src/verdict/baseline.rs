@@ -26,21 +26,12 @@ pub struct Baseline {
 
 /// A coarser reference would hide a regression. Its build, paths and placement are free to change.
 fn reference_precision(record: &Record) -> String {
-    let Variant {
-        ctk,
-        ctv,
-        quant,
-        ternary_pct,
-        ..
-    } = record.reference.label.parse().unwrap_or_default();
-    Variant {
-        ctk,
-        ctv,
-        quant,
-        ternary_pct,
-        ..Variant::default()
-    }
-    .to_string()
+    let reference: Variant = record.reference.label.parse().unwrap_or_default();
+    let mut precision =
+        Variant::default().with_cache_types(&reference.cache.k_type, &reference.cache.v_type);
+    precision.recipe.quant = reference.recipe.quant;
+    precision.recipe.ternary_pct = reference.recipe.ternary_pct;
+    precision.to_string()
 }
 
 fn could_be_one_model(ours: &ModelIdentity, theirs: &ModelIdentity) -> bool {

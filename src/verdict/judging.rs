@@ -112,10 +112,11 @@ fn is_the_reference_itself(candidate: &Candidate, record: &Record) -> bool {
     };
     let settings = |spec: &str| {
         let variant = spec.parse::<Variant>().ok()?;
-        Some(Variant {
-            ub: Some(variant.micro_batch()),
-            ..variant.runtime_keys()
-        })
+        Some(
+            variant
+                .runtime_keys()
+                .with_micro_batch(variant.micro_batch()),
+        )
     };
     ours.model_sha256 == theirs.model_sha256
         && ours.build_sha256 == theirs.build_sha256

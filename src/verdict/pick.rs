@@ -147,7 +147,7 @@ fn runs_as_it_should(cell: &Candidate, at_ctx: usize) -> bool {
         .spec
         .parse::<Variant>()
         .ok()
-        .and_then(|variant| variant.ram);
+        .and_then(|variant| variant.placement.ram);
     let unpaged =
         effective.kv_bytes.map_or(0, |kv| kv.at(at_ctx)) + effective.buffer_bytes.unwrap_or(0);
     !effective.attention_fell_back && budget.is_none_or(|budget| unpaged < budget)

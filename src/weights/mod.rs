@@ -44,9 +44,13 @@ impl Weights {
     pub fn of(source: &ModelFile, variant: &Variant) -> Result<Self> {
         let hash = source.hash()?;
         let shards = source.pins()?.to_vec();
-        let recipe_files = variant.imatrix.iter().chain(&variant.calibration);
+        let recipe_files = variant
+            .recipe
+            .imatrix
+            .iter()
+            .chain(&variant.recipe.calibration);
         let recipe_files = PinnedFile::all(recipe_files.filter(|path| path.is_file()))?;
-        let (identity, suffix, rough_bytes, recipe) = if variant.ternary_pct.is_some() {
+        let (identity, suffix, rough_bytes, recipe) = if variant.recipe.ternary_pct.is_some() {
             let options = ternary::Options::of_variant(variant)?;
             (
                 options.identity(source)?,
@@ -54,9 +58,10 @@ impl Weights {
                 ternary::needs(source, &options, 1)?.output_bytes,
                 Recipe::Ternary(options),
             )
-        } else if let Some(name) = &variant.quant {
-            let bits = Preset::named(name, variant.imatrix.is_some())?.rough_bits;
+        } else if let Some(name) = &variant.recipe.quant {
+            let bits = Preset::named(name, variant.recipe.imatrix.is_some())?.rough_bits;
             let importance = variant
+                .recipe
                 .imatrix
                 .as_deref()
                 .map(|path| imatrix::read(path).and_then(|_| digest::of_file(path)))
@@ -64,6 +69,7 @@ impl Weights {
             let recipe = Recipe::Quant {
                 name: name.clone(),
                 imatrix: variant
+                    .recipe
                     .imatrix
                     .as_deref()
                     .map(std::path::absolute)

@@ -136,7 +136,7 @@ impl Backend for Native {
             &simulate(&self.variant, EXACT_SIZE_CELLS)?,
             facts,
         )?;
-        if let Some(budget) = self.variant.ram {
+        if let Some(budget) = self.variant.placement.ram {
             description.streamed_bytes = Some(pager::streamed_bytes(
                 &self.file,
                 &model,

@@ -17,27 +17,44 @@ const PROTOCOL_FLAGS: &str = concat!(
 /// What sets this variant apart from llama.cpp's defaults, as a recent build spells it.
 pub fn variant_flags(variant: &Variant) -> Vec<(String, Option<String>)> {
     let valued = [
-        ("-ctk", Some(variant.ctk.clone())),
-        ("-ctv", Some(variant.ctv.clone())),
+        ("-ctk", Some(variant.cache.k_type.clone())),
+        ("-ctv", Some(variant.cache.v_type.clone())),
         (
             "-fa",
-            Some(if variant.flash_attention { "on" } else { "off" }.into()),
+            Some(
+                if variant.cache.flash_attention {
+                    "on"
+                } else {
+                    "off"
+                }
+                .into(),
+            ),
         ),
-        ("-ub", variant.ub.map(|tokens| tokens.to_string())),
+        (
+            "-ub",
+            variant
+                .placement
+                .micro_batch
+                .map(|tokens| tokens.to_string()),
+        ),
         (
             "-ngl",
             variant
-                .ngl
+                .placement
+                .gpu_layers
                 .map(|layers| if layers < 0 { 999 } else { layers }.to_string()),
         ),
         (
             "--n-cpu-moe",
-            variant.n_cpu_moe.map(|layers| layers.to_string()),
+            variant
+                .placement
+                .cpu_moe_layers
+                .map(|layers| layers.to_string()),
         ),
-        ("-ot", variant.override_tensor.clone()),
-        ("-ts", variant.tensor_split.clone()),
+        ("-ot", variant.placement.override_tensor.clone()),
+        ("-ts", variant.placement.tensor_split.clone()),
     ];
-    let passed_on = variant.passed_on.iter().map(|(key, value)| {
+    let passed_on = variant.placement.passed_on.iter().map(|(key, value)| {
         (
             format!("--{key}"),
             Some(value.clone()).filter(|value| !value.is_empty()),
@@ -47,7 +64,7 @@ pub fn variant_flags(variant: &Variant) -> Vec<(String, Option<String>)> {
         .into_iter()
         .filter(|(_, value)| value.is_some())
         .map(|(flag, value)| (flag.to_string(), value))
-        .chain((!variant.repack).then(|| ("--no-repack".into(), None)))
+        .chain((!variant.placement.repack).then(|| ("--no-repack".into(), None)))
         .chain(passed_on)
         .collect()
 }
@@ -71,7 +88,7 @@ fn spelled(program: &Program, variant: &Variant) -> Result<Vec<String>> {
             );
         }
         if flag == "-fa" && !program.flash_attention_takes_value {
-            words.extend(variant.flash_attention.then(|| flag.into()));
+            words.extend(variant.cache.flash_attention.then(|| flag.into()));
         } else {
             words.extend([flag.into()].into_iter().chain(value));
         }
@@ -103,7 +120,7 @@ pub fn common(
     // Newer builds hide the lines that say what ran, and change settings to fit the device.
     for flags in [&["-lv", "4"][..], &["-fit", "off"], &["--no-warmup"]] {
         if program.accepts(flags[0])
-            && !(flags[0] == "-fit" && variant.passed_on.contains_key("fit"))
+            && !(flags[0] == "-fit" && variant.placement.passed_on.contains_key("fit"))
         {
             words.extend(flags.iter().map(|flag| flag.to_string()));
         }
@@ -115,18 +132,18 @@ pub fn common(
 /// Refuses by name whatever this build could not honour.
 pub fn check(build: &Build, variant: &Variant) -> Result<()> {
     ensure!(
-        variant.ram.is_none(),
+        variant.placement.ram.is_none(),
         "`ram` needs the native backend; drop it, or use --backend native"
     );
     let protocol = regex::Regex::new(PROTOCOL_FLAGS)?;
-    for key in variant.passed_on.keys() {
+    for key in variant.placement.passed_on.keys() {
         ensure!(
             !protocol.is_match(&key.replace('_', "-")),
             "`{key}` would override the protocol that makes runs comparable; drop it, and use refract's own flag if there is one"
         );
     }
     let types = &build.perplexity.cache_types;
-    for name in [&variant.ctk, &variant.ctv] {
+    for name in [&variant.cache.k_type, &variant.cache.v_type] {
         // A fork may add a type without listing it, so only a type that stock llama.cpp knows is refused here.
         let is_stock = crate::ggml::TensorType::named(name).is_some();
         ensure!(

@@ -62,7 +62,7 @@ pub fn restore(
     let named = runtime
         .kv
         .as_ref()
-        .and_then(|variant| variant.model.as_ref())
+        .and_then(|variant| variant.source.model.as_ref())
         .or(runtime.model.as_ref());
     let source = locate(Some(named.unwrap_or(&saved.header.model)))?;
     // The model that is named may be the weights that ran, or the source that they were made from.

@@ -12,7 +12,6 @@ use crate::kv_state::{attribution, layout, tensors, ttft};
 use crate::llama::Model;
 use crate::notice;
 use crate::report::kv as report;
-use crate::spec::Variant;
 use anyhow::{Result, ensure};
 use serde_json::json;
 use std::rc::Rc;
@@ -25,7 +24,7 @@ pub fn diff(
     attribute: Option<usize>,
     output: &Output,
 ) -> Result<Exit> {
-    let variables = |side: &Runtime| side.kv.clone().unwrap_or_default().env;
+    let variables = |side: &Runtime| side.kv.clone().unwrap_or_default().placement.env;
     ensure!(
         variables(reference) == variables(candidate),
         "both sides run in this one process, so they cannot differ in `env.` keys; compare them with `refract score`"
@@ -103,10 +102,9 @@ pub fn first_token(
 ) -> Result<Exit> {
     let (file, variant) = runtime.open()?;
     let model = Model::open(&file, &variant)?;
-    let typed = types.iter().map(|name| Variant {
-        ctk: name.trim().to_lowercase(),
-        ctv: name.trim().to_lowercase(),
-        ..variant.clone()
+    let typed = types.iter().map(|name| {
+        let name = name.trim().to_lowercase();
+        variant.with_cache_types(&name, &name)
     });
     let variants = if types.is_empty() {
         vec![variant.clone()]

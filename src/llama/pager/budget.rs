@@ -99,7 +99,7 @@ impl Division {
                 .min(variant.micro_batch().max(shape.sequences))
                 * simulated.vocab().size()) as u64;
         let (budget, program) = (
-            variant.ram.unwrap_or(u64::MAX),
+            variant.placement.ram.unwrap_or(u64::MAX),
             resident_bytes().saturating_sub(held) + MARGIN_BYTES,
         );
         let taken = program + self.fixed_bytes() + cache + buffers;

@@ -79,11 +79,9 @@ impl Drop for Memory {
 impl Memory {
     /// Outside Linux the model is mapped as usual, and has no spans.
     pub fn load(file: &ModelFile, variant: &Variant) -> Result<(Rc<Model>, Self)> {
-        let on_cpu = Variant {
-            repack: false,
-            ram: Some(0),
-            ..variant.clone()
-        };
+        let mut on_cpu = variant.clone();
+        on_cpu.placement.repack = false;
+        on_cpu.placement.ram = Some(0);
         let (model, mappings) = intercept::during(file.shards.len(), || {
             Model::load(file.path(), &on_cpu, Load::Weights)
         })?;

@@ -30,39 +30,53 @@ impl Variant {
             !value.is_empty() || !KEYS.contains(&key),
             "`{key}` has no value"
         );
-        let text = Some(value.to_string());
+        let Self {
+            source,
+            recipe,
+            cache,
+            placement,
+            label,
+        } = self;
         match key {
-            "ctk" => self.ctk = type_name(value)?,
-            "ctv" => self.ctv = type_name(value)?,
-            "attn_rot_disable" => self.attn_rot_disable = Some(switch(key, value)?),
-            "attn_rot_k" => self.attn_rot_k = Some(switch(key, value)?),
-            "attn_rot_v" => self.attn_rot_v = Some(switch(key, value)?),
-            "fa" => self.flash_attention = switch(key, value)?,
-            "model" => self.model = Some(with_home(value)),
-            "quant" => self.quant = Some(type_name(value)?),
-            "imatrix" => self.imatrix = Some(with_home(value).into()),
-            "experts" => self.ternary_pct = Some(ternary_share(value)?),
-            "experts-type" => self.experts_type = Some(type_name(value)?),
-            "calibration" => self.calibration = Some(with_home(value).into()),
-            "ram" => self.ram = Some(quantity::size(value)?),
-            "repack" => self.repack = switch(key, value)?,
-            "bin" => self.bin = Some(with_home(value).into()),
-            "ub" => self.ub = Some(whole(key, value, 1, 65536)? as usize),
-            "ngl" if value.eq_ignore_ascii_case("all") => self.ngl = Some(999),
-            "ngl" => self.ngl = Some(whole(key, value, -1, 99999)?),
-            "n-cpu-moe" => self.n_cpu_moe = Some(whole(key, value, 0, 512)? as usize),
-            "override-tensor" => self.override_tensor = text,
-            "tensor-split" => self.tensor_split = text,
-            "name" => self.name = text,
-            "group" => self.group = text,
+            "ctk" => cache.k_type = type_name(value)?,
+            "ctv" => cache.v_type = type_name(value)?,
+            "attn_rot_disable" => cache.rotation_disabled = Some(switch(key, value)?),
+            "attn_rot_k" => cache.rotate_k = Some(switch(key, value)?),
+            "attn_rot_v" => cache.rotate_v = Some(switch(key, value)?),
+            "fa" => cache.flash_attention = switch(key, value)?,
+            "model" => source.model = Some(with_home(value)),
+            "bin" => source.bin = Some(with_home(value).into()),
+            "quant" => recipe.quant = Some(type_name(value)?),
+            "imatrix" => recipe.imatrix = Some(with_home(value).into()),
+            "experts" => recipe.ternary_pct = Some(ternary_share(value)?),
+            "experts-type" => recipe.experts_type = Some(type_name(value)?),
+            "calibration" => recipe.calibration = Some(with_home(value).into()),
+            "ram" => placement.ram = Some(quantity::size(value)?),
+            "repack" => placement.repack = switch(key, value)?,
+            "ub" => placement.micro_batch = Some(whole(key, value, 1, 65536)? as usize),
+            "ngl" if value.eq_ignore_ascii_case("all") => placement.gpu_layers = Some(999),
+            "ngl" => placement.gpu_layers = Some(whole(key, value, -1, 99999)?),
+            "n-cpu-moe" => placement.cpu_moe_layers = Some(whole(key, value, 0, 512)? as usize),
+            "override-tensor" => placement.override_tensor = Some(value.into()),
+            "tensor-split" => placement.tensor_split = Some(value.into()),
+            "name" => label.name = Some(value.into()),
+            "group" => label.group = Some(value.into()),
             _ => {
                 match key.strip_prefix("env.") {
-                    Some(name) => self.env.insert(name.into(), value.into()),
-                    None => self.passed_on.insert(key.into(), value.into()),
+                    Some(name) => placement.env.insert(name.into(), value.into()),
+                    None => placement.passed_on.insert(key.into(), value.into()),
                 };
             }
         }
         Ok(())
+    }
+}
+
+impl TryFrom<String> for Variant {
+    type Error = anyhow::Error;
+
+    fn try_from(spec: String) -> Result<Self> {
+        spec.parse()
     }
 }
 
@@ -95,12 +109,12 @@ impl FromStr for Variant {
             rest = after;
         }
         ensure!(
-            variant.imatrix.is_none() || variant.quant.is_some(),
+            variant.recipe.imatrix.is_none() || variant.recipe.quant.is_some(),
             "`imatrix` has no effect without `quant`; add quant=TYPE"
         );
         ensure!(
-            variant.ternary_pct.is_some()
-                || (variant.experts_type.is_none() && variant.calibration.is_none()),
+            variant.recipe.ternary_pct.is_some()
+                || (variant.recipe.experts_type.is_none() && variant.recipe.calibration.is_none()),
             "`experts-type` and `calibration` have no effect without `experts`; add experts=ternary"
         );
         Ok(variant)
@@ -245,9 +259,11 @@ mod tests {
         #![proptest_config(crate::seeded::cases(512))]
         #[test]
         fn labels_parse_back(name in "[^\0]{1,12}", value in "[ a\",=\n]{0,6}", ram in 1u64..1 << 40, fa: bool) {
-            let mut variant = Variant { name: Some(name), ram: Some(ram), flash_attention: fa, ..Variant::default() };
-            variant.env.insert("Mixed_Case".into(), value.clone());
-            variant.passed_on.insert("rope-freq-base".into(), value);
+            let mut variant = Variant::default().named(&name);
+            variant.placement.ram = Some(ram);
+            variant.cache.flash_attention = fa;
+            variant.placement.env.insert("Mixed_Case".into(), value.clone());
+            variant.placement.passed_on.insert("rope-freq-base".into(), value);
             prop_assert_eq!(variant.to_string().parse::<Variant>().unwrap(), variant);
         }
 

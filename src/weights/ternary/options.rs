@@ -48,14 +48,19 @@ pub struct Resources {
 impl Options {
     pub fn of_variant(variant: &Variant) -> Result<Self> {
         ensure!(
-            variant.imatrix.is_none(),
+            variant.recipe.imatrix.is_none(),
             "`imatrix` has no effect beside `experts`; drop it"
         );
         Ok(Self {
-            experts_type: variant.experts_type.clone().unwrap_or(TYPES[0].0.into()),
-            rest: variant.quant.clone(),
-            selection: Selection::Share(variant.ternary_pct.unwrap_or(100.0)),
+            experts_type: variant
+                .recipe
+                .experts_type
+                .clone()
+                .unwrap_or(TYPES[0].0.into()),
+            rest: variant.recipe.quant.clone(),
+            selection: Selection::Share(variant.recipe.ternary_pct.unwrap_or(100.0)),
             calibration: variant
+                .recipe
                 .calibration
                 .as_deref()
                 .map(std::path::absolute)

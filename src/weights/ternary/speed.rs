@@ -207,11 +207,8 @@ fn decode(
     cached_share: Option<f64>,
     threads: usize,
 ) -> Result<Generated> {
-    let file_variant = Variant {
-        ram,
-        ngl: Some(0),
-        ..Variant::default()
-    };
+    let mut file_variant = Variant::default().on_cpu();
+    file_variant.placement.ram = ram;
     let mut engine = Engine::on(
         &crate::llama::Model::open(model, &file_variant)?,
         &file_variant,

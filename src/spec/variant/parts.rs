@@ -1,0 +1,149 @@
+//! The five parts of a variant.
+
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+/// Where the weights and the programs come from.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Source {
+    /// `None` for the model that the command names.
+    pub model: Option<String>,
+    /// The folder with llama.cpp's programs.
+    pub bin: Option<PathBuf>,
+}
+
+/// How weights are made from the source's. The default leaves them as they are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Recipe {
+    /// A preset of llama-quantize.
+    pub quant: Option<String>,
+    pub imatrix: Option<PathBuf>,
+    /// The percentage of MoE layers whose experts become ternary.
+    pub ternary_pct: Option<f64>,
+    /// The tensor type that holds ternary experts.
+    pub experts_type: Option<String>,
+    /// The text that ternary experts are fitted on.
+    pub calibration: Option<PathBuf>,
+}
+
+impl Recipe {
+    /// Whether it makes a new file.
+    pub fn makes_weights(&self) -> bool {
+        *self != Self::default()
+    }
+
+    /// Whether the weights that it makes are no longer plain floats.
+    pub fn quantizes(&self) -> bool {
+        let has_block_type = self
+            .quant
+            .as_deref()
+            .is_some_and(|name| !is_float_type(name));
+        has_block_type || self.ternary_pct.is_some()
+    }
+
+    /// The files that it reads beside the source.
+    pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
+        self.imatrix.iter().chain(&self.calibration)
+    }
+}
+
+/// Whether a cache type or a preset keeps plain floats.
+pub fn is_float_type(name: &str) -> bool {
+    ["f32", "f16", "bf16"].contains(&name)
+}
+
+/// How the KV cache is kept, and how attention reads it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Cache {
+    pub k_type: String,
+    pub v_type: String,
+    /// Switches off the rotation that llama.cpp gives a quantized cache.
+    pub rotation_disabled: Option<bool>,
+    /// Only forks have a switch for each side.
+    pub rotate_k: Option<bool>,
+    pub rotate_v: Option<bool>,
+    pub flash_attention: bool,
+}
+
+impl Default for Cache {
+    fn default() -> Self {
+        Self {
+            k_type: "f16".into(),
+            v_type: "f16".into(),
+            rotation_disabled: None,
+            rotate_k: None,
+            rotate_v: None,
+            flash_attention: true,
+        }
+    }
+}
+
+/// How the model lies on the machine and is run there.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Placement {
+    /// The budget, in bytes, within which the weights are paged.
+    pub ram: Option<u64>,
+    /// Whether llama.cpp may rearrange weights for faster kernels.
+    pub repack: bool,
+    pub micro_batch: Option<usize>,
+    /// Negative for all.
+    pub gpu_layers: Option<i32>,
+    /// The layers, from the first on, whose experts stay on the CPU.
+    pub cpu_moe_layers: Option<usize>,
+    pub override_tensor: Option<String>,
+    pub tensor_split: Option<String>,
+    pub env: BTreeMap<String, String>,
+    /// Keys that are not ours: flags for llama.cpp's programs.
+    pub passed_on: BTreeMap<String, String>,
+}
+
+impl Default for Placement {
+    fn default() -> Self {
+        Self {
+            ram: None,
+            repack: true,
+            micro_batch: None,
+            gpu_layers: None,
+            cpu_moe_layers: None,
+            override_tensor: None,
+            tensor_split: None,
+            env: BTreeMap::new(),
+            passed_on: BTreeMap::new(),
+        }
+    }
+}
+
+impl Placement {
+    pub(super) fn over(self, shared: &Self) -> Self {
+        let mut passed_on = shared.passed_on.clone();
+        passed_on.extend(self.passed_on);
+        Self {
+            ram: self.ram.or(shared.ram),
+            repack: self.repack && shared.repack,
+            micro_batch: self.micro_batch.or(shared.micro_batch),
+            gpu_layers: self.gpu_layers.or(shared.gpu_layers),
+            cpu_moe_layers: self.cpu_moe_layers.or(shared.cpu_moe_layers),
+            override_tensor: self.override_tensor.or(shared.override_tensor.clone()),
+            tensor_split: self.tensor_split.or(shared.tensor_split.clone()),
+            env: self.env,
+            passed_on,
+        }
+    }
+
+    /// Whether it has a setting that only means something with a GPU.
+    pub fn assumes_gpu(&self) -> bool {
+        self.gpu_layers.is_some_and(|layers| layers != 0)
+            || self.tensor_split.is_some()
+            || self.cpu_moe_layers.is_some()
+            || self.override_tensor.is_some()
+    }
+}
+
+/// What reports call it. It changes no figure.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Label {
+    pub name: Option<String>,
+    /// Variants of one group share a colour in plots.
+    pub group: Option<String>,
+}
