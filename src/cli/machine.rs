@@ -98,7 +98,7 @@ impl Machine {
             return Ok((source, variant));
         }
         let (made, warnings) =
-            Weights::of(&source, &variant)?.ensure(self.threads(), variant.placement.ram)?;
+            Weights::of(&source, &variant.recipe)?.ensure(self.threads(), variant.placement.ram)?;
         warnings.iter().for_each(crate::notice::warn);
         Ok((made, variant))
     }

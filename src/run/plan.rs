@@ -309,11 +309,11 @@ impl Planner<'_> {
             if variant.recipe.ternary_pct.is_some() && self.request.settings.runs(AxisName::Kld) {
                 let scored = self.request.inputs.corpus.joined();
                 self.warnings.extend(
-                    crate::weights::ternary::Options::of_variant(&variant)?
+                    crate::weights::ternary::Options::of_recipe(&variant.recipe)?
                         .overlap_with(&scored)?,
                 );
             }
-            Weights::of(&model, &variant)
+            Weights::of(&model, &variant.recipe)
         })?;
         let files = build.as_ref().map_or_else(
             || digest::this_program().map(|program| vec![program]),

@@ -7,7 +7,6 @@ use crate::disk::digest;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::llama::quantize::{Preset, quantize};
 use crate::model::{ModelFile, cached};
-use crate::spec::Variant;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -41,35 +40,29 @@ enum Recipe {
 }
 
 impl Weights {
-    pub fn of(source: &ModelFile, variant: &Variant) -> Result<Self> {
+    pub fn of(source: &ModelFile, asked: &crate::spec::Recipe) -> Result<Self> {
         let hash = source.hash()?;
         let shards = source.pins()?.to_vec();
-        let recipe_files = variant
-            .recipe
-            .imatrix
-            .iter()
-            .chain(&variant.recipe.calibration);
+        let recipe_files = asked.imatrix.iter().chain(&asked.calibration);
         let recipe_files = PinnedFile::all(recipe_files.filter(|path| path.is_file()))?;
-        let (identity, suffix, rough_bytes, recipe) = if variant.recipe.ternary_pct.is_some() {
-            let options = ternary::Options::of_variant(variant)?;
+        let (identity, suffix, rough_bytes, recipe) = if asked.ternary_pct.is_some() {
+            let options = ternary::Options::of_recipe(asked)?;
             (
                 options.identity(source)?,
                 "ternary",
                 ternary::needs(source, &options, 1)?.output_bytes,
                 Recipe::Ternary(options),
             )
-        } else if let Some(name) = &variant.recipe.quant {
-            let bits = Preset::named(name, variant.recipe.imatrix.is_some())?.rough_bits;
-            let importance = variant
-                .recipe
+        } else if let Some(name) = &asked.quant {
+            let bits = Preset::named(name, asked.imatrix.is_some())?.rough_bits;
+            let importance = asked
                 .imatrix
                 .as_deref()
                 .map(|path| imatrix::read(path).and_then(|_| digest::of_file(path)))
                 .transpose()?;
             let recipe = Recipe::Quant {
                 name: name.clone(),
-                imatrix: variant
-                    .recipe
+                imatrix: asked
                     .imatrix
                     .as_deref()
                     .map(std::path::absolute)

@@ -9,6 +9,7 @@ mod formats;
 mod fuzz;
 mod gate;
 mod hub;
+mod import;
 mod kv;
 mod layouts;
 mod manual;

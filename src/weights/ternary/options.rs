@@ -3,7 +3,7 @@
 use crate::disk::{digest, text};
 use crate::ggml::TensorType;
 use crate::model::ModelFile;
-use crate::spec::Variant;
+use crate::spec::Recipe;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
@@ -46,21 +46,16 @@ pub struct Resources {
 }
 
 impl Options {
-    pub fn of_variant(variant: &Variant) -> Result<Self> {
+    pub fn of_recipe(recipe: &Recipe) -> Result<Self> {
         ensure!(
-            variant.recipe.imatrix.is_none(),
+            recipe.imatrix.is_none(),
             "`imatrix` has no effect beside `experts`; drop it"
         );
         Ok(Self {
-            experts_type: variant
-                .recipe
-                .experts_type
-                .clone()
-                .unwrap_or(TYPES[0].0.into()),
-            rest: variant.recipe.quant.clone(),
-            selection: Selection::Share(variant.recipe.ternary_pct.unwrap_or(100.0)),
-            calibration: variant
-                .recipe
+            experts_type: recipe.experts_type.clone().unwrap_or(TYPES[0].0.into()),
+            rest: recipe.quant.clone(),
+            selection: Selection::Share(recipe.ternary_pct.unwrap_or(100.0)),
+            calibration: recipe
                 .calibration
                 .as_deref()
                 .map(std::path::absolute)
