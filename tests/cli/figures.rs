@@ -82,7 +82,8 @@ fn the_chunks_that_are_said_to_decide_a_gate_do() {
         format!("gate -m m.gguf -t 1 -c 64 --candidate {Q4} --max-kld 0.1 --chunks {chunks} --json")
     };
     let advice_after = |chunks| {
-        let record = sandbox.run(&line(chunks)).json();
+        let output = sandbox.command(&line(chunks)).output().unwrap();
+        let record = Ran::of(output).json();
         record["verdict"]["checks"][0]["chunks_to_decide"].as_u64()
     };
     let first_advice = advice_after(2).unwrap();

@@ -117,10 +117,11 @@ fn fuzz_file(name: &str, sound: &[u8], parse: impl Fn(&std::path::Path) -> bool)
 
 #[test]
 fn gguf() {
-    let options = ternary::Options::of_variant(
+    let options = ternary::Options::of_recipe(
         &"experts=ternary,experts-type=q2_0,quant=q4_0"
-            .parse()
-            .unwrap(),
+            .parse::<spec::Variant>()
+            .unwrap()
+            .recipe,
     )
     .unwrap();
     fuzz_file("gguf", &fixture("formats/model.gguf")[..8000], |path| {
