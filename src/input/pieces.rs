@@ -6,26 +6,40 @@ use serde::{Deserialize, Serialize};
 /// Every token's bytes, so that results can be shown without a model.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pieces {
+    /// Indexed by token.
     bytes: Vec<Vec<u8>>,
+    /// The opening token that the tokenizer puts before every text, if it adds one.
     pub added_bos: Option<u32>,
 }
 
 impl Pieces {
+    /// Copies the bytes of every token out of a model's vocabulary.
     pub fn of(vocab: Vocab) -> Self {
+        let tokens = 0..vocab.size() as u32;
         Self {
-            bytes: (0..vocab.size() as u32)
-                .map(|token| vocab.piece(token))
-                .collect(),
+            bytes: tokens.map(|token| vocab.piece(token)).collect(),
             added_bos: vocab.added_bos(),
         }
     }
+
+    /// A vocabulary in which token `i` is `texts[i]`, and which adds no opening token.
+    #[cfg(test)]
+    #[allow(dead_code)]
+    pub fn of_texts(texts: &[&str]) -> Self {
+        Self {
+            bytes: texts.iter().map(|text| text.as_bytes().to_vec()).collect(),
+            added_bos: None,
+        }
+    }
+
+    /// The text that the tokens spell. Unknown tokens are left out, and broken UTF-8 is replaced.
     pub fn text(&self, tokens: &[u32]) -> String {
-        let bytes: Vec<u8> = tokens
-            .iter()
-            .filter_map(|&token| self.bytes.get(token as usize))
-            .flatten()
-            .copied()
-            .collect();
+        let mut bytes = Vec::new();
+        for &token in tokens {
+            if let Some(piece) = self.bytes.get(token as usize) {
+                bytes.extend_from_slice(piece);
+            }
+        }
         String::from_utf8_lossy(&bytes).into()
     }
 }
