@@ -18,6 +18,10 @@ use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 
 pub fn cache_folder() -> Result<PathBuf> {
+    if cfg!(test) {
+        // Unit tests must neither read nor sweep the user's own cache.
+        return Ok(std::env::temp_dir().join("refract-unit-tests"));
+    }
     let folder = match std::env::var_os("REFRACT_CACHE").filter(|value| !value.is_empty()) {
         Some(folder) => folder.into(),
         None => dirs::cache_dir()

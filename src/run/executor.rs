@@ -10,7 +10,6 @@ use crate::{interrupt, llama, notice};
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, VecDeque};
 use std::io::{BufRead, BufReader, BufWriter, Write};
-use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
@@ -136,8 +135,9 @@ pub(super) fn run_here(
     })?;
     let (output, output_end) = std::io::pipe()?;
     let mut command = without_overrides(digest::this_program()?);
+    crate::sys::set_program_name(&mut command, "refract");
+    crate::sys::lead_own_group(&mut command);
     command
-        .arg0("refract")
         .arg("worker")
         .arg(file)
         .args(llama::log::echoes().then_some("-v"))
@@ -149,7 +149,6 @@ pub(super) fn run_here(
         .stdin(Stdio::piped())
         .stdout(output_end.try_clone()?)
         .stderr(output_end)
-        .process_group(0)
         .spawn()
         .context("cannot start a worker")?;
     drop(command);
@@ -183,7 +182,7 @@ pub(super) fn run_here(
         return Ok(None);
     }
     let mut failure = transcript.failure(&format!("its worker ended with {status}"));
-    if failure.ending == Ending::Crashed && status.signal() == Some(libc::SIGKILL) {
+    if failure.ending == Ending::Crashed && crate::sys::was_killed(status) {
         failure.ending = Ending::Killed;
         failure.reason = format!(
             "its worker was killed ({status}), by hand or by the system for lack of memory"

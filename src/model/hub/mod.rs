@@ -179,7 +179,7 @@ fn place(blob: &Path, path: &Path, depth: usize) -> std::io::Result<()> {
     let target = Path::new(&"../".repeat(2 + depth))
         .join("blobs")
         .join(blob.file_name().unwrap_or_default());
-    if std::os::unix::fs::symlink(target, path).is_ok() || path.is_file() {
+    if crate::sys::symlink(target, path).is_ok() || path.is_file() {
         return Ok(());
     }
     // Some file systems have no symbolic links, and some no links at all.

@@ -24,7 +24,6 @@ use conversion::Conversion;
 use layout::Layout;
 use options::ENCODER_VERSION;
 use serde::{Deserialize, Serialize};
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 const CHUNK_TOKENS: usize = 512;
@@ -94,9 +93,9 @@ pub fn convert(
     disk::check_writable(target)?;
     disk::check_free_space(
         target,
-        needs
-            .output_bytes
-            .saturating_sub(std::fs::metadata(&partial).map_or(0, |meta| meta.blocks() * 512)),
+        needs.output_bytes.saturating_sub(
+            std::fs::metadata(&partial).map_or(0, |meta| crate::sys::bytes_on_disk(&meta)),
+        ),
         "the ternary model",
     )?;
 
