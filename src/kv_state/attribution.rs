@@ -1,7 +1,6 @@
 //! Which layers need more bits: rounds one layer's K or V at a time in an otherwise f16 run.
 
 use super::tensors::{SIDES, rotate};
-use crate::backend::native::compare_with;
 use crate::ggml::TensorType;
 use crate::input::Chunk;
 use crate::llama::graph::{Node, Observer};
@@ -9,8 +8,7 @@ use crate::llama::readback::Readback;
 use crate::llama::{Context, Model, Shape};
 use crate::spec::Variant;
 use crate::stats::Estimate;
-use crate::stats::interval::Mean;
-use crate::stats::sketch::Sketch;
+use crate::weights::probe::Probes;
 use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
 use std::cell::RefCell;
@@ -81,21 +79,8 @@ pub fn attribute(
         candidate.with_plain_cache(),
         Rc::new(RefCell::new(Rounder::default())),
     );
-    let sketches = {
-        let mut context = Context::new(model, &plain, shape)?;
-        chunks
-            .iter()
-            .map(|chunk| crate::backend::native::sketch_chunk(&mut context, chunk))
-            .collect::<Result<Vec<Vec<Sketch>>>>()?
-    };
-    let divergence = |context: &mut Context| {
-        let means = chunks
-            .iter()
-            .zip(&sketches)
-            .map(|(chunk, sketches)| compare_with(context, chunk, sketches))
-            .collect::<Result<Vec<_>>>()?;
-        anyhow::Ok(Mean::of(means).multiplicative())
-    };
+    let probes = Probes::of_chunks(&mut Context::new(model, &plain, shape)?, chunks)?;
+    let divergence = |context: &mut Context| probes.mean_kld(context);
     let floor = divergence(&mut Context::new(
         model,
         &plain.with_micro_batch(plain.floor_micro_batch()),

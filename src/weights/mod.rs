@@ -1,6 +1,7 @@
 //! A variant's weights: a file as it is, or one made from it once and cached under its recipe.
 
 pub mod imatrix;
+pub mod probe;
 pub mod ternary;
 
 use crate::disk::digest;

@@ -1,56 +1,55 @@
 //! What converting each MoE layer alone costs, with the plain encoder on one chunk.
 //!
-//! All the variants go through each layer while its weights are in memory, so the model is read once.
+//! All the trials go through each layer while its weights are in memory, so the model is read once.
 
+use super::LayerCost;
 use super::encoder::{self, product};
 use super::layout::Layout;
 use crate::llama::layers::{Experts, Product, Stepper};
-use crate::stats::sketch::Sketch;
-use crate::weights::ternary::LayerCost;
-use anyhow::{Context, Result};
+use crate::model::gguf::Tensor;
+use crate::weights::probe::Probe;
+use anyhow::{Context, Result, ensure};
 use faer::{Mat, MatRef};
 use rayon::prelude::*;
+use std::collections::HashMap;
 
-/// Cheapest first.
+/// The model with one layer's experts converted, part of the way through the text's layers.
+struct Trial {
+    converted_layer: usize,
+    hidden: Vec<f32>,
+}
+
+/// The cost of each MoE layer, cheapest first.
 pub fn rank(layout: &Layout, stepper: &mut Stepper, tokens: &[u32]) -> Result<Vec<LayerCost>> {
-    let bar = crate::notice::work_bar(
-        "ranking layers",
-        (stepper.layers * (stepper.layers + 1) / 2) as u64,
-    );
-    let (mut reference, mut variants) = (Vec::new(), Vec::<(usize, Vec<f32>)>::new());
+    // Each layer adds a trial, which then goes through all later layers.
+    let steps = stepper.layers * (stepper.layers + 1) / 2;
+    let bar = crate::notice::work_bar("ranking layers", steps as u64);
+
+    let mut reference = Vec::new();
+    let mut trials: Vec<Trial> = Vec::new();
     for layer in 0..stepper.layers {
-        for (_, hidden) in &mut variants {
-            *hidden = stepper.step(layer, tokens, hidden, Experts::Run)?.hidden;
+        for trial in &mut trials {
+            let step = stepper.step(layer, tokens, &trial.hidden, Experts::Run)?;
+            trial.hidden = step.hidden;
         }
         if layout.layers.contains_key(&layer) {
-            variants.push((
-                layer,
-                with_ternary_experts(layout, stepper, layer, tokens, &reference)?,
-            ));
+            trials.push(Trial {
+                converted_layer: layer,
+                hidden: step_with_ternary_experts(layout, stepper, layer, tokens, &reference)?,
+            });
         }
-        reference = stepper
-            .step(layer, tokens, &reference, Experts::Run)?
-            .hidden;
+        let step = stepper.step(layer, tokens, &reference, Experts::Run)?;
+        reference = step.hidden;
         stepper.release();
         bar.inc(layer as u64 + 1);
     }
-    let sketches = stepper.finish(tokens, &reference, |rows| {
-        Ok(rows
-            .par_iter()
-            .map(|row| Sketch::new(row, None, 0.5, false))
-            .collect::<Result<Vec<_>, _>>()?)
-    })?;
+
+    let probe = stepper.finish(tokens, &reference, Probe::of_logits)?;
     let mut costs = Vec::new();
-    for (layer, hidden) in variants {
-        let klds = stepper.finish(tokens, &hidden, |rows| {
-            Ok((rows, &sketches)
-                .into_par_iter()
-                .map(|(row, sketch)| sketch.compare(row).map(|compared| compared.kld))
-                .collect::<Result<Vec<_>, _>>()?)
-        })?;
+    for trial in trials {
         costs.push(LayerCost {
-            layer,
-            kld: klds.iter().sum::<f64>() / klds.len() as f64,
+            layer: trial.converted_layer,
+            kld: stepper.finish(tokens, &trial.hidden, |rows| probe.mean_kld_of_logits(rows))?,
         });
     }
     stepper.release();
@@ -58,71 +57,82 @@ pub fn rank(layout: &Layout, stepper: &mut Stepper, tokens: &[u32]) -> Result<Ve
     Ok(costs)
 }
 
-/// A product's inputs depend on the products before it, so the layer runs once for its input side and once more for its down projection.
-fn with_ternary_experts(
+/// The hidden state after `layer`, had its experts been converted.
+///
+/// A product's inputs depend on the products before it, so the layer runs once for its input side
+/// and once more for its down projection.
+fn step_with_ternary_experts(
     layout: &Layout,
     stepper: &mut Stepper,
     layer: usize,
     tokens: &[u32],
     hidden: &[f32],
 ) -> Result<Vec<f32>> {
-    let mut outputs = std::collections::HashMap::new();
-    while outputs.len() < layout.layers[&layer].len() {
-        let (step, known) = (
-            stepper.step(layer, tokens, hidden, Experts::Replace(outputs.clone()))?,
-            outputs.len(),
-        );
-        for found in step
-            .products
-            .iter()
-            .filter(|found| found.weights.contains("ffn_down") == (known > 0))
-        {
-            outputs.insert(
-                found.weights.clone(),
-                ternary_product(layout, layer, found)?,
-            );
+    let projections = &layout.layers[&layer];
+    let mut outputs = HashMap::new();
+    while outputs.len() < projections.len() {
+        let step = stepper.step(layer, tokens, hidden, Experts::Replace(outputs.clone()))?;
+        let replaced_before = outputs.len();
+        let is_turn_of_down = replaced_before > 0;
+        for seen in &step.products {
+            if seen.weights.contains("ffn_down") != is_turn_of_down {
+                continue;
+            }
+            let tensor = projections
+                .iter()
+                .find(|tensor| tensor.name == seen.weights)
+                .context("a product uses weights that are no routed experts")?;
+            outputs.insert(seen.weights.clone(), ternary_outputs(layout, tensor, seen)?);
         }
-        anyhow::ensure!(
-            outputs.len() > known,
-            "this architecture does not use the experts of layer {layer} as expected; choose with --layers"
+        ensure!(
+            outputs.len() > replaced_before,
+            "this architecture does not use the experts of layer {layer} as expected; \
+             choose with --layers"
         );
     }
-    Ok(stepper
-        .step(layer, tokens, hidden, Experts::Replace(outputs))?
-        .hidden)
+    let step = stepper.step(layer, tokens, hidden, Experts::Replace(outputs))?;
+    Ok(step.hidden)
 }
 
-fn ternary_product(layout: &Layout, layer: usize, found: &Product) -> Result<Vec<f32>> {
-    let tensor = layout.layers[&layer]
-        .iter()
-        .find(|tensor| tensor.name == found.weights)
-        .context("a product uses weights that are no routed experts")?;
-    let rows = tensor.shape[1] as usize;
-    let parts = (0..tensor.shape[2])
+/// What one expert gives on the routes that lead to it.
+struct ExpertOutputs {
+    routes: Vec<usize>,
+    /// A column for each of those routes.
+    columns: Mat<f32>,
+}
+
+/// The outputs that a product would have with `tensor` in ternary: one row for each route.
+fn ternary_outputs(layout: &Layout, tensor: &Tensor, seen: &Product) -> Result<Vec<f32>> {
+    let by_expert: Vec<ExpertOutputs> = (0..tensor.shape[2])
         .into_par_iter()
-        .map(|expert| {
-            let routes: Vec<usize> = (0..found.experts.len())
-                .filter(|&route| u64::from(found.experts[route]) == expert)
-                .collect();
-            let values = encoder::plain(&layout.expert(tensor, expert)?, layout.kind.block());
-            let given: Vec<&[f32]> = routes.iter().map(|&route| found.input(route)).collect();
-            let inputs = Mat::from_fn(found.width, routes.len(), |input, index| {
-                given[index][input]
-            });
-            Ok((
-                routes,
-                product(
-                    MatRef::from_row_major_slice(&values, rows, found.width),
-                    inputs.as_ref(),
-                ),
-            ))
-        })
-        .collect::<Result<Vec<_>>>()?;
-    let mut outputs = vec![0.0; found.experts.len() * rows];
-    for (routes, results) in parts {
-        routes.iter().enumerate().for_each(|(index, route)| {
-            outputs[route * rows..][..rows].copy_from_slice(results.col_as_slice(index))
-        });
+        .map(|expert| expert_outputs(layout, tensor, expert, seen))
+        .collect::<Result<_>>()?;
+
+    let rows = tensor.shape[1] as usize;
+    let mut outputs = vec![0.0; seen.experts.len() * rows];
+    for expert in by_expert {
+        for (column, route) in expert.routes.iter().enumerate() {
+            outputs[route * rows..][..rows].copy_from_slice(expert.columns.col_as_slice(column));
+        }
     }
     Ok(outputs)
+}
+
+fn expert_outputs(
+    layout: &Layout,
+    tensor: &Tensor,
+    expert: u64,
+    seen: &Product,
+) -> Result<ExpertOutputs> {
+    let routes: Vec<usize> = (0..seen.experts.len())
+        .filter(|&route| u64::from(seen.experts[route]) == expert)
+        .collect();
+    let values = encoder::plain(&layout.expert(tensor, expert)?, layout.kind.block());
+    let weights = MatRef::from_row_major_slice(&values, tensor.shape[1] as usize, seen.width);
+    let given: Vec<&[f32]> = routes.iter().map(|&route| seen.input(route)).collect();
+    let inputs = Mat::from_fn(seen.width, routes.len(), |row, column| given[column][row]);
+    Ok(ExpertOutputs {
+        routes,
+        columns: product(weights, inputs.as_ref()),
+    })
 }
