@@ -1,11 +1,12 @@
-//! Reads what llama.cpp's programs print. They exit 0 on most errors, so only a complete, finite result counts.
+//! Reads what llama.cpp's programs print. They exit 0 on most errors, so only a complete, finite
+//! result counts.
 
 use crate::record::{ChunkValues, Printed};
-use anyhow::{Context, Result, ensure};
-use std::collections::BTreeMap;
+use anyhow::{Context, Result, bail, ensure};
+use std::collections::{BTreeMap, BTreeSet};
 
 /// The summary's figures that the record cannot do without.
-const REQUIRED: &[&str] = &[
+const REQUIRED_FIGURES: &[&str] = &[
     "Mean PPL(Q)",
     "Mean PPL(base)",
     "Mean PPL(Q)/PPL(base)",
@@ -19,83 +20,56 @@ const REQUIRED: &[&str] = &[
     "Same top p",
 ];
 
+/// An f64 holds no more decimals than this.
+const MOST_DECIMALS: usize = 17;
+
+/// What `llama-perplexity --kl-divergence` prints: a row after each chunk, then a summary.
 #[derive(Debug)]
 pub struct Divergence {
+    /// The summary, by label.
     pub figures: BTreeMap<String, Printed>,
-    /// Running means of PPL, the log of the PPL ratio, KLD, RMS delta p and same-top.
-    rows: Vec<[f64; 5]>,
+    rows: Vec<Row>,
     /// The last printed digit of the rows' KLD.
     pub resolution: f64,
+}
+
+/// The running means over all chunks so far.
+#[derive(Debug)]
+struct Row {
+    ppl: f64,
+    log_ppl_ratio: f64,
+    kld: f64,
+    /// The last printed digit of `kld`.
+    kld_resolution: f64,
+    rms_dp_pct: f64,
+    same_top_pct: f64,
+}
+
+/// The chunks' own values, summed over all chunks so far.
+#[derive(Default)]
+struct Totals {
+    nll: f64,
+    log_ppl_ratio: f64,
+    kld: f64,
+    mean_square_dp: f64,
+    same_top_pct: f64,
 }
 
 fn finite(text: &str) -> Option<f64> {
     text.parse().ok().filter(|number: &f64| number.is_finite())
 }
 
-/// Numbered from 0, as in the record. A row's ± may be undefined, but never its perplexity.
-fn first_broken_chunk(table: &str) -> Option<usize> {
-    let row = pattern!(r"(?m)^ *(\d+) +-?(?:nan|inf)\b").captures(table)?;
-    row[1].parse::<usize>().ok()?.checked_sub(1)
+fn positive(text: &str) -> Option<f64> {
+    finite(text).filter(|number| *number > 0.0)
 }
 
+/// Reads the output of a `--kl-divergence` run on `chunks` chunks.
 pub fn divergence(stdout: &str, chunks: usize) -> Result<Divergence> {
     let (table, summary) = stdout
         .split_once("====== Perplexity statistics")
         .context("it printed no summary")?;
-    let mut figures = BTreeMap::new();
-    for found in
-        pattern!(r"(?m)^([^:\n=]+): *([^\s%±]+)%?(?: *± *([^\s%]+))?").captures_iter(summary)
-    {
-        let label = found[1].split_whitespace().collect::<Vec<_>>().join(" ");
-        // A correlation or a ± is undefined when both sides are equal, and neither is a measurement.
-        match finite(&found[2]) {
-            Some(value) => drop(figures.insert(
-                label,
-                Printed {
-                    value,
-                    standard_error: found.get(3).and_then(|error| finite(error.as_str())),
-                },
-            )),
-            None => ensure!(
-                label.starts_with("Cor("),
-                "`{label}` is {}, so one side gave non-finite logits{}",
-                &found[2],
-                first_broken_chunk(table)
-                    .map_or(String::new(), |chunk| format!(", first in chunk {chunk}"))
-            ),
-        }
-    }
-    if let Some(label) = REQUIRED.iter().find(|label| !figures.contains_key(**label)) {
-        anyhow::bail!("its summary lacks `{label}`");
-    }
-
-    let (mut rows, mut resolution) = (Vec::new(), 0.0);
-    for row in pattern!(r"(?m)^ *(\d+)((?: +\S+ +± +\S+(?: %)?){5}) *$").captures_iter(table) {
-        let cells: Vec<&str> = pattern!(r"(\S+) +± +\S+")
-            .captures_iter(&row[2])
-            .map(|cell| cell.extract::<1>().1[0])
-            .collect();
-        let values = cells
-            .iter()
-            .map(|cell| finite(cell))
-            .collect::<Option<Vec<_>>>()
-            .and_then(|values| <[f64; 5]>::try_from(values).ok());
-        ensure!(
-            row[1].parse() == Ok(rows.len() + 1),
-            "its rows are out of order"
-        );
-        rows.push(
-            values
-                .filter(|values| values[0] > 0.0)
-                .with_context(|| format!("the row of chunk {} is not finite", &row[1]))?,
-        );
-        resolution = 1.0
-            / 10f64.powi(
-                cells[2]
-                    .split_once('.')
-                    .map_or(0, |(_, decimals)| decimals.len().min(17) as i32),
-            );
-    }
+    let figures = summary_figures(summary, table)?;
+    let rows = table_rows(table)?;
     ensure!(
         rows.len() == chunks,
         "it printed {} of {chunks} chunks",
@@ -103,39 +77,131 @@ pub fn divergence(stdout: &str, chunks: usize) -> Result<Divergence> {
     );
     Ok(Divergence {
         figures,
+        resolution: rows.last().map_or(0.0, |row| row.kld_resolution),
         rows,
-        resolution,
     })
 }
 
-impl Divergence {
-    /// Each chunk's own values, by differencing the running means.
-    pub fn chunks(&self, hash: impl Fn(usize) -> String, tokens: usize) -> Vec<ChunkValues> {
-        let totals = |count: usize| {
-            let [ppl, log_ratio, kld, rms, same] = count
-                .checked_sub(1)
-                .map_or([1.0; 5], |last| self.rows[last]);
-            [ppl.ln(), log_ratio, kld, (rms / 100.0).powi(2), same].map(|mean| mean * count as f64)
+/// Reads lines of the form `label: value ± error`. The `table` only helps to explain a failure.
+fn summary_figures(summary: &str, table: &str) -> Result<BTreeMap<String, Printed>> {
+    let line = pattern!(r"(?m)^([^:\n=]+): *([^\s%±]+)%?(?: *± *([^\s%]+))?");
+    let mut figures = BTreeMap::new();
+    for found in line.captures_iter(summary) {
+        let label = found[1].split_whitespace().collect::<Vec<_>>().join(" ");
+        let printed = &found[2];
+        // A correlation or a ± is undefined when both sides are equal, and neither is a
+        // measurement.
+        if let Some(value) = finite(printed) {
+            let figure = Printed {
+                value,
+                standard_error: found.get(3).and_then(|error| finite(error.as_str())),
+            };
+            figures.insert(label, figure);
+        } else if !label.starts_with("Cor(") {
+            let place = match first_broken_chunk(table) {
+                Some(chunk) => format!(", first in chunk {chunk}"),
+                None => String::new(),
+            };
+            bail!("`{label}` is {printed}, so one side gave non-finite logits{place}");
+        }
+    }
+    for label in REQUIRED_FIGURES {
+        ensure!(figures.contains_key(*label), "its summary lacks `{label}`");
+    }
+    Ok(figures)
+}
+
+/// The first chunk whose perplexity is not finite, numbered from 0 as in the record. A row's ± may
+/// be undefined, but never its perplexity.
+fn first_broken_chunk(table: &str) -> Option<usize> {
+    let row = pattern!(r"(?m)^ *(\d+) +-?(?:nan|inf)\b").captures(table)?;
+    row[1].parse::<usize>().ok()?.checked_sub(1)
+}
+
+/// Reads lines that hold a chunk's number and five cells of the form `value ± error`.
+fn table_rows(table: &str) -> Result<Vec<Row>> {
+    let line = pattern!(r"(?m)^ *(\d+)((?: +\S+ +± +\S+(?: %)?){5}) *$");
+    let mut rows = Vec::new();
+    for found in line.captures_iter(table) {
+        let (_, [number, cells]) = found.extract();
+        ensure!(
+            number.parse() == Ok(rows.len() + 1),
+            "its rows are out of order"
+        );
+        let row = Row::parse(cells)
+            .with_context(|| format!("the row of chunk {number} is not finite"))?;
+        rows.push(row);
+    }
+    Ok(rows)
+}
+
+impl Row {
+    fn parse(cells: &str) -> Option<Self> {
+        let mut values = Vec::new();
+        for cell in pattern!(r"(\S+) +± +\S+").captures_iter(cells) {
+            let (_, [value]) = cell.extract();
+            values.push(value);
+        }
+        let [ppl, log_ppl_ratio, kld, rms_dp_pct, same_top_pct] = values[..] else {
+            return None;
         };
-        (0..self.rows.len())
-            .map(|chunk| {
-                let (before, after) = (totals(chunk), totals(chunk + 1));
-                let [nll, log_ratio, kld, mean_square_dp, same_top_pct] =
-                    std::array::from_fn(|column| after[column] - before[column]);
-                ChunkValues {
-                    chunk,
-                    tokens_hash: hash(chunk),
-                    tokens,
-                    kld,
-                    nll,
-                    nll_reference: nll - log_ratio,
-                    nll_reference_clipped: None,
-                    same_top_pct,
-                    mean_square_dp,
-                    max_kld: None,
-                }
-            })
-            .collect()
+        Some(Self {
+            ppl: positive(ppl)?,
+            log_ppl_ratio: finite(log_ppl_ratio)?,
+            kld: finite(kld)?,
+            kld_resolution: last_digit(kld),
+            rms_dp_pct: finite(rms_dp_pct)?,
+            same_top_pct: finite(same_top_pct)?,
+        })
+    }
+
+    /// The sums behind these means, which are over `chunks` chunks.
+    fn totals(&self, chunks: usize) -> Totals {
+        let count = chunks as f64;
+        Totals {
+            nll: self.ppl.ln() * count,
+            log_ppl_ratio: self.log_ppl_ratio * count,
+            kld: self.kld * count,
+            mean_square_dp: (self.rms_dp_pct / 100.0).powi(2) * count,
+            same_top_pct: self.same_top_pct * count,
+        }
+    }
+}
+
+/// The value of a printed number's last digit: 0.01 for `2.50`.
+fn last_digit(number: &str) -> f64 {
+    let decimals = match number.split_once('.') {
+        Some((_, decimals)) => decimals.len().min(MOST_DECIMALS),
+        None => 0,
+    };
+    1.0 / 10f64.powi(decimals as i32)
+}
+
+impl Divergence {
+    /// Each chunk's own values, by differencing the running means. `hash` gives the hash of a
+    /// chunk's tokens, and `tokens` is how many of them were scored.
+    pub fn chunks(&self, hash: impl Fn(usize) -> String, tokens: usize) -> Vec<ChunkValues> {
+        let mut chunks = Vec::with_capacity(self.rows.len());
+        let mut before = Totals::default();
+        for (chunk, row) in self.rows.iter().enumerate() {
+            let after = row.totals(chunk + 1);
+            let nll = after.nll - before.nll;
+            let log_ppl_ratio = after.log_ppl_ratio - before.log_ppl_ratio;
+            chunks.push(ChunkValues {
+                chunk,
+                tokens_hash: hash(chunk),
+                tokens,
+                kld: after.kld - before.kld,
+                nll,
+                nll_reference: nll - log_ppl_ratio,
+                nll_reference_clipped: None,
+                same_top_pct: after.same_top_pct - before.same_top_pct,
+                mean_square_dp: after.mean_square_dp - before.mean_square_dp,
+                max_kld: None,
+            });
+            before = after;
+        }
+        chunks
     }
 }
 
@@ -143,14 +209,15 @@ impl Divergence {
 pub fn running_estimates(stdout: &str, chunks: usize) -> Result<Vec<f64>> {
     let mut estimates = Vec::new();
     for found in pattern!(r"\[(\d+)\]([^,\s]+),").captures_iter(stdout) {
+        let (_, [number, ppl]) = found.extract();
+        let chunk = estimates.len();
         ensure!(
-            found[1].parse() == Ok(estimates.len() + 1),
+            number.parse() == Ok(chunk + 1),
             "its estimates are out of order"
         );
-        let estimate = finite(&found[2]).filter(|ppl| *ppl > 0.0);
-        estimates.push(estimate.with_context(|| {
-            format!("its estimate after chunk {} is not finite", estimates.len())
-        })?);
+        let estimate = positive(ppl)
+            .with_context(|| format!("its estimate after chunk {chunk} is not finite"))?;
+        estimates.push(estimate);
     }
     ensure!(
         estimates.len() == chunks,
@@ -163,26 +230,29 @@ pub fn running_estimates(stdout: &str, chunks: usize) -> Result<Vec<f64>> {
 /// Gives each chunk the reference's loss from its `running_ppl`, in place of the clipped one.
 pub fn unclip_reference(chunks: &mut [ChunkValues], running_ppl: &[f64]) {
     let mut total_before = 0.0;
-    for ((count, chunk), ppl) in (1..).zip(chunks).zip(running_ppl) {
-        let total = f64::from(count) * ppl.ln();
+    for (index, (chunk, ppl)) in chunks.iter_mut().zip(running_ppl).enumerate() {
+        let total = (index + 1) as f64 * ppl.ln();
         chunk.nll_reference_clipped = Some(chunk.nll_reference);
         chunk.nll_reference = total - total_before;
         total_before = total;
     }
 }
 
-/// A reference with NaN logits still writes a whole base file, but prints no finite estimate.
+/// The perplexity with which a base run ends. A reference with NaN logits still writes a whole base
+/// file, but prints no finite estimate.
 pub fn final_estimate(stderr: &str) -> Result<Printed> {
-    let found =
-        pattern!(r"Final estimate: PPL (?:over \d+ chunks for n_ctx=\d+ )?= (\S+) \+/- (\S+)")
-            .captures(stderr)
-            .context("it printed no final estimate")?;
+    let line =
+        pattern!(r"Final estimate: PPL (?:over \d+ chunks for n_ctx=\d+ )?= (\S+) \+/- (\S+)");
+    let found = line
+        .captures(stderr)
+        .context("it printed no final estimate")?;
     Ok(Printed {
         value: finite(&found[1]).context("its final estimate is not finite")?,
         standard_error: finite(&found[2]),
     })
 }
 
+/// What a model wrote after a prompt.
 #[derive(Debug, PartialEq)]
 pub struct Completion {
     pub text: String,
@@ -190,7 +260,8 @@ pub struct Completion {
     pub ended: bool,
 }
 
-/// Only the program's own ending is removed. Anything else means that it is no plain completion.
+/// Reads the output of a completion. Only the program's own ending is removed, and output without
+/// it is no plain completion.
 pub fn completion(stdout: &str) -> Result<Completion> {
     let is_chat = stdout.contains("is not supported by llama-cli")
         || pattern!(r"(?m)^build +: b\d.*\nmodel +: ").is_match(stdout);
@@ -201,37 +272,35 @@ pub fn completion(stdout: &str) -> Result<Completion> {
     let text = stdout
         .strip_suffix("\n\n")
         .context("its output does not end as a completion does")?;
-    let ended = text.strip_suffix(" [end of text]\n");
+    let before_end_mark = text.strip_suffix(" [end of text]\n");
     Ok(Completion {
-        text: ended.unwrap_or(text).into(),
-        ended: ended.is_some(),
+        text: before_end_mark.unwrap_or(text).into(),
+        ended: before_end_mark.is_some(),
     })
 }
 
-/// They are the last thing that a program prints.
+/// Whether a program got as far as its timings, which are the last thing that it prints.
 pub fn has_timings(stderr: &str) -> bool {
     stderr.contains("total time")
 }
 
 /// Tokens a second in prefill and in decoding.
 pub fn speeds(stderr: &str) -> Result<(f64, f64)> {
-    let rate = |found: Option<regex::Captures>| {
-        found
-            .and_then(|found| finite(&found[1]))
-            .filter(|rate| *rate > 0.0)
+    let rate = |line: &regex::Regex| {
+        line.captures(stderr)
+            .and_then(|found| positive(&found[1]))
             .context("it printed no timings")
     };
-    Ok((
-        rate(pattern!(r"prompt eval time =.* (\S+) tokens per second").captures(stderr))?,
-        rate(pattern!(r":\s+eval time =.* (\S+) tokens per second").captures(stderr))?,
-    ))
+    let prefill = rate(pattern!(r"prompt eval time =.* (\S+) tokens per second"))?;
+    let decode = rate(pattern!(r":\s+eval time =.* (\S+) tokens per second"))?;
+    Ok((prefill, decode))
 }
 
+/// The GPUs that a program says it uses, each once, as `name: description`.
 pub fn gpus(stderr: &str) -> Vec<String> {
-    let found = pattern!(r"using device (\w+) \(([^\n]+?)\)(?: \(| -)")
+    let gpus: BTreeSet<String> = pattern!(r"using device (\w+) \(([^\n]+?)\)(?: \(| -)")
         .captures_iter(stderr)
-        .map(|found| format!("{}: {}", &found[1], &found[2]));
-    std::collections::BTreeSet::from_iter(found)
-        .into_iter()
-        .collect()
+        .map(|found| format!("{}: {}", &found[1], &found[2]))
+        .collect();
+    gpus.into_iter().collect()
 }
