@@ -1,5 +1,6 @@
-//! Runs and times commands, each only once, and prints ratios against their targets.
+//! Runs refract and its peers in one folder, and measures their time and memory.
 
+use crate::ratio::timed;
 use anyhow::{Context, Result, ensure};
 use refract::internals::model::{self, ModelFile};
 use refract::internals::{llama, spec};
@@ -8,37 +9,36 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Instant;
 
 pub const DENSE: &str = "hf:HuggingFaceTB/SmolLM2-135M-Instruct";
 pub const MOE: &str = "hf:ibm-granite/granite-3.1-1b-a400m-instruct";
+/// The candidate of most rows.
 pub const Q4: &str = "ctk=q4_0,ctv=q4_0";
 pub const MIB: f64 = 1_048_576.0;
 const OURS: &str = env!("CARGO_BIN_EXE_refract");
 
+/// A finished command.
 #[derive(Clone)]
 pub struct Ran {
     pub seconds: f64,
-    /// Of the largest process.
+    /// The peak memory of its largest process.
     pub peak_bytes: f64,
+    /// What it printed, or null if that was not JSON.
     pub json: Value,
 }
 
-pub enum Target {
-    AtLeast(f64),
-    AtMost(f64),
-}
-
+/// The folder and the thread count that all rows share.
 pub struct Bench {
-    pub folder: tempfile::TempDir,
     pub threads: usize,
-    done: RefCell<HashMap<String, Ran>>,
+    folder: tempfile::TempDir,
+    /// Several rows need the same command line, which runs only once.
+    finished: RefCell<HashMap<String, Ran>>,
 }
 
+/// A path inside the folder that `make bench` installs its tools in.
 fn tool(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR"))
-        .join(".tools")
-        .join(path)
+    let project = Path::new(env!("CARGO_MANIFEST_DIR"));
+    project.join(".tools").join(path)
 }
 
 pub fn number(value: &Value) -> Result<f64> {
@@ -47,102 +47,108 @@ pub fn number(value: &Value) -> Result<f64> {
         .with_context(|| format!("{value} is not a number"))
 }
 
-pub fn timed<T>(work: impl FnOnce() -> Result<T>) -> Result<(f64, T)> {
-    let started = Instant::now();
-    work().map(|result| (started.elapsed().as_secs_f64(), result))
-}
-
-pub fn ratio(what: &str, above: f64, below: f64, target: Target) {
-    let ratio = above / below;
-    let (side, bound, met) = match target {
-        Target::AtLeast(bound) => ("least", bound, ratio >= bound),
-        Target::AtMost(bound) => ("most", bound, ratio <= bound),
-    };
-    println!(
-        "  {what}: {above:.2} / {below:.2} = {ratio:.3} (at {side} {bound}: {})",
-        if met { "met" } else { "MISSED" }
-    );
-}
-
 impl Bench {
+    /// Also prints what machine this is.
     pub fn new() -> Result<Self> {
         let threads = spec::settings::default_threads();
-        println!(
-            "{}; {threads} threads; {}",
-            llama::hardware()?,
-            llama::cpu_features()?.join(" ")
-        );
-        // Not in /tmp, which may be memory.
+        let hardware = llama::hardware()?;
+        let features = llama::cpu_features()?.join(" ");
+        println!("{hardware}; {threads} threads; {features}");
         Ok(Self {
-            folder: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?,
             threads,
-            done: RefCell::default(),
+            // Not in /tmp, which may be memory.
+            folder: tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR"))?,
+            finished: RefCell::default(),
         })
     }
 
+    /// The folder in which commands run.
+    pub fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Writes a file for commands to read.
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) -> Result<()> {
+        Ok(std::fs::write(self.folder().join(name), contents)?)
+    }
+
+    /// The file that `CORPUS` names, or else WikiText-2.
     pub fn corpus(&self) -> Result<PathBuf> {
-        match std::env::var_os("CORPUS").filter(|path| !path.is_empty()) {
-            Some(path) => Ok(std::fs::canonicalize(path)?),
-            None => Ok(duct::cmd!(OURS, "fetch").read()?.into()),
+        match std::env::var_os("CORPUS") {
+            Some(path) if !path.is_empty() => Ok(std::fs::canonicalize(path)?),
+            _ => Ok(duct::cmd!(OURS, "fetch").read()?.into()),
         }
     }
 
-    /// Made once, in the user's own cache.
+    /// Downloads and quantizes a model, once: the result stays in the user's own cache.
     pub fn model(&self, name: &str, quant: Option<&str>) -> Result<ModelFile> {
-        let words = ["fetch", name]
-            .into_iter()
-            .chain(quant.into_iter().flat_map(|quant| ["--quant", quant]));
-        model::locate(&duct::cmd(OURS, words).read()?)
+        let mut words = vec!["fetch", name];
+        if let Some(quant) = quant {
+            words.extend(["--quant", quant]);
+        }
+        let path = duct::cmd(OURS, words).read()?;
+        model::locate(&path)
     }
 
-    /// With an empty store.
+    /// Runs refract, with an empty store.
     pub fn ours(&self, line: &str) -> Result<Ran> {
-        self.run(OURS.as_ref(), line)
+        self.run_once(OURS.as_ref(), line)
     }
 
+    /// Runs llama.cpp's llama-perplexity.
     pub fn perplexity(&self, line: &str) -> Result<Ran> {
-        self.run(&tool("llama-9222/bin/llama-perplexity"), line)
+        self.run_once(&tool("llama-9222/bin/llama-perplexity"), line)
     }
 
+    /// Runs the Python REFRACT.
     pub fn python(&self, line: &str) -> Result<Ran> {
-        self.run(&tool("peer/bin/refract"), line)
+        self.run_once(&tool("peer/bin/refract"), line)
+    }
+
+    fn run_once(&self, program: &Path, line: &str) -> Result<Ran> {
+        if let Some(ran) = self.finished.borrow().get(line) {
+            return Ok(ran.clone());
+        }
+        let ran = self.run(program, line)?;
+        self.finished.borrow_mut().insert(line.into(), ran.clone());
+        Ok(ran)
     }
 
     fn run(&self, program: &Path, line: &str) -> Result<Ran> {
-        if let Some(ran) = self.done.borrow().get(line) {
-            return Ok(ran.clone());
-        }
-        let (peak, cache) = (
-            self.folder.path().join("peak"),
-            tempfile::tempdir_in(&self.folder)?,
-        );
-        let mut command = Command::new(tool("peer/bin/time"));
-        command
-            .args(["-q", "-f", "%M", "-o"])
-            .args([&peak, program])
-            .args(shlex::split(line).context("a quote is open")?);
-        command
-            .current_dir(&self.folder)
-            .env("REFRACT_CACHE", cache.path())
-            .env_remove("LLAMA_CPP_BIN_DIR");
-        if program != Path::new(OURS) {
-            command
-                .env("LLAMA_CPP_BIN_DIR", tool("llama-9222/bin"))
-                .env("REFRACT_LLAMA_EXTRA_FLAGS", format!("-t {}", self.threads));
-        }
-        let (seconds, output) = timed(|| Ok(command.output()?))?;
+        let peak_file = self.folder().join("peak");
+        let empty_cache = tempfile::tempdir_in(self.folder())?;
+        let mut command = self.under_gnu_time(program, &peak_file);
+        command.args(shlex::split(line).context("a quote is open")?);
+        command.env("REFRACT_CACHE", empty_cache.path());
+
+        let run = timed(|| Ok(command.output()?))?;
+        let output = run.value;
         let json: Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        let is_failed_gate = json["verdict"]["outcome"] == "fail";
         ensure!(
-            output.status.success() || json["verdict"]["outcome"] == "fail",
+            output.status.success() || is_failed_gate,
             "{line}: {}",
             String::from_utf8_lossy(&output.stderr)
         );
-        let ran = Ran {
-            seconds,
-            peak_bytes: 1024.0 * std::fs::read_to_string(peak)?.trim().parse::<f64>()?,
+        let peak_kib: f64 = std::fs::read_to_string(peak_file)?.trim().parse()?;
+        Ok(Ran {
+            seconds: run.seconds,
+            peak_bytes: 1024.0 * peak_kib,
             json,
-        };
-        self.done.borrow_mut().insert(line.into(), ran.clone());
-        Ok(ran)
+        })
+    }
+
+    /// A command that runs `program`, and then writes its peak memory in KiB to `peak_file`.
+    fn under_gnu_time(&self, program: &Path, peak_file: &Path) -> Command {
+        let mut command = Command::new(tool("peer/bin/time"));
+        command.args(["-q", "-f", "%M", "-o"]).arg(peak_file);
+        command.arg(program).current_dir(self.folder());
+        if program == Path::new(OURS) {
+            command.env_remove("LLAMA_CPP_BIN_DIR");
+        } else {
+            command.env("LLAMA_CPP_BIN_DIR", tool("llama-9222/bin"));
+            command.env("REFRACT_LLAMA_EXTRA_FLAGS", format!("-t {}", self.threads));
+        }
+        command
     }
 }

@@ -1,10 +1,11 @@
 //! The limit: a run's very batches through llama.cpp, with nothing else done.
 
-use crate::bench::{Q4, timed};
+use crate::bench::Q4;
+use crate::ratio::timed;
 use anyhow::Result;
-use refract::internals::axis::{Inputs, Material};
+use refract::internals::axis::{self, Inputs, Material};
 use refract::internals::backend::native::{Native, decode_group, group_shape};
-use refract::internals::backend::{Backend, Group, Keep, Kept, Passage};
+use refract::internals::backend::{Backend, Group, Keep, Kept, Passage, RecordedCorpus};
 use refract::internals::disk::container::{Format, Reader, Writer};
 use refract::internals::generate::{Engine, Options};
 use refract::internals::input::{corpus, prompts};
@@ -14,23 +15,52 @@ use refract::internals::spec::Variant;
 use refract::internals::spec::settings::Settings;
 use refract::internals::stats::arg_max;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+/// The file in which the reference's results wait for the candidate.
+const SCRATCH_FORMAT: Format = Format {
+    magic: b"RFRTBNCH",
+    version: 1,
+    name: "benchmark file",
+};
 
 /// What a run of f16 against q4_0 was given.
-pub struct Work {
-    pub file: ModelFile,
-    pub settings: Settings,
-    pub material: Material,
+pub struct Workload {
+    file: ModelFile,
+    settings: Settings,
+    material: Material,
 }
 
+/// The least time that a workload can take. Loading the model counts towards the corpus.
+#[derive(Default)]
+pub struct Limit {
+    pub corpus_seconds: f64,
+    pub prompt_seconds: f64,
+}
+
+impl Limit {
+    pub fn seconds(&self) -> f64 {
+        self.corpus_seconds + self.prompt_seconds
+    }
+}
+
+/// How a backend's time divides between llama.cpp's decode and everything else.
+pub struct TimeSplit {
+    pub own_seconds: f64,
+    pub llama_cpp_seconds: f64,
+}
+
+/// Prepares inputs in this process, where a run would use a worker.
 struct InProcess;
 
-impl refract::internals::axis::Host for InProcess {}
+impl axis::Host for InProcess {}
 
-fn sides() -> Result<[Variant; 2]> {
+fn reference_and_candidate() -> Result<[Variant; 2]> {
     Ok([Variant::default(), Q4.parse()?])
 }
 
-impl Work {
+impl Workload {
+    /// Prepares the tokens of the run that printed `record` once more.
     pub fn of(file: ModelFile, record: &serde_json::Value, text: PathBuf) -> Result<Self> {
         let settings = serde_json::from_value(record["settings"].clone())?;
         let inputs = Inputs {
@@ -39,67 +69,86 @@ impl Work {
             ..Inputs::default()
         };
         let model = Model::load(file.path(), &Variant::default(), Load::Vocabulary)?;
+        let prepared = axis::prepare(&file, model.vocab(), &inputs, &settings, &InProcess)?;
         Ok(Self {
-            material: refract::internals::axis::prepare(
-                &file,
-                model.vocab(),
-                &inputs,
-                &settings,
-                &InProcess,
-            )?
-            .material,
             file,
             settings,
+            material: prepared.material,
         })
     }
 
-    /// Seconds for the corpus, and for the prompts. Loading the model counts.
-    pub fn limit(&self) -> Result<[f64; 2]> {
-        let (threads, mut seconds) = (self.settings.threads, [0.0; 2]);
+    pub fn without_corpus(mut self) -> Self {
+        self.material.chunks.clear();
+        self
+    }
+
+    /// Times the reference's and the candidate's batches.
+    pub fn limit(&self) -> Result<Limit> {
         let group = Group {
             questions: self.material.questions.clone(),
             n_predict: self.settings.n_predict,
         };
         let mut answers = vec![Vec::new(); group.questions.len()];
-        for variant in sides()? {
-            let (corpus_seconds, model) = timed(|| {
+        let mut limit = Limit::default();
+        for variant in reference_and_candidate()? {
+            let corpus = timed(|| {
                 let model = Model::open(&self.file, &variant)?;
-                let mut context = Context::new(
-                    &model,
-                    &variant,
-                    Shape::single(self.settings.ctx, self.settings.ctx / 2, threads),
-                )?;
-                for chunk in &self.material.chunks {
-                    context.clear();
-                    context.feed(0, &chunk.tokens, 0, &chunk.positions(), |_, _| Ok(()))?;
-                }
+                self.feed_corpus(&model, &variant)?;
                 Ok(model)
             })?;
-            let (answer_seconds, ()) = timed(|| {
-                let mut context = Context::new(&model, &variant, group_shape(&group, threads))?;
-                decode_group(&mut context, &group, &mut |_| {}, |step, prompts, rows| {
-                    let mut next = |(&prompt, row): (&usize, &&[f32])| {
-                        if answers[prompt].len() == step {
-                            answers[prompt].push(arg_max(row)?);
-                        }
-                        Ok(answers[prompt][step])
-                    };
-                    prompts.iter().zip(rows).map(&mut next).collect()
-                })
-            })?;
-            seconds = [seconds[0] + corpus_seconds, seconds[1] + answer_seconds];
+            let model = corpus.value;
+            let prompts = timed(|| self.decode_answers(&model, &variant, &group, &mut answers))?;
+            limit.corpus_seconds += corpus.seconds;
+            limit.prompt_seconds += prompts.seconds;
         }
-        Ok(seconds)
+        Ok(limit)
     }
 
+    fn feed_corpus(&self, model: &Rc<Model>, variant: &Variant) -> Result<()> {
+        let ctx = self.settings.ctx;
+        let shape = Shape::single(ctx, ctx / 2, self.settings.threads);
+        let mut context = Context::new(model, variant, shape)?;
+        for chunk in &self.material.chunks {
+            context.clear();
+            context.feed(0, &chunk.tokens, 0, &chunk.positions(), |_, _| Ok(()))?;
+        }
+        Ok(())
+    }
+
+    /// Follows `answers` as far as they go, and extends them greedily. So the reference writes
+    /// them and the candidate is led along them, as in a run.
+    fn decode_answers(
+        &self,
+        model: &Rc<Model>,
+        variant: &Variant,
+        group: &Group,
+        answers: &mut [Vec<u32>],
+    ) -> Result<()> {
+        let shape = group_shape(group, self.settings.threads);
+        let mut context = Context::new(model, variant, shape)?;
+        decode_group(&mut context, group, &mut |_| {}, |step, prompts, rows| {
+            let mut chosen = Vec::with_capacity(prompts.len());
+            for (&prompt, logits) in prompts.iter().zip(rows) {
+                let answer = &mut answers[prompt];
+                if answer.len() == step {
+                    answer.push(arg_max(logits)?);
+                }
+                chosen.push(answer[step]);
+            }
+            Ok(chosen)
+        })
+    }
+
+    /// Answers the prompts the plain way, with no batching.
     pub fn one_prompt_at_a_time(&self) -> Result<()> {
         let options = Options {
             max_tokens: Some(self.settings.n_predict),
             ..Options::default()
         };
-        for variant in sides()? {
+        for variant in reference_and_candidate()? {
             let mut engine = Engine::open(&self.file, &variant, 512, 1, self.settings.threads)?;
             for question in &self.material.questions {
+                // No prompt may reuse the start of the one before it.
                 engine.assume(Vec::new(), Vec::new());
                 engine.generate(&question.tokens, &options, &mut |_| true)?;
             }
@@ -107,40 +156,49 @@ impl Work {
         Ok(())
     }
 
-    /// Seconds outside and inside llama.cpp's decode, as the backend keeps and then compares the first chunk.
-    pub fn own_work(&self, scratch: &Path) -> Result<[f64; 2]> {
-        const FORMAT: Format = Format {
-            magic: b"RFRTBNCH",
-            version: 1,
-            name: "benchmark file",
-        };
+    /// Times the native backend as it records the first chunk in `scratch`, and then scores it.
+    pub fn time_split(&self, scratch: &Path) -> Result<TimeSplit> {
         let passage = Passage {
             chunks: self.material.chunks[..1].to_vec(),
             text: None,
         };
-        let side = || {
-            ModelFile::open(self.file.path())
-                .map(|file| Native::new(file, Variant::default(), self.settings.threads))
-        };
-        let (mut reference, mut candidate) = (side()?, side()?);
-        let (seconds, _) = timed(|| {
-            let mut frames = Writer::create(scratch, &FORMAT)?;
-            let mut keep = Keep {
-                frames: &mut frames,
-                attachment: PathBuf::new(),
-                exact: false,
-                seed: 1,
-            };
-            let result = reference.record_corpus(&passage, &mut keep, &mut |_| {})?;
-            frames.finish_unsynced()?;
-            let kept = Kept {
-                result,
-                frames: Reader::open(scratch, &FORMAT)?,
-                attachment: PathBuf::new(),
-            };
+        let mut reference = self.backend()?;
+        let mut candidate = self.backend()?;
+        let whole = timed(|| {
+            let kept = record(&mut reference, &passage, scratch)?;
             candidate.score_corpus(&passage, &kept, &mut |_| {})
         })?;
-        let inside = (reference.busy() + candidate.busy()).as_secs_f64();
-        Ok([seconds - inside, inside])
+        let llama_cpp_seconds = (reference.busy() + candidate.busy()).as_secs_f64();
+        Ok(TimeSplit {
+            own_seconds: whole.seconds - llama_cpp_seconds,
+            llama_cpp_seconds,
+        })
     }
+
+    fn backend(&self) -> Result<Native> {
+        let file = ModelFile::open(self.file.path())?;
+        Ok(Native::new(file, Variant::default(), self.settings.threads))
+    }
+}
+
+/// Runs the reference over the passage, and opens what it kept for a candidate to score against.
+fn record(
+    reference: &mut Native,
+    passage: &Passage,
+    scratch: &Path,
+) -> Result<Kept<RecordedCorpus>> {
+    let mut frames = Writer::create(scratch, &SCRATCH_FORMAT)?;
+    let mut keep = Keep {
+        frames: &mut frames,
+        attachment: PathBuf::new(),
+        exact: false,
+        seed: 1,
+    };
+    let result = reference.record_corpus(passage, &mut keep, &mut |_| {})?;
+    frames.finish_unsynced()?;
+    Ok(Kept {
+        result,
+        frames: Reader::open(scratch, &SCRATCH_FORMAT)?,
+        attachment: PathBuf::new(),
+    })
 }

@@ -1,50 +1,64 @@
-//! `make bench [ROWS="score kld"] [CORPUS=FILE]`: ratios between things that are timed in turn, in one run.
+//! `make bench [ROWS="score kld"] [CORPUS=FILE]`
+//!
+//! Each row times two things in turn and prints their ratio, which depends on the machine less than
+//! either time does.
 
 mod bench;
-mod harness;
+mod experts;
 mod limit;
-mod runtime;
+mod peers;
+mod ratio;
+mod reuse;
+mod scale;
 
+use anyhow::{Result, ensure};
 use bench::Bench;
 
-type Row = fn(&Bench) -> anyhow::Result<()>;
+type Measure = fn(&Bench) -> Result<()>;
 
-const ROWS: [(&str, Row); 15] = [
-    ("score", harness::score),
-    ("kld", harness::kld),
-    ("trajectory", harness::trajectory),
-    ("gate", harness::gate),
-    ("sweep", harness::sweep),
-    ("memory", harness::memory),
-    ("scaling", harness::scaling),
-    ("large-text", harness::large_text),
-    ("render", harness::render),
-    ("needle", runtime::needle),
-    ("restore", runtime::restore),
-    ("restore-moe", runtime::restore_moe),
-    ("pager", runtime::pager),
-    ("topics", runtime::topics),
-    ("ternary", runtime::ternary),
+const ROWS: [(&str, Measure); 15] = [
+    ("score", peers::score),
+    ("kld", peers::kld),
+    ("trajectory", peers::trajectory),
+    ("gate", peers::gate),
+    ("sweep", peers::sweep),
+    ("memory", peers::memory),
+    ("scaling", scale::scaling),
+    ("large-text", scale::large_text),
+    ("render", scale::render),
+    ("needle", reuse::needle),
+    ("restore", reuse::restore),
+    ("restore-moe", reuse::restore_moe),
+    ("pager", experts::pager),
+    ("topics", experts::topics),
+    ("ternary", experts::ternary),
 ];
 
-fn main() -> anyhow::Result<()> {
-    let wanted: Vec<String> = std::env::args()
+/// The rows that the arguments name, or all rows if they name none.
+fn wanted_rows() -> Result<Vec<String>> {
+    let known = ROWS.map(|(name, _)| name.to_string());
+    // Cargo adds flags of its own.
+    let named: Vec<String> = std::env::args()
         .skip(1)
         .filter(|word| !word.starts_with('-'))
         .collect();
-    let names = ROWS.map(|row| row.0);
-    anyhow::ensure!(
-        wanted.iter().all(|name| names.contains(&name.as_str())),
-        "the rows are: {}",
-        names.join(" ")
-    );
+    if named.is_empty() {
+        return Ok(known.into());
+    }
+    for name in &named {
+        ensure!(known.contains(name), "the rows are: {}", known.join(" "));
+    }
+    Ok(named)
+}
+
+fn main() -> Result<()> {
+    let wanted = wanted_rows()?;
     let bench = Bench::new()?;
-    for (name, row) in ROWS
-        .iter()
-        .filter(|row| wanted.is_empty() || wanted.iter().any(|name| name == row.0))
-    {
-        println!("{name}");
-        row(&bench)?;
+    for (name, measure) in ROWS {
+        if wanted.iter().any(|wanted| wanted == name) {
+            println!("{name}");
+            measure(&bench)?;
+        }
     }
     Ok(())
 }
