@@ -1,21 +1,13 @@
+//! Users' own texts, conversations and scripts, and the answers that models give to them.
+
 use crate::sandbox::*;
 use refract::internals::axis::haystack::Trial;
 use refract::internals::backend::native::needle::retrieve;
 use refract::internals::llama::{Context, Model, Shape};
-use refract::internals::model::ModelFile;
 use serde_json::{Value, json};
 
-fn names(slices: &Value) -> Vec<&str> {
-    slices
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|slice| slice["name"].as_str().unwrap())
-        .collect()
-}
-
-fn chat(question: &str, answer: &str) -> Value {
-    let mut line = crate::sandbox::chat(question, answer);
+fn categorized_chat(question: &str, answer: &str) -> Value {
+    let mut line = chat(question, answer);
     line["category"] = "chat".into();
     line
 }
@@ -25,157 +17,149 @@ fn a_corpus_gives_the_same_figures_however_it_was_saved() {
     let sandbox = Sandbox::new();
     let text = format!("Le café ouvre tôt.\n{}\n", prose(1500).trim_end());
     let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+    let utf16: Vec<u8> = windows.encode_utf16().flat_map(u16::to_le_bytes).collect();
     sandbox.write("clean.txt", &text);
     sandbox.write("mes données/a b.txt", &windows);
-    sandbox.write(
-        "wide.txt",
-        windows
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect::<Vec<_>>(),
-    );
+    sandbox.write("wide.txt", utf16);
     sandbox.write("bare.txt", text.trim_end());
-    let chunks = ["clean.txt", "mes données/a b.txt", "wide.txt", "bare.txt"].map(|name| {
-        sandbox.json(&format!(
+
+    let chunks_of = |name: &str| {
+        let record = sandbox.json(&format!(
             "score {SHORT} --candidate {Q4} --axes kld --chunks all --no-floor --corpus '{name}'"
-        ))["candidates"][0]["kld"]["per_chunk"]
-            .clone()
-    });
-    assert!(chunks[0].is_array() && chunks.iter().all(|found| *found == chunks[0]));
+        ));
+        items(&record["candidates"][0]["kld"]["per_chunk"]).to_vec()
+    };
+    let clean = chunks_of("clean.txt");
+    for name in ["mes données/a b.txt", "wide.txt", "bare.txt"] {
+        assert_eq!(chunks_of(name), clean, "{name}");
+    }
 }
 
 #[test]
 fn only_the_assistant_is_scored_and_long_conversations_are_cut_and_counted() {
     let sandbox = Sandbox::new();
-    let shared = json!({ "conversations": [{ "from": "human", "value": "Why?" }, { "from": "gpt", "value": "<think>1</think>2" }] });
-    let lines = [
-        chat("Count.", "12345"),
-        chat("Go on.", &"7".repeat(500)),
-        chat(&"8".repeat(500), "No."),
-        shared,
-    ];
-    sandbox.write(
+    let short = categorized_chat("Count.", "12345");
+    let long_answer = categorized_chat("Go on.", &"7".repeat(500));
+    let long_question = categorized_chat(&"8".repeat(500), "No.");
+    let with_reasoning = json!({ "conversations": [
+        { "from": "human", "value": "Why?" },
+        { "from": "gpt", "value": "<think>1</think>2" },
+    ] });
+    sandbox.write_lines(
         "data/chats.jsonl",
-        lines.map(|line| format!("{line}\n")).concat(),
+        [short, long_answer, long_question, with_reasoning],
     );
-    sandbox.write(
-        "data/notes.txt",
-        "A plain note, with <|im_start|> in it. ".repeat(12),
-    );
+    let notes = "A plain note, with <|im_start|> in it. ".repeat(12);
+    sandbox.write("data/notes.txt", notes);
+
     let record = sandbox.json(&format!(
         "score {SHORT} --candidate {Q4} --axes kld --chunks all --corpus data --per-token"
     ));
-    let kld = &record["candidates"][0]["kld"];
     let scored = scored_text(&record);
-    assert!(
-        scored.contains("12345<|im_end|>") && !scored.contains('8') && !scored.contains("Count"),
-        "{scored}"
-    );
-    assert!(
-        ["answer", "reasoning", "text"]
-            .iter()
-            .all(|part| names(&kld["breakdown"]["by_part"]).contains(part))
-    );
-    assert!(
-        names(&kld["breakdown"]["by_file"]).len() == 2
-            && names(&kld["breakdown"]["by_category"]).contains(&"chat")
-    );
-    for warning in [
-        "2 of 4 conversations were longer",
-        "1 of 4 conversations have no assistant token",
-        "--parse-special",
-        "own perplexity",
-    ] {
-        assert_says(&record["warnings"], warning);
+    assert_says(&scored, "12345<|im_end|>");
+    assert_never_says(&scored, "8");
+    assert_never_says(&scored, "Count");
+
+    let breakdown = &record["candidates"][0]["kld"]["breakdown"];
+    let parts = column(&breakdown["by_part"], "name");
+    for part in ["answer", "reasoning", "text"] {
+        assert!(parts.contains(&json!(part)), "no {part} in {parts:?}");
     }
+    assert_eq!(items(&breakdown["by_file"]).len(), 2);
+    let categories = column(&breakdown["by_category"], "name");
+    assert!(categories.contains(&json!("chat")), "{categories:?}");
+
+    let warnings = &record["warnings"];
+    assert_says(warnings, "2 of 4 conversations were longer");
+    assert_says(warnings, "1 of 4 conversations have no assistant token");
+    assert_says(warnings, "--parse-special");
+    assert_says(warnings, "own perplexity");
 }
 
 #[test]
 fn a_malformed_line_is_named_with_its_file() {
     let sandbox = Sandbox::new();
-    sandbox.write("bad.jsonl", format!("{}\n\n{{\"text\": \n", chat("a", "b")));
+    let sound = categorized_chat("a", "b");
+    sandbox.write("bad.jsonl", format!("{sound}\n\n{{\"text\": \n"));
     for flag in ["--corpus", "--prompts"] {
-        sandbox.refuses(
-            &format!("score -m m.gguf --candidate {Q4} {flag} bad.jsonl"),
-            "bad.jsonl: line 3",
-        );
+        let line = format!("score -m m.gguf --candidate {Q4} {flag} bad.jsonl");
+        sandbox.refuses(&line, "bad.jsonl: line 3");
     }
+}
+
+#[test]
+fn a_templates_own_refusal_is_passed_on() {
+    let sandbox = Sandbox::new();
     sandbox.write("t.jinja", "{{ raise_exception('no users here') }}");
-    sandbox.refuses(
-        &format!("score {SHORT} --candidate {Q4} --chat-template t.jinja"),
-        "no users here",
-    );
+    let line = format!("score {SHORT} --candidate {Q4} --chat-template t.jinja");
+    sandbox.refuses(&line, "no users here");
+}
+
+/// A haystack of 400 tokens, with a needle of one token at `position`.
+fn trial_with_needle_at(position: usize) -> Trial {
+    let mut tokens = Vec::from_iter(300..700);
+    tokens[position] = 1000 + position as u32;
+    Trial {
+        depth_pct: position as f64 / 4.0,
+        tokens,
+        code: "1".into(),
+        answer: vec![50, 51],
+    }
 }
 
 #[test]
 fn reusing_the_haystack_changes_no_answer() {
     let sandbox = Sandbox::new();
     let variant = format!("{Q4},ub=64").parse().unwrap();
-    let model = Model::open(&ModelFile::open(&sandbox.path("m.gguf")).unwrap(), &variant).unwrap();
-    let trials = [360, 200, 200, 40].map(|at| {
-        let mut tokens = Vec::from_iter(300..700);
-        tokens[at] = 1000 + at as u32;
-        Trial {
-            depth_pct: at as f64 / 4.0,
-            tokens,
-            code: "1".into(),
-            answer: vec![50, 51],
-        }
-    });
+    let model = Model::open(&sandbox.open_model("m.gguf"), &variant).unwrap();
+    let trials = [360, 200, 200, 40].map(trial_with_needle_at);
     let [reused, afresh] = [true, false].map(|reuse| {
         let mut context = Context::new(&model, &variant, Shape::single(512, 24, 1)).unwrap();
-        json!(retrieve(&mut context, &trials, reuse, &mut |_| {}).unwrap())
+        let attempts = retrieve(&mut context, &trials, reuse, &mut |_| {}).unwrap();
+        json!(attempts)
     });
-    assert!(reused == afresh && reused[0] != reused[1]);
+    assert_eq!(reused, afresh);
+    assert_ne!(reused[0], reused[1], "the needle's place has no effect");
 }
 
 #[test]
 fn one_answer_to_everything_is_no_steadiness() {
     let sandbox = Sandbox::new();
     sandbox.overwritten("mute.gguf", "output_norm.weight", 0);
-    let cell = &sandbox.json(&format!(
+    let record = sandbox.json(&format!(
         "score {SHORT} --candidate model=mute.gguf --axes perturbation"
-    ))["candidates"][0];
-    assert!(
-        cell["perturbation"]["status"] == "uninformative" && cell["composite"].is_null(),
-        "{cell}"
-    );
+    ));
+    let cell = &record["candidates"][0];
+    assert_eq!(cell["perturbation"]["status"], "uninformative", "{cell}");
+    assert_eq!(cell["composite"], Value::Null);
 }
 
 #[test]
 fn a_script_for_the_python_refract_gets_its_layout() {
     let mut sandbox = Sandbox::new();
-    sandbox
-        .variables
-        .push(("REFRACT_LLAMA_EXTRA_FLAGS", "-t 1 -ub 48 --no-mmap".into()));
-    let flags = "--chunks 2 -c 128 --n-predict 8 --prompts prompts.txt --axis-a gtm --axis-plad --measure-floor --no-progress";
+    sandbox.set_variable("REFRACT_LLAMA_EXTRA_FLAGS", "-t 1 -ub 48 --no-mmap");
     let record = sandbox.json(&format!(
-        "score --model m.gguf --candidate {Q4} {flags} --json-out theirs.json"
+        "score --model m.gguf --candidate {Q4} --chunks 2 -c 128 --n-predict 8 \
+         --prompts prompts.txt --axis-a gtm --axis-plad --measure-floor --no-progress \
+         --json-out theirs.json"
     ));
-    assert!(
-        record["settings"]["threads"] == 1
-            && record["candidates"][0]["effective"]["micro_batch"] == 48
-    );
+    assert_eq!(record["settings"]["threads"], 1);
+    assert_eq!(record["candidates"][0]["effective"]["micro_batch"], 48);
     assert_says(&record["warnings"], "WikiText-2");
+
     let theirs: Value = serde_json::from_str(&sandbox.text("theirs.json")).unwrap();
-    assert_eq!(
-        [
-            &theirs["axes"]["kld"]["mean_kld"],
-            &theirs["composite_detail"]["floor_score"]
-        ]
-        .map(number),
-        [mean_kld(&record, 0), 100.0]
-    );
-    assert!(
-        theirs["axes"]["gtm"]["per_prompt"][2]["cand"].is_string()
-            && theirs["axes"]["plad"]["score"].is_number()
-    );
-    assert_says(sandbox.exits(0, "compare theirs.json").stdout, Q4);
+    let axes = &theirs["axes"];
+    assert_eq!(number(&axes["kld"]["mean_kld"]), mean_kld(&record, 0));
+    assert_eq!(number(&theirs["composite_detail"]["floor_score"]), 100.0);
+    assert!(axes["gtm"]["per_prompt"][2]["cand"].is_string(), "{axes}");
+    assert!(axes["plad"]["score"].is_number(), "{axes}");
+    assert_says(sandbox.succeeds("compare theirs.json").stdout, Q4);
+
+    // A typed flag comes before the variable.
     let typed = sandbox.json(&format!(
         "score {SHORT} --candidate {Q4} --chunks 2 --skip-gtm -ub 16"
     ));
-    assert!(
-        typed["candidates"][0]["effective"]["micro_batch"] == 16
-            && typed["candidates"][0]["trajectory"]["status"] == "skipped"
-    );
+    let cell = &typed["candidates"][0];
+    assert_eq!(cell["effective"]["micro_batch"], 16);
+    assert_eq!(cell["trajectory"]["status"], "skipped");
 }
