@@ -1,13 +1,19 @@
 # Everything uses the release profile: each further profile would compile llama.cpp again.
 BUILDS := 6191 7423 9222
 
-.PHONY: demo test lint bench fuzz setup llama-builds slurm slurm-start slurm-stop schema
+.PHONY: demo test samples lint bench fuzz setup llama-builds slurm slurm-start slurm-stop schema
 
 demo: setup
 	cargo run --release --locked -- demo
 
+# `cargo test` alone runs offline. This adds the tests that need llama.cpp builds, Slurm or a
+# download, which are marked as ignored.
 test: setup llama-builds slurm
-	cargo test --release --locked
+	cargo test --release --locked -- --include-ignored --skip formats::write_samples
+
+# Writes samples of today's file formats to target/samples, for when one gets a new version.
+samples: setup
+	cargo test --release --locked --test cli -- --ignored --exact formats::write_samples
 
 lint: setup
 	scripts/conda-tool lint actionlint shellcheck biome typescript
@@ -17,7 +23,8 @@ lint: setup
 	.tools/lint/bin/shellcheck scripts/* .ci/run
 	.tools/lint/bin/actionlint docs/gate-workflow.yml
 	.tools/lint/bin/biome lint --error-on-warnings src/document/page.js
-	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" tsc --noEmit --allowJs --checkJs --strict --target es2022 src/document/page.js
+	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" \
+		tsc --noEmit --allowJs --checkJs --strict --target es2022 src/document/page.js
 
 # make bench [ROWS="score kld"] [CORPUS=FILE]
 bench: setup llama-builds
@@ -25,7 +32,8 @@ bench: setup llama-builds
 	test -x .tools/peer/bin/refract || .tools/peer/bin/pip install --quiet 'refract-llm==0.3.2.3'
 	CORPUS="$(CORPUS)" cargo bench --locked --bench bench -- $(ROWS)
 
-# make fuzz [SECONDS=180] [PARSER=gguf]: seeded mutations of sound inputs, for that long on each parser
+# make fuzz [SECONDS=180] [PARSER=gguf]
+# Seeded mutations of sound inputs, for that long on each parser.
 fuzz: setup
 	FUZZ_SECONDS=$(or $(SECONDS),180) cargo test --release --locked --test cli fuzz::$(PARSER)
 
@@ -33,7 +41,9 @@ setup:
 	@scripts/setup
 
 llama-builds:
-	for build in $(BUILDS); do scripts/conda-tool "llama-$$build" "llama.cpp=$$build=cpu*" || exit; done
+	for build in $(BUILDS); do \
+		scripts/conda-tool "llama-$$build" "llama.cpp=$$build=cpu*" || exit; \
+	done
 
 slurm:
 	@scripts/slurm install
