@@ -7,17 +7,23 @@ use llama_cpp_2::token::LlamaToken;
 use llama_cpp_2::token::data::LlamaTokenData;
 use llama_cpp_2::token::data_array::LlamaTokenDataArray;
 
-/// The default is greedy.
+/// Dividing logits by a lower temperature would overflow, and changes nothing from greedy.
+const LEAST_TEMPERATURE: f32 = 1e-4;
+
+/// How the next token is chosen. The default is greedy.
 #[derive(Clone, Debug)]
 pub struct Sampling {
+    /// 0 always takes the likeliest token.
     pub temperature: f32,
-    /// 0 keeps all.
+    /// Keeps this many of the likeliest tokens; 0 keeps all.
     pub top_k: u16,
+    /// Keeps the likeliest tokens that make up this probability.
     pub top_p: f32,
     pub repeat_penalty: f32,
     pub frequency_penalty: f32,
     pub presence_penalty: f32,
-    /// How many of the latest tokens the repetition penalty sees. The other two see the whole answer.
+    /// How many of the latest tokens the repetition penalty sees. The other two penalties see the
+    /// whole answer.
     pub penalty_window: u16,
     pub seed: u64,
 }
@@ -37,10 +43,8 @@ impl Default for Sampling {
     }
 }
 
-/// `None` is plainly greedy.
-pub struct Sampler(Option<LlamaSampler>);
-
 impl Sampling {
+    /// Refuses a setting that is out of its range.
     pub fn check(&self) -> Result<()> {
         let ranges = [
             ("the temperature", self.temperature, 0.0..=100.0),
@@ -60,68 +64,80 @@ impl Sampling {
         Ok(())
     }
 
-    /// For an answer to `prompt` of at most `longest_answer` tokens.
+    /// A sampler for an answer to `prompt` of at most `longest_answer` tokens.
     pub(super) fn start(
         &self,
-        vocabulary: usize,
+        vocab_size: usize,
         prompt: &[u32],
         longest_answer: usize,
     ) -> Sampler {
-        if (
-            self.temperature,
-            self.repeat_penalty,
-            self.frequency_penalty,
-            self.presence_penalty,
-        ) == (0.0, 1.0, 0.0, 0.0)
-        {
-            return Sampler(None);
+        if self.is_plainly_greedy() {
+            return Sampler::Greedy;
         }
-        let vocabulary = vocabulary as i32;
-        let mut repetition = LlamaSampler::penalties(
-            vocabulary,
-            self.penalty_window.into(),
-            self.repeat_penalty,
-            0.0,
-            0.0,
-        );
-        repetition.accept_many(prompt.iter().map(|&token| LlamaToken(token as i32)));
-        let chain = LlamaSampler::chain_simple([
-            repetition,
-            // As OpenAI has them: over all that was answered so far, and never over the prompt.
-            LlamaSampler::penalties(
-                vocabulary,
-                longest_answer as i32,
-                1.0,
-                self.frequency_penalty,
-                self.presence_penalty,
-            ),
+        let temperature = if self.temperature < LEAST_TEMPERATURE {
+            0.0
+        } else {
+            self.temperature
+        };
+        // llama.cpp takes the largest seed to mean a random one.
+        let seed = (self.seed % u64::from(u32::MAX)) as u32;
+        Sampler::Chain(LlamaSampler::chain_simple([
+            self.repetition_penalty(vocab_size, prompt),
+            self.answer_penalties(vocab_size, longest_answer),
             LlamaSampler::top_k(self.top_k.into()),
             LlamaSampler::top_p(self.top_p, 1),
-            // Dividing by less would overflow, and changes nothing from greedy.
-            LlamaSampler::temp(if self.temperature < 1e-4 {
-                0.0
-            } else {
-                self.temperature
-            }),
-            // llama.cpp takes the largest seed to mean a random one.
-            LlamaSampler::dist((self.seed % u64::from(u32::MAX)) as u32),
-        ]);
-        Sampler(Some(chain))
+            LlamaSampler::temp(temperature),
+            LlamaSampler::dist(seed),
+        ]))
+    }
+
+    fn is_plainly_greedy(&self) -> bool {
+        self.temperature == 0.0
+            && self.repeat_penalty == 1.0
+            && self.frequency_penalty == 0.0
+            && self.presence_penalty == 0.0
+    }
+
+    /// The penalty on the latest tokens, those of the prompt included.
+    fn repetition_penalty(&self, vocab_size: usize, prompt: &[u32]) -> LlamaSampler {
+        let window = self.penalty_window.into();
+        let mut sampler =
+            LlamaSampler::penalties(vocab_size as i32, window, self.repeat_penalty, 0.0, 0.0);
+        sampler.accept_many(prompt.iter().map(|&token| LlamaToken(token as i32)));
+        sampler
+    }
+
+    /// The frequency and presence penalties as OpenAI has them: over all that was answered so far,
+    /// and never over the prompt.
+    fn answer_penalties(&self, vocab_size: usize, longest_answer: usize) -> LlamaSampler {
+        LlamaSampler::penalties(
+            vocab_size as i32,
+            longest_answer as i32,
+            1.0,
+            self.frequency_penalty,
+            self.presence_penalty,
+        )
     }
 }
 
+/// Chooses the tokens of one answer.
+pub enum Sampler {
+    Greedy,
+    Chain(LlamaSampler),
+}
+
 impl Sampler {
+    /// Chooses the token that follows `logits`.
     pub fn next(&mut self, logits: &[f32]) -> Result<u32> {
+        // This refuses logits that are not finite, for the chain's sake too.
         let likeliest = arg_max(logits)?;
-        let Some(chain) = &mut self.0 else {
+        let Self::Chain(chain) = self else {
             return Ok(likeliest);
         };
-        let mut candidates = LlamaTokenDataArray::from_iter(
-            (0..)
-                .zip(logits)
-                .map(|(id, &logit)| LlamaTokenData::new(LlamaToken(id), logit, 0.0)),
-            false,
-        );
+        let every_token = (0..)
+            .zip(logits)
+            .map(|(id, &logit)| LlamaTokenData::new(LlamaToken(id), logit, 0.0));
+        let mut candidates = LlamaTokenDataArray::from_iter(every_token, false);
         chain.apply(&mut candidates);
         let token = candidates
             .selected_token()
@@ -135,85 +151,64 @@ impl Sampler {
 mod tests {
     use super::*;
 
-    fn draws(sampling: Sampling, count: usize) -> Vec<u32> {
-        let mut sampler = sampling.start(4, &[], count);
-        (0..count)
-            .map(|_| {
-                sampler
-                    .next(&[0.5f32, 0.3, 0.15, 0.05].map(|p| p.ln() + 5.0))
-                    .unwrap()
-            })
-            .collect()
+    /// Draws from four tokens, whose probabilities are 0.5, 0.3, 0.15 and 0.05.
+    fn draws(sampling: &Sampling, count: usize) -> Vec<u32> {
+        let logits = [0.5f32, 0.3, 0.15, 0.05].map(|probability| probability.ln() + 5.0);
+        let mut sampler = sampling.start(logits.len(), &[], count);
+        (0..count).map(|_| sampler.next(&logits).unwrap()).collect()
+    }
+
+    fn warm() -> Sampling {
+        Sampling {
+            temperature: 1.0,
+            ..Sampling::default()
+        }
     }
 
     #[test]
     fn presence_counts_the_whole_answer_and_not_the_prompt() {
         let logits: Vec<f32> = (0..200).map(|token| 1.0 - token as f32 / 200.0).collect();
-        let mut sampler = Sampling {
+        let sampling = Sampling {
             presence_penalty: 2.0,
             ..Sampling::default()
-        }
-        .start(200, &[0, 1], 150);
+        };
+        let mut sampler = sampling.start(200, &[0, 1], 150);
         let answer: Vec<u32> = (0..150).map(|_| sampler.next(&logits).unwrap()).collect();
         assert_eq!(answer, Vec::from_iter(0..150));
     }
 
     #[test]
-    fn each_setting_shapes_the_draws() {
-        let warm = Sampling {
-            temperature: 1.0,
+    fn a_temperature_of_one_follows_the_probabilities() {
+        let drawn = draws(&warm(), 4000);
+        let likeliest = drawn.iter().filter(|&&token| token == 0).count();
+        assert!((1850..2150).contains(&likeliest), "{likeliest}");
+    }
+
+    #[test]
+    fn top_k_and_top_p_cut_off_the_tail() {
+        let top_k = Sampling { top_k: 2, ..warm() };
+        assert_eq!(draws(&top_k, 500).into_iter().max(), Some(1));
+        let top_p = Sampling {
+            top_p: 0.9,
+            ..warm()
+        };
+        assert_eq!(draws(&top_p, 500).into_iter().max(), Some(2));
+    }
+
+    #[test]
+    fn the_repetition_penalty_sees_only_its_window() {
+        let sampling = Sampling {
+            repeat_penalty: 5.0,
+            penalty_window: 2,
             ..Sampling::default()
         };
-        let firsts = draws(warm.clone(), 4000)
-            .iter()
-            .filter(|&&token| token == 0)
-            .count();
-        assert!((1850..2150).contains(&firsts), "{firsts}");
-        assert_eq!(
-            draws(
-                Sampling {
-                    top_k: 2,
-                    ..warm.clone()
-                },
-                500
-            )
-            .into_iter()
-            .max(),
-            Some(1)
-        );
-        assert_eq!(
-            draws(
-                Sampling {
-                    top_p: 0.9,
-                    ..warm.clone()
-                },
-                500
-            )
-            .into_iter()
-            .max(),
-            Some(2)
-        );
-        assert_eq!(
-            draws(
-                Sampling {
-                    repeat_penalty: 5.0,
-                    penalty_window: 2,
-                    ..Sampling::default()
-                },
-                5
-            ),
-            [0, 1, 2, 0, 1]
-        );
-        assert_eq!(draws(warm.clone(), 50), draws(warm.clone(), 50));
-        assert_ne!(
-            draws(
-                Sampling {
-                    seed: 1,
-                    ..warm.clone()
-                },
-                50
-            ),
-            draws(warm, 50)
-        );
+        assert_eq!(draws(&sampling, 5), [0, 1, 2, 0, 1]);
+    }
+
+    #[test]
+    fn the_seed_fixes_the_draws() {
+        assert_eq!(draws(&warm(), 50), draws(&warm(), 50));
+        let reseeded = Sampling { seed: 1, ..warm() };
+        assert_ne!(draws(&reseeded, 50), draws(&warm(), 50));
     }
 }
