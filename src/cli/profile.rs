@@ -1,13 +1,12 @@
 //! `refract profile`.
 
 use super::machine::Runtime;
-use super::output::{Output, json};
+use super::output::Output;
 use super::{Exit, MOST_TOKENS, path, whole};
-use crate::document::{Block, Document};
-use crate::generate::profile;
+use crate::generate::profile::{Profile as ExpertProfile, Workload};
 use crate::generate::topics::{self, Classifier};
-use crate::llama::Shape;
-use crate::{disk, notice};
+use crate::input::prompts::{self, Prompt};
+use crate::{disk, notice, report};
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
@@ -18,16 +17,34 @@ pub struct Profile {
     #[arg(long, value_name = "TEXT", allow_hyphen_values = true)]
     route: Option<String>,
     /// Route by this profile's topics
-    #[arg(long, value_name = "FILE", value_parser = path, requires = "route", conflicts_with = "prompts")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        value_parser = path,
+        requires = "route",
+        conflicts_with = "prompts"
+    )]
     profile: Option<PathBuf>,
     /// JSONL prompts, each with a `category` [default: six embedded topics]
     #[arg(long, value_name = "FILE", value_parser = path)]
     prompts: Option<PathBuf>,
     /// Tokens of each answer to count
-    #[arg(short = 'n', long, value_name = "N", value_parser = whole::<0, 65536>, default_value = "16")]
+    #[arg(
+        short = 'n',
+        long,
+        value_name = "N",
+        value_parser = whole::<0, 65536>,
+        default_value = "16"
+    )]
     n_predict: usize,
     /// Tokens of context
-    #[arg(short, long, value_name = "N", value_parser = whole::<8, MOST_TOKENS>, default_value = "512")]
+    #[arg(
+        short,
+        long,
+        value_name = "N",
+        value_parser = whole::<8, MOST_TOKENS>,
+        default_value = "512"
+    )]
     ctx: usize,
     /// Give prompts as they are, without the chat template
     #[arg(long)]
@@ -43,76 +60,69 @@ pub struct Profile {
 
 impl Profile {
     pub fn run(self) -> Result<Exit> {
-        let mut warnings = Vec::new();
-        let prompts = match &self.prompts {
-            Some(file) => crate::input::prompts::read(file, &mut warnings)?,
-            None => topics::embedded()?,
-        };
-        warnings.iter().for_each(notice::warn);
-        if let Some(query) = &self.route {
-            let route = self
-                .profile
-                .as_deref()
-                .map_or_else(
-                    || Classifier::train(&prompts),
-                    |path| Ok(profile::Profile::load(path)?.classifier),
-                )?
-                .route(query);
-            let reason = if route.reason.is_empty() {
-                "no word speaks for any topic".into()
-            } else {
-                format!("because of: {}", route.reason.join(", "))
-            };
-            return self.output.show(
-                "route",
-                &route,
-                &Document {
-                    title: "Topic".into(),
-                    blocks: vec![Block::Text(format!(
-                        "{} (confidence {:.2}), {reason}",
-                        route.topic, route.confidence
-                    ))],
-                },
-            );
+        let prompts = self.read_prompts()?;
+        match &self.route {
+            Some(query) => self.show_route(query, &prompts),
+            None => self.make_profile(&prompts),
         }
+    }
+
+    fn read_prompts(&self) -> Result<Vec<Prompt>> {
+        let Some(file) = &self.prompts else {
+            return topics::embedded();
+        };
+        let mut warnings = Vec::new();
+        let prompts = prompts::read(file, &mut warnings)?;
+        for warning in warnings {
+            notice::warn(warning);
+        }
+        Ok(prompts)
+    }
+
+    fn show_route(&self, query: &str, prompts: &[Prompt]) -> Result<Exit> {
+        let classifier = match &self.profile {
+            Some(file) => ExpertProfile::load(file)?.classifier,
+            None => Classifier::train(prompts)?,
+        };
+        let route = classifier.route(query);
+        let document = report::profile::route_document(&route);
+        self.output.show("route", &route, &document)
+    }
+
+    fn make_profile(&self, prompts: &[Prompt]) -> Result<Exit> {
         let (model, variant) = self.runtime.open()?;
-        let found = profile::Profile::measure(
-            &model,
-            &variant,
-            &prompts,
-            self.n_predict,
-            Shape::single(self.ctx, 1, self.runtime.machine.threads()),
-            self.raw,
-        )?;
-        let chosen = self.file.clone().or(self
-            .output
-            .out
-            .as_ref()
-            .map(|folder| folder.join("profile.json")));
-        let file = chosen.map_or_else(
-            || {
-                disk::cache_subfolder(crate::run::cache::PROFILES)
-                    .map(|folder| folder.join(format!("{}.json", found.model_sha256)))
-            },
-            Ok,
-        )?;
-        disk::write(&file, json(&found)?)?;
+        let workload = Workload {
+            prompts,
+            answer_tokens: self.n_predict,
+            raw: self.raw,
+            context_tokens: self.ctx,
+            threads: self.runtime.machine.threads(),
+        };
+        let profile = ExpertProfile::measure(&model, &variant, &workload)?;
+
+        let destination = self.destination(&profile)?;
+        profile.save(&destination)?;
+        let hint = match self.output.out {
+            Some(_) => "",
+            None => ", and add --out DIR for heat maps",
+        };
         notice::note(format!(
-            "wrote {}; give it to chat or serve with --profile{}",
-            file.display(),
-            if self.output.out.is_some() {
-                ""
-            } else {
-                ", and add --out DIR for heat maps"
-            }
+            "wrote {}; give it to chat or serve with --profile{hint}",
+            destination.display()
         ));
-        self.output.show(
-            "profile",
-            &found,
-            &Document {
-                title: format!("Which experts of {} fire", found.model),
-                blocks: crate::report::profile::blocks(&found),
-            },
-        )
+        let document = report::profile::document(&profile);
+        self.output.show("profile", &profile.to_stored(), &document)
+    }
+
+    /// Where the profile is saved: at `--output`, else under `--out`, else in the cache.
+    fn destination(&self, profile: &ExpertProfile) -> Result<PathBuf> {
+        if let Some(file) = &self.file {
+            return Ok(file.clone());
+        }
+        if let Some(folder) = &self.output.out {
+            return Ok(folder.join("profile.json"));
+        }
+        let cache = disk::cache_subfolder(crate::run::cache::PROFILES)?;
+        Ok(cache.join(format!("{}.json", profile.model_sha256)))
     }
 }

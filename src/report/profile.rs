@@ -1,67 +1,104 @@
 //! The report on which experts fire for each topic.
 
 use crate::document::plot::{Body, Heat, Plot};
-use crate::document::{Block, Cell, ONE_DECIMAL};
-use crate::generate::profile::Profile;
+use crate::document::{Block, Cell, Document, ONE_DECIMAL};
+use crate::generate::profile::{Firing, Profile};
+use crate::generate::topics::Route;
 
+/// Topics beyond this many get a row in the table, but no heat map.
 const MOST_MAPS: usize = 24;
 
-pub fn blocks(profile: &Profile) -> Vec<Block> {
-    let rows = profile.firing.iter().map(|(topic, firing)| {
-        let mut counts: Vec<u64> = firing.values().flatten().copied().collect();
-        counts.sort_unstable_by(|a, b| b.cmp(a));
-        let share = |part: usize| {
-            Cell::number(
-                100.0 * counts[..counts.len() / part].iter().sum::<u64>() as f64
-                    / counts.iter().sum::<u64>().max(1) as f64,
-                ONE_DECIMAL,
-            )
-        };
-        vec![
-            topic.into(),
-            Cell::count(counts.iter().filter(|count| **count > 0).count()),
-            share(4),
-            share(2),
-        ]
-    });
-    let mut blocks = vec![
-        Block::table(
-            &[
-                "Topic",
-                "Experts\nthat fired",
-                "Uses in the busiest\nquarter %",
-                "In the busiest\nhalf %",
-            ],
-            rows,
-        ),
-        Block::Note(format!(
-            "The classifier routes {:.0}% of the prompts to their own topic when it is built without them.",
-            100.0 * profile.held_out_accuracy
-        )),
-    ];
-    for (index, (topic, firing)) in profile.firing.iter().enumerate().take(MOST_MAPS) {
-        let shares = |counts: &Vec<u64>| {
-            let tokens = counts.iter().sum::<u64>().max(1) as f64 / profile.experts_used as f64;
-            counts
-                .iter()
-                .map(|&uses| (Some(uses as f64 / tokens), String::new()))
-                .collect()
-        };
-        let heat = Heat {
-            columns: (0..firing.values().map(Vec::len).max().unwrap_or(0))
-                .map(|expert| expert.to_string())
-                .collect(),
-            rows: firing.keys().map(usize::to_string).collect(),
-            cells: firing.values().map(shares).collect(),
-            ends: ["never".into(), "for every token".into()],
-        };
+/// A table of how each topic's uses are spread over the experts, then a heat map for each topic.
+pub fn document(profile: &Profile) -> Document {
+    let accuracy = format!(
+        "The classifier routes {:.0}% of the prompts to their own topic \
+         when it is built without them.",
+        100.0 * profile.held_out_accuracy
+    );
+    let mut blocks = vec![spread_table(profile), Block::Note(accuracy)];
+    let mapped_topics = profile.firing_by_topic.iter().take(MOST_MAPS);
+    for (index, (topic, firing)) in mapped_topics.enumerate() {
         blocks.push(Block::Plot(Plot::new(
             &format!("experts-{}", index + 1),
             format!("Which experts fire: {topic}"),
             ["expert", "layer"],
             "Darker experts are chosen for more tokens.",
-            Body::Heat(heat),
+            Body::Heat(heat_map(firing, profile.experts_per_token)),
         )));
     }
-    blocks
+    Document {
+        title: format!("Which experts of {} fire", profile.model_name),
+        blocks,
+    }
+}
+
+/// One line on the topic that a query was given, and why.
+pub fn route_document(route: &Route) -> Document {
+    let reason = if route.reason.is_empty() {
+        "no word speaks for any topic".into()
+    } else {
+        format!("because of: {}", route.reason.join(", "))
+    };
+    let line = format!(
+        "{} (confidence {:.2}), {reason}",
+        route.topic, route.confidence
+    );
+    Document {
+        title: "Topic".into(),
+        blocks: vec![Block::Text(line)],
+    }
+}
+
+fn spread_table(profile: &Profile) -> Block {
+    let headings = [
+        "Topic",
+        "Experts\nthat fired",
+        "Uses in the busiest\nquarter %",
+        "In the busiest\nhalf %",
+    ];
+    let rows = profile
+        .firing_by_topic
+        .iter()
+        .map(|(topic, firing)| spread_row(topic, firing));
+    Block::table(&headings, rows)
+}
+
+fn spread_row(topic: &str, firing: &Firing) -> Vec<Cell> {
+    let mut busiest_first: Vec<u64> = firing.values().flatten().copied().collect();
+    busiest_first.sort_unstable_by(|a, b| b.cmp(a));
+    let experts = busiest_first.len();
+    let fired = busiest_first.iter().filter(|&&uses| uses > 0).count();
+    let all_uses = total_uses(&busiest_first);
+    let share_of_busiest = |count: usize| {
+        let uses: u64 = busiest_first[..count].iter().sum();
+        Cell::number(100.0 * uses as f64 / all_uses, ONE_DECIMAL)
+    };
+    vec![
+        topic.into(),
+        Cell::count(fired),
+        share_of_busiest(experts / 4),
+        share_of_busiest(experts / 2),
+    ]
+}
+
+/// For each layer and expert, the share of tokens for which the expert was chosen.
+fn heat_map(firing: &Firing, experts_per_token: u64) -> Heat {
+    let experts = firing.values().map(Vec::len).max().unwrap_or(0);
+    let mut cells = Vec::new();
+    for counts in firing.values() {
+        let tokens = total_uses(counts) / experts_per_token as f64;
+        let unlabelled_share = |&uses: &u64| (Some(uses as f64 / tokens), String::new());
+        cells.push(counts.iter().map(unlabelled_share).collect());
+    }
+    Heat {
+        columns: (0..experts).map(|expert| expert.to_string()).collect(),
+        rows: firing.keys().map(usize::to_string).collect(),
+        cells,
+        ends: ["never".into(), "for every token".into()],
+    }
+}
+
+/// The sum of the counts, or 1 if there are no uses, so that it can be divided by.
+fn total_uses(counts: &[u64]) -> f64 {
+    counts.iter().sum::<u64>().max(1) as f64
 }
