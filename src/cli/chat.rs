@@ -1,22 +1,22 @@
 //! `refract chat`.
 
-use super::generation::{Conversing, Generation, default_context, stream, warn_if_past_training};
+use super::generation::{Conversing, Generation, stream};
 use super::machine::Runtime;
 use super::output::{json, print};
 use super::{Exit, MOST_TOKENS, whole};
-use crate::generate::profile::Profile;
-use crate::generate::{Engine, Generated, Options};
-use crate::input::conversation::{Conversation, Message};
-use crate::input::omissions;
-use crate::input::template::Template;
+use crate::generate::Generated;
+use crate::generate::chat::{Session, Settings};
 use crate::llama::pager::Policy;
-use crate::llama::{Model, Shape, Vocab};
 use crate::wording::size;
-use crate::{input, interrupt, notice};
-use anyhow::{Result, ensure};
+use crate::{interrupt, notice};
+use anyhow::Result;
 use clap::Args;
-use std::io::IsTerminal;
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::io::{self, IsTerminal};
+use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::time::Duration;
+
+/// How long the chat waits for a line before it looks for Ctrl-C again.
+const POLLING_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Args)]
 pub struct Chat {
@@ -50,221 +50,130 @@ impl Chat {
     pub fn run(self) -> Result<Exit> {
         let options = self.generation.options()?;
         let (file, variant) = self.runtime.open()?;
-        let is_paged = variant.placement.ram.is_some();
-        ensure!(
-            self.cache_policy.is_none() || is_paged,
-            "--cache-policy has no effect without --ram"
-        );
-        let profile = self.conversing.profile(&file, is_paged)?;
-        let model = Model::open(&file, &variant)?;
-        let template = if self.raw {
-            None
-        } else {
-            Some(self.conversing.template(&file, model.vocab())??)
-        };
-        let history = History::new(self.system.as_deref(), template)?;
-
-        let room = match (self.ctx, &self.prompt) {
-            (Some(ctx), _) => ctx,
-            (None, Some(text)) => {
-                history.tokens_with(text, model.vocab())?.len() + self.generation.n_predict
-            }
-            (None, None) => default_context(&file, is_paged),
-        };
-        warn_if_past_training(&file, room);
-        let engine = Engine::on(
-            &model,
-            &variant,
-            Shape::single(room, 1, self.runtime.machine.threads()),
-        )?;
-        if let (Some(pager), Some(policy)) = (model.pager(), self.cache_policy) {
-            pager.borrow_mut().set_policy(policy);
-        }
-        let mut session = Session {
-            engine,
-            history,
-            profile,
+        let settings = Settings {
+            setup: self.conversing.setup(),
             options,
-            as_json: self.json,
+            system_message: self.system.as_deref(),
+            raw: self.raw,
+            context_tokens: self.ctx,
+            only_question: self.prompt.as_deref(),
+            cache_policy: self.cache_policy,
+            threads: self.runtime.machine.threads(),
         };
+        let mut session = Session::open(&file, &variant, settings)?;
         match &self.prompt {
-            Some(text) => session.answer(text)?,
-            None => session.converse()?,
+            Some(question) => self.print_answer(&mut session, question)?,
+            None => self.answer_each_line(&mut session)?,
         }
         Ok(Exit::Done)
     }
-}
 
-/// What has been said so far.
-struct History {
-    system: Option<Message>,
-    /// Questions and answers in turn.
-    turns: Vec<Message>,
-    /// `None` under `--raw`.
-    template: Option<Template>,
-}
-
-impl History {
-    fn new(system: Option<&str>, template: Option<Template>) -> Result<Self> {
-        let system = system.map(|text| Message::new("system", text));
-        let history = Self {
-            system,
-            turns: Vec::new(),
-            template,
-        };
-        if let Some(template) = &history.template {
-            for omission in
-                omissions::find(template, &history.with_question("Hello"), Template::prompt)?
-            {
-                notice::warn(format!(
-                    "{omission} is missing from what the chat template renders"
-                ));
+    fn print_answer(&self, session: &mut Session, question: &str) -> Result<()> {
+        session.ask(question, |engine, prompt, options| {
+            let generated = stream(engine, prompt, options, self.json)?;
+            if self.json {
+                print(&json(&generated)?)?;
+            } else {
+                notice::note(figures(&generated));
             }
-        }
-        Ok(history)
+            Ok(generated)
+        })
     }
 
-    fn with_question(&self, text: &str) -> Conversation {
-        Conversation::of(
-            self.system
-                .iter()
-                .chain(&self.turns)
-                .cloned()
-                .chain([Message::user(text)]),
-        )
-    }
-
-    fn tokens_with(&self, question: &str, vocab: Vocab) -> Result<Vec<u32>> {
-        let text = match &self.template {
-            Some(template) => template.prompt(&self.with_question(question))?,
-            None => question.into(),
-        };
-        input::check_breaks(&text)?;
-        vocab.prompt(&text)
-    }
-}
-
-struct Session {
-    engine: Engine,
-    history: History,
-    profile: Option<Profile>,
-    options: Options,
-    as_json: bool,
-}
-
-impl Session {
-    fn answer(&mut self, question: &str) -> Result<()> {
-        let prompt = self.prompt_that_fits(question)?;
-        self.engine.check_prompt(&prompt)?;
-        if let Some(profile) = &self.profile {
-            let route = profile.warm(&self.engine, question)?;
-            notice::note(format!(
-                "[topic: {}, confidence {:.2}]",
-                route.topic, route.confidence
-            ));
-        }
-        let generated = stream(&mut self.engine, &prompt, &self.options, self.as_json)?;
-        if self.as_json {
-            print(&json(&generated)?)?;
-        } else {
-            notice::note(figures(&generated));
-        }
-        self.history
-            .turns
-            .extend([Message::user(question), Message::assistant(generated.text)]);
-        Ok(())
-    }
-
-    /// Forgets the oldest exchanges until there is room to answer.
-    fn prompt_that_fits(&mut self, question: &str) -> Result<Vec<u32>> {
-        let room = self.engine.context.shape.tokens;
-        let answer_room = self.options.max_tokens.unwrap_or(room).min(room / 2);
-        loop {
-            let prompt = self.history.tokens_with(question, self.engine.vocab())?;
-            if prompt.len() + answer_room <= room || self.history.turns.is_empty() {
-                return Ok(prompt);
-            }
-            self.history.turns.drain(..2);
-            notice::note("[the oldest turn no longer fits the context, and was dropped]");
-        }
-    }
-
-    /// Answers each line of stdin.
-    fn converse(&mut self) -> Result<()> {
-        let (sender, lines) = channel();
-        std::thread::spawn(move || {
-            std::io::stdin()
-                .lines()
-                .try_for_each(|line| sender.send(line))
-        });
-        let is_typed = std::io::stdin().is_terminal();
+    /// Reads questions and commands from stdin. At a terminal an error ends only its own answer.
+    fn answer_each_line(&self, session: &mut Session) -> Result<()> {
+        let lines = StdinLines::start();
+        let is_typed = io::stdin().is_terminal();
+        let cue = if is_typed && !self.json { "> " } else { "" };
         notice::note(
             "Ctrl-C stops an answer, /clear forgets the history, and /exit or Ctrl-D leaves.",
         );
         loop {
-            print(if is_typed && !self.as_json { "> " } else { "" })?;
-            let line = loop {
-                match lines.recv_timeout(std::time::Duration::from_millis(100)) {
-                    Err(RecvTimeoutError::Timeout) => interrupt::check()?,
-                    Err(RecvTimeoutError::Disconnected) => return Ok(()),
-                    Ok(line) => break line?,
-                }
+            print(cue)?;
+            let Some(line) = lines.wait()? else {
+                return Ok(());
             };
             match line.trim() {
                 "" => {}
                 "/exit" | "/quit" => return Ok(()),
-                "/clear" => self.history.turns.clear(),
-                question => match self.answer(question) {
-                    Err(error) if is_typed => {
-                        notice::note(if interrupt::raised() {
-                            "[stopped]".into()
-                        } else {
-                            format!("error: {error:#}")
-                        });
-                        interrupt::set(false);
-                    }
-                    answered => answered?,
+                "/clear" => session.clear(),
+                question => match self.print_answer(session, question) {
+                    Ok(()) => {}
+                    Err(error) if is_typed => recover_from(&error),
+                    Err(error) => return Err(error),
                 },
             }
         }
     }
 }
 
+/// Says why an answer broke off, and takes back a Ctrl-C so that the chat can go on.
+fn recover_from(error: &anyhow::Error) {
+    if interrupt::raised() {
+        notice::note("[stopped]");
+    } else {
+        notice::note(format!("error: {error:#}"));
+    }
+    interrupt::set(false);
+}
+
+/// The lines of stdin, read on a thread of their own so that Ctrl-C can end the wait for one.
+struct StdinLines {
+    receiver: Receiver<io::Result<String>>,
+}
+
+impl StdinLines {
+    fn start() -> Self {
+        let (sender, receiver) = channel();
+        std::thread::spawn(move || {
+            for line in io::stdin().lines() {
+                if sender.send(line).is_err() {
+                    break;
+                }
+            }
+        });
+        Self { receiver }
+    }
+
+    /// The next line, or `None` at the end of the input.
+    fn wait(&self) -> Result<Option<String>> {
+        loop {
+            match self.receiver.recv_timeout(POLLING_PAUSE) {
+                Ok(line) => return Ok(Some(line?)),
+                Err(RecvTimeoutError::Timeout) => interrupt::check()?,
+                Err(RecvTimeoutError::Disconnected) => return Ok(None),
+            }
+        }
+    }
+}
+
+/// The line that follows an answer: its speeds, and the pager's work.
 fn figures(generated: &Generated) -> String {
-    let parts = [
-        generated.prefill_tokens_per_s.map(|speed| {
-            format!(
-                "prefill {speed:.1} tok/s ({} tokens, {} reused)",
-                generated.prompt_tokens, generated.reused_tokens
-            )
-        }),
-        generated.decode_tokens_per_s.map(|speed| {
-            format!(
-                "decode {speed:.1} tok/s ({} tokens)",
-                generated.tokens.len()
-            )
-        }),
-        generated
-            .hit_rate
-            .zip(generated.read_bytes_per_token)
-            .map(|(hits, bytes)| {
-                format!(
-                    "{:.1}% hits and {} read a token",
-                    100.0 * hits,
-                    size(bytes as u64)
-                )
-            }),
-        generated.pager.map(|counts| {
-            format!(
-                "{} loads, {} evictions, {} read in all",
-                counts.loads,
-                counts.evictions,
-                size(counts.bytes_read)
-            )
-        }),
-    ];
-    format!(
-        "[{}]",
-        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
-    )
+    let mut parts = Vec::new();
+    if let Some(speed) = generated.prefill_tokens_per_s {
+        parts.push(format!(
+            "prefill {speed:.1} tok/s ({} tokens, {} reused)",
+            generated.prompt_tokens, generated.reused_tokens
+        ));
+    }
+    if let Some(speed) = generated.decode_tokens_per_s {
+        let tokens = generated.tokens.len();
+        parts.push(format!("decode {speed:.1} tok/s ({tokens} tokens)"));
+    }
+    if let (Some(hit_rate), Some(bytes)) = (generated.hit_rate, generated.read_bytes_per_token) {
+        parts.push(format!(
+            "{:.1}% hits and {} read a token",
+            100.0 * hit_rate,
+            size(bytes as u64)
+        ));
+    }
+    if let Some(counts) = generated.pager {
+        parts.push(format!(
+            "{} loads, {} evictions, {} read in all",
+            counts.loads,
+            counts.evictions,
+            size(counts.bytes_read)
+        ));
+    }
+    format!("[{}]", parts.join("; "))
 }

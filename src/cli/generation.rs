@@ -1,24 +1,29 @@
 //! The flags of generating text, which `chat`, `serve` and `kv restore` share.
 
+pub use crate::generate::warn_if_past_training;
+
 use super::output::print;
 use super::{MOST_TOKENS, path, whole};
 use crate::failure::OrBroke;
-use crate::generate::profile::Profile;
-use crate::generate::{Engine, Event, Generated, Options, Sampling};
-use crate::input::template::{self, Template};
-use crate::llama::Vocab;
-use crate::model::ModelFile;
-use crate::notice;
+use crate::generate::{ConversationSetup, Engine, Event, Generated, Options, Sampling};
 use crate::wording::printable_lines;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use clap::Args;
+use serde_json::{Map, Value};
+use std::io::{self, Write};
 use std::path::PathBuf;
 
 #[derive(Args)]
 #[command(next_help_heading = "Generation")]
 pub struct Generation {
     /// Most tokens in an answer
-    #[arg(short = 'n', long, value_name = "N", value_parser = whole::<0, MOST_TOKENS>, default_value = "256")]
+    #[arg(
+        short = 'n',
+        long,
+        value_name = "N",
+        value_parser = whole::<0, MOST_TOKENS>,
+        default_value = "256"
+    )]
     pub n_predict: usize,
     /// Temperature; 0 is greedy
     #[arg(long, value_name = "T", default_value_t = 0.0)]
@@ -50,6 +55,7 @@ pub struct Generation {
 }
 
 impl Generation {
+    /// The options that these flags ask for, checked.
     pub fn options(&self) -> Result<Options> {
         let sampling = Sampling {
             temperature: self.temp,
@@ -72,25 +78,6 @@ impl Generation {
     }
 }
 
-/// Prints an answer as it comes, unless `quiet`. It stops when nobody reads it any more.
-pub fn stream(
-    engine: &mut Engine,
-    prompt: &[u32],
-    options: &Options,
-    quiet: bool,
-) -> Result<Generated> {
-    use std::io::Write;
-    let generated = engine.generate(prompt, options, &mut |event| match event {
-        Event::Text(text) if !quiet => std::io::stdout()
-            .write_all(printable_lines(text).as_bytes())
-            .and_then(|()| std::io::stdout().flush())
-            .is_ok(),
-        _ => true,
-    });
-    print(if quiet { "" } else { "\n" })?;
-    generated.or_broke()
-}
-
 /// The flags that `chat` and `serve` share.
 #[derive(Args)]
 pub struct Conversing {
@@ -98,53 +85,53 @@ pub struct Conversing {
     #[arg(long, value_name = "FILE", value_parser = path, hide_short_help = true)]
     chat_template: Option<PathBuf>,
     /// Variables for the template, such as '{"enable_thinking":false}'
-    #[arg(long, value_name = "JSON", value_parser = |text: &str| serde_json::from_str::<serde_json::Map<String, serde_json::Value>>(text), default_value = "{}", hide_short_help = true)]
-    chat_template_kwargs: serde_json::Map<String, serde_json::Value>,
+    #[arg(
+        long,
+        value_name = "JSON",
+        value_parser = json_object,
+        default_value = "{}",
+        hide_short_help = true
+    )]
+    chat_template_kwargs: Map<String, Value>,
     /// Under --ram, first read the experts of each query's topic, by this profile
     #[arg(long, value_name = "FILE", value_parser = path, hide_short_help = true)]
     profile: Option<PathBuf>,
 }
 
 impl Conversing {
-    /// The inner error is for a model whose own template is absent or invalid, which can still complete text.
-    pub fn template(&self, file: &ModelFile, vocab: Vocab) -> Result<Result<Template>> {
-        let source = self
-            .chat_template
-            .as_deref()
-            .map(|path| crate::disk::text::read(path, template::MAX_BYTES))
-            .transpose()?;
-        match Template::of_model(file, vocab, source.as_deref(), &self.chat_template_kwargs) {
-            Err(error) if source.is_some() || error.is::<template::Overrun>() => Err(error),
-            template => Ok(template),
+    /// The template and the profile that these flags name.
+    pub fn setup(&self) -> ConversationSetup {
+        ConversationSetup {
+            template_file: self.chat_template.clone(),
+            template_variables: self.chat_template_kwargs.clone(),
+            profile_file: self.profile.clone(),
         }
-    }
-
-    pub fn profile(&self, file: &ModelFile, is_paged: bool) -> Result<Option<Profile>> {
-        let Some(path) = &self.profile else {
-            return Ok(None);
-        };
-        ensure!(is_paged, "--profile has no effect without --ram");
-        let profile = Profile::load(path)?;
-        if profile.model_sha256 != file.hash()? {
-            notice::warn(format!(
-                "the profile was made from {}, so it may warm the wrong experts",
-                profile.model
-            ));
-        }
-        Ok(Some(profile))
     }
 }
 
-pub fn default_context(file: &ModelFile, is_paged: bool) -> usize {
-    file.trained_context()
-        .unwrap_or(usize::MAX)
-        .clamp(256, if is_paged { 1024 } else { 4096 })
+fn json_object(text: &str) -> serde_json::Result<Map<String, Value>> {
+    serde_json::from_str(text)
 }
 
-pub fn warn_if_past_training(file: &ModelFile, tokens: usize) {
-    if let Some(trained) = file.trained_context().filter(|trained| tokens > *trained) {
-        notice::warn(format!(
-            "{tokens} tokens are more than the {trained} that the model was trained on"
-        ));
-    }
+/// Prints an answer as it comes, unless `quiet`. It stops when nobody reads it any more.
+pub fn stream(
+    engine: &mut Engine,
+    prompt: &[u32],
+    options: &Options,
+    quiet: bool,
+) -> Result<Generated> {
+    let generated = engine.generate(prompt, options, &mut |event| match event {
+        Event::Text(piece) if !quiet => print_piece(piece).is_ok(),
+        _ => true,
+    });
+    // The line is ended even if the answer broke off.
+    print(if quiet { "" } else { "\n" })?;
+    generated.or_broke()
+}
+
+/// Unlike [`print`], this fails when the reader has left.
+fn print_piece(piece: &str) -> io::Result<()> {
+    let mut stdout = io::stdout();
+    stdout.write_all(printable_lines(piece).as_bytes())?;
+    stdout.flush()
 }

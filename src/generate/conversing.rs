@@ -1,0 +1,53 @@
+//! Choosing the chat template and the expert profile, for both the chat and the server.
+
+use super::profile::Profile;
+use crate::input::template::{self, Template};
+use crate::llama::Vocab;
+use crate::model::ModelFile;
+use crate::spec::Variant;
+use crate::{disk, notice};
+use anyhow::{Result, ensure};
+use serde_json::{Map, Value};
+use std::path::PathBuf;
+
+/// Where conversations get their chat template and their expert profile from.
+pub struct ConversationSetup {
+    /// A template to use in place of the model's own.
+    pub template_file: Option<PathBuf>,
+    pub template_variables: Map<String, Value>,
+    pub profile_file: Option<PathBuf>,
+}
+
+impl ConversationSetup {
+    /// The chat template. The inner error is for a model whose own template is absent or invalid,
+    /// which can still complete text.
+    pub fn template(&self, file: &ModelFile, vocab: Vocab) -> Result<Result<Template>> {
+        let variables = &self.template_variables;
+        if let Some(path) = &self.template_file {
+            let source = disk::text::read(path, template::MAX_BYTES)?;
+            let replacement = Template::of_model(file, vocab, Some(&source), variables)?;
+            return Ok(Ok(replacement));
+        }
+        match Template::of_model(file, vocab, None, variables) {
+            Err(error) if error.is::<template::Overrun>() => Err(error),
+            own_template => Ok(own_template),
+        }
+    }
+
+    /// The expert profile, if one was named. Only a paged variant has a use for one.
+    pub fn profile(&self, file: &ModelFile, variant: &Variant) -> Result<Option<Profile>> {
+        let Some(path) = &self.profile_file else {
+            return Ok(None);
+        };
+        let is_paged = variant.placement.ram.is_some();
+        ensure!(is_paged, "--profile has no effect without --ram");
+        let profile = Profile::load(path)?;
+        if profile.model_sha256 != file.hash()? {
+            notice::warn(format!(
+                "the profile was made from {}, so it may warm the wrong experts",
+                profile.model_name
+            ));
+        }
+        Ok(Some(profile))
+    }
+}
