@@ -1,9 +1,9 @@
 //! Accepting connections, within bounds on their number, their time and the uploads that they hold.
 //!
-//! Past a bound, the connection that has been reading for longest gives way. So clients that stall can keep
-//! nobody else out.
+//! Past a bound, the connection that has been reading for longest gives way. So clients that stall
+//! can keep nobody else out.
 
-use super::http::refuse;
+use super::refusal::refuse;
 use axum::Router;
 use axum::body::Body;
 use axum::http::{Request, StatusCode};
@@ -20,109 +20,140 @@ use std::time::{Duration, Instant};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::AbortHandle;
 
-/// For the whole of one request, and for an idle connection.
+/// How long a client has to send the whole of one request, and how long a connection may idle.
 const READING_TIME: Duration = Duration::from_secs(30);
-/// Beyond those of the requests that may wait in the queue.
+/// The connections allowed beyond those of the requests that may wait in the queue.
 const SPARE_CONNECTIONS: usize = 256;
-/// All the uploads under way may hold this many of the largest body.
+/// All the uploads under way may together hold this many of the largest body.
 const UPLOADS_HELD: usize = 16;
+/// The longest time between two looks for overdue connections.
 const SWEEP_PAUSE: Duration = Duration::from_millis(250);
 
+/// The settings from which the bounds on connections and uploads follow.
 #[derive(Clone, Copy)]
 pub struct Bounds {
-    pub queue: usize,
+    pub queue_length: usize,
     pub max_body_bytes: usize,
 }
 
 struct Connection {
     task: AbortHandle,
-    /// `None` while a request is being answered.
+    /// Since when it has waited for a whole request. `None` while one is being answered.
     reading_since: Option<Instant>,
+    /// How much of a body it has read so far.
     upload_bytes: usize,
 }
 
-/// The open connections, by number.
-#[derive(Clone, Default)]
-pub struct Connections(Arc<Mutex<HashMap<u64, Connection>>>);
-
-impl Connections {
-    fn open(&self) -> MutexGuard<'_, HashMap<u64, Connection>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+impl Connection {
+    fn is_overdue(&self) -> bool {
+        self.reading_since
+            .is_some_and(|since| since.elapsed() > READING_TIME)
     }
 
-    /// Never returns.
-    pub async fn accept_all(&self, listener: TcpListener, routes: Router, bounds: Bounds) {
+    fn is_uploading(&self) -> bool {
+        self.upload_bytes > 0
+    }
+
+    fn is_answering(&self) -> bool {
+        self.reading_since.is_none()
+    }
+}
+
+/// The open connections. Clones share them.
+#[derive(Clone, Default)]
+pub struct Connections {
+    by_number: Arc<Mutex<HashMap<u64, Connection>>>,
+}
+
+impl Connections {
+    /// Accepts connections and serves `router` on each. It never returns.
+    pub async fn accept_all(&self, listener: TcpListener, router: Router, bounds: Bounds) {
         for number in 0.. {
             self.close_overdue();
             match tokio::time::timeout(SWEEP_PAUSE, listener.accept()).await {
                 Ok(Ok((stream, _))) => {
-                    let is_full = self.open().len() >= bounds.queue + SPARE_CONNECTIONS;
-                    if !is_full || self.close_slowest(|_| true) {
-                        self.admit(number, stream, routes.clone(), bounds);
+                    let is_full = self.lock().len() >= bounds.queue_length + SPARE_CONNECTIONS;
+                    if !is_full || self.close_slowest() {
+                        self.admit(number, stream, router.clone(), bounds);
                     }
                 }
-                // As a rule the process is out of descriptors.
-                Ok(Err(_)) if self.close_slowest(|_| true) => {}
-                Ok(Err(_)) => tokio::time::sleep(SWEEP_PAUSE).await,
-                Err(_) => {}
+                Ok(Err(_cannot_accept)) => {
+                    // As a rule the process is out of descriptors.
+                    if !self.close_slowest() {
+                        tokio::time::sleep(SWEEP_PAUSE).await;
+                    }
+                }
+                Err(_nobody_came) => {}
             }
             // Lets a closed connection free its descriptor, and a new one read what has come.
             tokio::task::yield_now().await;
         }
     }
 
+    /// Whether any connection is in the middle of an answer.
     pub fn are_answering(&self) -> bool {
-        self.open()
-            .values()
-            .any(|connection| connection.reading_since.is_none())
+        self.lock().values().any(Connection::is_answering)
     }
 
-    fn admit(&self, number: u64, stream: TcpStream, routes: Router, bounds: Bounds) {
+    fn lock(&self) -> MutexGuard<'_, HashMap<u64, Connection>> {
+        self.by_number
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn admit(&self, number: u64, stream: TcpStream, router: Router, bounds: Bounds) {
         let client = Client {
             connections: self.clone(),
             number,
             bounds,
-            routes,
+            router,
         };
-        let connections = self.clone();
-        let task = tokio::spawn(async move {
-            let service = hyper::service::service_fn(move |request| client.clone().handle(request));
-            // A client's own errors are nothing to report.
-            let _ = hyper::server::conn::http1::Builder::new()
-                .serve_connection(TokioIo::new(stream), service)
-                .await;
-            connections.open().remove(&number);
-        });
+        let task = tokio::spawn(client.serve(stream));
         let connection = Connection {
             task: task.abort_handle(),
             reading_since: Some(Instant::now()),
             upload_bytes: 0,
         };
-        self.open().insert(number, connection);
+        self.lock().insert(number, connection);
     }
 
     fn close_overdue(&self) {
-        let is_overdue = |connection: &Connection| {
-            connection
-                .reading_since
-                .is_some_and(|since| since.elapsed() > READING_TIME)
-        };
-        while self.close_slowest(is_overdue) {}
+        while self.close_slowest_where(Connection::is_overdue) {}
     }
 
-    /// Of those that are reading and pass the test. Returns whether there was one.
-    fn close_slowest(&self, may_go: impl Fn(&Connection) -> bool) -> bool {
-        let mut open = self.open();
-        let reading = open
+    /// Closes the slowest uploads until the rest hold no more than `most_bytes`.
+    fn limit_uploads(&self, most_bytes: usize) {
+        while self.upload_bytes() > most_bytes {
+            if !self.close_slowest_where(Connection::is_uploading) {
+                break;
+            }
+        }
+    }
+
+    fn upload_bytes(&self) -> usize {
+        let open = self.lock();
+        open.values()
+            .map(|connection| connection.upload_bytes)
+            .sum()
+    }
+
+    /// Closes the connection that has been reading for longest. Returns whether there was one.
+    fn close_slowest(&self) -> bool {
+        self.close_slowest_where(|_| true)
+    }
+
+    /// As [`Self::close_slowest`], among the connections for which `may_close` holds.
+    fn close_slowest_where(&self, may_close: impl Fn(&Connection) -> bool) -> bool {
+        let mut open = self.lock();
+        let slowest = open
             .iter()
-            .filter(|(_, connection)| connection.reading_since.is_some() && may_go(connection));
-        let slowest = reading
-            .min_by_key(|(_, connection)| connection.reading_since)
-            .map(|(number, _)| *number);
-        let Some(connection) = slowest.and_then(|number| open.remove(&number)) else {
+            .filter(|(_, connection)| !connection.is_answering() && may_close(connection))
+            .min_by_key(|(_, connection)| connection.reading_since);
+        let Some((&number, connection)) = slowest else {
             return false;
         };
         connection.task.abort();
+        open.remove(&number);
         true
     }
 }
@@ -133,16 +164,27 @@ struct Client {
     connections: Connections,
     number: u64,
     bounds: Bounds,
-    routes: Router,
+    router: Router,
+}
+
+/// Why a request's body could not be read.
+enum BadBody {
+    BrokeOff,
+    TooLarge,
 }
 
 impl Client {
-    fn update(&self, change: impl FnOnce(&mut Connection)) {
-        if let Some(connection) = self.connections.open().get_mut(&self.number) {
-            change(connection);
-        }
+    /// Answers requests until the connection ends.
+    async fn serve(self, stream: TcpStream) {
+        let service = hyper::service::service_fn(|request| self.clone().handle(request));
+        // A client's own errors are nothing to report.
+        let _ = hyper::server::conn::http1::Builder::new()
+            .serve_connection(TokioIo::new(stream), service)
+            .await;
+        self.connections.lock().remove(&self.number);
     }
 
+    /// Reads a request's whole body, and only then hands the request to its route.
     async fn handle(self, request: Request<Incoming>) -> Result<Response, Infallible> {
         let (head, body) = request.into_parts();
         let body = self.read_body(body).await;
@@ -152,61 +194,64 @@ impl Client {
         });
         let response = match body {
             Ok(bytes) => {
-                let routes = TowerToHyperService::new(self.routes.clone());
-                routes
-                    .call(Request::from_parts(head, Body::from(bytes)))
-                    .await?
+                let request = Request::from_parts(head, Body::from(bytes));
+                let routes = TowerToHyperService::new(self.router.clone());
+                routes.call(request).await?
             }
-            Err((status, message)) => refuse(status, message),
+            Err(BadBody::BrokeOff) => refuse(StatusCode::BAD_REQUEST, "the body broke off"),
+            Err(BadBody::TooLarge) => refuse(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the body is larger than the server's --max-body",
+            ),
         };
-        let answering = Answering(self);
-        Ok(response.map(|body| {
-            Body::new(body.map_frame(move |frame| {
-                let _held_by_the_body = &answering;
-                frame
-            }))
-        }))
+        let answering = Answering { client: self };
+        Ok(response.map(|body| answering.attach_to(body)))
     }
 
-    async fn read_body(&self, mut body: Incoming) -> Result<Vec<u8>, (StatusCode, &'static str)> {
+    async fn read_body(&self, mut body: Incoming) -> Result<Vec<u8>, BadBody> {
+        let max_body_bytes = self.bounds.max_body_bytes;
         let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
-            let frame = frame.map_err(|_| (StatusCode::BAD_REQUEST, "the body broke off"))?;
-            bytes.extend_from_slice(frame.data_ref().map_or(&[], |data| data));
-            if bytes.len() > self.bounds.max_body_bytes {
-                return Err((
-                    StatusCode::PAYLOAD_TOO_LARGE,
-                    "the body is larger than the server's --max-body",
-                ));
+            let frame = frame.map_err(|_| BadBody::BrokeOff)?;
+            if let Some(data) = frame.data_ref() {
+                bytes.extend_from_slice(data);
+            }
+            if bytes.len() > max_body_bytes {
+                return Err(BadBody::TooLarge);
             }
             self.update(|connection| connection.upload_bytes = bytes.len());
-            self.make_room_for_uploads();
+            self.connections
+                .limit_uploads(UPLOADS_HELD * max_body_bytes);
         }
         Ok(bytes)
     }
 
-    fn make_room_for_uploads(&self) {
-        let held = || {
-            self.connections
-                .open()
-                .values()
-                .map(|connection| connection.upload_bytes)
-                .sum::<usize>()
-        };
-        while held() > UPLOADS_HELD * self.bounds.max_body_bytes
-            && self
-                .connections
-                .close_slowest(|connection| connection.upload_bytes > 0)
-        {}
+    /// Changes this connection's entry, unless it has been closed.
+    fn update(&self, change: impl FnOnce(&mut Connection)) {
+        if let Some(connection) = self.connections.lock().get_mut(&self.number) {
+            change(connection);
+        }
     }
 }
 
 /// Lives as long as a response's body. Then the connection waits for its next request.
-struct Answering(Client);
+struct Answering {
+    client: Client,
+}
+
+impl Answering {
+    /// The same body, which drops this when it is itself dropped.
+    fn attach_to(self, body: Body) -> Body {
+        Body::new(body.map_frame(move |frame| {
+            let _held_by_the_body = &self;
+            frame
+        }))
+    }
+}
 
 impl Drop for Answering {
     fn drop(&mut self) {
-        self.0
+        self.client
             .update(|connection| connection.reading_since = Some(Instant::now()));
     }
 }

@@ -1,199 +1,126 @@
 //! An OpenAI-compatible server. One thread speaks HTTP, and the calling thread owns the model.
+//!
+//! The HTTP thread queues each request as a job. The model's thread takes the jobs one at a time,
+//! and sends updates back, from which the HTTP thread builds the reply.
 
+mod answering;
+mod completion;
 mod connections;
 mod echo;
 mod http;
+mod job;
+mod log_probs;
+mod refusal;
+mod reply;
 pub mod request;
-mod response;
+mod routes;
+mod status;
 
-use crate::generate::profile::Profile;
-use crate::generate::{Engine, Event, Generated, ScoredToken};
-use crate::input::template::Template;
-use crate::llama::pager::Counts;
-use anyhow::{Context, Result, ensure};
-use echo::Echo;
-use request::{Prompt, Request};
-use serde::Serialize;
+use crate::generate::{ConversationSetup, default_context, warn_if_past_training};
+use crate::model::ModelFile;
+use crate::spec::Variant;
+use crate::{interrupt, notice};
+use answering::Answerer;
+use anyhow::{Context, Result};
+use axum::http::HeaderValue;
+use status::SharedStatus;
+use std::net::{SocketAddr, TcpListener};
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
-use tokio::sync::mpsc::UnboundedSender;
 
-/// Rows of logits in one batch, when a prompt's own tokens are scored.
-pub const SCORED_AT_ONCE: usize = 32;
-/// No token is longer on average, so more text cannot fit the context and is not tokenized.
-const MOST_BYTES_PER_TOKEN: usize = 32;
+/// How long the model's thread waits for a job before it looks for an interrupt again.
+const POLLING_PAUSE: Duration = Duration::from_millis(100);
 
+/// What a [`Server`] is opened with.
 pub struct Settings {
+    pub host: String,
+    /// 0 takes any free port.
+    pub port: u16,
+    pub admission: Admission,
+    pub setup: ConversationSetup,
+    /// `None` takes the default for the model.
+    pub context_tokens: Option<usize>,
+    pub threads: usize,
+}
+
+/// Which requests the server takes, and how many.
+pub struct Admission {
+    /// `None` asks for no key.
     pub api_key: Option<String>,
-    pub queue: usize,
+    /// How many requests may wait for the model.
+    pub queue_length: usize,
     pub max_body_bytes: usize,
-    /// Of the web pages that may call the server; `*` for any.
-    pub cors_origins: Vec<axum::http::HeaderValue>,
+    /// The origins of the web pages that may call the server; `*` for any.
+    pub cors_origins: Vec<HeaderValue>,
 }
 
-#[derive(Clone, Serialize)]
-pub struct Status {
-    pub model: String,
-    pub variant: String,
-    pub context_tokens: usize,
-    pub ram_budget_bytes: Option<u64>,
-    pub completions: u64,
-    pub cancelled: u64,
-    pub pager: Option<Counts>,
-}
-
-enum Update {
-    Refused(String),
-    Accepted,
-    Text(usize, String),
-    Token(ScoredToken),
-    Done(usize, Box<Generated>),
-    Failed(String),
-}
-
-struct Job {
-    request: Request,
-    updates: UnboundedSender<Update>,
-}
-
+/// A bound port and a loaded model, ready to [`run`](Self::run).
 pub struct Server {
-    pub engine: Engine,
-    /// Or why the model has none.
-    pub template: Result<Template>,
-    pub profile: Option<Profile>,
+    listener: TcpListener,
+    address: SocketAddr,
+    admission: Admission,
+    answerer: Answerer,
+    status: SharedStatus,
 }
 
 impl Server {
+    /// Binds the port and then loads the model, so that a port in use is found at once.
+    pub fn open(file: &ModelFile, variant: &Variant, settings: Settings) -> Result<Self> {
+        let listener = listen(&settings.host, settings.port)?;
+        let address = listener.local_addr()?;
+        if !address.ip().is_loopback() && settings.admission.api_key.is_none() {
+            notice::warn("anyone who can reach this address can use the model; set --api-key");
+        }
+        let context_tokens = settings
+            .context_tokens
+            .unwrap_or_else(|| default_context(file, variant));
+        warn_if_past_training(file, context_tokens);
+        let answerer = Answerer::open(
+            file,
+            variant,
+            &settings.setup,
+            context_tokens,
+            settings.threads,
+        )?;
+        Ok(Self {
+            listener,
+            address,
+            admission: settings.admission,
+            answerer,
+            status: SharedStatus::new(file, variant, context_tokens),
+        })
+    }
+
+    /// Where the server listens, with the port that was in fact taken.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
     /// Serves until Ctrl-C or SIGTERM.
-    pub fn run(
-        mut self,
-        listener: std::net::TcpListener,
-        settings: Settings,
-        status: Status,
-    ) -> Result<()> {
-        let ((jobs, queue), status) = (
-            sync_channel::<Job>(settings.queue),
-            Arc::new(Mutex::new(status)),
-        );
-        let shared = http::Shared {
+    pub fn run(mut self) -> Result<()> {
+        let (jobs, queue) = sync_channel(self.admission.queue_length);
+        let shared = routes::Shared {
             jobs,
-            status: status.clone(),
-            settings,
+            status: self.status.clone(),
+            admission: self.admission,
         };
-        let http = std::thread::spawn(move || http::serve(listener, shared));
-        while !crate::interrupt::raised() {
-            match queue.recv_timeout(Duration::from_millis(100)) {
-                Ok(job) if !job.updates.is_closed() => self.answer(&job, &status),
-                Ok(_) | Err(RecvTimeoutError::Timeout) => {}
+        let http_thread = std::thread::spawn(move || http::serve(self.listener, shared));
+        while !interrupt::raised() {
+            match queue.recv_timeout(POLLING_PAUSE) {
+                Ok(job) if job.is_abandoned() => {}
+                Ok(job) => self.answerer.answer(&job, &self.status),
+                Err(RecvTimeoutError::Timeout) => {}
                 Err(RecvTimeoutError::Disconnected) => break,
             }
         }
         // Those who still wait are told that the server is stopping.
         drop(queue);
-        http.join().ok().context("the HTTP thread panicked")?
+        let served = http_thread.join().ok();
+        served.context("the HTTP thread panicked")?
     }
+}
 
-    fn tokens(&self, prompt: &Prompt, request: &Request) -> Result<Vec<u32>> {
-        let text = match prompt {
-            Prompt::Tokens(tokens) => {
-                return self.engine.check_prompt(tokens).map(|()| tokens.clone());
-            }
-            Prompt::Text(text) => text.clone(),
-            Prompt::Messages(conversation) => self
-                .template
-                .as_ref()
-                .map_err(|error| anyhow::anyhow!("{error:#}"))?
-                .prompt_with(conversation, &request.template_variables)?,
-        };
-        let room = self.engine.context.shape.tokens;
-        ensure!(
-            text.len() <= room * MOST_BYTES_PER_TOKEN,
-            "the prompt is far longer than the context of {room} tokens; shorten it"
-        );
-        crate::input::check_breaks(&text)?;
-        let tokens = self.engine.vocab().prompt(&text)?;
-        self.engine.check_prompt(&tokens).map(|()| tokens)
-    }
-
-    fn answer(&mut self, job: &Job, status: &Mutex<Status>) {
-        let send = |update| job.updates.send(update).is_ok();
-        let prompts = match job
-            .request
-            .prompts
-            .iter()
-            .map(|prompt| self.tokens(prompt, &job.request))
-            .collect::<Result<Vec<_>>>()
-        {
-            Ok(prompts) => prompts,
-            Err(error) => {
-                send(Update::Refused(format!("{error:#}")));
-                return;
-            }
-        };
-        send(Update::Accepted);
-        for (index, prompt) in prompts
-            .iter()
-            .flat_map(|prompt| std::iter::repeat_n(prompt, job.request.choices))
-            .enumerate()
-        {
-            let mut options = job.request.options.clone();
-            options.sampling.seed = options
-                .sampling
-                .seed
-                .wrapping_add((index % job.request.choices) as u64);
-            let text = self.engine.vocab().text(prompt);
-            let warmed = self
-                .profile
-                .as_ref()
-                .map(|profile| profile.warm(&self.engine, job.request.query().unwrap_or(&text)))
-                .transpose();
-            let as_sent = &job.request.prompts[index / job.request.choices];
-            let mut echo = if options.score_prompt {
-                Echo::of(as_sent, prompt, self.engine.vocab())
-            } else {
-                Echo::none()
-            };
-            let generated = warmed.and_then(|_| {
-                self.engine
-                    .generate(prompt, &options, &mut |event| match event {
-                        Event::Token(token) => echo
-                            .shown(token)
-                            .is_none_or(|token| send(Update::Token(token))),
-                        Event::Text(piece) => match echo.take_text().unwrap_or_default() + piece {
-                            text if text.is_empty() => !job.updates.is_closed(),
-                            text => send(Update::Text(index, text)),
-                        },
-                    })
-            });
-            let generated = match generated {
-                Ok(generated) => generated,
-                Err(error) => {
-                    send(Update::Failed(if crate::interrupt::raised() {
-                        http::STOPPING.into()
-                    } else {
-                        format!("{error:#}")
-                    }));
-                    return;
-                }
-            };
-            // A prompt that was held whole, with no token asked for, gives no event.
-            if let Some(text) = echo.take_text() {
-                send(Update::Text(index, text));
-            }
-            if let Ok(mut status) = status.lock() {
-                status.pager = generated
-                    .pager
-                    .map(|counts| counts.plus(status.pager.unwrap_or_default()));
-                *(if job.updates.is_closed() {
-                    &mut status.cancelled
-                } else {
-                    &mut status.completions
-                }) += 1;
-            }
-            if !send(Update::Done(index, Box::new(generated))) {
-                return;
-            }
-        }
-    }
+fn listen(host: &str, port: u16) -> Result<TcpListener> {
+    TcpListener::bind((host, port))
+        .with_context(|| format!("cannot listen on {host}:{port}; choose another --port or --host"))
 }
