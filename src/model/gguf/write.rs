@@ -2,54 +2,42 @@
 
 use super::{MAGIC, Metadata, Tensor, Value};
 use anyhow::{Context, Result, ensure};
+use positioned_io::{RandomAccessFile, WriteAt};
 use std::collections::HashMap;
 use std::fs::File;
-use std::os::unix::fs::FileExt;
 
+const FORMAT_VERSION: u32 = 3;
+
+/// A GGUF file that has its header and awaits its tensors' data. Threads may share it.
 pub struct Writer {
-    file: File,
+    file: RandomAccessFile,
     tensors: HashMap<String, Tensor>,
 }
 
 impl Writer {
     /// Gives the file its header and its final length. Tensor data that it already holds is kept.
     pub fn start(file: &File, metadata: &Metadata, mut tensors: Vec<Tensor>) -> Result<Self> {
-        let mut header = [&MAGIC[..], &3u32.to_le_bytes()].concat();
-        header.extend(
-            [tensors.len() as u64, metadata.0.len() as u64]
-                .map(u64::to_le_bytes)
-                .concat(),
-        );
-        for (key, value) in &metadata.0 {
-            put_text(&mut header, key.as_bytes());
-            header.extend((value.kind() as u32).to_le_bytes());
-            put_value(&mut header, value);
-        }
-        let (alignment, mut data_length) = (metadata.alignment(), 0);
+        let alignment = metadata.alignment();
+        let mut data_length = 0;
         for tensor in &mut tensors {
             tensor.offset = data_length;
             data_length += tensor.bytes.next_multiple_of(alignment);
-            put_text(&mut header, tensor.name.as_bytes());
-            header.extend((tensor.shape.len() as u32).to_le_bytes());
-            header.extend(tensor.shape.iter().flat_map(|length| length.to_le_bytes()));
-            header.extend(tensor.type_id.to_le_bytes());
-            header.extend(tensor.offset.to_le_bytes());
         }
+        let header = encode_header(metadata, &tensors);
         let data_start = (header.len() as u64).next_multiple_of(alignment);
-        file.write_all_at(&header, 0)?;
+
+        let mut shared_file = RandomAccessFile::try_new(file.try_clone()?)?;
+        shared_file.write_all_at(0, &header)?;
         file.set_len(data_start + data_length)?;
-        let placed = tensors.into_iter().map(|tensor| {
-            (
-                tensor.name.clone(),
-                Tensor {
-                    offset: tensor.offset + data_start,
-                    ..tensor
-                },
-            )
-        });
+
+        let mut by_name = HashMap::with_capacity(tensors.len());
+        for mut tensor in tensors {
+            tensor.offset += data_start;
+            by_name.insert(tensor.name.clone(), tensor);
+        }
         Ok(Self {
-            file: file.try_clone()?,
-            tensors: placed.collect(),
+            file: shared_file,
+            tensors: by_name,
         })
     }
 
@@ -63,15 +51,38 @@ impl Writer {
             at + bytes.len() as u64 <= tensor.bytes,
             "more data than {name} holds"
         );
-        self.file
-            .write_all_at(bytes, tensor.offset + at)
+        let mut file = &self.file;
+        file.write_all_at(tensor.offset + at, bytes)
             .with_context(|| format!("cannot write tensor {name}"))
     }
 }
 
-fn put_text(out: &mut Vec<u8>, text: &[u8]) {
-    out.extend((text.len() as u64).to_le_bytes());
-    out.extend(text);
+/// The tensors' offsets must count from the start of the data, as they do in a file.
+fn encode_header(metadata: &Metadata, tensors: &[Tensor]) -> Vec<u8> {
+    let Metadata(entries) = metadata;
+    let mut out = MAGIC.to_vec();
+    out.extend(FORMAT_VERSION.to_le_bytes());
+    out.extend((tensors.len() as u64).to_le_bytes());
+    out.extend((entries.len() as u64).to_le_bytes());
+    for (key, value) in entries {
+        put_text(&mut out, key.as_bytes());
+        out.extend((value.kind() as u32).to_le_bytes());
+        put_value(&mut out, value);
+    }
+    for tensor in tensors {
+        put_tensor(&mut out, tensor);
+    }
+    out
+}
+
+fn put_tensor(out: &mut Vec<u8>, tensor: &Tensor) {
+    put_text(out, tensor.name.as_bytes());
+    out.extend((tensor.shape.len() as u32).to_le_bytes());
+    for length in &tensor.shape {
+        out.extend(length.to_le_bytes());
+    }
+    out.extend(tensor.type_id.to_le_bytes());
+    out.extend(tensor.offset.to_le_bytes());
 }
 
 fn put_value(out: &mut Vec<u8>, value: &Value) {
@@ -81,7 +92,14 @@ fn put_value(out: &mut Vec<u8>, value: &Value) {
         Value::Array(kind, items) => {
             out.extend((*kind as u32).to_le_bytes());
             out.extend((items.len() as u64).to_le_bytes());
-            items.iter().for_each(|item| put_value(out, item));
+            for item in items {
+                put_value(out, item);
+            }
         }
     }
+}
+
+fn put_text(out: &mut Vec<u8>, text: &[u8]) {
+    out.extend((text.len() as u64).to_le_bytes());
+    out.extend(text);
 }

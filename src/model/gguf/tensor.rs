@@ -1,0 +1,69 @@
+//! The entries of a header's table of tensors.
+
+use crate::ggml::TensorType;
+use anyhow::{Result, bail};
+
+/// A tensor's name, shape and type, and where in its file the data lies.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub name: String,
+    /// The row length comes first.
+    pub shape: Vec<u64>,
+    /// ggml's number for the type. A fork's files may hold types that the linked ggml does not
+    /// know.
+    pub type_id: u32,
+    /// Where the data starts, in bytes from the start of its file.
+    pub offset: u64,
+    pub bytes: u64,
+}
+
+impl Tensor {
+    /// A tensor that is yet to be written, and so has no offset.
+    pub fn planned(name: impl Into<String>, shape: Vec<u64>, kind: TensorType) -> Result<Self> {
+        let name = name.into();
+        let row_bytes = shape.first().and_then(|&row| kind.bytes(row));
+        let bytes = kind.bytes(shape.iter().product());
+        let (Some(_), Some(bytes)) = (row_bytes, bytes) else {
+            bail!(
+                "the rows of {name} are not whole {kind} blocks of {}",
+                kind.block()
+            );
+        };
+        Ok(Self {
+            name,
+            shape,
+            type_id: kind.id(),
+            offset: 0,
+            bytes,
+        })
+    }
+
+    /// Its type, if the linked ggml knows it.
+    pub fn kind(&self) -> Option<TensorType> {
+        TensorType::from_id(self.type_id)
+    }
+
+    /// How many numbers it holds.
+    pub fn values(&self) -> u64 {
+        self.shape.iter().product()
+    }
+
+    /// The layer that it belongs to, if any.
+    pub fn layer(&self) -> Option<usize> {
+        layer_of(&self.name)
+    }
+
+    /// Whether it holds one projection of all of a layer's routed experts, one after another.
+    pub fn is_routed_experts(&self) -> bool {
+        self.name.ends_with("_exps.weight")
+            && self.name.contains(".ffn_")
+            && self.shape.len() == 3
+            && self.layer().is_some()
+    }
+}
+
+/// The layer of a tensor whose name starts with `blk.N.`.
+pub fn layer_of(name: &str) -> Option<usize> {
+    let number = name.strip_prefix("blk.")?.split('.').next()?;
+    number.parse().ok()
+}
