@@ -1,0 +1,180 @@
+//! Tiny models with random weights, for `selftest` and for tests. llama.cpp runs them as any other.
+//!
+//! `families.rs` lists each family's metadata and tensors. This file fills and writes them.
+
+mod families;
+mod tokenizer;
+
+pub use families::Family;
+
+use super::gguf::{Metadata, Tensor, Writer};
+use crate::ggml::TensorType;
+use anyhow::Result;
+use families::{Blueprint, Part, part};
+use rand::Rng;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use tokenizer::Tokenizer;
+
+const CONTEXT_LENGTH: u64 = 8192;
+const NORM_EPSILON: f32 = 1e-5;
+/// A matrix with one of these in its name stays f32, as a vector does.
+const F32_MATRICES: [&str; 4] = ["gate_inp", "ssm_conv1d", "ssm_a", "ssm_dt"];
+/// Weights are uniform within this much over the root of the row length. About √3, which keeps
+/// the variance of what passes through a matrix.
+const GAIN: f32 = 1.7;
+/// Larger for the output, so that some tokens are clearly likelier than others.
+const OUTPUT_GAIN: f32 = 4.0;
+
+/// The settings of a tiny model. The same settings always give the same bytes.
+#[derive(Clone, Debug)]
+pub struct Tiny {
+    pub family: Family,
+    pub seed: u64,
+    pub layers: u32,
+    /// The length of an embedding.
+    pub width: u64,
+    pub head_size: u64,
+    /// Tokens beyond the bytes and markers, at most 1,378.
+    pub merges: usize,
+    /// How many files the model is split into.
+    pub shards: u16,
+    /// The type of the matrices, and then that of the down projections among them.
+    pub types: [TensorType; 2],
+}
+
+impl Default for Tiny {
+    fn default() -> Self {
+        Self {
+            family: Family::Dense,
+            seed: 1,
+            layers: 2,
+            width: 128,
+            head_size: 64,
+            merges: tokenizer::MAX_MERGES,
+            shards: 1,
+            types: [TensorType::F16; 2],
+        }
+    }
+}
+
+impl Tiny {
+    /// Writes `NAME.gguf`, or its shards, and returns the file to load.
+    pub fn write(&self, folder: &Path, name: &str) -> Result<PathBuf> {
+        let blueprint = self.family.blueprint(self);
+        let tokenizer = Tokenizer::new(self.merges);
+        let metadata = self.metadata(&blueprint, &tokenizer);
+        let tensors = self.tensors(&blueprint, &tokenizer)?;
+        if self.shards == 1 {
+            let path = folder.join(format!("{name}.gguf"));
+            self.write_file(&path, &metadata, &tensors)?;
+            return Ok(path);
+        }
+
+        let path_of = |shard: u16| {
+            let number = shard + 1;
+            folder.join(format!("{name}-{number:05}-of-{:05}.gguf", self.shards))
+        };
+        let tensors_per_shard = tensors.len().div_ceil(self.shards.into());
+        for (shard, own_tensors) in (0..self.shards).zip(tensors.chunks(tensors_per_shard)) {
+            let mut own_metadata = match shard {
+                0 => metadata.clone(),
+                _ => Metadata::default(),
+            };
+            own_metadata.set("split.no", shard);
+            own_metadata.set("split.count", self.shards);
+            own_metadata.set("split.tensors.count", tensors.len() as i32);
+            self.write_file(&path_of(shard), &own_metadata, own_tensors)?;
+        }
+        Ok(path_of(0))
+    }
+
+    /// The metadata that every family has, around the blueprint's own.
+    fn metadata(&self, blueprint: &Blueprint, tokenizer: &Tokenizer) -> Metadata {
+        let key = |name: &str| format!("{}.{name}", blueprint.architecture);
+        let mut metadata = tokenizer.metadata();
+        metadata.set("general.architecture", blueprint.architecture);
+        metadata.set(key("attention.layer_norm_rms_epsilon"), NORM_EPSILON);
+        for &(name, scale) in &blueprint.scales {
+            metadata.set(key(name), scale);
+        }
+        let common_counts = [
+            ("block_count", self.layers.into()),
+            ("context_length", CONTEXT_LENGTH),
+            ("embedding_length", self.width),
+        ];
+        for &(name, count) in common_counts.iter().chain(&blueprint.counts) {
+            metadata.set(key(name), count as u32);
+        }
+        metadata
+    }
+
+    /// The tensors that every family has, and then the blueprint's layers.
+    fn tensors(&self, blueprint: &Blueprint, tokenizer: &Tokenizer) -> Result<Vec<Tensor>> {
+        let embeddings = [self.width, tokenizer.vocabulary_size()];
+        let mut outside_layers = vec![
+            part("token_embd.weight", embeddings),
+            part("output_norm.weight", [self.width]),
+        ];
+        if !blueprint.ties_output {
+            outside_layers.push(part("output.weight", embeddings));
+        }
+
+        let mut tensors = Vec::new();
+        for part in &outside_layers {
+            tensors.push(self.tensor("", part)?);
+        }
+        for (layer, parts) in blueprint.layers.iter().enumerate() {
+            for part in parts {
+                tensors.push(self.tensor(&format!("blk.{layer}."), part)?);
+            }
+        }
+        Ok(tensors)
+    }
+
+    fn tensor(&self, prefix: &str, part: &Part) -> Result<Tensor> {
+        let Part { name, shape } = part;
+        let [matrix_type, down_type] = self.types;
+        let stays_f32 = shape.len() == 1 || F32_MATRICES.iter().any(|word| name.contains(word));
+        let kind = if stays_f32 {
+            TensorType::F32
+        } else if name.contains("down") {
+            down_type
+        } else {
+            matrix_type
+        };
+        Tensor::planned(format!("{prefix}{name}"), shape.clone(), kind)
+    }
+
+    fn write_file(&self, path: &Path, metadata: &Metadata, tensors: &[Tensor]) -> Result<()> {
+        let writer = Writer::start(&File::create(path)?, metadata, tensors.to_vec())?;
+        for tensor in tensors {
+            let kind = tensor.kind().unwrap_or(TensorType::F32);
+            let bytes = kind.encode(&self.random_weights(tensor))?;
+            writer.write(&tensor.name, 0, &bytes)?;
+        }
+        Ok(())
+    }
+
+    fn random_weights(&self, tensor: &Tensor) -> Vec<f32> {
+        let name = &tensor.name;
+        let gain = if name.starts_with("output.") {
+            OUTPUT_GAIN
+        } else {
+            GAIN
+        };
+        let reach = gain / (tensor.shape[0] as f32).sqrt();
+        let centre = if name.contains("norm") {
+            1.0
+        } else if name.ends_with("ssm_a") {
+            // A recurrent state decays only where this is negative.
+            -1.0
+        } else {
+            0.0
+        };
+        let mut rng = crate::seeded::stream(self.seed, name);
+        (0..tensor.values())
+            .map(|_| centre + rng.random_range(-reach..reach))
+            .collect()
+    }
+}
