@@ -1,6 +1,7 @@
 //! A GGUF model, whole or split, as its headers describe it.
 
 use super::gguf::{Header, Metadata, Tensor, Value};
+use super::shards;
 use crate::disk::digest;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::wording::{file_name, size};
@@ -9,39 +10,44 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 
 /// llama.cpp aborts on a model with more.
-const MOST_LAYERS: u64 = 512;
+pub const MAX_LAYERS: u64 = 512;
 
+/// A model's GGUF files, of which only the headers have been read.
 #[derive(Debug)]
 pub struct ModelFile {
+    /// Its files in order. There is at least one.
     pub shards: Vec<Shard>,
+    /// The metadata of the first shard, which describes the whole model.
     pub metadata: Metadata,
     /// What people know it by, where that is not its file's name.
     pub alias: Option<String>,
     pins: OnceLock<Vec<PinnedFile>>,
 }
 
+/// One file of a model, and the tensors in it.
 #[derive(Debug)]
 pub struct Shard {
     pub path: PathBuf,
     pub tensors: Vec<Tensor>,
 }
 
-/// The names of all shards, if `name` is that of one: `STEM-00001-of-00003.gguf`.
-pub(super) fn shard_names(name: &str) -> Option<Vec<String>> {
-    let (front, total) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
-    let (stem, number) = front.rsplit_once('-')?;
-    let count = |digits: &str| {
-        digits
-            .parse::<u16>()
-            .ok()
-            .filter(|count| digits.len() == 5 && *count > 0)
-    };
-    count(number)?;
-    Some(
-        (1..=count(total)?)
-            .map(|number| format!("{stem}-{number:05}-of-{total}.gguf"))
-            .collect(),
-    )
+impl Shard {
+    fn check_not_truncated(&self) -> Result<()> {
+        let ends = self
+            .tensors
+            .iter()
+            .map(|tensor| tensor.offset + tensor.bytes);
+        let needed = ends.max().unwrap_or(0);
+        let length = std::fs::metadata(&self.path)?.len();
+        ensure!(
+            length >= needed,
+            "{} is truncated: it has {} of {}; download it again",
+            self.path.display(),
+            size(length),
+            size(needed)
+        );
+        Ok(())
+    }
 }
 
 impl ModelFile {
@@ -49,61 +55,28 @@ impl ModelFile {
     pub fn open(path: &Path) -> Result<Self> {
         let model = Self::open_headers(path)?;
         for shard in &model.shards {
-            let needed = shard
-                .tensors
-                .iter()
-                .map(|tensor| tensor.offset + tensor.bytes)
-                .max()
-                .unwrap_or(0);
-            let length = std::fs::metadata(&shard.path)?.len();
-            ensure!(
-                length >= needed,
-                "{} is truncated: it has {} of {}; download it again",
-                shard.path.display(),
-                size(length),
-                size(needed)
-            );
+            shard.check_not_truncated()?;
         }
         Ok(model)
     }
 
+    /// Opens a model by any of its shards. Its tensors' data may be missing.
     pub fn open_headers(path: &Path) -> Result<Self> {
         let path = std::path::absolute(path)?;
-        let paths = match shard_names(&file_name(&path)) {
-            Some(names) => names.iter().map(|name| path.with_file_name(name)).collect(),
-            None => vec![path.clone()],
-        };
-        let (mut shards, mut first) = (Vec::new(), None);
-        for path in paths {
+        let mut shards = Vec::new();
+        let mut first_metadata = None;
+        for path in shards::all_paths(&path) {
             let Header { metadata, tensors } = Header::read(&path)?;
-            first.get_or_insert(metadata);
+            first_metadata.get_or_insert(metadata);
             shards.push(Shard { path, tensors });
         }
-        let metadata = first.context("a model has at least one file")?;
         let model = Self {
             shards,
-            metadata,
+            metadata: first_metadata.context("a model has at least one file")?,
             alias: None,
             pins: OnceLock::new(),
         };
-        let parts = model.metadata.count("split.count").unwrap_or(1).max(1);
-        ensure!(
-            parts == model.shards.len() as u64,
-            "{} is one of {parts} parts; keep them together, named NAME-00001-of-{parts:05}.gguf and so on",
-            path.display()
-        );
-        ensure!(
-            model.is_language_model(),
-            "{} holds no language model (it may be a projector, an adapter or an importance matrix); give the model's own GGUF",
-            path.display()
-        );
-        if let Some(layers) = model.count("block_count") {
-            ensure!(
-                (1..=MOST_LAYERS).contains(&layers),
-                "{} is damaged: its block_count is {layers}, and llama.cpp runs from 1 to {MOST_LAYERS} layers; download or convert it again",
-                path.display()
-            );
-        }
+        model.check_headers(&path)?;
         Ok(model)
     }
 
@@ -116,6 +89,30 @@ impl ModelFile {
         })
     }
 
+    /// Checks that the headers describe one whole language model. `path` is for messages.
+    fn check_headers(&self, path: &Path) -> Result<()> {
+        let path = path.display();
+        let parts = self.metadata.count("split.count").unwrap_or(1).max(1);
+        ensure!(
+            parts == self.shards.len() as u64,
+            "{path} is one of {parts} parts; \
+             keep them together, named NAME-00001-of-{parts:05}.gguf and so on"
+        );
+        ensure!(
+            self.is_language_model(),
+            "{path} holds no language model (it may be a projector, an adapter or an importance \
+             matrix); give the model's own GGUF"
+        );
+        if let Some(layers) = self.count("block_count") {
+            ensure!(
+                (1..=MAX_LAYERS).contains(&layers),
+                "{path} is damaged: its block_count is {layers}, and llama.cpp runs from 1 to \
+                 {MAX_LAYERS} layers; download or convert it again"
+            );
+        }
+        Ok(())
+    }
+
     fn is_language_model(&self) -> bool {
         !self.architecture().is_empty() && !self.vocabulary().is_empty() && self.parameters() > 0
     }
@@ -125,6 +122,7 @@ impl ModelFile {
         &self.shards[0].path
     }
 
+    /// What to call the model in messages and reports.
     pub fn name(&self) -> String {
         self.alias.clone().unwrap_or_else(|| file_name(self.path()))
     }
@@ -138,10 +136,12 @@ impl ModelFile {
         Ok(self.pins.get_or_init(|| pins))
     }
 
+    /// One hash of the contents of all shards.
     pub fn hash(&self) -> Result<String> {
         Ok(pinned::joint_hash(self.pins()?))
     }
 
+    /// llama.cpp's name for the architecture, such as `llama`.
     pub fn architecture(&self) -> &str {
         self.metadata.text("general.architecture").unwrap_or("")
     }
@@ -151,83 +151,83 @@ impl ModelFile {
         self.metadata.get(&format!("{}.{key}", self.architecture()))
     }
 
+    /// A setting that is a whole number.
     pub fn count(&self, key: &str) -> Option<u64> {
         self.setting(key)?.as_count()
     }
 
     /// A setting that is one number, or one for each layer.
     pub fn count_in_layer(&self, key: &str, layer: usize) -> Option<u64> {
-        let value = self.setting(key)?;
-        value
-            .as_array()
-            .map_or(Some(value), |layers| layers.get(layer))?
-            .as_count()
+        match self.setting(key)? {
+            Value::Array(_, by_layer) => by_layer.get(layer)?.as_count(),
+            for_all_layers => for_all_layers.as_count(),
+        }
     }
 
-    /// Without the layers that only draft further tokens.
+    /// The number of layers, without those that only draft further tokens.
     pub fn layers_run(&self) -> Option<usize> {
-        Some(
-            self.count("block_count")?
-                .saturating_sub(self.count("nextn_predict_layers").unwrap_or(0))
-                as usize,
-        )
+        let all = self.count("block_count")?;
+        let drafting = self.count("nextn_predict_layers").unwrap_or(0);
+        Some(all.saturating_sub(drafting) as usize)
     }
 
+    /// The context length that the model was trained for, in tokens.
     pub fn trained_context(&self) -> Option<usize> {
         self.count("context_length").map(|tokens| tokens as usize)
     }
 
-    /// The head size of `key` or `value`, with the default that the GGUF format defines.
+    /// The head size of `key` or `value`, with the default that the GGUF format defines. Layers
+    /// with a sliding window may have a size of their own.
     pub fn head_size(&self, side: &str, in_window: bool) -> Option<u64> {
-        let windowed = self
-            .count(&format!("attention.{side}_length_swa"))
-            .filter(|_| in_window);
-        windowed
-            .or(self.count(&format!("attention.{side}_length")))
-            .or_else(|| {
-                self.count("embedding_length")?
-                    .checked_div(self.count_in_layer("attention.head_count", 0)?)
-            })
+        if in_window && let Some(size) = self.count(&format!("attention.{side}_length_swa")) {
+            return Some(size);
+        }
+        if let Some(size) = self.count(&format!("attention.{side}_length")) {
+            return Some(size);
+        }
+        let width = self.count("embedding_length")?;
+        let heads = self.count_in_layer("attention.head_count", 0)?;
+        width.checked_div(heads)
     }
 
-    /// Multi-head latent attention, which caches one compressed row in place of K and V.
+    /// Whether it has multi-head latent attention, which caches one compressed row in place of K
+    /// and V.
     pub fn is_mla(&self) -> bool {
         self.count("attention.key_length_mla")
             .is_some_and(|length| length > 0)
     }
 
+    /// The text of each token, by its id.
     pub fn vocabulary(&self) -> &[Value] {
-        self.metadata
-            .get("tokenizer.ggml.tokens")
-            .and_then(Value::as_array)
-            .unwrap_or(&[])
+        let tokens = self.metadata.get("tokenizer.ggml.tokens");
+        tokens.and_then(Value::as_array).unwrap_or(&[])
     }
 
-    /// Reference files store it: it never changes.
+    /// A hash of the tokens' texts. Reference files store it, so its recipe must never change.
     pub fn vocabulary_hash(&self) -> String {
         let mut bytes = Vec::new();
         for token in self.vocabulary() {
             if let Value::Text(text) = token {
-                bytes.extend((text.len() as u64).to_le_bytes().iter().chain(text));
+                bytes.extend((text.len() as u64).to_le_bytes());
+                bytes.extend(text);
             }
         }
         digest::of_bytes(bytes)
     }
 
+    /// The tensors of all shards.
     pub fn tensors(&self) -> impl Iterator<Item = &Tensor> {
         self.shards.iter().flat_map(|shard| &shard.tensors)
     }
 
+    /// How many numbers all tensors hold.
     pub fn parameters(&self) -> u64 {
-        self.tensors()
-            .map(Tensor::values)
-            .fold(0, u64::saturating_add)
+        saturating_sum(self.tensors().map(Tensor::values))
     }
 
+    /// The size of all tensors' data.
     pub fn weight_bytes(&self) -> u64 {
-        self.tensors()
-            .map(|tensor| tensor.bytes)
-            .fold(0, u64::saturating_add)
+        saturating_sum(self.tensors().map(|tensor| tensor.bytes))
     }
 
     pub fn bits_per_weight(&self) -> f64 {
@@ -236,9 +236,13 @@ impl ModelFile {
 
     /// Whether most of the weights are in a block type.
     pub fn is_quantized(&self) -> bool {
-        let plain = self
-            .tensors()
-            .filter(|tensor| tensor.kind().is_some_and(|kind| !kind.is_quantized()));
-        plain.map(Tensor::values).fold(0, u64::saturating_add) < self.parameters() / 2
+        let is_plain = |tensor: &&Tensor| tensor.kind().is_some_and(|kind| !kind.is_quantized());
+        let plain_values = saturating_sum(self.tensors().filter(is_plain).map(Tensor::values));
+        plain_values < self.parameters() / 2
     }
+}
+
+/// The counts come from headers, which may be damaged.
+fn saturating_sum(counts: impl Iterator<Item = u64>) -> u64 {
+    counts.fold(0, u64::saturating_add)
 }

@@ -1,36 +1,45 @@
 //! Turns what `-m` was given into a GGUF on disk.
 
-use super::file::shard_names;
-use super::gguf::Header;
-use super::{ModelFile, hub, import, ollama};
+use super::folder::{is_named_as_accessory, list_folder};
+use super::hub::{Kind, Snapshot};
+use super::{ModelFile, import, ollama, shards};
 use crate::wording::file_name;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use std::path::{Path, PathBuf};
 
+/// Opens the model that a path, `hf:owner/name` or `ollama:name` stands for. It is downloaded and
+/// imported first if need be.
 pub fn locate(source: &str) -> Result<ModelFile> {
-    let path = if let Some(name) = source.strip_prefix("hf:") {
-        from_hub(name)?
-    } else if let Some(name) = source.strip_prefix("ollama:") {
-        ollama::find(name)?
-    } else if Path::new(source).is_dir() {
-        from_folder(Path::new(source))?
-    } else {
-        ensure!(
-            Path::new(source).exists(),
-            "there is no model at {source}; check the path, or write hf:owner/name to download one"
-        );
-        ensure!(
-            !source.ends_with(".safetensors"),
-            "{source} is only a part of a model; give the folder that holds it and config.json"
-        );
-        source.into()
+    if let Some(name) = source.strip_prefix("ollama:") {
+        let mut model = ModelFile::open(&ollama::find(name)?)?;
+        // Ollama names its files by their hashes.
+        model.alias = Some(source.into());
+        return Ok(model);
+    }
+    let path = match source.strip_prefix("hf:") {
+        Some(name) => from_hub(name)?,
+        None => from_path(source)?,
     };
-    let mut model = ModelFile::open(&path)?;
-    // Ollama names its files by their hashes.
-    model.alias = source.starts_with("ollama:").then(|| source.into());
-    Ok(model)
+    ModelFile::open(&path)
 }
 
+fn from_path(source: &str) -> Result<PathBuf> {
+    let path = Path::new(source);
+    if path.is_dir() {
+        return from_folder(path);
+    }
+    ensure!(
+        path.exists(),
+        "there is no model at {source}; check the path, or write hf:owner/name to download one"
+    );
+    ensure!(
+        !source.ends_with(".safetensors"),
+        "{source} is only a part of a model; give the folder that holds it and config.json"
+    );
+    Ok(path.into())
+}
+
+/// The folder's safetensors once imported, or else its only GGUF.
 fn from_folder(folder: &Path) -> Result<PathBuf> {
     let name = file_name(&std::fs::canonicalize(folder)?);
     if folder.join("config.json").exists() && !import::weight_files(folder)?.is_empty() {
@@ -51,119 +60,65 @@ fn from_folder(folder: &Path) -> Result<PathBuf> {
     }
 }
 
+/// The file that `name` ends in, or else the repository's safetensors once imported, or else its
+/// only GGUF.
 fn from_hub(name: &str) -> Result<PathBuf> {
-    let (repository, file) = match name.splitn(3, '/').collect::<Vec<_>>()[..] {
-        [owner, model] => (format!("{owner}/{model}"), None),
-        [owner, model, file] => (format!("{owner}/{model}"), Some(file)),
-        _ => bail!("hf:{name} is not hf:owner/name or hf:owner/name/file.gguf"),
+    let mut parts = name.splitn(3, '/');
+    let (Some(owner), Some(model)) = (parts.next(), parts.next()) else {
+        bail!("hf:{name} is not hf:owner/name or hf:owner/name/file.gguf");
     };
-    let snapshot = hub::Snapshot::open(hub::Kind::Model, &repository)?;
-    let with_shards = |file: &str| {
-        let paths = shard_names(file)
-            .unwrap_or(vec![file.into()])
-            .iter()
-            .map(|shard| snapshot.get(shard))
-            .collect::<Result<Vec<_>>>()?;
-        Ok(paths[0].clone())
-    };
-    if let Some(file) = file {
-        return with_shards(file);
+    let repository = format!("{owner}/{model}");
+    let snapshot = Snapshot::open(Kind::Model, &repository)?;
+    if let Some(file) = parts.next() {
+        return download_shards(&snapshot, file);
     }
-    let weights: Vec<_> = snapshot
-        .files
-        .iter()
-        .filter(|file| import::is_weight_file(file))
-        .collect();
-    if !weights.is_empty() {
-        for file in snapshot
-            .files
-            .iter()
-            .filter(|file| import::SETTINGS_FILES.contains(&file.as_str()))
-        {
+    let files = &snapshot.files;
+    if files.iter().any(|file| import::is_weight_file(file)) {
+        return download_and_import(&snapshot, model);
+    }
+    download_shards(&snapshot, only_gguf(files, &repository)?)
+}
+
+/// Downloads every file of the model that `file` is a file of, and returns the first.
+fn download_shards(snapshot: &Snapshot, file: &str) -> Result<PathBuf> {
+    let mut paths = Vec::new();
+    for shard in shards::all_names(file) {
+        paths.push(snapshot.get(&shard)?);
+    }
+    Ok(paths.swap_remove(0))
+}
+
+fn download_and_import(snapshot: &Snapshot, name: &str) -> Result<PathBuf> {
+    download_each(snapshot, import::is_settings_file)?;
+    // Refuse an unknown architecture before gigabytes are downloaded.
+    import::check_supported(&snapshot.folder)?;
+    download_each(snapshot, import::is_weight_file)?;
+    import::through_cache(&snapshot.folder, name)
+}
+
+fn download_each(snapshot: &Snapshot, is_wanted: fn(&str) -> bool) -> Result<()> {
+    for file in &snapshot.files {
+        if is_wanted(file) {
             snapshot.get(file)?;
         }
-        // Refuse an unknown architecture before gigabytes are downloaded.
-        import::check_supported(&snapshot.folder)?;
-        for file in weights {
-            snapshot.get(file)?;
-        }
-        return import::through_cache(
-            &snapshot.folder,
-            repository.rsplit('/').next().unwrap_or(&repository),
-        );
     }
-    let models: Vec<_> = snapshot
-        .files
-        .iter()
-        .filter(|file| {
-            file.ends_with(".gguf") && !is_later_shard(file) && !is_named_as_accessory(file)
-        })
-        .collect();
+    Ok(())
+}
+
+fn only_gguf<'a>(files: &'a [String], repository: &str) -> Result<&'a str> {
+    let is_model = |file: &str| {
+        file.ends_with(".gguf") && shards::is_first(file) && !is_named_as_accessory(file)
+    };
+    let models: Vec<&String> = files.iter().filter(|file| is_model(file)).collect();
     match models[..] {
-        [only] => with_shards(only),
+        [only] => Ok(only),
         [] => bail!("hf:{repository} holds neither a GGUF nor safetensors; check the name"),
-        _ => bail!(
-            "hf:{repository} holds several models; add one to the name: {}",
-            models
-                .iter()
-                .map(|file| format!("/{file}"))
-                .collect::<Vec<_>>()
-                .join(", ")
-        ),
-    }
-}
-
-/// Whether a file's name marks it as a projector, a drafter or an importance matrix, as llama.cpp has it.
-/// A model may have `imatrix` in its name too, but then beside its quant.
-fn is_named_as_accessory(path: &str) -> bool {
-    let name = file_name(Path::new(path));
-    let is_quant = crate::pattern!(r"(?i)[-_.](i?q|tq)\d").is_match(&format!("-{name}"));
-    let is_matrix = name.to_lowercase().contains("imatrix") && !is_quant;
-    is_matrix
-        || name.contains("mmproj")
-        || crate::pattern!(r"^(mtp|eagle3|dflash|dspark)-").is_match(&name)
-}
-
-fn is_later_shard(name: &str) -> bool {
-    shard_names(name).is_some_and(|names| names[0] != name)
-}
-
-/// The models in a folder and below it, each once. A damaged file is listed, so that it gets its reason.
-pub fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut models = Vec::new();
-    let entries = walkdir::WalkDir::new(folder)
-        .follow_links(true)
-        .max_depth(3)
-        .sort_by_file_name()
-        .into_iter();
-    for entry in entries.filter_entry(|entry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-    }) {
-        let path = entry
-            .with_context(|| format!("cannot list {}", folder.display()))?
-            .into_path();
-        if !path.is_file()
-            || !path
-                .extension()
-                .is_some_and(|extension| extension.eq_ignore_ascii_case("gguf"))
-        {
-            continue;
-        }
-        let first = shard_names(&file_name(&path))
-            .map_or(path.clone(), |names| path.with_file_name(&names[0]));
-        let is_accessory = || {
-            Header::read(&first).is_ok_and(|header| {
-                header.metadata.text("general.architecture") == Some("clip")
-                    || matches!(
-                        header.metadata.text("general.type"),
-                        Some("mmproj" | "projector" | "imatrix" | "adapter")
-                    )
-            })
-        };
-        if !models.contains(&first) && !is_named_as_accessory(&file_name(&first)) && !is_accessory()
-        {
-            models.push(first);
+        _ => {
+            let endings: Vec<String> = models.iter().map(|file| format!("/{file}")).collect();
+            bail!(
+                "hf:{repository} holds several models; add one to the name: {}",
+                endings.join(", ")
+            )
         }
     }
-    Ok(models)
 }

@@ -1,16 +1,20 @@
-//! Models on disk: GGUF files, their identity, finding and downloading them, and importing safetensors.
+//! Models on disk: GGUF files, their identity, finding and downloading them, and importing
+//! safetensors.
 
 pub mod cached;
 mod file;
+mod folder;
 pub mod gguf;
 pub mod hub;
 mod import;
 mod locate;
 mod ollama;
+mod shards;
 pub mod tiny;
 pub mod tokenizer_settings;
 pub mod wikitext;
 
 pub use file::ModelFile;
+pub use folder::list_folder;
 pub use import::is_imported;
-pub use locate::{list_folder, locate};
+pub use locate::locate;

@@ -1,32 +1,44 @@
-//! Imports a safetensors folder of the Llama or Granite MoE architecture to an f16 GGUF.
+//! Imports a folder of safetensors to an f16 GGUF. `architectures.rs` lists the models it knows.
 
+mod architectures;
 mod config;
-mod tensors;
+mod metadata;
+mod plan;
+mod rope;
+mod stored;
 mod tokenizer;
+mod transfer;
 
 use super::cached;
-use super::gguf::{Metadata, Writer};
+use super::gguf::{Tensor, Writer};
 use crate::disk::digest;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::ggml::TensorType;
-use crate::notice;
+use crate::wording::file_name;
+use crate::{interrupt, notice};
 use anyhow::{Context, Result};
-use config::Config;
+use config::Checkpoint;
+use rope::Rope;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-/// Raised whenever the same folder would give another file.
+/// A part of the cache key. Raised whenever the same folder would give another file.
 const VERSION: u32 = 1;
-pub const SETTINGS_FILES: &[&str] = &[
+/// The files of a model's folder, apart from its weights, that decide what is imported.
+const SETTINGS_FILES: &[&str] = &[
     "config.json",
     "tokenizer.json",
     "tokenizer_config.json",
     "chat_template.jinja",
     "model.safetensors.index.json",
 ];
+const ROPE_FACTORS_TENSOR: &str = "rope_freqs.weight";
 
+/// The error for a model that the importer cannot handle.
 fn unsupported(what: impl std::fmt::Display) -> anyhow::Error {
     anyhow::anyhow!(
-        "the importer does not know {what}; convert the model with llama.cpp's convert_hf_to_gguf.py and give the GGUF"
+        "the importer does not know {what}; \
+         convert the model with llama.cpp's convert_hf_to_gguf.py and give the GGUF"
     )
 }
 
@@ -34,91 +46,91 @@ pub fn is_weight_file(name: &str) -> bool {
     name.starts_with("model") && name.ends_with(".safetensors") && !name.contains('/')
 }
 
-/// Whether a file of this name in a model's folder is a part of the model.
-pub fn is_imported(name: &str) -> bool {
-    is_weight_file(name) || SETTINGS_FILES.contains(&name)
+pub fn is_settings_file(name: &str) -> bool {
+    SETTINGS_FILES.contains(&name)
 }
 
+/// Whether a file of this name in a model's folder is a part of the model.
+pub fn is_imported(name: &str) -> bool {
+    is_weight_file(name) || is_settings_file(name)
+}
+
+/// The folder's safetensors files, in the order of their names.
 pub fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
-    let mut files = std::fs::read_dir(folder)?
-        .map(|entry| Ok(entry?.path()))
-        .collect::<Result<Vec<_>>>()?;
-    files.retain(|path| is_weight_file(&crate::wording::file_name(path)));
+    let mut files = Vec::new();
+    for entry in std::fs::read_dir(folder)? {
+        let path = entry?.path();
+        if is_weight_file(&file_name(&path)) {
+            files.push(path);
+        }
+    }
     files.sort();
     Ok(files)
 }
 
+/// Refuses a model by its settings files alone, while its weights are yet to be downloaded.
 pub fn check_supported(folder: &Path) -> Result<()> {
     if weight_files(folder)?.is_empty() {
-        describe(folder, "").map(drop)
-    } else {
-        Ok(())
+        metadata::describe(&Checkpoint::open(folder)?, "")?;
     }
+    Ok(())
 }
 
-fn describe(folder: &Path, name: &str) -> Result<(Config, Metadata)> {
-    let config = Config::read(folder)?;
-    let mut metadata = config.metadata(name)?;
-    tokenizer::describe(folder, &config, &mut metadata)?;
-    Ok((config, metadata))
-}
-
+/// The folder's model as a GGUF in the cache. It is imported unless it is there.
 pub fn through_cache(folder: &Path, name: &str) -> Result<PathBuf> {
-    Config::read(folder)?;
+    // Refuse an unknown architecture before gigabytes are hashed.
+    Checkpoint::open(folder)?;
     let weights = weight_files(folder)?;
-    let settings = SETTINGS_FILES
-        .iter()
-        .map(|file| folder.join(file))
-        .filter(|path| path.exists());
-    let sources: Vec<_> = settings.chain(weights.iter().cloned()).collect();
-    let sources = PinnedFile::all(sources)?;
-    let path = cached::path_for(
-        &digest::of_value(&("import", VERSION, name, pinned::joint_hash(&sources))),
-        &format!("{name}-f16"),
-    )?;
-    let bytes = weights
-        .iter()
-        .filter_map(|file| Some(file.metadata().ok()?.len()))
-        .sum();
-    cached::ensure(&path, bytes, |target| {
+    let pins = pin_sources(folder, &weights)?;
+    let key = digest::of_value(&("import", VERSION, name, pinned::joint_hash(&pins)));
+    let path = cached::path_for(&key, &format!("{name}-f16"))?;
+
+    let weight_stats = weights.iter().filter_map(|file| file.metadata().ok());
+    let rough_bytes = weight_stats.map(|stats| stats.len()).sum();
+    cached::ensure(&path, rough_bytes, |target| {
         convert(folder, name, &weights, target)
             .with_context(|| format!("cannot import {}", folder.display()))?;
-        pinned::check_all_untouched(&sources)?;
+        pinned::check_all_untouched(&pins)?;
         Ok(Vec::new())
     })?;
     Ok(path)
 }
 
+/// Pins the settings files that the folder has, and then the weights.
+fn pin_sources(folder: &Path, weights: &[PathBuf]) -> Result<Vec<PinnedFile>> {
+    let settings = SETTINGS_FILES.iter().map(|file| folder.join(file));
+    let mut sources: Vec<PathBuf> = settings.filter(|path| path.exists()).collect();
+    sources.extend_from_slice(weights);
+    PinnedFile::all(sources)
+}
+
 fn convert(folder: &Path, name: &str, weights: &[PathBuf], target: &Path) -> Result<()> {
-    let (config, metadata) = describe(folder, name)?;
-    let transfers = tensors::plan(&config, weights)?;
-    let mut table: Vec<_> = transfers
-        .iter()
-        .map(|transfer| transfer.target.clone())
-        .collect();
-    let rope_factors = config.rope_factors()?;
-    if let Some(factors) = &rope_factors {
-        table.push(super::gguf::Tensor::planned(
-            "rope_freqs.weight",
-            vec![factors.len() as u64],
-            TensorType::F32,
-        )?);
-    }
-    let bar = notice::byte_bar(
-        &format!("importing {name}"),
-        table.iter().map(|tensor| tensor.bytes).sum(),
-    );
-    let writer = Writer::start(
-        &std::fs::File::options().write(true).open(target)?,
-        &metadata,
-        table,
-    )?;
+    let checkpoint = Checkpoint::open(folder)?;
+    let metadata = metadata::describe(&checkpoint, name)?;
+    let transfers = plan::transfers(&checkpoint, weights)?;
+    let rope_factors = Rope::of(&checkpoint.config).frequency_factors()?;
+
+    let mut tensors = Vec::new();
     for transfer in &transfers {
-        crate::interrupt::check()?;
+        tensors.push(transfer.target.clone());
+    }
+    if let Some(factors) = &rope_factors {
+        let shape = vec![factors.len() as u64];
+        let tensor = Tensor::planned(ROPE_FACTORS_TENSOR, shape, TensorType::F32)?;
+        tensors.push(tensor);
+    }
+
+    let total_bytes = tensors.iter().map(|tensor| tensor.bytes).sum();
+    let bar = notice::byte_bar(&format!("importing {name}"), total_bytes);
+    let file = File::options().write(true).open(target)?;
+    let writer = Writer::start(&file, &metadata, tensors)?;
+    for transfer in &transfers {
+        interrupt::check()?;
         transfer.run(&writer)?;
         bar.inc(transfer.target.bytes);
     }
-    rope_factors.map_or(Ok(()), |factors| {
-        writer.write("rope_freqs.weight", 0, bytemuck::cast_slice(&factors))
-    })
+    if let Some(factors) = &rope_factors {
+        writer.write(ROPE_FACTORS_TENSOR, 0, bytemuck::cast_slice(factors))?;
+    }
+    Ok(())
 }

@@ -1,0 +1,174 @@
+//! One table for each architecture that the importer knows.
+//!
+//! To add one, write its [`Architecture`] and list it in [`ALL`]. Keys and tensors are written in
+//! the order in which they are listed here.
+
+use Length::{FeedForward, GateAndUp, Keys, Queries, Setting, Vocabulary, Width};
+
+const ALL: &[Architecture] = &[LLAMA, GRANITE_MOE];
+
+const LLAMA: Architecture = Architecture {
+    classes: &["LlamaForCausalLM"],
+    gguf_name: "llama",
+    permutes_q_and_k: true,
+    layer_tensors: &[ATTENTION, DENSE_FEED_FORWARD],
+    extra_counts: &[],
+    extra_scales: &[],
+    gpt2_splitter_name: "gpt-2",
+};
+
+const GRANITE_MOE: Architecture = Architecture {
+    classes: &["GraniteMoeForCausalLM"],
+    gguf_name: "granitemoe",
+    permutes_q_and_k: true,
+    layer_tensors: &[ATTENTION, GRANITE_EXPERTS],
+    extra_counts: &[
+        key("num_local_experts", "expert_count"),
+        key("num_experts_per_tok", "expert_used_count"),
+    ],
+    extra_scales: &[
+        key("attention_multiplier", "attention.scale"),
+        key("embedding_multiplier", "embedding_scale"),
+        key("residual_multiplier", "residual_scale"),
+        key("logits_scaling", "logit_scale"),
+    ],
+    // llama.cpp's converter names Granite's tokenizer so, and published figures use that.
+    gpt2_splitter_name: "refact",
+};
+
+/// The tensors outside the layers, which every architecture has.
+pub const EMBEDDINGS_AND_NORM: &[TensorRule] = &[
+    tensor("model.embed_tokens", "token_embd", &[Vocabulary, Width]),
+    tensor("model.norm", "output_norm", &[Width]),
+];
+
+/// The output matrix, which a model has unless its embeddings serve as that too.
+pub const OUTPUT: TensorRule = tensor("lm_head", "output", &[Vocabulary, Width]);
+
+/// Attention, with the norms before and after it.
+const ATTENTION: &[TensorRule] = &[
+    tensor("input_layernorm", "attn_norm", &[Width]),
+    tensor("self_attn.q_proj", "attn_q", &[Queries, Width]).with(Rows::RotatedHeads),
+    tensor("self_attn.k_proj", "attn_k", &[Keys, Width]).with(Rows::RotatedHeads),
+    tensor("self_attn.v_proj", "attn_v", &[Keys, Width]),
+    tensor("self_attn.o_proj", "attn_output", &[Width, Queries]),
+    tensor("post_attention_layernorm", "ffn_norm", &[Width]),
+];
+
+const DENSE_FEED_FORWARD: &[TensorRule] = &[
+    tensor("mlp.gate_proj", "ffn_gate", &[FeedForward, Width]),
+    tensor("mlp.up_proj", "ffn_up", &[FeedForward, Width]),
+    tensor("mlp.down_proj", "ffn_down", &[Width, FeedForward]),
+];
+
+/// Granite keeps all experts in one tensor, with each expert's gate rows before its up rows.
+const GRANITE_EXPERTS: &[TensorRule] = {
+    const EXPERTS: Length = Setting("num_local_experts");
+    const ROUTER: &str = "block_sparse_moe.router.layer";
+    const FUSED: &str = "block_sparse_moe.input_linear";
+    const DOWN: &str = "block_sparse_moe.output_linear";
+    &[
+        tensor(ROUTER, "ffn_gate_inp", &[EXPERTS, Width]),
+        tensor(FUSED, "ffn_gate_exps", &[EXPERTS, GateAndUp, Width]).with(Rows::FirstHalves),
+        tensor(FUSED, "ffn_up_exps", &[EXPERTS, GateAndUp, Width]).with(Rows::SecondHalves),
+        tensor(DOWN, "ffn_down_exps", &[EXPERTS, Width, FeedForward]),
+    ]
+};
+
+/// All that differs between the architectures that the importer knows.
+pub struct Architecture {
+    /// Its names under `architectures` in `config.json`.
+    classes: &'static [&'static str],
+    /// llama.cpp's name for it, which also starts its metadata keys.
+    pub gguf_name: &'static str,
+    /// Whether the rows of Q and K are reordered. In transformers, RoPE pairs each value of a
+    /// head's first half with one of its second half. For some architectures llama.cpp pairs
+    /// neighbours instead.
+    pub permutes_q_and_k: bool,
+    /// The tensors of each layer, in groups that architectures can share.
+    pub layer_tensors: &'static [&'static [TensorRule]],
+    /// The whole numbers that it needs beyond the metadata that all architectures have.
+    pub extra_counts: &'static [KeyRule],
+    /// The floats that it needs beyond the metadata that all architectures have.
+    pub extra_scales: &'static [KeyRule],
+    /// Its `tokenizer.ggml.pre` for a tokenizer that splits text as GPT-2 does.
+    pub gpt2_splitter_name: &'static str,
+}
+
+impl Architecture {
+    /// The architecture of a Hugging Face model class, such as `LlamaForCausalLM`.
+    pub fn of_class(class: &str) -> Option<&'static Self> {
+        ALL.iter().find(|known| known.classes.contains(&class))
+    }
+}
+
+/// Which setting of `config.json` becomes which GGUF key.
+pub struct KeyRule {
+    pub source: &'static str,
+    /// Without the architecture's prefix.
+    pub target: &'static str,
+}
+
+const fn key(source: &'static str, target: &'static str) -> KeyRule {
+    KeyRule { source, target }
+}
+
+/// Which safetensors tensor becomes which GGUF tensor. The names leave out the layer's prefix and
+/// the ending: a rule covers `.weight`, and `.bias` where the model has one.
+pub struct TensorRule {
+    pub source: &'static str,
+    pub target: &'static str,
+    /// The shape of the source's weight, with the row length last.
+    pub shape: &'static [Length],
+    pub rows: Rows,
+}
+
+const fn tensor(
+    source: &'static str,
+    target: &'static str,
+    shape: &'static [Length],
+) -> TensorRule {
+    TensorRule {
+        source,
+        target,
+        shape,
+        rows: Rows::All,
+    }
+}
+
+impl TensorRule {
+    const fn with(self, rows: Rows) -> Self {
+        Self { rows, ..self }
+    }
+}
+
+/// The length of one dimension of a tensor, as it follows from `config.json`.
+#[derive(Clone, Copy)]
+pub enum Length {
+    /// `hidden_size`.
+    Width,
+    /// `vocab_size`.
+    Vocabulary,
+    /// `intermediate_size`.
+    FeedForward,
+    /// Twice `intermediate_size`.
+    GateAndUp,
+    /// The values of all query heads.
+    Queries,
+    /// The values of all key heads, which are as many as those of all value heads.
+    Keys,
+    /// A setting that only some architectures have.
+    Setting(&'static str),
+}
+
+/// Which rows of the source make up the target.
+#[derive(Clone, Copy)]
+pub enum Rows {
+    All,
+    /// All rows, which are heads that RoPE rotates: see [`Architecture::permutes_q_and_k`].
+    RotatedHeads,
+    /// The first half of each expert's rows.
+    FirstHalves,
+    /// The second half of each expert's rows.
+    SecondHalves,
+}

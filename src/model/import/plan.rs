@@ -1,0 +1,124 @@
+//! Matches the tensors in a model's files with its architecture's table.
+
+use super::architectures::{EMBEDDINGS_AND_NORM, Length, OUTPUT, Rows, TensorRule};
+use super::config::Checkpoint;
+use super::stored::{self, StoredTensor};
+use super::transfer::{Layout, Transfer};
+use super::unsupported;
+use anyhow::{Result, bail, ensure};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+
+/// The transfers that make the GGUF's tensors, in the order of its table. It is an error if the
+/// files lack a tensor, or hold one that the architecture has no place for.
+pub fn transfers(checkpoint: &Checkpoint, files: &[PathBuf]) -> Result<Vec<Transfer>> {
+    let mut planner = Planner {
+        checkpoint,
+        stored: stored::index(files)?,
+        used: BTreeSet::new(),
+        transfers: Vec::new(),
+    };
+    for rule in EMBEDDINGS_AND_NORM {
+        planner.apply(rule, None)?;
+    }
+    if !checkpoint.config.tie_word_embeddings {
+        planner.apply(&OUTPUT, None)?;
+    }
+    for layer in 0..checkpoint.config.num_hidden_layers {
+        for &group in checkpoint.architecture.layer_tensors {
+            for rule in group {
+                planner.apply(rule, Some(layer))?;
+            }
+        }
+    }
+    planner.check_all_used()?;
+    Ok(planner.transfers)
+}
+
+struct Planner<'a> {
+    checkpoint: &'a Checkpoint<'a>,
+    stored: BTreeMap<String, StoredTensor>,
+    /// The names of the stored tensors that some transfer reads.
+    used: BTreeSet<String>,
+    transfers: Vec<Transfer>,
+}
+
+impl Planner<'_> {
+    /// Plans a rule's weight, and its bias if the files hold one.
+    fn apply(&mut self, rule: &TensorRule, layer: Option<u32>) -> Result<()> {
+        let mut source = rule.source.to_string();
+        let mut target = rule.target.to_string();
+        if let Some(layer) = layer {
+            source = format!("model.layers.{layer}.{source}");
+            target = format!("blk.{layer}.{target}");
+        }
+        let lengths = rule.shape.iter().map(|&length| self.length(length));
+        let shape = lengths.collect::<Result<Vec<u64>>>()?;
+        let layout = self.layout(rule.rows);
+
+        let weight = format!("{source}.weight");
+        self.add(weight, format!("{target}.weight"), &shape, layout)?;
+        let bias = format!("{source}.bias");
+        if self.stored.contains_key(&bias) {
+            self.add(bias, format!("{target}.bias"), &shape[..1], layout)?;
+        }
+        Ok(())
+    }
+
+    fn add(&mut self, source: String, target: String, shape: &[u64], layout: Layout) -> Result<()> {
+        let Some(stored) = self.stored.get(&source) else {
+            bail!("tensor {source} is missing; check that every safetensors file is there");
+        };
+        ensure!(
+            stored.shape == shape && !shape.contains(&0),
+            "tensor {source} has shape {:?}, but config.json implies {shape:?}",
+            stored.shape
+        );
+        let transfer = Transfer::new(stored.clone(), target, layout)?;
+        self.transfers.push(transfer);
+        self.used.insert(source);
+        Ok(())
+    }
+
+    fn length(&self, length: Length) -> Result<u64> {
+        let config = &self.checkpoint.config;
+        let head_size = u64::from(config.head_size());
+        Ok(match length {
+            Length::Width => config.hidden_size.into(),
+            Length::Vocabulary => config.vocab_size.into(),
+            Length::FeedForward => config.intermediate_size.into(),
+            Length::GateAndUp => 2 * u64::from(config.intermediate_size),
+            Length::Queries => u64::from(config.num_attention_heads) * head_size,
+            Length::Keys => u64::from(config.kv_heads()) * head_size,
+            Length::Setting(key) => config.count(key)?.into(),
+        })
+    }
+
+    fn layout(&self, rows: Rows) -> Layout {
+        match rows {
+            Rows::RotatedHeads if self.checkpoint.architecture.permutes_q_and_k => {
+                let head_size = self.checkpoint.config.head_size().into();
+                Layout::InterleavedHeads { head_size }
+            }
+            Rows::All | Rows::RotatedHeads => Layout::Same,
+            Rows::FirstHalves => Layout::HalfOfEachExpert { half: 0 },
+            Rows::SecondHalves => Layout::HalfOfEachExpert { half: 1 },
+        }
+    }
+
+    /// A tensor that is left over would be a part of the model that the GGUF silently lacks.
+    fn check_all_used(&self) -> Result<()> {
+        for name in self.stored.keys() {
+            ensure!(
+                self.used.contains(name) || is_redundant(name),
+                unsupported(format!("the tensor {name}"))
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Some files hold a copy of tied embeddings, or RoPE's frequencies, which follow from the config.
+fn is_redundant(name: &str) -> bool {
+    name == "lm_head.weight" || name.ends_with("rotary_emb.inv_freq")
+}

@@ -1,0 +1,71 @@
+//! The tensors in safetensors files.
+
+use anyhow::{Context, Result, ensure};
+use positioned_io::ReadAt;
+use safetensors::{Dtype, SafeTensors};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+
+/// A file starts with the length of its header, as a u64.
+const HEADER_LENGTH_BYTES: usize = 8;
+
+/// A tensor in an open safetensors file.
+#[derive(Clone)]
+pub struct StoredTensor {
+    file: Rc<File>,
+    /// Where the data starts, in bytes from the start of the file.
+    offset: u64,
+    pub dtype: Dtype,
+    /// The row length comes last.
+    pub shape: Vec<u64>,
+}
+
+impl StoredTensor {
+    /// The bytes of `count` values, from the value at index `first` on.
+    pub fn read(&self, first: u64, count: u64) -> Result<Vec<u8>> {
+        let value_bytes = self.dtype.bitsize() as u64 / 8;
+        let position = self.offset + first * value_bytes;
+        let mut bytes = vec![0; (count * value_bytes) as usize];
+        self.file.read_exact_at(position, &mut bytes)?;
+        Ok(bytes)
+    }
+}
+
+/// The tensors of all files, by name.
+pub fn index(files: &[PathBuf]) -> Result<BTreeMap<String, StoredTensor>> {
+    let mut tensors = BTreeMap::new();
+    for path in files {
+        add_file(path, &mut tensors)?;
+    }
+    Ok(tensors)
+}
+
+fn add_file(path: &Path, tensors: &mut BTreeMap<String, StoredTensor>) -> Result<()> {
+    let damaged = || {
+        format!(
+            "{} is truncated or damaged; download it again",
+            path.display()
+        )
+    };
+    let file = Rc::new(File::open(path)?);
+    let contents = crate::sys::map(&file).with_context(damaged)?;
+    let (header_bytes, header) = SafeTensors::read_metadata(&contents).with_context(damaged)?;
+    let data_start = HEADER_LENGTH_BYTES + header_bytes;
+    for (name, info) in header.tensors() {
+        ensure!(
+            !tensors.contains_key(&name),
+            "two safetensors files hold {name}; keep one copy of the model in the folder"
+        );
+        let (start, _end) = info.data_offsets;
+        let tensor = StoredTensor {
+            file: file.clone(),
+            offset: (data_start + start) as u64,
+            dtype: info.dtype,
+            shape: info.shape.iter().map(|&length| length as u64).collect(),
+        };
+        tensors.insert(name, tensor);
+    }
+    Ok(())
+}

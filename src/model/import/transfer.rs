@@ -1,0 +1,162 @@
+//! Copies one tensor from safetensors into a GGUF, a piece at a time.
+
+use super::stored::StoredTensor;
+use super::unsupported;
+use crate::ggml::TensorType;
+use crate::model::gguf::{Tensor, Writer};
+use anyhow::{Result, bail, ensure};
+use half::f16;
+use half::slice::HalfFloatSliceExt;
+use safetensors::Dtype;
+
+/// Bounds the memory that copying a large tensor takes.
+const VALUES_AT_ONCE: u64 = 1 << 20;
+
+/// How the target's rows follow from the source's.
+#[derive(Clone, Copy)]
+pub enum Layout {
+    Same,
+    /// Within each head, the rows of the two halves that RoPE pairs take turns.
+    InterleavedHeads {
+        head_size: u64,
+    },
+    /// The first (0) or second (1) half of each expert's rows.
+    HalfOfEachExpert {
+        half: u64,
+    },
+}
+
+/// One tensor of the GGUF, and where its values come from.
+pub struct Transfer {
+    pub target: Tensor,
+    /// Vectors and routers are written as f32, and all else as f16.
+    stays_f32: bool,
+    source: StoredTensor,
+    source_type: TensorType,
+    layout: Layout,
+}
+
+impl Transfer {
+    /// Plans the GGUF tensor called `name`.
+    pub fn new(source: StoredTensor, name: String, layout: Layout) -> Result<Self> {
+        let source_type = match source.dtype {
+            Dtype::F32 => TensorType::F32,
+            Dtype::F16 => TensorType::F16,
+            Dtype::BF16 => TensorType::BF16,
+            other => bail!(unsupported(format!("weights of type {other}"))),
+        };
+        // GGUF lists the same dimensions the other way round.
+        let mut shape: Vec<u64> = source.shape.iter().rev().copied().collect();
+        if let Layout::HalfOfEachExpert { .. } = layout
+            && let Some(rows) = shape.get_mut(1)
+        {
+            *rows /= 2;
+        }
+        let stays_f32 = shape.len() == 1 || name.contains("ffn_gate_inp");
+        let target_type = if stays_f32 {
+            TensorType::F32
+        } else {
+            TensorType::F16
+        };
+        Ok(Self {
+            target: Tensor::planned(name, shape, target_type)?,
+            stays_f32,
+            source,
+            source_type,
+            layout,
+        })
+    }
+
+    /// Writes the whole tensor.
+    pub fn run(&self, writer: &Writer) -> Result<()> {
+        let values = self.target.values();
+        let piece_length = self.piece_length();
+        for start in (0..values).step_by(piece_length as usize) {
+            let length = piece_length.min(values - start);
+            let piece = self.read_piece(start, length)?;
+            self.check_range(&piece)?;
+            self.write_piece(writer, start, &piece)?;
+        }
+        Ok(())
+    }
+
+    /// How many values are copied at once: a head or an expert, where the layout goes by those.
+    fn piece_length(&self) -> u64 {
+        match self.layout {
+            Layout::Same => VALUES_AT_ONCE,
+            Layout::InterleavedHeads { head_size } => head_size * self.row_length(),
+            Layout::HalfOfEachExpert { .. } => {
+                let experts = self.source.shape[0];
+                self.target.values() / experts
+            }
+        }
+    }
+
+    /// A bias has one value for each row of its weight, so each counts as a row.
+    fn row_length(&self) -> u64 {
+        match self.target.shape.len() {
+            1 => 1,
+            _ => self.target.shape[0],
+        }
+    }
+
+    /// The `length` values that the target holds from the one at index `start` on.
+    fn read_piece(&self, start: u64, length: u64) -> Result<Vec<f32>> {
+        let source_start = match self.layout {
+            Layout::HalfOfEachExpert { half } => 2 * start + half * length,
+            Layout::Same | Layout::InterleavedHeads { .. } => start,
+        };
+        let bytes = self.source.read(source_start, length)?;
+        let piece = self.source_type.decode(&bytes)?;
+        if let Layout::InterleavedHeads { .. } = self.layout {
+            return Ok(interleave_halves(&piece, self.row_length() as usize));
+        }
+        Ok(piece)
+    }
+
+    /// Refuses values that are too large for the target's type, or not finite.
+    fn check_range(&self, piece: &[f32]) -> Result<()> {
+        let largest = if self.stays_f32 {
+            f32::MAX
+        } else {
+            f16::MAX.to_f32()
+        };
+        // With no early exit, the loop can be vectorised.
+        let mut all_fit = true;
+        for value in piece {
+            all_fit &= value.abs() <= largest;
+        }
+        ensure!(
+            all_fit,
+            "{} holds values that f16 cannot; \
+             convert the model to bf16 with llama.cpp's convert_hf_to_gguf.py",
+            self.target.name
+        );
+        Ok(())
+    }
+
+    fn write_piece(&self, writer: &Writer, start: u64, piece: &[f32]) -> Result<()> {
+        let name = &self.target.name;
+        if self.stays_f32 {
+            let at = start * size_of::<f32>() as u64;
+            return writer.write(name, at, bytemuck::cast_slice(piece));
+        }
+        let mut narrowed = vec![f16::ZERO; piece.len()];
+        narrowed.convert_from_f32_slice(piece);
+        let at = start * size_of::<f16>() as u64;
+        writer.write(name, at, bytemuck::cast_slice(&narrowed))
+    }
+}
+
+/// Reorders a head's rows from `a0 a1 … b0 b1 …` to `a0 b0 a1 b1 …`.
+fn interleave_halves(head: &[f32], row_length: usize) -> Vec<f32> {
+    let (first_half, second_half) = head.split_at(head.len() / 2);
+    let first_rows = first_half.chunks(row_length);
+    let second_rows = second_half.chunks(row_length);
+    let mut interleaved = Vec::with_capacity(head.len());
+    for (first, second) in first_rows.zip(second_rows) {
+        interleaved.extend_from_slice(first);
+        interleaved.extend_from_slice(second);
+    }
+    interleaved
+}

@@ -1,0 +1,39 @@
+//! The names of a split model's files: `STEM-00001-of-00003.gguf` and so on.
+
+use crate::wording::file_name;
+use std::path::{Path, PathBuf};
+
+const DIGITS: usize = 5;
+
+/// The names of all shards, if `name` is that of one.
+fn sibling_names(name: &str) -> Option<Vec<String>> {
+    let (front, total) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
+    let (stem, number) = front.rsplit_once('-')?;
+    parse_number(number)?;
+    let numbers = 1..=parse_number(total)?;
+    let names = numbers.map(|number| format!("{stem}-{number:0DIGITS$}-of-{total}.gguf"));
+    Some(names.collect())
+}
+
+fn parse_number(digits: &str) -> Option<u16> {
+    let number = digits.parse().ok()?;
+    (digits.len() == DIGITS && number > 0).then_some(number)
+}
+
+/// The names of all files of the model that `name` is a file of, in order. There is at least one.
+pub fn all_names(name: &str) -> Vec<String> {
+    sibling_names(name).unwrap_or_else(|| vec![name.into()])
+}
+
+/// The paths of all files of the model that `path` is a file of, in order. There is at least one.
+pub fn all_paths(path: &Path) -> Vec<PathBuf> {
+    match sibling_names(&file_name(path)) {
+        Some(names) => names.iter().map(|name| path.with_file_name(name)).collect(),
+        None => vec![path.into()],
+    }
+}
+
+/// Whether this is the name of a whole model or of its first shard.
+pub fn is_first(name: &str) -> bool {
+    all_names(name)[0] == name
+}
