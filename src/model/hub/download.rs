@@ -1,6 +1,8 @@
 //! One file into the hub's cache, going on from wherever an earlier try stopped.
 
-use super::http::{self, Passing, Patience, Response, Want, header_of};
+use super::http::{self, Response, Want, header_of};
+use super::is_hexadecimal;
+use super::retry::{Retries, Transient};
 use crate::disk::{self, digest};
 use crate::failure::OrBroke;
 use crate::{interrupt, notice};
@@ -11,52 +13,41 @@ use std::io::{Read, Write};
 use std::path::{Path, PathBuf};
 
 const SHA256_DIGITS: usize = 64;
+const BUFFER_BYTES: usize = 1 << 18;
 
+/// One file to download.
 pub struct Download<'a> {
     pub url: &'a str,
+    /// The repository's name, for messages.
     pub repository: &'a str,
+    /// The file's name, for messages and the progress bar.
     pub title: &'a str,
+    /// The repository's folder of blobs.
     pub blobs: &'a Path,
 }
 
-/// What the hub says of a file.
-struct Metadata {
-    etag: String,
-    sha256: Option<String>,
-    bytes: Option<u64>,
-}
-
 impl Download<'_> {
-    /// The blob, which is named by the file's ETag.
+    /// Downloads the file unless it is there, and returns its blob, which is named by its ETag.
     pub fn run(&self) -> Result<PathBuf> {
-        let metadata = self.metadata()?;
-        let blob = self.blobs.join(&metadata.etag);
+        let remote = self.remote_file()?;
+        let blob = self.blobs.join(&remote.etag);
         if blob.is_file() {
             return Ok(blob);
         }
-        std::fs::create_dir_all(self.blobs).with_context(|| {
-            format!(
-                "cannot write in {}; set HF_HUB_CACHE to a writable folder",
-                self.blobs.display()
-            )
-        })?;
-        // Under a name of our own, since Hugging Face's tools do not honour this lock.
+        // Under a name of our own, since Hugging Face's tools do not honour its lock.
         let partial_path = blob.with_added_extension("refract-incomplete");
-        let mut partial = File::options()
-            .create(true)
-            .append(true)
-            .open(&partial_path)?;
-        let _ = partial.lock();
+        let mut partial = self.open_and_lock(&partial_path)?;
+        // Another process may have finished it while this one waited for the lock.
         if blob.is_file() {
             return Ok(blob);
         }
-        let missing = metadata
-            .bytes
-            .unwrap_or(0)
-            .saturating_sub(partial.metadata()?.len());
+
+        let missing = remote.bytes.unwrap_or(0).saturating_sub(length(&partial)?);
         disk::check_free_space(&blob, missing, self.title)?;
-        self.fill(&mut partial, metadata.bytes)?;
-        if metadata.sha256.is_some() && metadata.sha256 != Some(digest::of_file(&partial_path)?) {
+        self.fill(&mut partial, remote.bytes)?;
+        if let Some(expected) = remote.sha256
+            && digest::of_file(&partial_path)? != expected
+        {
             std::fs::remove_file(&partial_path)?;
             bail!("its checksum is wrong; run the command again");
         }
@@ -65,103 +56,145 @@ impl Download<'_> {
         Ok(blob)
     }
 
-    fn metadata(&self) -> Result<Metadata> {
-        let mut patience = Patience::default();
-        let response = loop {
-            match http::request(self.url, Want::Headers, self.repository) {
-                Ok(response) => break response,
-                Err(error) => patience.wait_out(error)?,
-            }
-        };
-        let tag = header_of(&response, "x-linked-etag").or(header_of(&response, "etag"));
-        let tag = tag.map(|tag| tag.trim_start_matches("W/").trim_matches('"').to_string());
-        let etag = tag
-            .filter(|tag| super::is_hexadecimal(tag))
-            .context("the server sent no usable ETag; check HF_ENDPOINT")?;
-        let own_length =
-            header_of(&response, "content-length").filter(|_| response.status().is_success());
-        let bytes = header_of(&response, "x-linked-size")
-            .or(own_length)
-            .and_then(|text| text.parse().ok());
-        // The hub tags large files by their SHA-256. Its storage has hashes of its own, of the same length.
-        let is_hubs_tag = header_of(&response, "x-linked-etag").is_some()
-            || http::is_answered_by(&response, self.url);
-        let sha256 = Some(etag.clone()).filter(|tag| is_hubs_tag && tag.len() == SHA256_DIGITS);
-        Ok(Metadata {
-            etag,
-            sha256,
-            bytes,
-        })
-    }
-
-    fn fill(&self, partial: &mut File, bytes: Option<u64>) -> Result<()> {
-        let bar = notice::byte_bar(self.title, bytes.unwrap_or(0));
-        let mut patience = Patience::default();
-        let mut furthest = partial.metadata()?.len();
+    fn remote_file(&self) -> Result<RemoteFile> {
+        let mut retries = Retries::default();
         loop {
-            let Err(error) = self.fetch_rest(partial, bytes, &bar) else {
-                return Ok(());
-            };
-            let held = partial.metadata()?.len();
-            if held > furthest {
-                furthest = held;
-                patience.reset();
-            }
-            let is_passing = error.is::<Passing>();
-            let waited = bar.suspend(|| patience.wait_out(error));
-            if is_passing {
-                waited.or_broke()?
-            } else {
-                waited?
+            match http::request(self.url, Want::Headers, self.repository) {
+                Ok(response) => return RemoteFile::of(&response, self.url),
+                Err(error) => retries.wait_out(error)?,
             }
         }
+    }
+
+    fn open_and_lock(&self, partial_path: &Path) -> Result<File> {
+        std::fs::create_dir_all(self.blobs).with_context(|| {
+            format!(
+                "cannot write in {}; set HF_HUB_CACHE to a writable folder",
+                self.blobs.display()
+            )
+        })?;
+        let partial = File::options()
+            .create(true)
+            .append(true)
+            .open(partial_path)?;
+        // Not every file system has locks.
+        let _ = partial.lock();
+        Ok(partial)
+    }
+
+    /// Tries until `partial` is whole, or until too many tries in a row have gained nothing.
+    fn fill(&self, partial: &mut File, total: Option<u64>) -> Result<()> {
+        let bar = notice::byte_bar(self.title, total.unwrap_or(0));
+        let mut retries = Retries::default();
+        let mut furthest = length(partial)?;
+        while let Err(error) = self.fetch_rest(partial, total, &bar) {
+            let held = length(partial)?;
+            if held > furthest {
+                furthest = held;
+                retries.reset();
+            }
+            if !error.is::<Transient>() {
+                return Err(error);
+            }
+            bar.suspend(|| retries.wait_out(error)).or_broke()?;
+        }
+        Ok(())
     }
 
     /// One try at the bytes that `partial` lacks.
-    fn fetch_rest(&self, partial: &mut File, bytes: Option<u64>, bar: &ProgressBar) -> Result<()> {
-        let held = partial.metadata()?.len();
-        if bytes == Some(held) {
+    fn fetch_rest(&self, partial: &mut File, total: Option<u64>, bar: &ProgressBar) -> Result<()> {
+        let held = length(partial)?;
+        if total == Some(held) {
             return Ok(());
         }
         let response = http::request(self.url, Want::Bytes { from: held }, self.repository)?;
-        if first_byte(&response) != Some(held) {
+        let start = first_byte(&response);
+        if start != Some(held) {
+            // What is held cannot be continued, so the file starts over.
             partial.set_len(0)?;
-            if first_byte(&response) != Some(0) {
-                bail!(Passing::broken_transfer(
-                    "the server cannot go on from there"
-                ));
+            if start != Some(0) {
+                let cause = "the server cannot go on from there";
+                bail!(Transient::broken_transfer(cause));
             }
         }
-        bar.set_position(partial.metadata()?.len());
-        let mut body = response.into_body().into_reader();
-        let mut block = vec![0; 1 << 18];
-        while let length @ 1.. = body.read(&mut block).map_err(Passing::broken_transfer)? {
-            partial.write_all(&block[..length])?;
-            bar.inc(length as u64);
-            interrupt::check()?;
+        bar.set_position(length(partial)?);
+        append_body(response, partial, bar)?;
+
+        let held = length(partial)?;
+        if let Some(total) = total
+            && held != total
+        {
+            let cause = format!("it gave {held} of {total} bytes");
+            bail!(Transient::broken_transfer(cause));
         }
-        let held = partial.metadata()?.len();
-        match bytes {
-            Some(bytes) if held != bytes => {
-                bail!(Passing::broken_transfer(format!(
-                    "it gave {held} of {bytes} bytes"
-                )))
-            }
-            _ => Ok(()),
-        }
+        Ok(())
     }
+}
+
+/// What the hub says of a file.
+struct RemoteFile {
+    etag: String,
+    sha256: Option<String>,
+    bytes: Option<u64>,
+}
+
+impl RemoteFile {
+    /// Reads the answer to a request for the headers of `url`.
+    fn of(response: &Response, url: &str) -> Result<Self> {
+        let linked_tag = header_of(response, "x-linked-etag");
+        let quoted_tag = linked_tag.or(header_of(response, "etag")).unwrap_or("");
+        let etag = quoted_tag.trim_start_matches("W/").trim_matches('"');
+        if !is_hexadecimal(etag) {
+            bail!("the server sent no usable ETag; check HF_ENDPOINT");
+        }
+        // The hub tags large files by their SHA-256. Its storage has hashes of its own, of the
+        // same length.
+        let is_hubs_tag = linked_tag.is_some() || http::is_answered_by(response, url);
+        let is_sha256 = is_hubs_tag && etag.len() == SHA256_DIGITS;
+        Ok(Self {
+            etag: etag.into(),
+            sha256: is_sha256.then(|| etag.into()),
+            bytes: file_size(response),
+        })
+    }
+}
+
+fn file_size(response: &Response) -> Option<u64> {
+    let size = match header_of(response, "x-linked-size") {
+        Some(size) => size,
+        None if response.status().is_success() => header_of(response, "content-length")?,
+        // The length of a redirect is not that of the file.
+        None => return None,
+    };
+    size.parse().ok()
 }
 
 /// Where in the file the body starts. A server without ranges sends all of it.
 fn first_byte(response: &Response) -> Option<u64> {
     match response.status().as_u16() {
         200 => Some(0),
-        206 => header_of(response, "content-range")?
-            .strip_prefix("bytes ")?
-            .split('-')
-            .next()?
-            .parse()
-            .ok(),
+        206 => {
+            let range = header_of(response, "content-range")?.strip_prefix("bytes ")?;
+            range.split('-').next()?.parse().ok()
+        }
         _ => None,
     }
+}
+
+fn append_body(response: Response, partial: &mut File, bar: &ProgressBar) -> Result<()> {
+    let mut body = response.into_body().into_reader();
+    let mut buffer = vec![0; BUFFER_BYTES];
+    loop {
+        let count = body.read(&mut buffer).map_err(Transient::broken_transfer)?;
+        if count == 0 {
+            return Ok(());
+        }
+        partial.write_all(&buffer[..count])?;
+        bar.inc(count as u64);
+        interrupt::check()?;
+    }
+}
+
+fn length(file: &File) -> Result<u64> {
+    Ok(file.metadata()?.len())
 }

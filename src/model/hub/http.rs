@@ -1,93 +1,29 @@
-//! Requests to the hub: redirects, the token, proxies, and waiting out what passes.
+//! One request to the hub: its redirects, the token, and what its status means.
 
-use super::settings::{self, variable};
-use crate::{interrupt, notice};
+use super::agent::agent_for;
+use super::retry::Transient;
+use super::settings;
 use anyhow::{Context, Result, bail};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+use ureq::ResponseExt;
 use ureq::http::{Method, Request, Uri, header};
-use ureq::tls::{RootCerts, TlsConfig};
-use ureq::{Proxy, ResponseExt};
 
 pub type Response = ureq::http::Response<ureq::Body>;
 
-const MOST_REDIRECTS: usize = 10;
-/// Failures in a row, with no byte gained between them.
-const MOST_RETRIES: u32 = 5;
-const FIRST_PAUSE: Duration = Duration::from_millis(500);
-/// The hub counts requests over five minutes.
-const LONGEST_PAUSE: Duration = Duration::from_secs(310);
-const LISTING_TIME: Duration = Duration::from_secs(30);
-const SILENCE_LIMIT: Duration = Duration::from_secs(120);
+const MAX_REDIRECTS: usize = 10;
+/// A listing is small, so its whole request has a time limit. A file's has none.
+const LISTING_LIMIT: Duration = Duration::from_secs(30);
 
 /// What is asked for.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Want {
     /// A small answer of the API.
     Listing,
-    /// A file's headers as the hub gives them, which a redirect to its storage carries and the storage does not.
+    /// A file's headers as the hub gives them, which a redirect to its storage carries and the
+    /// storage does not.
     Headers,
     /// A file from this byte on.
     Bytes { from: u64 },
-}
-
-/// A failure that may pass by itself.
-#[derive(Debug, thiserror::Error)]
-#[error("{reason}")]
-pub struct Passing {
-    reason: String,
-    /// How long the server asked us to wait.
-    pause: Option<Duration>,
-    /// Whether the server was there at all.
-    pub was_reached: bool,
-}
-
-impl Passing {
-    pub fn broken_transfer(cause: impl std::fmt::Display) -> Self {
-        let reason =
-            format!("the transfer broke off ({cause}); the same command goes on from there");
-        Self {
-            reason,
-            pause: None,
-            was_reached: true,
-        }
-    }
-}
-
-/// Counts failures, and waits between tries.
-#[derive(Default)]
-pub struct Patience {
-    failures: u32,
-}
-
-impl Patience {
-    /// Waits if the error may pass and tries are left. Otherwise gives the error back.
-    pub fn wait_out(&mut self, error: anyhow::Error) -> Result<()> {
-        let Some(passing) = error.downcast_ref::<Passing>() else {
-            return Err(error);
-        };
-        let pause = passing
-            .pause
-            .unwrap_or(FIRST_PAUSE * 2u32.pow(self.failures));
-        if self.failures == MOST_RETRIES || pause > LONGEST_PAUSE {
-            return Err(error);
-        }
-        self.failures += 1;
-        let cause = passing.reason.split(';').next().unwrap_or_default();
-        notice::note(format!(
-            "{cause}; trying again in {:.0} s",
-            pause.as_secs_f64().ceil()
-        ));
-        let until = Instant::now() + pause;
-        while Instant::now() < until {
-            interrupt::check()?;
-            std::thread::sleep(Duration::from_millis(20));
-        }
-        Ok(())
-    }
-
-    pub fn reset(&mut self) {
-        self.failures = 0;
-    }
 }
 
 /// One try, through any redirects. `repository` is for messages.
@@ -96,24 +32,19 @@ pub fn request(url: &str, want: Want, repository: &str) -> Result<Response> {
         .parse()
         .with_context(|| format!("{url} is not a URL; check HF_ENDPOINT"))?;
     let hub = origin(&url);
-    for _ in 0..MOST_REDIRECTS {
-        let response = send(&url, want, origin(&url) == hub)?;
-        let location =
-            header_of(&response, "location").filter(|_| response.status().is_redirection());
-        let Some(location) = location else {
-            return checked(response, repository);
+    for _ in 0..MAX_REDIRECTS {
+        let response = send(&url, want, &hub)?;
+        let Some(location) = redirect_location(&response) else {
+            return check_status(response, repository);
         };
-        if matches!(want, Want::Headers) && header_of(&response, "x-linked-etag").is_some() {
+        if want == Want::Headers && header_of(&response, "x-linked-etag").is_some() {
             return Ok(response);
         }
-        let next = resolved(&url, location)?;
-        if matches!(want, Want::Headers)
-            && origin(&next) != hub
-            && header_of(&response, "etag").is_some()
-        {
+        url = resolve(&url, location)?;
+        let leaves_hub = origin(&url) != hub;
+        if want == Want::Headers && leaves_hub && header_of(&response, "etag").is_some() {
             return Ok(response);
         }
-        url = next;
     }
     bail!("the hub redirects without end; check HF_ENDPOINT")
 }
@@ -124,31 +55,38 @@ pub fn is_answered_by(response: &Response, url: &str) -> bool {
         .is_ok_and(|url| origin(&url) == origin(response.get_uri()))
 }
 
+/// A header's value, if it is there and is text.
 pub fn header_of<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
     response.headers().get(name)?.to_str().ok()
 }
 
-fn origin(url: &Uri) -> String {
-    format!(
-        "{}://{}",
-        url.scheme_str().unwrap_or("https"),
-        url.authority().map_or("", |host| host.as_str())
-    )
+fn scheme(url: &Uri) -> &str {
+    url.scheme_str().unwrap_or("https")
 }
 
-/// A renamed repository, and any small file, is redirected by a bare path.
-fn resolved(from: &Uri, location: &str) -> Result<Uri> {
+/// The scheme, host and port.
+fn origin(url: &Uri) -> String {
+    let host = url.authority().map_or("", |host| host.as_str());
+    format!("{}://{host}", scheme(url))
+}
+
+fn redirect_location(response: &Response) -> Option<&str> {
+    if !response.status().is_redirection() {
+        return None;
+    }
+    header_of(response, "location")
+}
+
+/// Where a redirect leads. A renamed repository, and any small file, is redirected by a bare path.
+fn resolve(from: &Uri, location: &str) -> Result<Uri> {
     let absolute = if location.starts_with("http://") || location.starts_with("https://") {
         location.to_string()
     } else if location.starts_with("//") {
-        format!("{}:{location}", from.scheme_str().unwrap_or("https"))
+        format!("{}:{location}", scheme(from))
     } else if location.starts_with('/') {
         format!("{}{location}", origin(from))
     } else {
-        let folder = from
-            .path()
-            .rsplit_once('/')
-            .map_or("", |(folder, _)| folder);
+        let (folder, _file) = from.path().rsplit_once('/').unwrap_or_default();
         format!("{}{folder}/{location}", origin(from))
     };
     absolute
@@ -156,18 +94,20 @@ fn resolved(from: &Uri, location: &str) -> Result<Uri> {
         .context("the hub redirects to something that is not a URL")
 }
 
-/// The token is the hub's alone, and never goes to its storage.
-fn send(url: &Uri, want: Want, is_hub: bool) -> Result<Response> {
-    let method = if matches!(want, Want::Headers) {
-        Method::HEAD
-    } else {
-        Method::GET
+/// Sends one request, and follows no redirect. `hub` is the hub's origin.
+fn send(url: &Uri, want: Want, hub: &str) -> Result<Response> {
+    let method = match want {
+        Want::Headers => Method::HEAD,
+        Want::Listing | Want::Bytes { .. } => Method::GET,
     };
     let mut request = Request::builder()
         .method(method)
         .uri(url)
         .header(header::ACCEPT_ENCODING, "identity");
-    if let Some(token) = settings::token().filter(|_| is_hub) {
+    // The token is the hub's alone, and never goes to its storage.
+    if origin(url) == hub
+        && let Some(token) = settings::token()
+    {
         request = request.header(header::AUTHORIZATION, format!("Bearer {token}"));
     }
     if let Want::Bytes { from: from @ 1.. } = want {
@@ -176,17 +116,21 @@ fn send(url: &Uri, want: Want, is_hub: bool) -> Result<Response> {
     let request = request
         .body(())
         .context("the hub's token holds a character that cannot be sent")?;
-    agent(url, want)?.run(request).map_err(|error| {
-        let reason = format!("cannot reach the hub ({error}); check the network and HF_ENDPOINT");
-        Passing {
-            reason,
-            pause: None,
-            was_reached: was_dropped(&error),
-        }
-        .into()
-    })
+
+    let total_limit = (want == Want::Listing).then_some(LISTING_LIMIT);
+    let agent = agent_for(url, total_limit)?;
+    Ok(agent.run(request).map_err(no_answer)?)
 }
 
+fn no_answer(error: ureq::Error) -> Transient {
+    Transient {
+        message: format!("cannot reach the hub ({error}); check the network and HF_ENDPOINT"),
+        asked_pause: None,
+        was_reached: was_dropped(&error),
+    }
+}
+
+/// Whether a connection was made and then lost.
 fn was_dropped(error: &ureq::Error) -> bool {
     use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
     let ureq::Error::Io(cause) = error else {
@@ -198,74 +142,39 @@ fn was_dropped(error: &ureq::Error) -> bool {
     )
 }
 
-fn checked(response: Response, repository: &str) -> Result<Response> {
+/// Turns a status of failure into an error, which is [`Transient`] where another try may help.
+fn check_status(response: Response, repository: &str) -> Result<Response> {
     let code = response.status().as_u16();
-    let reason = match code {
+    let message = match code {
         // A range past the end is the caller's to deal with.
         200..300 | 416 => return Ok(response),
         401 | 403 | 404 => bail!(
-            "the hub has no {repository}, or does not let you read it (HTTP {code}); check the name, and set HF_TOKEN if it is gated"
+            "the hub has no {repository}, or does not let you read it (HTTP {code}); \
+             check the name, and set HF_TOKEN if it is gated"
         ),
-        429 => "the hub limits the rate of your requests (HTTP 429); wait some minutes, or set HF_TOKEN for a higher limit".into(),
+        429 => format!(
+            "the hub limits the rate of your requests (HTTP {code}); \
+             wait some minutes, or set HF_TOKEN for a higher limit"
+        ),
         408 | 500.. => format!("the hub is in trouble (HTTP {code}); try again later"),
         _ => bail!("the hub refuses the request (HTTP {code}); check HF_ENDPOINT"),
     };
-    Err(Passing {
-        reason,
-        pause: asked_pause(&response),
+    let seconds = retry_after(&response).or_else(|| rate_limit_reset(&response));
+    bail!(Transient {
+        message,
+        asked_pause: seconds.map(Duration::from_secs),
         was_reached: true,
-    }
-    .into())
+    })
 }
 
-/// From `Retry-After: 30`, or the hub's own `RateLimit: "api";r=0;t=30`.
-fn asked_pause(response: &Response) -> Option<Duration> {
-    let from_rate_limit = || {
-        let found =
-            crate::pattern!(r"\br=0;\s*t=(\d+)").captures(header_of(response, "ratelimit")?)?;
-        found[1].parse().ok()
-    };
-    let seconds = header_of(response, "retry-after").and_then(|text| text.trim().parse().ok());
-    seconds.or_else(from_rate_limit).map(Duration::from_secs)
+/// The seconds in `Retry-After: 30`.
+fn retry_after(response: &Response) -> Option<u64> {
+    header_of(response, "retry-after")?.trim().parse().ok()
 }
 
-#[allow(
-    deprecated,
-    reason = "the other provider, AWS-LC, adds minutes to the first build"
-)]
-fn agent(url: &Uri, want: Want) -> Result<ureq::Agent> {
-    let tls = TlsConfig::builder()
-        .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(rustls::crypto::ring::default_provider().into());
-    let config = ureq::Agent::config_builder()
-        .tls_config(tls.build())
-        .user_agent(concat!("refract/", env!("CARGO_PKG_VERSION")))
-        .proxy(proxy_for(url)?)
-        .max_redirects(0)
-        .http_status_as_error(false)
-        .timeout_connect(Some(Duration::from_secs(10)))
-        .timeout_recv_response(Some(Duration::from_secs(300)))
-        .timeout_per_read(Some(SILENCE_LIMIT))
-        .timeout_global(matches!(want, Want::Listing).then_some(LISTING_TIME));
-    Ok(config.build().into())
-}
-
-/// The scheme's own variable comes before `ALL_PROXY`, as in curl. ureq alone has it the other way round.
-fn proxy_for(url: &Uri) -> Result<Option<Proxy>> {
-    let own = if url.scheme_str() == Some("http") {
-        ["http_proxy", "HTTP_PROXY"]
-    } else {
-        ["https_proxy", "HTTPS_PROXY"]
-    };
-    // Only a proxy that ureq reads from the environment knows of NO_PROXY.
-    let Some(ureqs_choice) = Proxy::try_from_env() else {
-        return Ok(None);
-    };
-    match variable(&own) {
-        _ if ureqs_choice.is_no_proxy(url) => Ok(None),
-        Some(address) => Proxy::new(&address)
-            .map(Some)
-            .with_context(|| format!("{} is not a proxy's address", own[1])),
-        None => Ok(Some(ureqs_choice)),
-    }
+/// The seconds in the hub's own `RateLimit: "api";r=0;t=30`, where no requests remain.
+fn rate_limit_reset(response: &Response) -> Option<u64> {
+    let header = header_of(response, "ratelimit")?;
+    let found = crate::pattern!(r"\br=0;\s*t=(\d+)").captures(header)?;
+    found[1].parse().ok()
 }

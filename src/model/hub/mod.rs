@@ -3,120 +3,154 @@
 //! The hf-hub crate either cannot use the system's certificates (0.5) or brings a whole async and
 //! Xet stack (1.0), so the few requests needed are made here.
 
+mod agent;
 mod download;
 mod http;
+mod listing;
+mod retry;
 mod settings;
 
-use crate::{disk, notice};
+use crate::wording::suggestion;
+use crate::{disk, interrupt, notice};
 use anyhow::{Context, Result, bail, ensure};
 use download::Download;
-use http::{Passing, Patience, Want};
-use serde::Deserialize;
+use listing::Listing;
 use std::path::{Component, Path, PathBuf};
 
+/// What a repository holds.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Kind {
     Model,
     Dataset,
 }
 
+impl Kind {
+    /// The word for it in the hub's API and in the cache.
+    fn plural(self) -> &'static str {
+        match self {
+            Self::Model => "models",
+            Self::Dataset => "datasets",
+        }
+    }
+
+    /// What comes before a repository's name in the URLs of its files.
+    fn url_prefix(self) -> &'static str {
+        match self {
+            Self::Model => "",
+            Self::Dataset => "datasets/",
+        }
+    }
+}
+
+/// A repository, and its folder in the cache.
+struct Repository {
+    kind: Kind,
+    name: String,
+    root: PathBuf,
+}
+
+impl Repository {
+    fn new(kind: Kind, name: &str) -> Result<Self> {
+        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
+        ensure!(
+            name.chars().all(is_allowed) && stays_inside(name),
+            "`{name}` is not a repository name such as owner/name"
+        );
+        let folder_name = format!("{}--{}", kind.plural(), name.replace('/', "--"));
+        Ok(Self {
+            kind,
+            name: name.into(),
+            root: settings::cache()?.join(folder_name),
+        })
+    }
+
+    /// The file that names the commit which was last seen at the head of `main`.
+    fn head_file(&self) -> PathBuf {
+        self.root.join("refs/main")
+    }
+
+    fn snapshot_folder(&self, commit: &str) -> PathBuf {
+        self.root.join("snapshots").join(commit)
+    }
+
+    fn listing_url(&self) -> String {
+        let endpoint = settings::endpoint();
+        let plural = self.kind.plural();
+        format!("{endpoint}/api/{plural}/{}/revision/main", self.name)
+    }
+
+    fn files_url(&self, commit: &str) -> String {
+        let endpoint = settings::endpoint();
+        let prefix = self.kind.url_prefix();
+        format!("{endpoint}/{prefix}{}/resolve/{commit}", self.name)
+    }
+}
+
 /// One commit of a repository.
 pub struct Snapshot {
+    /// The names of its files. Offline, only those in the cache.
     pub files: Vec<String>,
+    /// Where its files lie once they are downloaded.
     pub folder: PathBuf,
-    name: String,
-    blobs: PathBuf,
+    repository: Repository,
     /// `None` when offline.
     files_url: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Listing {
-    sha: String,
-    siblings: Vec<Sibling>,
-}
-
-#[derive(Deserialize)]
-struct Sibling {
-    rfilename: String,
 }
 
 impl Snapshot {
     /// The head of `main`, or the cached one when the hub is out of reach.
     pub fn open(kind: Kind, name: &str) -> Result<Self> {
-        let well_formed = name
-            .chars()
-            .all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c))
-            && stays_inside(name);
-        ensure!(
-            well_formed,
-            "`{name}` is not a repository name such as owner/name"
-        );
-        let (plural, url_prefix) = if kind == Kind::Model {
-            ("models", "")
-        } else {
-            ("datasets", "datasets/")
+        let repository = Repository::new(kind, name)?;
+        let Ok(cached_commit) = std::fs::read_to_string(repository.head_file()) else {
+            return Self::open_uncached(repository);
         };
-        let root = settings::cache()?.join(format!("{plural}--{}", name.replace('/', "--")));
-        let endpoint = settings::endpoint();
-        let at = |commit: &str, files, files_url| Self {
-            files,
-            folder: root.join("snapshots").join(commit),
-            name: name.into(),
-            blobs: root.join("blobs"),
-            files_url,
-        };
+        if settings::is_offline() {
+            interrupt::check()?;
+            return Ok(Self::from_cache(repository, &cached_commit));
+        }
+        // A busy hub is not waited for, since there is a copy to use instead.
+        match Listing::fetch_once(&repository.listing_url(), name) {
+            Ok(listing) => {
+                if listing.commit != cached_commit {
+                    disk::write(&repository.head_file(), &listing.commit)?;
+                }
+                Ok(Self::from_listing(repository, listing))
+            }
+            Err(error) => {
+                interrupt::check()?;
+                notice::note(format!("using the cached copy of {name}: {error:#}"));
+                Ok(Self::from_cache(repository, &cached_commit))
+            }
+        }
+    }
 
-        let offline = settings::is_offline();
-        let cached_commit = std::fs::read_to_string(root.join("refs/main"));
-        let listing = if offline {
-            Err(anyhow::anyhow!(
-                "HF_HUB_OFFLINE is set and {name} is not in the cache; unset it to download"
-            ))
-        } else {
-            list(
-                &format!("{endpoint}/api/{plural}/{name}/revision/main"),
-                name,
-                cached_commit.is_ok(),
-            )
-        };
-        match (listing, cached_commit) {
-            (Ok(Listing { sha, siblings }), cached) => {
-                if cached.ok().as_ref() != Some(&sha) {
-                    disk::write(&root.join("refs/main"), &sha)?;
-                }
-                let files = siblings.into_iter().map(|file| file.rfilename).collect();
-                Ok(at(
-                    &sha,
-                    files,
-                    Some(format!("{endpoint}/{url_prefix}{name}/resolve/{sha}")),
-                ))
-            }
-            (Err(error), Ok(commit)) => {
-                crate::interrupt::check()?;
-                if !offline {
-                    notice::note(format!("using the cached copy of {name}: {error:#}"));
-                }
-                let folder = root.join("snapshots").join(commit.trim());
-                let paths = walkdir::WalkDir::new(&folder)
-                    .into_iter()
-                    .flatten()
-                    .filter(|entry| entry.path().is_file());
-                let files = paths
-                    .filter_map(|entry| {
-                        Some(
-                            entry
-                                .path()
-                                .strip_prefix(&folder)
-                                .ok()?
-                                .to_str()?
-                                .to_string(),
-                        )
-                    })
-                    .collect();
-                Ok(at(commit.trim(), files, None))
-            }
-            (Err(error), Err(_)) => Err(error),
+    fn open_uncached(repository: Repository) -> Result<Self> {
+        let name = &repository.name;
+        ensure!(
+            !settings::is_offline(),
+            "HF_HUB_OFFLINE is set and {name} is not in the cache; unset it to download"
+        );
+        let listing = Listing::fetch_with_retries(&repository.listing_url(), name)?;
+        disk::write(&repository.head_file(), &listing.commit)?;
+        Ok(Self::from_listing(repository, listing))
+    }
+
+    fn from_listing(repository: Repository, listing: Listing) -> Self {
+        Self {
+            files: listing.files,
+            folder: repository.snapshot_folder(&listing.commit),
+            files_url: Some(repository.files_url(&listing.commit)),
+            repository,
+        }
+    }
+
+    fn from_cache(repository: Repository, commit: &str) -> Self {
+        let folder = repository.snapshot_folder(commit.trim());
+        Self {
+            files: names_below(&folder),
+            folder,
+            files_url: None,
+            repository,
         }
     }
 
@@ -127,58 +161,76 @@ impl Snapshot {
             "`{file}` is not a file name inside a repository"
         );
         let path = self.folder.join(file);
-        if path.is_file() {
-            return Ok(path);
+        if !path.is_file() {
+            let blob = self.download(file)?;
+            let depth = file.matches('/').count();
+            link_blob(&blob, &path, depth)
+                .with_context(|| format!("cannot write {}", path.display()))?;
         }
-        let files_url = self.files_url.as_ref().with_context(|| {
-            format!(
-                "{file} of {} is not in the cache; go online to download it",
-                self.name
-            )
-        })?;
-        if !self.files.iter().any(|listed| listed == file) {
-            let names: Vec<_> = self.files.iter().map(String::as_str).collect();
-            bail!(
-                "{} has no file {file}; {}",
-                self.name,
-                crate::wording::suggestion(file, &names)
-            );
-        }
-        let escaped: String = file
-            .bytes()
-            .map(|byte| match byte {
-                b'/' | b'.' | b'-' | b'_' | b'0'..=b'9' | b'a'..=b'z' | b'A'..=b'Z' => {
-                    char::from(byte).to_string()
-                }
-                _ => format!("%{byte:02X}"),
-            })
-            .collect();
-        let url = format!("{files_url}/{escaped}");
-        let download = Download {
-            url: &url,
-            repository: &self.name,
-            title: file,
-            blobs: &self.blobs,
-        };
-        let blob = download
-            .run()
-            .with_context(|| format!("cannot download {file} of {}", self.name))?;
-        place(&blob, &path, file.matches('/').count())
-            .with_context(|| format!("cannot write {}", path.display()))?;
         Ok(path)
+    }
+
+    /// Downloads one file, and returns its blob.
+    fn download(&self, file: &str) -> Result<PathBuf> {
+        let name = &self.repository.name;
+        let Some(files_url) = &self.files_url else {
+            bail!("{file} of {name} is not in the cache; go online to download it");
+        };
+        let listed: Vec<&str> = self.files.iter().map(String::as_str).collect();
+        ensure!(
+            listed.contains(&file),
+            "{name} has no file {file}; {}",
+            suggestion(file, &listed)
+        );
+        let download = Download {
+            url: &format!("{files_url}/{}", percent_encoded(file)),
+            repository: name,
+            title: file,
+            blobs: &self.repository.root.join("blobs"),
+        };
+        download
+            .run()
+            .with_context(|| format!("cannot download {file} of {name}"))
     }
 }
 
+/// The files in a folder and below it, by their paths from there.
+fn names_below(folder: &Path) -> Vec<String> {
+    let mut names = Vec::new();
+    for entry in walkdir::WalkDir::new(folder).into_iter().flatten() {
+        if entry.path().is_file()
+            && let Ok(relative) = entry.path().strip_prefix(folder)
+            && let Some(name) = relative.to_str()
+        {
+            names.push(name.into());
+        }
+    }
+    names
+}
+
+fn percent_encoded(path: &str) -> String {
+    let mut encoded = String::new();
+    for byte in path.bytes() {
+        if byte.is_ascii_alphanumeric() || b"/.-_".contains(&byte) {
+            encoded.push(byte.into());
+        } else {
+            encoded += &format!("%{byte:02X}");
+        }
+    }
+    encoded
+}
+
 /// Puts a blob at `path`, which lies `depth` folders below its snapshot's.
-fn place(blob: &Path, path: &Path, depth: usize) -> std::io::Result<()> {
+fn link_blob(blob: &Path, path: &Path, depth: usize) -> std::io::Result<()> {
     std::fs::create_dir_all(disk::folder_of(path))?;
     if path.is_symlink() && !path.is_file() {
         // Its blob was deleted.
         std::fs::remove_file(path)?;
     }
-    let target = Path::new(&"../".repeat(2 + depth))
-        .join("blobs")
-        .join(blob.file_name().unwrap_or_default());
+    // A snapshot's folder is `snapshots/COMMIT`, two below the repository's.
+    let to_root = "../".repeat(2 + depth);
+    let blob_name = blob.file_name().unwrap_or_default();
+    let target = Path::new(&to_root).join("blobs").join(blob_name);
     if crate::sys::symlink(target, path).is_ok() || path.is_file() {
         return Ok(());
     }
@@ -186,45 +238,13 @@ fn place(blob: &Path, path: &Path, depth: usize) -> std::io::Result<()> {
     std::fs::hard_link(blob, path).or_else(|_| std::fs::rename(blob, path))
 }
 
-/// A busy hub is waited for only if there is no cached copy to use instead.
-fn list(url: &str, name: &str, has_cached_copy: bool) -> Result<Listing> {
-    let mut patience = Patience::default();
-    let body = loop {
-        let answer = http::request(url, Want::Listing, name).and_then(|mut response| {
-            Ok(response
-                .body_mut()
-                .read_to_vec()
-                .map_err(Passing::broken_transfer)?)
-        });
-        match answer {
-            Ok(body) => break body,
-            Err(error) if has_cached_copy => return Err(error),
-            Err(error)
-                if error
-                    .downcast_ref::<Passing>()
-                    .is_some_and(|passing| !passing.was_reached) =>
-            {
-                return Err(error);
-            }
-            Err(error) => patience.wait_out(error)?,
-        }
-    };
-    let listing: Listing = serde_json::from_slice(&body)
-        .context("the hub's answer makes no sense; check HF_ENDPOINT")?;
-    ensure!(
-        is_hexadecimal(&listing.sha),
-        "the hub named no commit; check HF_ENDPOINT"
-    );
-    Ok(listing)
-}
-
+/// Whether a path that is joined to a folder names something inside it.
 fn stays_inside(name: &str) -> bool {
-    !name.is_empty()
-        && Path::new(name)
-            .components()
-            .all(|part| matches!(part, Component::Normal(_)))
+    let mut parts = Path::new(name).components();
+    !name.is_empty() && parts.all(|part| matches!(part, Component::Normal(_)))
 }
 
+/// Commits and ETags become file names, so a server may send nothing else for them.
 fn is_hexadecimal(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_hexdigit())
 }
