@@ -1,11 +1,19 @@
 //! Models made from other models, kept in the cache under the key of their recipe.
 
 use crate::disk::{self, digest};
+use crate::wording::{file_name, shortened};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use std::fs::File;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
+/// The cache's folder for made models.
 pub const FOLDER: &str = "models";
+/// How much of a key names its folder: 128 bits, too many to collide.
+const KEY_DIGITS: usize = 32;
+/// Keeps a model's file name within what file systems allow.
+const MAX_NAME_CHARACTERS: usize = 60;
 
 /// Written beside a model once it is whole.
 #[derive(Serialize, Deserialize)]
@@ -14,25 +22,38 @@ struct Receipt {
     warnings: Vec<String>,
 }
 
-/// `models/KEY/NAME.gguf`, so that the file has a name that people recognise.
+fn receipt_path(model: &Path) -> PathBuf {
+    model.with_extension("json")
+}
+
+/// Where a made model is kept: `models/KEY/NAME.gguf`, so that the file has a name that people
+/// recognise.
 pub fn path_for(key: &str, name: &str) -> Result<PathBuf> {
-    Ok(disk::cache_folder()?
-        .join(FOLDER)
-        .join(&key[..32])
-        .join(format!("{}.gguf", crate::wording::shortened(name, 60))))
+    let folder = disk::cache_folder()?.join(FOLDER).join(&key[..KEY_DIGITS]);
+    let stem = shortened(name, MAX_NAME_CHARACTERS);
+    Ok(folder.join(format!("{stem}.gguf")))
 }
 
 /// The warnings from making the model, if it is there and undamaged.
 pub fn check(path: &Path) -> Option<Vec<String>> {
-    let receipt: Receipt =
-        serde_json::from_slice(&std::fs::read(path.with_extension("json")).ok()?).ok()?;
-    // Pruning goes by last use.
-    let _ = std::fs::File::open(path.with_extension("json"))
-        .and_then(|file| file.set_modified(std::time::SystemTime::now()));
-    (digest::of_file(path).ok()? == receipt.sha256).then_some(receipt.warnings)
+    let receipt_path = receipt_path(path);
+    let json = std::fs::read(&receipt_path).ok()?;
+    let receipt: Receipt = serde_json::from_slice(&json).ok()?;
+    mark_as_used(&receipt_path);
+    let is_undamaged = digest::of_file(path).ok()? == receipt.sha256;
+    is_undamaged.then_some(receipt.warnings)
 }
 
-/// Makes the model unless it is there. `make` writes the file that it is given, and returns its warnings.
+/// Pruning goes by last use. A cache that cannot be written to is still usable.
+fn mark_as_used(path: &Path) {
+    if let Ok(file) = File::open(path) {
+        let _ = file.set_modified(SystemTime::now());
+    }
+}
+
+/// Makes the model unless it is there, and returns the warnings from making it.
+///
+/// `make` writes the file that it is given, and returns its warnings.
 pub fn ensure(
     path: &Path,
     rough_bytes: u64,
@@ -43,17 +64,20 @@ pub fn ensure(
     }
     disk::check_writable(path)?;
     let _lock = disk::lock_for(path)?;
+    // Another process may have made it while this one waited for the lock.
     if let Some(warnings) = check(path) {
         return Ok(warnings);
     }
-    disk::check_free_space(path, rough_bytes, &crate::wording::file_name(path))?;
+
+    disk::check_free_space(path, rough_bytes, &file_name(path))?;
     let partial = disk::partial_beside(path)?;
     let warnings = make(partial.path())?;
     disk::commit(partial, path)?;
+
     let receipt = Receipt {
         sha256: digest::of_file(path)?,
         warnings,
     };
-    disk::write(&path.with_extension("json"), serde_json::to_vec(&receipt)?)?;
+    disk::write(&receipt_path(path), serde_json::to_vec(&receipt)?)?;
     Ok(receipt.warnings)
 }
