@@ -1,51 +1,59 @@
 //! Sizes, percentages and plain numbers as people type them.
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 
-/// Memory is sold in powers of two, so `8G`, `8GB`, `8GiB` and a bare `8` all mean 8 GiB.
+/// Each unit with its power of two, from the largest down.
+const BINARY_UNITS: [(&str, u32); 3] = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
+const TOKENS_PER_K: usize = 1024;
+const MAX_TOKENS: usize = 1 << 24;
+
+/// A size in bytes. Memory is sold in powers of two, so `8G`, `8GB`, `8GiB` and a bare `8` all
+/// mean 8 GiB.
 pub fn size(text: &str) -> Result<u64> {
     let remedy = || format!("`{text}` is not a size; write it like 900MiB, 7.5GiB or 8G");
-    let text = text.trim();
-    ensure!(!text.contains(','), remedy());
-    let number_end = text
-        .find(|c: char| c.is_ascii_alphabetic())
-        .unwrap_or(text.len());
-    let (number, unit) = text.split_at(number_end);
-    let unit = match unit.to_ascii_lowercase().as_str() {
+    let trimmed = text.trim();
+    ensure!(!trimmed.contains(','), remedy());
+    let unit_start = trimmed.find(|c: char| c.is_ascii_alphabetic());
+    let (number, unit) = trimmed.split_at(unit_start.unwrap_or(trimmed.len()));
+    let spelled_out = format!("{}{}", number.trim(), binary_unit(unit));
+    let bytes = parse_size::parse_size(spelled_out).ok();
+    bytes.with_context(remedy)
+}
+
+/// The power-of-two unit that a typed one stands for.
+fn binary_unit(typed: &str) -> String {
+    match typed.to_ascii_lowercase().as_str() {
         "" => "GiB".into(),
         "b" => "B".into(),
-        unit => format!("{}iB", unit.trim_end_matches('b').trim_end_matches('i')),
-    };
-    parse_size::parse_size(format!("{}{unit}", number.trim()))
-        .ok()
-        .with_context(remedy)
+        unit => {
+            let prefix = unit.trim_end_matches('b').trim_end_matches('i');
+            format!("{prefix}iB")
+        }
+    }
 }
 
 /// The shortest spelling that [`size`] reads back exactly.
 pub fn exact_size(bytes: u64) -> String {
-    let units = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
-    let whole = units
-        .into_iter()
-        .find(|(_, shift)| bytes.trailing_zeros() >= *shift);
-    whole.map_or(format!("{bytes}B"), |(unit, shift)| {
-        format!("{}{unit}", bytes >> shift)
-    })
+    for (unit, power) in BINARY_UNITS {
+        if bytes.trailing_zeros() >= power {
+            return format!("{}{unit}", bytes >> power);
+        }
+    }
+    format!("{bytes}B")
 }
 
+/// A finite number of 0 or more.
 pub fn non_negative(text: &str) -> Result<f64> {
-    let number = text
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .filter(|number| number.is_finite() && *number >= 0.0);
-    number.with_context(|| format!("`{text}` is not a number of 0 or more; write it like 0.005"))
+    match text.trim().parse::<f64>() {
+        Ok(number) if number.is_finite() && number >= 0.0 => Ok(number),
+        _ => bail!("`{text}` is not a number of 0 or more; write it like 0.005"),
+    }
 }
 
-/// `10%` and `10` both give 10.
+/// A percentage: `10%` and `10` both give 10.
 pub fn percent(text: &str) -> Result<f64> {
-    non_negative(text.trim().trim_end_matches('%'))
-        .ok()
-        .with_context(|| format!("`{text}` is not a percentage; write it like 10%"))
+    let number = non_negative(text.trim().trim_end_matches('%')).ok();
+    number.with_context(|| format!("`{text}` is not a percentage; write it like 10%"))
 }
 
 pub fn percent_up_to_100(text: &str) -> Result<f64> {
@@ -54,33 +62,32 @@ pub fn percent_up_to_100(text: &str) -> Result<f64> {
     Ok(value)
 }
 
-/// A lower limit on a scale of 0 to 100. A bare 0.99 is most likely meant as 99%, and would pass anything.
+/// A lower limit on a scale of 0 to 100. A bare 0.99 is refused: it is most likely meant as 99%,
+/// and would pass anything.
 pub fn least_out_of_100(text: &str) -> Result<f64> {
     let value = percent_up_to_100(text)?;
     let looks_like_a_share = value > 0.0 && value <= 1.0 && !text.contains('%');
-    ensure!(
-        !looks_like_a_share,
-        "this limit is on a scale of 0 to 100; write {}% if that is what you mean, or else {value}%",
-        (value * 1e8).round() / 1e6
-    );
+    if looks_like_a_share {
+        // Times 100, rounded to six decimals so that no noise of the product shows.
+        let meant = (value * 1e8).round() / 1e6;
+        bail!(
+            "this limit is on a scale of 0 to 100; \
+             write {meant}% if that is what you mean, or else {value}%"
+        );
+    }
     Ok(value)
 }
 
 /// A number of tokens: `4096`, or `4K` for the same.
 pub fn tokens(text: &str) -> Result<usize> {
-    let digits = text.trim().trim_end_matches(['k', 'K']);
-    let scale = if digits.len() + 1 == text.trim().len() {
-        1024
-    } else {
-        1
-    };
-    let count = digits
-        .parse::<usize>()
-        .ok()
-        .and_then(|count| count.checked_mul(scale));
-    count.filter(|count| *count <= 1 << 24).with_context(|| {
-        format!("`{text}` is not a number of tokens up to 16M; write it like 4096 or 4K")
-    })
+    let trimmed = text.trim();
+    let digits = trimmed.trim_end_matches(['k', 'K']);
+    let has_one_k = digits.len() + 1 == trimmed.len();
+    let scale = if has_one_k { TOKENS_PER_K } else { 1 };
+    match digits.parse::<usize>() {
+        Ok(count) if count <= MAX_TOKENS / scale => Ok(count * scale),
+        _ => bail!("`{text}` is not a number of tokens up to 16M; write it like 4096 or 4K"),
+    }
 }
 
 #[cfg(test)]

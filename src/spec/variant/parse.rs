@@ -4,11 +4,21 @@ use super::{KEYS, Variant};
 use crate::spec::config::with_home;
 use crate::spec::quantity;
 use crate::wording::{shortened, suggestion};
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
 use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
 use std::str::FromStr;
 
 const MAX_SPEC_BYTES: usize = 16 << 10;
+/// How much of a faulty text a message repeats.
+const MAX_QUOTED_CHARACTERS: usize = 60;
+
+const MICRO_BATCHES: RangeInclusive<i32> = 1..=65536;
+const GPU_LAYERS: RangeInclusive<i32> = -1..=99999;
+/// llama.cpp runs at most 512 layers.
+const CPU_MOE_LAYERS: RangeInclusive<i32> = 0..=512;
+/// What `ngl=all` stands for: more layers than any model has.
+const ALL_LAYERS: i32 = 999;
 
 /// llama.cpp's other spellings of our keys. They must not slip through as unknown flags.
 const ALIASES: &[(&str, &str)] = &[
@@ -24,7 +34,7 @@ const ALIASES: &[(&str, &str)] = &[
 ];
 
 impl Variant {
-    /// Sets one canonical key.
+    /// Sets one key, given in its canonical spelling. An unknown key is kept to be passed on.
     pub fn set(&mut self, key: &str, value: &str) -> Result<()> {
         ensure!(
             !value.is_empty() || !KEYS.contains(&key),
@@ -53,10 +63,11 @@ impl Variant {
             "calibration" => recipe.calibration = Some(with_home(value).into()),
             "ram" => placement.ram = Some(quantity::size(value)?),
             "repack" => placement.repack = switch(key, value)?,
-            "ub" => placement.micro_batch = Some(whole(key, value, 1, 65536)? as usize),
-            "ngl" if value.eq_ignore_ascii_case("all") => placement.gpu_layers = Some(999),
-            "ngl" => placement.gpu_layers = Some(whole(key, value, -1, 99999)?),
-            "n-cpu-moe" => placement.cpu_moe_layers = Some(whole(key, value, 0, 512)? as usize),
+            "ub" => placement.micro_batch = Some(whole(key, value, MICRO_BATCHES)? as usize),
+            "ngl" => placement.gpu_layers = Some(gpu_layers(key, value)?),
+            "n-cpu-moe" => {
+                placement.cpu_moe_layers = Some(whole(key, value, CPU_MOE_LAYERS)? as usize);
+            }
             "override-tensor" => placement.override_tensor = Some(value.into()),
             "tensor-split" => placement.tensor_split = Some(value.into()),
             "name" => label.name = Some(value.into()),
@@ -67,6 +78,25 @@ impl Variant {
                     None => placement.passed_on.insert(key.into(), value.into()),
                 };
             }
+        }
+        Ok(())
+    }
+
+    /// Refuses keys that would silently do nothing, because they refine a key that is missing.
+    fn check_keys_have_effect(&self) -> Result<()> {
+        let recipe = &self.recipe;
+        if recipe.quant.is_none() {
+            ensure!(
+                recipe.imatrix.is_none(),
+                "`imatrix` has no effect without `quant`; add quant=TYPE"
+            );
+        }
+        if recipe.ternary_pct.is_none() {
+            ensure!(
+                recipe.experts_type.is_none() && recipe.calibration.is_none(),
+                "`experts-type` and `calibration` have no effect without `experts`; \
+                 add experts=ternary"
+            );
         }
         Ok(())
     }
@@ -89,93 +119,116 @@ impl FromStr for Variant {
             "a spec may be at most {MAX_SPEC_BYTES} bytes long"
         );
         ensure!(!spec.contains('\0'), "a spec cannot hold a NUL character");
-        let (mut variant, mut seen, mut rest) = (Self::default(), BTreeSet::new(), spec);
-        loop {
-            rest = rest.trim_start_matches(|c: char| c == ',' || c.is_whitespace());
-            if rest.is_empty() {
-                break;
-            }
-            let fragment = rest.split(',').next().unwrap_or(rest);
-            let Some((key, _)) = fragment.split_once('=') else {
-                bail!(
-                    "`{}` is not key=value; write a spec like ctk=q8_0,ctv=q4_0, and put a value that holds a comma in double quotes",
-                    shortened(fragment, 60)
-                );
-            };
-            let (value, after) = take_value(&rest[key.len() + 1..])?;
-            let key = canonical_key(key.trim())?;
+        let mut variant = Self::default();
+        let mut seen = BTreeSet::new();
+        let mut scanner = Scanner { rest: spec };
+        while let Some(typed_key) = scanner.next_key()? {
+            let value = scanner.value()?;
+            let key = canonical_key(typed_key)?;
             variant.set(&key, &value)?;
-            ensure!(seen.insert(key.clone()), "`{key}` is given twice; keep one");
-            rest = after;
+            let is_new = seen.insert(key.clone());
+            ensure!(is_new, "`{key}` is given twice; keep one");
         }
-        ensure!(
-            variant.recipe.imatrix.is_none() || variant.recipe.quant.is_some(),
-            "`imatrix` has no effect without `quant`; add quant=TYPE"
-        );
-        ensure!(
-            variant.recipe.ternary_pct.is_some()
-                || (variant.recipe.experts_type.is_none() && variant.recipe.calibration.is_none()),
-            "`experts-type` and `calibration` have no effect without `experts`; add experts=ternary"
-        );
+        variant.check_keys_have_effect()?;
         Ok(variant)
     }
 }
 
-/// Splits off one value. Inside double quotes, a doubled quote stands for one.
-fn take_value(text: &str) -> Result<(String, &str)> {
-    let Some(mut rest) = text.trim_start().strip_prefix('"') else {
-        let (value, rest) = text.split_once(',').unwrap_or((text, ""));
-        return Ok((value.trim().into(), rest));
-    };
-    let mut value = String::new();
-    loop {
-        let (piece, after) = rest
-            .split_once('"')
-            .context("a quote is never closed; add the closing \"")?;
-        value += piece;
-        let Some(more) = after.strip_prefix('"') else {
-            let after = after.trim_start();
-            ensure!(
-                after.is_empty() || after.starts_with(','),
-                "a comma must follow a closing quote"
+/// Takes keys and values in turn off the front of a spec.
+struct Scanner<'a> {
+    rest: &'a str,
+}
+
+impl<'a> Scanner<'a> {
+    /// Takes a key and its `=`, unless the spec is at its end.
+    fn next_key(&mut self) -> Result<Option<&'a str>> {
+        let is_separator = |c: char| c == ',' || c.is_whitespace();
+        let text = self.rest.trim_start_matches(is_separator);
+        if text.is_empty() {
+            return Ok(None);
+        }
+        let up_to_comma = text.split(',').next().unwrap_or(text);
+        let Some((key, _)) = up_to_comma.split_once('=') else {
+            bail!(
+                "`{}` is not key=value; write a spec like ctk=q8_0,ctv=q4_0, \
+                 and put a value that holds a comma in double quotes",
+                shortened(up_to_comma, MAX_QUOTED_CHARACTERS)
             );
-            return Ok((value, after));
         };
-        value.push('"');
-        rest = more;
+        self.rest = &text[key.len() + 1..];
+        Ok(Some(key.trim()))
+    }
+
+    /// Takes a value, which ends at a comma unless it is in double quotes.
+    fn value(&mut self) -> Result<String> {
+        if let Some(inside) = self.rest.trim_start().strip_prefix('"') {
+            self.rest = inside;
+            return self.quoted_value();
+        }
+        let (value, rest) = self.rest.split_once(',').unwrap_or((self.rest, ""));
+        self.rest = rest;
+        Ok(value.trim().into())
+    }
+
+    /// Takes what follows an opening quote, up to the closing one. A doubled quote stands for one.
+    fn quoted_value(&mut self) -> Result<String> {
+        let mut value = self.up_to_quote()?.to_string();
+        while let Some(rest) = self.rest.strip_prefix('"') {
+            self.rest = rest;
+            value.push('"');
+            value += self.up_to_quote()?;
+        }
+        self.rest = self.rest.trim_start();
+        ensure!(
+            self.rest.is_empty() || self.rest.starts_with(','),
+            "a comma must follow a closing quote"
+        );
+        Ok(value)
+    }
+
+    /// Takes the next quote, and returns the text before it.
+    fn up_to_quote(&mut self) -> Result<&'a str> {
+        let Some((text, rest)) = self.rest.split_once('"') else {
+            bail!("a quote is never closed; add the closing \"");
+        };
+        self.rest = rest;
+        Ok(text)
     }
 }
 
+/// Our one spelling of a key. Case, leading dashes, `_` for `-` and aliases make no difference,
+/// except that the name of a variable after `env.` stays as it was typed.
 fn canonical_key(typed: &str) -> Result<String> {
-    let well_formed = |name: &str| {
-        !name.is_empty()
-            && name
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
-    };
     if let Some((prefix, name)) = typed.split_once('.')
         && prefix.eq_ignore_ascii_case("env")
-        && well_formed(name)
+        && is_well_formed(name)
     {
         return Ok(format!("env.{name}"));
     }
     let key = typed.trim_start_matches('-').to_ascii_lowercase();
     ensure!(
-        well_formed(&key),
+        is_well_formed(&key),
         "`{}` is not a key; {}",
-        shortened(typed, 60),
-        suggestion(&shortened(&key, 60), KEYS)
+        shortened(typed, MAX_QUOTED_CHARACTERS),
+        suggestion(&shortened(&key, MAX_QUOTED_CHARACTERS), KEYS)
     );
     let dashed = key.replace('_', "-");
-    let ours = KEYS
-        .iter()
-        .copied()
-        .find(|known| known.replace('_', "-") == dashed);
-    let alias = ALIASES
-        .iter()
-        .find(|(alias, _)| *alias == dashed)
-        .map(|(_, key)| *key);
-    Ok(ours.or(alias).map_or(key, Into::into))
+    for &known in KEYS {
+        if known.replace('_', "-") == dashed {
+            return Ok(known.into());
+        }
+    }
+    for &(alias, known) in ALIASES {
+        if alias == dashed {
+            return Ok(known.into());
+        }
+    }
+    Ok(key)
+}
+
+fn is_well_formed(name: &str) -> bool {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || c == '_' || c == '-';
+    !name.is_empty() && name.chars().all(is_allowed)
 }
 
 fn type_name(value: &str) -> Result<String> {
@@ -186,6 +239,7 @@ fn type_name(value: &str) -> Result<String> {
     Ok(value.to_ascii_lowercase())
 }
 
+/// The percentage in `ternary:25%`. A bare `ternary` means all.
 fn ternary_share(value: &str) -> Result<f64> {
     let (kind, share) = value.split_once(':').unwrap_or((value, "100"));
     ensure!(
@@ -203,14 +257,22 @@ fn switch(key: &str, value: &str) -> Result<bool> {
     }
 }
 
-fn whole(key: &str, value: &str, least: i32, most: i32) -> Result<i32> {
-    let number = value
-        .parse()
-        .ok()
-        .filter(|number| (least..=most).contains(number));
-    number.with_context(|| {
-        format!("`{key}` takes a whole number from {least} to {most}, not `{value}`")
-    })
+fn gpu_layers(key: &str, value: &str) -> Result<i32> {
+    if value.eq_ignore_ascii_case("all") {
+        return Ok(ALL_LAYERS);
+    }
+    whole(key, value, GPU_LAYERS)
+}
+
+fn whole(key: &str, value: &str, allowed: RangeInclusive<i32>) -> Result<i32> {
+    match value.parse() {
+        Ok(number) if allowed.contains(&number) => Ok(number),
+        _ => bail!(
+            "`{key}` takes a whole number from {} to {}, not `{value}`",
+            allowed.start(),
+            allowed.end()
+        ),
+    }
 }
 
 #[cfg(test)]
@@ -220,10 +282,8 @@ mod tests {
 
     #[test]
     fn spacing_case_and_order_do_not_matter() {
-        let variant: Variant =
-            r#" ,CTV = Q4_0,, ts = "1,1" , Cache-Type-K=q8_0,ENV.Turbo_x=1,FA=on"#
-                .parse()
-                .unwrap();
+        let spec = r#" ,CTV = Q4_0,, ts = "1,1" , Cache-Type-K=q8_0,ENV.Turbo_x=1,FA=on"#;
+        let variant: Variant = spec.parse().unwrap();
         assert_eq!(
             variant.to_string(),
             r#"ctk=q8_0,ctv=q4_0,tensor-split="1,1",env.Turbo_x=1"#
@@ -247,18 +307,20 @@ mod tests {
             let message = spec.parse::<Variant>().unwrap_err().to_string();
             assert!(message.contains(fault), "{spec}: {message}");
         }
-        let unknown = "qant=q4_0"
-            .parse::<Variant>()
-            .unwrap()
-            .check_known_keys()
-            .unwrap_err();
+        let misspelt: Variant = "qant=q4_0".parse().unwrap();
+        let unknown = misspelt.check_known_keys().unwrap_err();
         assert!(unknown.to_string().contains("did you mean `quant`?"));
     }
 
     proptest! {
         #![proptest_config(crate::seeded::cases(512))]
         #[test]
-        fn labels_parse_back(name in "[^\0]{1,12}", value in "[ a\",=\n]{0,6}", ram in 1u64..1 << 40, fa: bool) {
+        fn labels_parse_back(
+            name in "[^\0]{1,12}",
+            value in "[ a\",=\n]{0,6}",
+            ram in 1u64..1 << 40,
+            fa: bool,
+        ) {
             let mut variant = Variant::default().named(&name);
             variant.placement.ram = Some(ram);
             variant.cache.flash_attention = fa;
@@ -268,7 +330,9 @@ mod tests {
         }
 
         #[test]
-        fn whatever_parses_has_a_stable_label(spec in "((ctk|ub|name|env\\.|x|-)?[ =\",1é]{0,4}){0,6}") {
+        fn whatever_parses_has_a_stable_label(
+            spec in "((ctk|ub|name|env\\.|x|-)?[ =\",1é]{0,4}){0,6}",
+        ) {
             if let Ok(variant) = spec.parse::<Variant>() {
                 prop_assert_eq!(variant.to_string().parse::<Variant>().unwrap(), variant);
             }
