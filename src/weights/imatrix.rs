@@ -1,115 +1,110 @@
 //! Importance matrices from llama-imatrix, in its GGUF format and its older `.dat` one.
 
 use crate::ggml::TensorType;
-use crate::model::gguf::Header;
+use crate::model::gguf::{Header, Tensor};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
 use std::path::Path;
 
+/// The file is read into memory whole.
 const MAX_BYTES: u64 = 4 << 30;
 
-/// For each weight tensor, the mean square of each input.
+/// For each weight tensor, its name and the mean square of each of its inputs.
 pub type Importance = Vec<(String, Vec<f32>)>;
 
+/// Reads a file of either format.
 pub fn read(path: &Path) -> Result<Importance> {
-    let unreadable = || {
-        format!(
-            "cannot read the importance matrix {}; check the path",
-            path.display()
-        )
-    };
-    let meta = std::fs::metadata(path).with_context(unreadable)?;
+    let shown = path.display();
+    let unreadable = || format!("cannot read the importance matrix {shown}; check the path");
+    let metadata = std::fs::metadata(path).with_context(unreadable)?;
     ensure!(
-        meta.is_file() && meta.len() <= MAX_BYTES,
-        "{} is not a file within the limit of 4 GiB for an importance matrix",
-        path.display()
+        metadata.is_file() && metadata.len() <= MAX_BYTES,
+        "{shown} is not a file within the limit of 4 GiB for an importance matrix"
     );
-    parse(&std::fs::read(path).with_context(unreadable)?).with_context(|| {
-        format!(
-            "{} is not an importance matrix, or is damaged; make it with llama-imatrix",
-            path.display()
-        )
+    let bytes = std::fs::read(path).with_context(unreadable)?;
+    parse(&bytes).with_context(|| {
+        format!("{shown} is not an importance matrix, or is damaged; make it with llama-imatrix")
     })
 }
 
+/// `None` if the bytes are of neither format, are damaged or hold no tensor.
 pub fn parse(bytes: &[u8]) -> Option<Importance> {
-    let entries = if bytes.starts_with(b"GGUF") {
-        from_gguf(bytes)
+    let importance = if bytes.starts_with(b"GGUF") {
+        from_gguf(bytes)?
     } else {
-        from_dat(bytes)
-    }?;
-    (!entries.is_empty()
-        && entries
-            .iter()
-            .flat_map(|(_, means)| means)
-            .all(|mean| mean.is_finite()))
-    .then_some(entries)
+        from_dat(bytes)?
+    };
+    let is_finite = importance
+        .iter()
+        .flat_map(|(_, means)| means)
+        .all(|mean| mean.is_finite());
+    (is_finite && !importance.is_empty()).then_some(importance)
 }
 
+/// Each weight tensor has two here: `NAME.in_sum2`, and `NAME.counts` with a count for each expert.
 fn from_gguf(bytes: &[u8]) -> Option<Importance> {
     let header = Header::parse(bytes, bytes.len() as u64).ok()?;
+    let mut by_name = HashMap::new();
     // Tensors that overlap could each claim the whole file.
-    header
-        .tensors
-        .iter()
-        .try_fold(bytes.len() as u64, |left, tensor| {
-            left.checked_sub(tensor.bytes)
-        })?;
-    let by_name: HashMap<_, _> = header
-        .tensors
-        .iter()
-        .map(|tensor| (tensor.name.as_str(), tensor))
-        .collect();
-    let floats = |name: &str| {
-        let tensor = by_name
-            .get(name)
-            .filter(|tensor| tensor.kind() == Some(TensorType::F32))?;
-        TensorType::F32
-            .decode(bytes.get(tensor.offset as usize..(tensor.offset + tensor.bytes) as usize)?)
-            .ok()
-    };
-    let names = header
-        .tensors
-        .iter()
-        .filter_map(|tensor| tensor.name.strip_suffix(".in_sum2"));
-    names
-        .map(|name| {
-            let (sums, counts) = (
-                floats(&format!("{name}.in_sum2"))?,
-                floats(&format!("{name}.counts"))?,
-            );
-            let width = sums
-                .len()
-                .checked_div(counts.len())
-                .filter(|width| *width > 0)?;
-            // An expert that saw no input counts as uniform, as in llama-quantize.
-            let means = sums.chunks(width).zip(counts).flat_map(|(sums, count)| {
-                sums.iter()
-                    .map(move |sum| if count > 0.0 { sum / count } else { 1.0 })
-            });
-            Some((name.to_string(), means.collect()))
-        })
-        .collect()
+    let mut unclaimed_bytes = bytes.len() as u64;
+    for tensor in &header.tensors {
+        unclaimed_bytes = unclaimed_bytes.checked_sub(tensor.bytes)?;
+        by_name.insert(tensor.name.as_str(), tensor);
+    }
+    let floats_named = |name: &str| floats_of(by_name.get(name)?, bytes);
+
+    let mut importance = Importance::new();
+    for tensor in &header.tensors {
+        if let Some(name) = tensor.name.strip_suffix(".in_sum2") {
+            let sums = floats_named(&tensor.name)?;
+            let counts = floats_named(&format!("{name}.counts"))?;
+            importance.push((name.to_string(), means_by_expert(&sums, &counts)?));
+        }
+    }
+    Some(importance)
 }
 
-fn from_dat(mut bytes: &[u8]) -> Option<Importance> {
-    let number = |bytes: &mut &[u8]| {
-        Some(u32::from_le_bytes(bytes.split_off(..4)?.try_into().ok()?) as usize)
-    };
-    (0..number(&mut bytes)?)
-        .map(|_| {
-            let name_length = number(&mut bytes)?;
-            let name = std::str::from_utf8(bytes.split_off(..name_length)?)
-                .ok()?
-                .to_string();
-            let (calls, values) = (number(&mut bytes)?, number(&mut bytes)?);
-            let sums = TensorType::F32
-                .decode(bytes.split_off(..values * 4)?)
-                .ok()?;
-            Some((
-                name,
-                sums.iter().map(|sum| sum / calls.max(1) as f32).collect(),
-            ))
-        })
-        .collect()
+fn floats_of(tensor: &Tensor, file: &[u8]) -> Option<Vec<f32>> {
+    if tensor.kind() != Some(TensorType::F32) {
+        return None;
+    }
+    let data = file.get(tensor.offset as usize..(tensor.offset + tensor.bytes) as usize)?;
+    TensorType::F32.decode(data).ok()
+}
+
+/// Divides each expert's share of `sums` by its count.
+fn means_by_expert(sums: &[f32], counts: &[f32]) -> Option<Vec<f32>> {
+    let width = sums.len().checked_div(counts.len())?;
+    if width == 0 {
+        return None;
+    }
+    let mut means = Vec::with_capacity(sums.len());
+    for (expert_sums, &count) in sums.chunks(width).zip(counts) {
+        // An expert that saw no input counts as uniform, as in llama-quantize.
+        let mean = |sum: &f32| if count > 0.0 { sum / count } else { 1.0 };
+        means.extend(expert_sums.iter().map(mean));
+    }
+    Some(means)
+}
+
+/// A count of tensors, and then for each: its name, the number of calls, and the sums over those.
+fn from_dat(mut input: &[u8]) -> Option<Importance> {
+    let tensors = take_number(&mut input)?;
+    let mut importance = Importance::new();
+    for _ in 0..tensors {
+        let name_length = take_number(&mut input)?;
+        let name = std::str::from_utf8(input.split_off(..name_length)?).ok()?;
+        let calls = take_number(&mut input)?.max(1);
+        let values = take_number(&mut input)?;
+        let data = input.split_off(..values * size_of::<f32>())?;
+        let sums = TensorType::F32.decode(data).ok()?;
+        let means = sums.iter().map(|sum| sum / calls as f32).collect();
+        importance.push((name.to_string(), means));
+    }
+    Some(importance)
+}
+
+fn take_number(input: &mut &[u8]) -> Option<usize> {
+    let bytes = input.split_off(..size_of::<u32>())?;
+    Some(u32::from_le_bytes(bytes.try_into().ok()?) as usize)
 }

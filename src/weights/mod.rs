@@ -1,170 +1,111 @@
 //! A variant's weights: a file as it is, or one made from it once and cached under its recipe.
+//!
+//! Each kind of recipe has a module of its own, and `method` chooses among them.
 
 pub mod imatrix;
+mod method;
+mod preset;
 pub mod probe;
 pub mod ternary;
 
-use crate::disk::digest;
 use crate::disk::pinned::{self, PinnedFile};
-use crate::llama::quantize::{Preset, quantize};
 use crate::model::{ModelFile, cached};
+use crate::spec::Recipe;
 use anyhow::Result;
+use method::{Making, Method, Plan};
 use serde::{Deserialize, Serialize};
-use std::path::{Path, PathBuf};
-use ternary::Ternary;
+use std::path::PathBuf;
 
+/// The weights that a variant runs, which need not exist yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Weights {
+    /// The model that was named.
     pub source: PathBuf,
     shards: Vec<PinnedFile>,
     /// The hash of the file, or of the recipe, so that planning never has to make anything.
     pub identity: String,
+    /// `None` if the source runs as it is.
     made: Option<Made>,
 }
 
+/// A file in the cache, and how to make it if it is not there.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 struct Made {
     path: PathBuf,
     rough_bytes: u64,
-    recipe: Recipe,
+    recipe: Method,
     /// The importance matrix or the calibration text.
     recipe_files: Vec<PinnedFile>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-enum Recipe {
-    Quant {
-        name: String,
-        imatrix: Option<PathBuf>,
-    },
-    Ternary(ternary::Options),
+/// What making weights may use of the machine.
+#[derive(Clone, Copy)]
+pub struct Resources {
+    pub threads: usize,
+    /// A budget in bytes.
+    pub ram: Option<u64>,
 }
 
 impl Weights {
-    pub fn of(source: &ModelFile, asked: &crate::spec::Recipe) -> Result<Self> {
-        let hash = source.hash()?;
-        let shards = source.pins()?.to_vec();
-        let recipe_files = asked.imatrix.iter().chain(&asked.calibration);
-        let recipe_files = PinnedFile::all(recipe_files.filter(|path| path.is_file()))?;
-        let (identity, suffix, rough_bytes, recipe) = if asked.ternary_pct.is_some() {
-            let options = ternary::Options::of_recipe(asked)?;
-            (
-                options.identity(source)?,
-                "ternary",
-                ternary::needs(source, &options, 1)?.output_bytes,
-                Recipe::Ternary(options),
-            )
-        } else if let Some(name) = &asked.quant {
-            let bits = Preset::named(name, asked.imatrix.is_some())?.rough_bits;
-            let importance = asked
-                .imatrix
-                .as_deref()
-                .map(|path| imatrix::read(path).and_then(|_| digest::of_file(path)))
-                .transpose()?;
-            let recipe = Recipe::Quant {
-                name: name.clone(),
-                imatrix: asked
-                    .imatrix
-                    .as_deref()
-                    .map(std::path::absolute)
-                    .transpose()?,
-            };
-            (
-                digest::of_value(&(crate::llama::BINDINGS, hash, name, importance)),
-                name.as_str(),
-                (source.parameters() as f64 * bits / 8.0) as u64,
-                recipe,
-            )
-        } else {
-            return Ok(Self {
-                source: source.path().into(),
-                shards,
-                identity: hash,
-                made: None,
-            });
-        };
-        let name = source.name().replace([':', '/'], "-");
-        let stem = crate::pattern!(r"(?i)(-b?f16)?(-\d{5}-of-\d{5})?\.gguf$").replace(&name, "");
-        let path = cached::path_for(&identity, &format!("{stem}-{suffix}"))?;
-        let made = Made {
-            path,
-            rough_bytes,
-            recipe,
-            recipe_files,
-        };
-        Ok(Self {
+    /// Checks the recipe and works out its identity, but makes nothing.
+    pub fn of(source: &ModelFile, recipe: &Recipe) -> Result<Self> {
+        let mut weights = Self {
             source: source.path().into(),
-            shards,
-            identity,
-            made: Some(made),
-        })
+            identity: source.hash()?,
+            shards: source.pins()?.to_vec(),
+            made: None,
+        };
+        let recipe_files = PinnedFile::all(recipe.files().filter(|path| path.is_file()))?;
+        if let Some(plan) = Plan::of(source, recipe)? {
+            weights.made = Some(Made {
+                path: path_in_cache(source, &plan)?,
+                rough_bytes: plan.rough_bytes,
+                recipe: plan.method,
+                recipe_files,
+            });
+            weights.identity = plan.identity;
+        }
+        Ok(weights)
     }
 
     /// The disk that making the file would still take.
     pub fn bytes_to_make(&self) -> u64 {
-        self.made
-            .as_ref()
-            .filter(|made| !made.path.exists())
-            .map_or(0, |made| made.rough_bytes)
+        match &self.made {
+            Some(made) if !made.path.exists() => made.rough_bytes,
+            _ => 0,
+        }
     }
 
     /// The file, made if need be, and the warnings from making it.
     pub fn ensure(&self, threads: usize, ram: Option<u64>) -> Result<(ModelFile, Vec<String>)> {
         let Some(made) = &self.made else {
-            return Ok((
-                ModelFile::open_pinned(&self.source, &self.shards)?,
-                Vec::new(),
-            ));
+            let file = ModelFile::open_pinned(&self.source, &self.shards)?;
+            return Ok((file, Vec::new()));
         };
         let warnings = cached::ensure(&made.path, made.rough_bytes, |target| {
-            let inputs = pinned::confirm_all(&[&self.shards[..], &made.recipe_files].concat())?;
-            let warnings = self.make(made, target, ternary::Resources { threads, ram })?;
+            let pinned_inputs = [&self.shards[..], &made.recipe_files].concat();
+            let inputs = pinned::confirm_all(&pinned_inputs)?;
+            let warnings = made.recipe.make(&Making {
+                source: &self.source,
+                target,
+                path_in_cache: &made.path,
+                resources: Resources { threads, ram },
+            })?;
             pinned::check_all_untouched(&inputs)?;
             Ok(warnings)
         })?;
         Ok((ModelFile::open(&made.path)?, warnings))
     }
 
-    fn make(
-        &self,
-        made: &Made,
-        target: &Path,
-        resources: ternary::Resources,
-    ) -> Result<Vec<String>> {
-        match &made.recipe {
-            Recipe::Quant { name, imatrix } => {
-                let importance = imatrix
-                    .as_deref()
-                    .map(imatrix::read)
-                    .transpose()?
-                    .unwrap_or_default();
-                let preset = Preset::named(name, imatrix.is_some())?;
-                let mut warnings =
-                    quantize(&self.source, target, preset, &importance, resources.threads)?;
-                if ModelFile::open_headers(&self.source)?.is_quantized() {
-                    warnings.push("it was made from weights that are already quantized, and is no better than those; make it from the f16 or bf16 model".into());
-                }
-                Ok(warnings)
-            }
-            Recipe::Ternary(options) => {
-                // Under a name of its own, so that an interrupted conversion resumes.
-                let converted = made.path.with_extension("converted");
-                let source = ModelFile::open(&self.source)?;
-                let report = ternary::convert(&source, &converted, options, resources)?;
-                crate::disk::write(
-                    &made.path.with_extension("report"),
-                    serde_json::to_vec(&report)?,
-                )?;
-                std::fs::rename(converted, target)?;
-                Ok(report.warnings)
-            }
-        }
+    /// What the conversion recorded, if these weights have been made with ternary experts.
+    pub fn ternary_report(&self) -> Option<ternary::Ternary> {
+        ternary::recipe::report_of(&self.made.as_ref()?.path)
     }
+}
 
-    pub fn ternary_report(&self) -> Option<Ternary> {
-        serde_json::from_slice(
-            &std::fs::read(self.made.as_ref()?.path.with_extension("report")).ok()?,
-        )
-        .ok()
-    }
+/// The file is named after its source, less the float type and the shard's number.
+fn path_in_cache(source: &ModelFile, plan: &Plan) -> Result<PathBuf> {
+    let name = source.name().replace([':', '/'], "-");
+    let stem = crate::pattern!(r"(?i)(-b?f16)?(-\d{5}-of-\d{5})?\.gguf$").replace(&name, "");
+    cached::path_for(&plan.identity, &format!("{stem}-{}", plan.suffix))
 }

@@ -1,271 +1,232 @@
-//! Writes the ternary model a layer at a time.
-//!
-//! The output file is itself loaded as a model and run layer by layer behind the encoder. So each layer
-//! is calibrated on what the converted layers before it really give, on llama.cpp's own kernels.
+//! A whole conversion: check, choose the layers, copy the other weights, and encode the experts.
 
+use super::calibration::CalibrationText;
+use super::layerwise::Layerwise;
 use super::layout::Layout;
-use super::samples::Samples;
-use super::{CHUNK_TOKENS, encoder};
-use crate::llama::layers::{Experts, Step, Stepper};
+use super::metadata::{self, ENCODER_VERSION};
+use super::partial::{PartialOutput, Progress};
+use super::{CHUNK_TOKENS, Needs, Options, Resources, Selection, Ternary, ranking, rest};
+use crate::failure::Interrupted;
+use crate::llama::layers::Stepper;
 use crate::model::ModelFile;
-use crate::model::gguf::{Tensor, Writer};
+use crate::model::gguf::Writer;
 use crate::stats::closeness::Closeness;
-use crate::weights::ternary::LayerFit;
-use anyhow::{Context, Result};
-use rayon::prelude::*;
+use crate::wording::{count, size};
+use crate::{disk, notice};
+use anyhow::{Result, ensure};
 use std::path::Path;
 
-const COPY_BYTES: u64 = 4 << 20;
+/// Ranking runs every layer once for each MoE layer before it, so it gets little text.
+const RANKING_TOKENS: usize = 384;
 
-/// Everything but the chosen layers' experts.
-pub fn write_rest(layout: &Layout, chosen: &[usize], writer: &Writer) -> Result<()> {
-    let is_rest = |tensor: &&Tensor| {
-        !(tensor.is_routed_experts() && tensor.layer().is_some_and(|layer| chosen.contains(&layer)))
+/// Writes `target`: the source with ternary experts. An interrupted conversion resumes.
+pub fn convert(
+    source: &ModelFile,
+    target: &Path,
+    options: &Options,
+    resources: Resources,
+) -> Result<Ternary> {
+    let layout = Layout::of(source, options)?;
+    let needs = Needs::of(&layout, options, resources.threads)?;
+    check_can_write(source, target, &needs, resources)?;
+
+    let identity = options.identity(source)?;
+    let stepper = Stepper::open(source, CHUNK_TOKENS, resources.threads)?;
+    let text = CalibrationText::of(stepper.vocab(), options)?;
+    let conversion = Conversion {
+        output: PartialOutput::claim(target)?,
+        layout,
+        needs,
+        selection: &options.selection,
+        identity,
+        text,
+        threads: resources.threads,
     };
-    let bar = crate::notice::byte_bar(
-        "copying the other weights",
-        layout
-            .source
-            .tensors()
-            .filter(is_rest)
-            .map(|tensor| tensor.bytes)
-            .sum(),
-    );
-    for tensor in layout
-        .source
-        .tensors()
-        .filter(is_rest)
-        .filter(|tensor| tensor.bytes > 0)
-    {
-        let (planned, rows) = (
-            layout.planned(tensor, chosen),
-            tensor.values() / tensor.shape[0],
+    match conversion.write(stepper) {
+        Ok(written) => {
+            conversion.output.commit(target)?;
+            Ok(conversion.report(written, &ModelFile::open(target)?))
+        }
+        Err(error) => {
+            // Only a run that was stopped from outside can do better next time.
+            let can_resume = error.is::<Interrupted>() || error.is::<std::io::Error>();
+            if !can_resume {
+                conversion.output.discard();
+            }
+            Err(error)
+        }
+    }
+}
+
+/// Refuses a target that is the source, and a conversion that lacks memory or disk.
+fn check_can_write(
+    source: &ModelFile,
+    target: &Path,
+    needs: &Needs,
+    resources: Resources,
+) -> Result<()> {
+    let partial = PartialOutput::path_for(target);
+    for shard in &source.shards {
+        ensure!(
+            !disk::is_same_file(target, &shard.path) && !disk::is_same_file(&partial, &shard.path),
+            "{} is the source itself; write the output elsewhere",
+            target.display()
         );
-        let (row_bytes, kind) = (tensor.bytes / rows, planned.kind().context("unknown type")?);
-        let step = (COPY_BYTES / row_bytes).max(1);
-        (0..rows.div_ceil(step))
-            .into_par_iter()
-            .try_for_each(|part| {
-                crate::interrupt::check()?;
-                let (at, length) = (
-                    part * step * row_bytes,
-                    step.min(rows - part * step) * row_bytes,
-                );
-                let bytes = if planned.type_id == tensor.type_id {
-                    layout.read(tensor, at, length)?
-                } else {
-                    kind.encode(&layout.decoded(tensor, at, length)?)?
-                };
-                bar.inc(length);
-                writer.write(&tensor.name, part * step * (planned.bytes / rows), &bytes)
-            })?;
     }
-    Ok(())
+    ensure!(
+        resources.ram.is_none_or(|ram| ram >= needs.memory_bytes),
+        "converting needs {}MiB of memory, more than the RAM budget; raise it, or lower \
+         --calibration-tokens or --threads",
+        needs.memory_bytes.div_ceil(1 << 20)
+    );
+    disk::check_writable(target)?;
+    let written_bytes = match std::fs::metadata(&partial) {
+        Ok(metadata) => crate::sys::bytes_on_disk(&metadata),
+        Err(_) => 0,
+    };
+    let missing_bytes = needs.output_bytes.saturating_sub(written_bytes);
+    disk::check_free_space(target, missing_bytes, "the ternary model")
 }
 
-/// A chunk of text, and its hidden state after the layers so far.
-struct Stream {
-    tokens: Vec<u32>,
-    hidden: Vec<f32>,
+/// A conversion that has passed its checks and holds its output.
+struct Conversion<'a> {
+    layout: Layout<'a>,
+    needs: Needs,
+    selection: &'a Selection,
+    identity: String,
+    text: CalibrationText,
+    threads: usize,
+    output: PartialOutput,
 }
 
-pub struct Conversion<'a> {
-    layout: &'a Layout<'a>,
-    writer: &'a Writer,
-    source: Stepper,
-    output: Stepper,
-    calibration: Vec<Stream>,
-    /// Text that the encoder never sees, through the output and through the source.
-    held_out: Stream,
-    original: Vec<f32>,
+/// What writing the whole output found.
+struct Written {
+    progress: Progress,
+    /// The output's hidden state against the source's, after all layers.
+    chain: Closeness,
 }
 
-impl<'a> Conversion<'a> {
-    pub fn start(
-        layout: &'a Layout<'a>,
-        writer: &'a Writer,
-        partial: &Path,
-        source: Stepper,
-        mut chunks: Vec<Vec<u32>>,
-        threads: usize,
-    ) -> Result<Self> {
-        let held_out = Stream {
-            tokens: chunks.pop().context("there is no text")?,
-            hidden: Vec::new(),
-        };
-        let calibration = chunks
-            .into_iter()
-            .map(|tokens| Stream {
-                tokens,
-                hidden: Vec::new(),
-            })
-            .collect();
-        Ok(Self {
-            layout,
-            writer,
-            source,
-            output: Stepper::open(&ModelFile::open(partial)?, CHUNK_TOKENS, threads)?,
-            calibration,
-            held_out,
-            original: Vec::new(),
+impl Conversion<'_> {
+    /// Writes whatever the output still lacks. `source` runs the source's layers.
+    fn write(&self, mut source: Stepper) -> Result<Written> {
+        let mut progress = self.resume_or_start(&mut source)?;
+        let writer = Writer::start(
+            &self.output.file,
+            &metadata::of_output(&self.layout.source.metadata),
+            self.layout.planned_tensors(&progress.chosen),
+        )?;
+        if !progress.rest_written {
+            rest::write(&self.layout, &progress.chosen, &writer)?;
+            progress.rest_written = true;
+            self.output.save(&progress)?;
+        }
+
+        let partial = &self.output.path;
+        let output = Stepper::open(&ModelFile::open(partial)?, CHUNK_TOKENS, self.threads)?;
+        let mut layerwise = Layerwise::new(&self.layout, &writer, &self.text, source, output);
+        self.write_layers(&mut layerwise, &mut progress)?;
+        Ok(Written {
+            progress,
+            chain: layerwise.chain()?,
         })
     }
 
-    pub fn layers(&self) -> usize {
-        self.source.layers
-    }
+    fn resume_or_start(&self, source: &mut Stepper) -> Result<Progress> {
+        if let Some(earlier) = self.output.earlier_progress(&self.identity) {
+            let done = count(earlier.layers.len(), "converted layer");
+            notice::note(format!("resuming after {done}"));
+            return Ok(earlier);
+        }
+        self.output.start_over()?;
 
-    /// Returns how many experts got the plain encoder for want of uses.
-    pub fn encode(&mut self, layer: usize) -> Result<usize> {
-        let (layout, block) = (self.layout, self.layout.kind.block());
-        let (down, input_side) = layout.layers[&layer]
-            .split_last()
-            .context("a layer has no experts")?;
-        let (inputs, source_hidden) = gather(&mut self.source, &self.calibration, layer, true)?;
-        let pooled = inputs.pooled();
-        // Gate and up see the same inputs, so they are encoded as one matrix.
-        let mut fell_back = self.write_each(input_side, |expert, weights| {
-            inputs.encode_input_side(expert, weights, pooled.as_ref()?, block)
-        })?;
-        drop(inputs);
-        let (_, hidden) = gather(&mut self.output, &self.calibration, layer, false)?;
-        let down_fell_back = self.write_each(&[down], |expert, weights| {
-            hidden.encode_output_side(
-                &source_hidden,
-                expert,
-                weights,
-                block,
-                layout.experts_used(),
-            )
-        })?;
-        fell_back
-            .iter_mut()
-            .zip(down_fell_back)
-            .for_each(|(either, down)| *either |= down);
-        Ok(if self.calibration.is_empty() {
-            0
-        } else {
-            fell_back.into_iter().filter(|fell_back| *fell_back).count()
+        let mut ranking = Vec::new();
+        let mut preferred = self.layout.moe_layers();
+        if self.must_rank() {
+            let chunk = self.text.first_chunk();
+            let tokens = &chunk[..chunk.len().min(RANKING_TOKENS)];
+            ranking = ranking::rank(&self.layout, source, tokens)?;
+            preferred = ranking.iter().map(|cost| cost.layer).collect();
+        }
+        Ok(Progress {
+            identity: self.identity.clone(),
+            chosen: self.layout.choose(self.selection, &preferred)?,
+            ranking,
+            ..Progress::default()
         })
     }
 
-    fn write_each(
+    /// Whether there is a choice to make: some layers but not all, and none by name.
+    fn must_rank(&self) -> bool {
+        let are_named = matches!(self.selection, Selection::Layers(_));
+        !are_named && (1..self.needs.moe_layers).contains(&self.needs.ternary_layers)
+    }
+
+    /// Takes the text through every layer, and first encodes each layer that is still to do.
+    fn write_layers(&self, layerwise: &mut Layerwise, progress: &mut Progress) -> Result<()> {
+        let bar = notice::work_bar("converting layers", layerwise.layers() as u64);
+        for layer in 0..layerwise.layers() {
+            let to_do = progress.layers_to_do();
+            let mut fallback_experts = None;
+            if to_do.first() == Some(&layer) {
+                fallback_experts = Some(layerwise.encode(layer)?);
+            }
+            if to_do.last().is_some_and(|&last| last > layer) {
+                layerwise.advance_calibration(layer)?;
+            }
+            if let Some(fit) = layerwise.advance_held_out(layer, fallback_experts)? {
+                progress.layers.push(fit);
+                self.output.save(progress)?;
+            }
+            bar.inc(1);
+        }
+        Ok(())
+    }
+
+    fn report(&self, written: Written, output: &ModelFile) -> Ternary {
+        let Written { progress, chain } = written;
+        let fallback_experts = progress.layers.iter().map(|fit| fit.fallback_experts).sum();
+        Ternary {
+            encoder_version: ENCODER_VERSION,
+            experts_type: self.layout.kind.to_string(),
+            devices: self.needs.devices.into(),
+            bytes: output.weight_bytes(),
+            source_bytes: self.layout.source.weight_bytes(),
+            bits_per_weight: output.bits_per_weight(),
+            moe_layers: self.needs.moe_layers,
+            calibration_tokens: self.text.tokens(),
+            fallback_experts,
+            warnings: self.warnings(&progress.chosen, fallback_experts, output),
+            ranking: progress.ranking,
+            layers: progress.layers,
+            chain,
+        }
+    }
+
+    fn warnings(
         &self,
-        tensors: &[&Tensor],
-        calibrated: impl Fn(u32, &[f32]) -> Option<Vec<f32>> + Sync,
-    ) -> Result<Vec<bool>> {
-        let (layout, writer) = (self.layout, self.writer);
-        (0..tensors[0].shape[2])
-            .into_par_iter()
-            .map(|expert| {
-                crate::interrupt::check()?;
-                let weights = tensors
-                    .iter()
-                    .map(|tensor| layout.expert(tensor, expert))
-                    .collect::<Result<Vec<_>>>()?
-                    .concat();
-                let encoded = calibrated(expert as u32, &weights);
-                let fell_back = encoded.is_none();
-                let values =
-                    encoded.unwrap_or_else(|| encoder::plain(&weights, layout.kind.block()));
-                let mut rest = &values[..];
-                for tensor in tensors {
-                    let bytes = layout.kind.encode(
-                        rest.split_off(..(tensor.values() / tensor.shape[2]) as usize)
-                            .context("an expert is too short")?,
-                    )?;
-                    writer.write(&tensor.name, expert * bytes.len() as u64, &bytes)?;
-                }
-                Ok(fell_back)
-            })
-            .collect()
-    }
-
-    /// Takes all text through a finished layer. With `fallback_experts`, for a converted one, it also measures the fit.
-    pub fn advance(
-        &mut self,
-        layer: usize,
-        fallback_experts: Option<usize>,
-        calibrates_later: bool,
-    ) -> Result<Option<LayerFit>> {
-        for Stream { tokens, hidden } in self.calibration.iter_mut().filter(|_| calibrates_later) {
-            *hidden = self
-                .output
-                .step(layer, tokens, hidden, Experts::Run)?
-                .hidden;
+        chosen: &[usize],
+        fallback_experts: usize,
+        output: &ModelFile,
+    ) -> Vec<String> {
+        let mut warnings = Vec::from_iter(self.text.shortage.clone());
+        if fallback_experts > 0 {
+            warnings.push(format!(
+                "the calibration text seldom reached {}, which got the plain encoder; raise \
+                 --calibration-tokens",
+                count(fallback_experts, "expert")
+            ));
         }
-        let Stream { tokens, hidden } = &mut self.held_out;
-        let ours = self.output.step(layer, tokens, hidden, Experts::Watch)?;
-        let fit = fallback_experts.map(|fallback_experts| {
-            let theirs = self.source.step(layer, tokens, hidden, Experts::Watch)?;
-            let closeness = Closeness::between(
-                &mixed_outputs(&theirs, tokens.len()),
-                &mixed_outputs(&ours, tokens.len()),
+        if chosen.is_empty() {
+            let size = size(output.weight_bytes());
+            warnings.push(format!("no layer was converted; the model takes {size}"));
+        }
+        warnings.extend(self.layout.unfit_for_rest(chosen));
+        if self.layout.source.is_quantized() {
+            warnings.push(
+                "the source is itself quantized, so the figures leave out what that already cost"
+                    .into(),
             );
-            anyhow::Ok(LayerFit {
-                layer,
-                closeness: closeness
-                    .with_context(|| format!("the experts of layer {layer} give no output"))?,
-                fallback_experts,
-            })
-        });
-        *hidden = ours.hidden;
-        self.original = self
-            .source
-            .step(layer, tokens, &self.original, Experts::Run)?
-            .hidden;
-        self.source.release();
-        self.output.release();
-        fit.transpose()
-    }
-
-    pub fn chain(&self) -> Result<Closeness> {
-        Closeness::between(&self.original, &self.held_out.hidden)
-            .context("the hidden state is zero or not finite")
-    }
-}
-
-/// The inputs of the first product, if wanted, and of the down projection.
-fn gather(
-    stepper: &mut Stepper,
-    streams: &[Stream],
-    layer: usize,
-    with_first: bool,
-) -> Result<(Samples, Samples)> {
-    let (mut first, mut down) = (Samples::default(), Samples::default());
-    for stream in streams {
-        let mut step = stepper.step(layer, &stream.tokens, &stream.hidden, Experts::Inputs)?;
-        down.push(
-            step.products
-                .pop()
-                .filter(|_| !step.products.is_empty())
-                .with_context(|| format!("layer {layer} did not run its experts"))?,
-            &step.route_weights,
-        );
-        if with_first {
-            first.push(step.products.swap_remove(0), &step.route_weights);
         }
+        warnings
     }
-    stepper.release();
-    Ok((first, down))
-}
-
-/// For each token, its experts' outputs summed by their route weights.
-fn mixed_outputs(step: &Step, tokens: usize) -> Vec<f32> {
-    let Some(down) = step.products.last() else {
-        return Vec::new();
-    };
-    let (width, used) = (
-        down.outputs.len() / down.experts.len(),
-        down.experts.len() / tokens,
-    );
-    let mut mixed = vec![0.0; tokens * width];
-    for (route, output) in down.outputs.chunks(width).enumerate() {
-        let weight = step.route_weights.get(route).copied().unwrap_or(1.0);
-        mixed[route / used * width..][..width]
-            .iter_mut()
-            .zip(output)
-            .for_each(|(sum, value)| *sum += weight * value);
-    }
-    mixed
 }

@@ -1,5 +1,7 @@
 //! What a conversion is asked to do.
 
+use super::calibration;
+use super::metadata::ENCODER_VERSION;
 use crate::disk::{digest, text};
 use crate::ggml::TensorType;
 use crate::model::ModelFile;
@@ -9,28 +11,41 @@ use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::path::PathBuf;
 
-/// Raised when the same recipe would give another model.
-pub const ENCODER_VERSION: u32 = 1;
+/// How many tokens of calibration text are used, unless the user says otherwise.
 pub const DEFAULT_TOKENS: usize = 8192;
+const DEFAULT_TYPE: &str = "tq2_0";
+
+const EMBEDDED_TEXT: &str = include_str!("../../../corpora/calibration.txt");
 const MAX_TEXT_BYTES: u64 = 256 << 20;
 
-const TYPES: [(&str, &str); 3] = [
+/// Unrelated texts seldom share a run of this many words.
+const SHARED_RUN_WORDS: usize = 12;
+/// Fewer shared runs than this may be one stock phrase.
+const LEAST_SHARED_RUNS: usize = 12;
+
+/// The tensor types that can hold ternary experts, each with the devices that llama.cpp runs it on.
+const DEVICES_BY_TYPE: [(&str, &str); 3] = [
     ("tq2_0", "CPU and Metal"),
     ("tq1_0", "CPU only"),
     ("q2_0", "CPU, CUDA and Metal"),
 ];
 
+/// Which MoE layers to convert. Its JSON is part of a cache key, the variants' names included.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Selection {
-    /// The percentage of MoE layers, cheapest first.
+    /// This percentage of them, cheapest first.
     Share(f64),
+    /// As few as bring the file down to this many bytes, cheapest first.
     MaxSize(u64),
     Layers(Vec<usize>),
 }
 
+/// Everything that decides a conversion's output, beside its source.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Options {
+    /// The name of the tensor type that holds the ternary experts.
     pub experts_type: String,
+    /// The name of a tensor type for the other weights. `None` leaves them as they are.
     pub rest: Option<String>,
     pub selection: Selection,
     /// `None` is the embedded text.
@@ -39,74 +54,80 @@ pub struct Options {
     pub calibration_tokens: usize,
 }
 
-#[derive(Clone, Copy)]
-pub struct Resources {
-    pub threads: usize,
-    pub ram: Option<u64>,
+/// A tensor type that can hold ternary experts.
+pub(super) struct Packing {
+    pub kind: TensorType,
+    /// Where llama.cpp can run experts of this type.
+    pub devices: &'static str,
+}
+
+impl Packing {
+    fn named(name: &str) -> Option<Self> {
+        let (name, devices) = DEVICES_BY_TYPE
+            .into_iter()
+            .find(|(known, _)| known.eq_ignore_ascii_case(name))?;
+        Some(Self {
+            kind: TensorType::named(name)?,
+            devices,
+        })
+    }
 }
 
 impl Options {
+    /// The options that a spec's `experts=ternary` stands for.
     pub fn of_recipe(recipe: &Recipe) -> Result<Self> {
         ensure!(
             recipe.imatrix.is_none(),
             "`imatrix` has no effect beside `experts`; drop it"
         );
+        let calibration = recipe.calibration.as_deref();
         Ok(Self {
-            experts_type: recipe.experts_type.clone().unwrap_or(TYPES[0].0.into()),
+            experts_type: recipe.experts_type.clone().unwrap_or(DEFAULT_TYPE.into()),
             rest: recipe.quant.clone(),
             selection: Selection::Share(recipe.ternary_pct.unwrap_or(100.0)),
-            calibration: recipe
-                .calibration
-                .as_deref()
-                .map(std::path::absolute)
-                .transpose()?,
+            calibration: calibration.map(std::path::absolute).transpose()?,
             calibration_tokens: DEFAULT_TOKENS,
         })
     }
 
-    /// The type, and the devices on which llama.cpp can run experts in it.
-    pub fn kind(&self) -> Result<(TensorType, &'static str)> {
-        let known = TYPES
-            .iter()
-            .find(|known| known.0.eq_ignore_ascii_case(&self.experts_type))
-            .and_then(|known| Some((TensorType::named(known.0)?, known.1)));
-        known.with_context(|| {
-            format!(
-                "`{}` is not a type for ternary experts; choose tq2_0, tq1_0 or q2_0",
-                self.experts_type
-            )
+    /// The type of the ternary experts.
+    pub(super) fn packing(&self) -> Result<Packing> {
+        let name = &self.experts_type;
+        Packing::named(name).with_context(|| {
+            format!("`{name}` is not a type for ternary experts; choose tq2_0, tq1_0 or q2_0")
         })
     }
 
-    pub fn rest_kind(&self) -> Result<Option<TensorType>> {
-        let named = |name: &String| {
-            let kind = TensorType::named(name).filter(|kind| {
-                kind.encode(&[0.0; 256])
-                    .and_then(|bytes| kind.decode(&bytes))
-                    .is_ok()
-            });
-            kind.with_context(|| format!("`{name}` is not a type for the other weights; choose one tensor type, such as q8_0, q6_k, q4_k or f16"))
+    /// The type of the other weights, if they are to change.
+    pub(super) fn rest_kind(&self) -> Result<Option<TensorType>> {
+        let Some(name) = &self.rest else {
+            return Ok(None);
         };
-        self.rest.as_ref().map(named).transpose()
+        let kind = TensorType::named(name).filter(|&kind| can_encode_and_decode(kind));
+        ensure!(
+            kind.is_some(),
+            "`{name}` is not a type for the other weights; choose one tensor type, such as q8_0, \
+             q6_k, q4_k or f16"
+        );
+        Ok(kind)
     }
 
     /// The calibration text, as far as it can be needed.
-    pub fn text(&self) -> Result<String> {
-        let text = self.calibration.as_ref().map_or(
-            Ok(text::normalised(include_str!(
-                "../../../corpora/calibration.txt"
-            ))),
-            |path| text::read(path, MAX_TEXT_BYTES),
-        )?;
-        Ok(super::calibration::excerpts(&text, self.calibration_tokens))
+    pub(super) fn text(&self) -> Result<String> {
+        let whole = match &self.calibration {
+            Some(path) => text::read(path, MAX_TEXT_BYTES)?,
+            None => text::normalised(EMBEDDED_TEXT),
+        };
+        Ok(calibration::excerpts(&whole, self.calibration_tokens))
     }
 
-    pub fn identity(&self, source: &ModelFile) -> Result<String> {
+    /// A hash of everything that decides the output's bytes.
+    pub(super) fn identity(&self, source: &ModelFile) -> Result<String> {
         Ok(digest::of_value(&(
             ENCODER_VERSION,
             crate::llama::BINDINGS,
             source.hash()?,
-            self.kind()?.0.id(),
+            self.packing()?.kind.id(),
             &self.rest,
             &self.selection,
             self.calibration_tokens,
@@ -114,18 +135,28 @@ impl Options {
         )))
     }
 
-    /// A warning, if the calibration text shares long runs of words with the text that will be scored.
+    /// A warning, if the calibration text shares long runs of words with the text to be scored.
     pub fn overlap_with(&self, scored: &str) -> Result<Option<String>> {
-        const RUN: usize = 12;
-        let text = self.text()?;
-        let words: Vec<&str> = text.split_whitespace().collect();
-        let runs: HashSet<&[&str]> = words.windows(RUN).collect();
-        let shared = scored
-            .split_whitespace()
-            .collect::<Vec<_>>()
-            .windows(RUN)
-            .filter(|run| runs.contains(run))
-            .count();
-        Ok((shared >= RUN && self.calibration_tokens > 0).then(|| "the calibration text overlaps the scoring corpus, which flatters the result where the scored chunks hold the shared part; calibrate on other text".into()))
+        let overlaps = shared_runs(&self.text()?, scored) >= LEAST_SHARED_RUNS;
+        let warning = "the calibration text overlaps the scoring corpus, which flatters the result \
+                       where the scored chunks hold the shared part; calibrate on other text";
+        Ok((overlaps && self.calibration_tokens > 0).then(|| warning.into()))
     }
+}
+
+fn can_encode_and_decode(kind: TensorType) -> bool {
+    // Every type's blocks divide 256 values.
+    let encoded = kind.encode(&[0.0; 256]);
+    encoded.is_ok_and(|bytes| kind.decode(&bytes).is_ok())
+}
+
+/// How many of the runs of words in `scored` are also in `calibration`.
+fn shared_runs(calibration: &str, scored: &str) -> usize {
+    let calibration_words: Vec<&str> = calibration.split_whitespace().collect();
+    let known_runs: HashSet<&[&str]> = calibration_words.windows(SHARED_RUN_WORDS).collect();
+    let scored_words: Vec<&str> = scored.split_whitespace().collect();
+    scored_words
+        .windows(SHARED_RUN_WORDS)
+        .filter(|run| known_runs.contains(run))
+        .count()
 }

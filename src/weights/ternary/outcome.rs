@@ -1,5 +1,6 @@
 //! What a conversion to ternary experts records. Only the whole model's KLD can judge it.
 
+use crate::stats::closeness::Closeness;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -37,5 +38,3 @@ pub struct LayerFit {
     pub closeness: Closeness,
     pub fallback_experts: usize,
 }
-
-pub use crate::stats::closeness::Closeness;
