@@ -1,6 +1,8 @@
 //! A corpus: plain documents and conversations, in the order in which they were given.
 
+mod doubts;
 mod folder;
+mod items;
 mod read;
 mod recognizing;
 
@@ -12,6 +14,12 @@ use crate::disk::{digest, text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+/// The blank line that stands between plain documents where they are joined.
+pub(super) const DOCUMENT_SEPARATOR: &str = "\n\n";
+/// The name of a text from more files than this names only the first.
+const MOST_FILES_NAMED: usize = 3;
+
+/// All the text that the `--corpus` arguments gave.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Corpus {
     pub documents: Vec<Document>,
@@ -21,10 +29,11 @@ pub struct Corpus {
     pub is_excerpt: bool,
 }
 
+/// A plain text file, or one item of a data file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Document {
     pub file: String,
-    /// Where in the file it stands, for messages.
+    /// Where in the file it stands, such as `line 3`. Empty if it is the whole file.
     pub place: String,
     /// An index into the corpus's sources.
     pub source: usize,
@@ -35,11 +44,19 @@ pub struct Document {
     earlier_body: Option<Value>,
 }
 
-/// Records store the hash of these, so their JSON may not change.
+/// What a document holds. Records store the hash of its JSON, so that may not change.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Body {
     Text(String),
     Conversation(Conversation),
+}
+
+/// A body as protocol 1 hashed it.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum EarlierBody<'a> {
+    Same(&'a Body),
+    Other(&'a Value),
 }
 
 /// What records know a corpus by.
@@ -50,6 +67,7 @@ pub struct Hashes {
 }
 
 impl Document {
+    /// A whole file of plain text, in the first source.
     pub fn plain(file: &str, text: String) -> Self {
         Self {
             file: file.into(),
@@ -61,37 +79,47 @@ impl Document {
         }
     }
 
+    /// Its text, unless it is a conversation.
     pub fn text(&self) -> Option<&str> {
-        if let Body::Text(text) = &self.body {
-            Some(text)
-        } else {
-            None
+        match &self.body {
+            Body::Text(text) => Some(text),
+            Body::Conversation(_) => None,
         }
     }
 
+    /// Its conversation, unless it is plain text.
     pub fn conversation(&self) -> Option<&Conversation> {
-        if let Body::Conversation(conversation) = &self.body {
-            Some(conversation)
-        } else {
-            None
+        match &self.body {
+            Body::Conversation(conversation) => Some(conversation),
+            Body::Text(_) => None,
         }
     }
 
-    /// Such as `chats.jsonl: line 3`.
+    /// How a message names it, such as `chats.jsonl: line 3`.
     pub fn location(&self) -> String {
         format!("{}: {}", self.file, self.place)
     }
+
+    fn body_in_protocol_1(&self) -> EarlierBody<'_> {
+        match &self.earlier_body {
+            Some(other) => EarlierBody::Other(other),
+            None => EarlierBody::Same(&self.body),
+        }
+    }
 }
 
+/// The text of the corpus that is built into refract.
 pub fn embedded_text() -> String {
     text::normalised(include_str!("../../../corpora/corpus.txt"))
 }
 
 impl Corpus {
+    /// The corpus that is built into refract.
     pub fn embedded() -> Self {
         Self::of_text("embedded", embedded_text())
     }
 
+    /// A corpus of one plain document.
     pub fn of_text(name: &str, text: String) -> Self {
         Self {
             documents: vec![Document::plain(name, text)],
@@ -100,6 +128,7 @@ impl Corpus {
         }
     }
 
+    /// The text of each plain document.
     pub fn texts(&self) -> impl Iterator<Item = &str> {
         self.documents.iter().filter_map(Document::text)
     }
@@ -112,49 +141,41 @@ impl Corpus {
 
     /// The plain documents as one text, with a blank line between them.
     pub fn joined(&self) -> String {
-        self.texts().collect::<Vec<_>>().join("\n\n")
+        let texts: Vec<&str> = self.texts().collect();
+        texts.join(DOCUMENT_SEPARATOR)
     }
 
+    /// Hashes of what the documents hold. The names of their files play no part.
     pub fn hashes(&self) -> Hashes {
-        #[derive(Serialize)]
-        #[serde(untagged)]
-        enum EarlierBody<'a> {
-            Same(&'a Body),
-            Other(&'a Value),
-        }
         let bodies: Vec<&Body> = self
             .documents
             .iter()
             .map(|document| &document.body)
             .collect();
-        let mut hashes = Hashes {
+        Hashes {
             sha256: digest::of_value(&bodies),
-            earlier_sha256: None,
-        };
-        if self
-            .documents
-            .iter()
-            .any(|document| document.earlier_body.is_some())
-        {
-            let earlier = self.documents.iter().map(|document| {
-                document
-                    .earlier_body
-                    .as_ref()
-                    .map_or(EarlierBody::Same(&document.body), EarlierBody::Other)
-            });
-            hashes.earlier_sha256 = Some(digest::of_value(&earlier.collect::<Vec<_>>()));
+            earlier_sha256: self.earlier_sha256(),
         }
-        hashes
     }
 
-    /// A corpus of one plain document gives its first chunks, so nothing past `bytes` need be kept.
+    fn earlier_sha256(&self) -> Option<String> {
+        let was_the_same = |document: &Document| document.earlier_body.is_none();
+        if self.documents.iter().all(was_the_same) {
+            return None;
+        }
+        let bodies: Vec<EarlierBody> = self
+            .documents
+            .iter()
+            .map(Document::body_in_protocol_1)
+            .collect();
+        Some(digest::of_value(&bodies))
+    }
+
+    /// Drops all but the first `bytes` of a corpus that is one plain document, since only its first
+    /// chunks are scored. Any other corpus stays whole.
     pub fn keep_start(&mut self, bytes: usize) {
-        if let [
-            Document {
-                body: Body::Text(text),
-                ..
-            },
-        ] = &mut self.documents[..]
+        if let [only] = &mut self.documents[..]
+            && let Body::Text(text) = &mut only.body
             && text.len() > bytes
         {
             text.truncate(text.floor_char_boundary(bytes));
@@ -168,7 +189,7 @@ impl Corpus {
 pub fn name_of<'a>(files: impl IntoIterator<Item = &'a str>) -> String {
     let mut files = Vec::from_iter(files);
     files.dedup();
-    if files.len() > 3 {
+    if files.len() > MOST_FILES_NAMED {
         format!("{} and {} more files", files[0], files.len() - 1)
     } else {
         files.join(", ")

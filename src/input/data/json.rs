@@ -23,101 +23,119 @@ const WRAPPER_KEYS: [&str; 13] = [
     "prompts",
 ];
 
+/// The items of a JSON or JSONL text, which may have comments on lines of their own.
 pub fn items(text: &str) -> Result<Vec<Item>> {
     let mut values = top_level_values(&without_comments(text))?;
-    let [only] = &mut values[..] else {
-        return Ok(values);
-    };
-    let Some(list) = list_of_items(&mut only.value) else {
-        return Ok(values);
-    };
-    let numbered = (1..).zip(list);
-    Ok(numbered
-        .map(|(number, value)| Item {
-            place: format!("item {number}"),
-            value,
-        })
-        .collect())
+    if let [only] = &mut values[..]
+        && let Some(list) = take_list_of_items(&mut only.value)
+    {
+        return Ok(numbered_items(list));
+    }
+    Ok(values)
+}
+
+/// Whether the item was a JSON value of its own, and not one of a list or a table.
+pub fn stood_at_top_level(item: &Item) -> bool {
+    item.place.starts_with("line")
 }
 
 /// The text from the first line on that is neither blank nor a comment.
 pub fn after_opening_comments(text: &str) -> &str {
     let comments = crate::pattern!(r"\A(?:\s+|(?:#|//)[^\n]*|(?s:/\*.*?\*/))*");
-    &text[comments.find(text).map_or(0, |found| found.end())..]
+    match comments.find(text) {
+        Some(found) => &text[found.end()..],
+        None => text,
+    }
 }
 
-/// Comments are blanked, not removed, so that line numbers hold. No line starts inside a JSON string.
+/// Blanks the comments but keeps their line breaks, so that line numbers hold.
+///
+/// A comment must open its line. That is safe, since no line starts inside a JSON string.
 fn without_comments(text: &str) -> Cow<'_, str> {
     let comment = crate::pattern!(r"(?m)^[ \t]*(?:(?:#|//).*|(?s:/\*.*?\*/))");
     comment.replace_all(text, |found: &regex::Captures| {
-        "\n".repeat(found[0].matches('\n').count())
+        "\n".repeat(line_breaks_in(&found[0]))
     })
 }
 
+fn line_breaks_in(text: &str) -> usize {
+    text.matches('\n').count()
+}
+
+/// The values that follow one another in the text, each placed by the line on which it starts.
 fn top_level_values(text: &str) -> Result<Vec<Item>> {
     let mut stream = serde_json::Deserializer::from_str(text).into_iter::<Value>();
     let mut values = Vec::new();
     let mut line = 1;
-    let mut counted = 0;
+    let mut previous_start = 0;
     loop {
-        let start = text.len() - text[stream.byte_offset()..].trim_start().len();
-        line += text[counted..start].matches('\n').count();
-        counted = start;
+        let rest = text[stream.byte_offset()..].trim_start();
+        let start = text.len() - rest.len();
+        line += line_breaks_in(&text[previous_start..start]);
+        previous_start = start;
         match stream.next() {
             None => return Ok(values),
             Some(Ok(value)) => values.push(Item {
                 place: format!("line {line}"),
                 value,
             }),
-            Some(Err(error)) => {
-                // A line that breaks off is only found out on the next one.
-                let spans_lines = values.is_empty() && opens_long_value(&text[start..]);
-                return Err(invalid(
-                    if spans_lines { error.line() } else { line },
-                    &error,
-                ));
+            // In a file that is one long value, only the parser knows the line at fault.
+            Some(Err(error)) if values.is_empty() && opens_long_value(rest) => {
+                return Err(invalid(error.line(), &error));
             }
+            // The parser finds out only on the next line that one broke off.
+            Some(Err(error)) => return Err(invalid(line, &error)),
         }
     }
 }
 
+/// Whether the text opens a value that is likely to run over many lines.
 fn opens_long_value(text: &str) -> bool {
-    text.starts_with('[')
-        || text
-            .lines()
-            .next()
-            .is_some_and(|line| line.trim_end().ends_with(['{', '[']))
+    let first_line = text.lines().next().unwrap_or_default();
+    text.starts_with('[') || first_line.trim_end().ends_with(['{', '['])
 }
 
+/// The parser's error, with `line` in place of the position that the parser gave.
 fn invalid(line: usize, error: &serde_json::Error) -> anyhow::Error {
-    let cause = error.to_string();
-    anyhow!(
-        "line {line}: not valid JSON ({})",
-        cause.split(" at line").next().unwrap_or(&cause)
-    )
+    let message = error.to_string();
+    let cause = message.split(" at line").next().unwrap_or(&message);
+    anyhow!("line {line}: not valid JSON ({cause})")
 }
 
-/// A file's only value as its list of items, those of all its splits together. A list of messages is one item.
-fn list_of_items(value: &mut Value) -> Option<Vec<Value>> {
-    let lists: Vec<&mut Value> = match value {
-        Value::Array(_) => vec![value],
-        Value::Object(fields) => fields
-            .iter_mut()
-            .filter(|(key, value)| {
-                WRAPPER_KEYS.contains(&key.to_lowercase().as_str()) && value[0].is_object()
-            })
-            .map(|(_, list)| list)
-            .collect(),
-        _ => return None,
-    };
-    if lists.is_empty() || lists.iter().any(|list| is_message(&list[0])) {
+/// Takes the items out of a file's only value, those of all its splits together.
+///
+/// `None` if the value is one item itself, as a list of messages is.
+fn take_list_of_items(value: &mut Value) -> Option<Vec<Value>> {
+    let lists = lists_in(value);
+    let holds_messages = lists
+        .iter()
+        .any(|list| list.first().is_some_and(is_message));
+    if lists.is_empty() || holds_messages {
         return None;
     }
-    Some(
-        lists
-            .into_iter()
-            .filter_map(Value::as_array_mut)
-            .flat_map(std::mem::take)
+    Some(lists.into_iter().flat_map(std::mem::take).collect())
+}
+
+/// The value itself if it is a list, or else the lists of objects under its [`WRAPPER_KEYS`].
+fn lists_in(value: &mut Value) -> Vec<&mut Vec<Value>> {
+    match value {
+        Value::Array(list) => vec![list],
+        Value::Object(fields) => fields
+            .iter_mut()
+            .filter(|(key, _)| WRAPPER_KEYS.contains(&key.to_lowercase().as_str()))
+            .filter_map(|(_, value)| value.as_array_mut())
+            .filter(|list| list.first().is_some_and(Value::is_object))
             .collect(),
-    )
+        _ => Vec::new(),
+    }
+}
+
+fn numbered_items(list: Vec<Value>) -> Vec<Item> {
+    (1..)
+        .zip(list)
+        .map(|(number, value)| Item {
+            place: format!("item {number}"),
+            value,
+        })
+        .collect()
 }

@@ -1,22 +1,28 @@
 //! One message, as OpenAI's, ShareGPT's, Anthropic's and Gemini's layouts write it.
 
+use super::calls::read_calls;
+use super::content::{append, read_content};
 use super::fields::{Fields, holds_text};
-use crate::input::conversation::{Call, Message};
+use crate::input::conversation::Message;
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
 const SPEAKER_KEYS: [&str; 3] = ["role", "from", "speaker"];
 const CONTENT_KEYS: [&str; 3] = ["content", "value", "parts"];
+const CALL_KEYS: [&str; 2] = ["tool_calls", "function_call"];
 
 /// Whether this is a message, and not a document that has a `role` or an email's `from`.
 pub fn is_message(value: &Value) -> bool {
-    let has = |keys: &[&str]| {
-        let fields = value.as_object().into_iter().flatten();
-        fields
-            .filter(|(_, field)| !field.is_null())
-            .any(|(key, _)| keys.contains(&key.to_lowercase().as_str()))
+    has_any_key(value, &SPEAKER_KEYS) && has_any_key(value, &CONTENT_KEYS)
+}
+
+fn has_any_key(value: &Value, keys: &[&str]) -> bool {
+    let Some(fields) = value.as_object() else {
+        return false;
     };
-    has(&SPEAKER_KEYS) && has(&CONTENT_KEYS)
+    fields
+        .iter()
+        .any(|(key, field)| !field.is_null() && keys.contains(&key.to_lowercase().as_str()))
 }
 
 /// The messages of one turn: as a rule one, but tools' replies may stand inside a user's turn.
@@ -25,60 +31,42 @@ pub fn read_messages(turn: Value) -> Result<Vec<Message>> {
         bail!("it must be an object with `role` and `content`")
     };
     let mut fields = Fields::of(turn);
-    let speaker = fields
-        .take_text(&SPEAKER_KEYS)?
-        .context("it has no `role`")?
-        .trim()
-        .to_lowercase();
-    let mut message = Message::new(role_of(&speaker), "");
-    let content = fields
-        .take(&CONTENT_KEYS)
-        .or_else(|| fields.take(&["refusal"]));
+    let speaker = take_speaker(&mut fields)?;
+    let content = take_content(&mut fields);
     let has_content = content.is_some();
-    let mut messages = match content {
-        Some(calls) if speaker == "function_call" => {
-            message.tool_calls = read_calls(calls)?;
-            Vec::new()
-        }
-        Some(content) => read_content(content, &mut message)?,
-        None => Vec::new(),
-    };
-    for key in Message::REASONING_KEYS {
-        // vLLM logs the same reasoning under two keys.
-        if let Some(reasoning) = fields
-            .take_text(&[key])?
-            .filter(|text| *text != message.reasoning)
-        {
-            append(&mut message.reasoning, &reasoning);
-        }
+
+    let mut message = Message::new(role_of(&speaker), "");
+    let mut tool_replies = Vec::new();
+    match content {
+        Some(calls) if speaker == "function_call" => message.tool_calls = read_calls(calls)?,
+        Some(content) => tool_replies = read_content(content, &mut message)?,
+        None => {}
     }
-    for key in ["tool_calls", "function_call"] {
-        message.tool_calls.extend(
-            fields
-                .take(&[key])
-                .map(read_calls)
-                .transpose()?
-                .unwrap_or_default(),
-        );
-    }
+    take_reasoning(&mut fields, &mut message)?;
+    take_calls(&mut fields, &mut message)?;
     message.other = fields.rest();
-    let says_nothing =
-        message.content.is_empty() && message.reasoning.is_empty() && message.tool_calls.is_empty();
-    if says_nothing
-        && !has_content
-        && let Some((key, _)) = message
-            .other
-            .iter()
-            .find(|(key, value)| holds_text(key, value))
-    {
-        bail!("it has no `content`, but text under `{key}`; rename that key to `content`");
+
+    if says_nothing(&message) {
+        if !has_content {
+            refuse_misplaced_text(&message)?;
+        }
+        // The turn was only there to hold the replies.
+        if !tool_replies.is_empty() {
+            return Ok(tool_replies);
+        }
     }
-    if messages.is_empty() || !says_nothing {
-        messages.push(message);
-    }
+    let mut messages = tool_replies;
+    messages.push(message);
     Ok(messages)
 }
 
+fn take_speaker(fields: &mut Fields) -> Result<String> {
+    let speaker = fields.take_text(&SPEAKER_KEYS)?;
+    let speaker = speaker.context("it has no `role`")?;
+    Ok(speaker.trim().to_lowercase())
+}
+
+/// The role that templates know, for a speaker as a data set names it.
 fn role_of(speaker: &str) -> &str {
     match speaker {
         "human" | "prompter" => "user",
@@ -89,119 +77,44 @@ fn role_of(speaker: &str) -> &str {
     }
 }
 
-/// Parts are joined by a newline, as llama.cpp joins them.
-fn append(text: &mut String, part: &str) {
-    if !text.is_empty() && !part.is_empty() {
-        text.push('\n');
-    }
-    text.push_str(part);
+/// OpenAI writes a refusal under a key of its own, in place of the content.
+fn take_content(fields: &mut Fields) -> Option<Value> {
+    fields
+        .take(&CONTENT_KEYS)
+        .or_else(|| fields.take(&["refusal"]))
 }
 
-/// Fills `message` in, and returns any replies of tools among the parts.
-fn read_content(content: Value, message: &mut Message) -> Result<Vec<Message>> {
-    let mut replies = Vec::new();
-    match content {
-        Value::String(text) => message.content = text,
-        Value::Number(number) => message.content = number.to_string(),
-        Value::Array(parts) if message.role != "tool" || parts.iter().all(is_text_part) => {
-            for (number, part) in (1..).zip(parts) {
-                replies.extend(read_part(part, message).with_context(|| format!("part {number}"))?);
-            }
+fn take_reasoning(fields: &mut Fields, message: &mut Message) -> Result<()> {
+    for key in Message::REASONING_KEYS {
+        // vLLM logs the same reasoning under two keys.
+        if let Some(reasoning) = fields.take_text(&[key])?
+            && reasoning != message.reasoning
+        {
+            append(&mut message.reasoning, &reasoning);
         }
-        data if message.role == "tool" => message.content = data.to_string(),
-        _ => bail!("its content must be text, or a list of parts"),
     }
-    Ok(replies)
+    Ok(())
 }
 
-fn is_text_part(part: &Value) -> bool {
-    part["text"].is_string() || part["type"] == "text"
+fn take_calls(fields: &mut Fields, message: &mut Message) -> Result<()> {
+    for key in CALL_KEYS {
+        if let Some(calls) = fields.take(&[key]) {
+            message.tool_calls.extend(read_calls(calls)?);
+        }
+    }
+    Ok(())
 }
 
-fn read_part(part: Value, message: &mut Message) -> Result<Option<Message>> {
-    let mut fields = match part {
-        Value::String(text) => {
-            append(&mut message.content, &text);
-            return Ok(None);
-        }
-        Value::Object(fields) => Fields::of(fields),
-        _ => bail!("it must be an object with `type` and `text`"),
-    };
-    match fields.take_text(&["type"])?.as_deref().unwrap_or("text") {
-        "text" | "input_text" | "output_text" => {
-            let text = fields
-                .take_text(&["text", "value", "content"])?
-                .context("it has no `text`")?;
-            let is_thought = fields.get("thought") == Some(&Value::Bool(true));
-            append(
-                if is_thought {
-                    &mut message.reasoning
-                } else {
-                    &mut message.content
-                },
-                &text,
-            );
-        }
-        "thinking" | "reasoning" => {
-            let text = fields
-                .take_text(&["thinking", "text", "value"])?
-                .context("it has no `thinking`")?;
-            append(&mut message.reasoning, &text);
-        }
-        "tool_use" => message.tool_calls.push(read_call(fields.rest().into())?),
-        "tool_result" => {
-            let mut reply = Message::new("tool", "");
-            read_content(fields.take(&["content"]).unwrap_or("".into()), &mut reply)?;
-            reply.other.extend(
-                fields
-                    .take(&["tool_use_id"])
-                    .map(|id| ("tool_call_id".into(), id)),
-            );
-            return Ok(Some(reply));
-        }
-        other => bail!("it is of the type `{other}`, and only text content can be used"),
-    }
-    Ok(None)
+fn says_nothing(message: &Message) -> bool {
+    message.content.is_empty() && message.reasoning.is_empty() && message.tool_calls.is_empty()
 }
 
-/// One call or a list of them, which data sets also hold as JSON text.
-fn read_calls(calls: Value) -> Result<Vec<Call>> {
-    match calls {
-        Value::String(text) if text.trim().is_empty() => Ok(Vec::new()),
-        Value::String(text) => {
-            read_calls(serde_json::from_str(&text).context("its function call is not JSON")?)
+/// In a message without content, text under an unknown key was surely meant as the content.
+fn refuse_misplaced_text(message: &Message) -> Result<()> {
+    for (key, value) in &message.other {
+        if holds_text(key, value) {
+            bail!("it has no `content`, but text under `{key}`; rename that key to `content`");
         }
-        Value::Array(calls) => calls.into_iter().map(read_call).collect(),
-        Value::Null => Ok(Vec::new()),
-        call => Ok(vec![read_call(call)?]),
     }
-}
-
-fn read_call(call: Value) -> Result<Call> {
-    let Value::Object(call) = call else {
-        bail!("a tool call must be an object with `name` and `arguments`")
-    };
-    let mut fields = Fields::of(call);
-    let id = fields.take_label("id");
-    if let Some(Value::Object(function)) = fields.take(&["function"]) {
-        fields = Fields::of(function);
-    }
-    let name = fields
-        .take_text(&["name"])?
-        .context("a tool call has no `name`")?;
-    let given = fields.take(&["arguments", "parameters", "input", "args"]);
-    let arguments_as_written = given.as_ref().and_then(Value::as_str).map(String::from);
-    let arguments = match given {
-        Some(Value::String(text)) if !text.trim().is_empty() => {
-            serde_json::from_str(&text).unwrap_or(text.into())
-        }
-        Some(Value::String(_)) | None => serde_json::json!({}),
-        Some(arguments) => arguments,
-    };
-    Ok(Call {
-        id,
-        name,
-        arguments,
-        arguments_as_written,
-    })
+    Ok(())
 }

@@ -1,8 +1,10 @@
 //! Data files: JSON, JSONL and Parquet, in the layouts that chat data sets use.
 //!
-//! A file becomes items, and an item becomes a text or a conversation. Each field is taken out of its item
-//! as it is read, so whatever is left over can be reported.
+//! A file becomes items, and an item becomes a text or a conversation. Each field is taken out of
+//! its item as it is read, so whatever is left over can be reported.
 
+mod calls;
+mod content;
 mod fields;
 pub mod json;
 pub mod layouts;
@@ -16,6 +18,11 @@ pub use message::read_messages;
 use serde_json::Value;
 use std::path::Path;
 
+/// The extensions of JSON, whether it is one value or one value a line.
+pub const JSON_EXTENSIONS: &[&str] = &["json", "jsonl", "ndjson"];
+/// The extensions of tables whose columns refract does not read.
+pub const TABLE_EXTENSIONS: &[&str] = &["csv", "tsv"];
+
 /// One row of a data file.
 #[derive(Debug)]
 pub struct Item {
@@ -24,10 +31,12 @@ pub struct Item {
     pub value: Value,
 }
 
+/// Whether the path has one of these extensions, in any letter case.
 pub fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|found| {
-        extensions
-            .iter()
-            .any(|extension| found.eq_ignore_ascii_case(extension))
-    })
+    let Some(found) = path.extension() else {
+        return false;
+    };
+    extensions
+        .iter()
+        .any(|extension| found.eq_ignore_ascii_case(extension))
 }

@@ -1,86 +1,101 @@
-//! A conversation as records of protocol 1 hashed it. Their baselines know a corpus only by that hash, so
-//! nothing here may ever change.
+//! A conversation as records of protocol 1 hashed it.
+//!
+//! Their baselines know a corpus only by that hash, so the result may never change. That is why
+//! this file shares no code with the readers beside it.
 
 use serde_json::{Map, Value, json};
 
-/// `None` for an item that was no conversation then, or that was refused.
+/// The item's body as it was hashed. `None` if it was no conversation then, or was refused.
 pub fn hashed_form(item: &Value) -> Option<Value> {
     let item = with_lower_case_keys(item)?;
-    let turns = item
-        .get("messages")
-        .or(item.get("conversations"))?
-        .as_array()?;
-    let messages: Vec<Value> = turns.iter().map(message).collect::<Option<_>>()?;
-    let tools = item.get("tools").map(parsed_if_text);
-    let tools = tools.filter(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
+    let turns = item.get("messages").or(item.get("conversations"))?;
+    let mut messages = Vec::new();
+    for turn in turns.as_array()? {
+        messages.push(message_of(turn)?);
+    }
+    let tools = item.get("tools").and_then(list_of_tools);
     Some(json!({ "Conversation": { "messages": messages, "tools": tools } }))
 }
 
-fn message(turn: &Value) -> Option<Value> {
-    let mut turn = with_lower_case_keys(turn)?;
-    let speaker = turn
-        .shift_remove("role")
-        .or(turn.shift_remove("from"))?
-        .as_str()?
-        .to_lowercase();
-    let mut content = match turn
-        .shift_remove("content")
-        .or(turn.shift_remove("value"))
-        .unwrap_or_default()
-    {
-        Value::Null => String::new(),
-        Value::String(text) => text,
-        Value::Array(parts) => parts
-            .iter()
-            .map(|part| part["text"].as_str())
-            .collect::<Option<_>>()?,
-        _ => return None,
-    };
-    let role = match speaker.as_str() {
+/// `None` for anything but a list that is not empty.
+fn list_of_tools(tools: &Value) -> Option<Vec<Value>> {
+    match parsed_if_text(tools) {
+        Value::Array(tools) if !tools.is_empty() => Some(tools),
+        _ => None,
+    }
+}
+
+fn message_of(turn: &Value) -> Option<Value> {
+    let mut fields = with_lower_case_keys(turn)?;
+    let speaker = remove_both(&mut fields, "role", "from")?;
+    let speaker = speaker.as_str()?.to_lowercase();
+    let content = remove_both(&mut fields, "content", "value");
+    let mut content = text_of(content.unwrap_or_default())?;
+    if speaker == "function_call" {
+        let call: Value = serde_json::from_str(&content).ok()?;
+        let calls = json!([{ "type": "function", "function": call }]);
+        fields.insert("tool_calls".into(), calls);
+        content.clear();
+    }
+    fields.retain(|_, value| !value.is_null());
+    if let Some(Value::Array(calls)) = fields.get_mut("tool_calls") {
+        parse_arguments(calls);
+    }
+
+    let mut message = Map::new();
+    message.insert("role".into(), role_of(&speaker).into());
+    message.insert("content".into(), content.into());
+    message.extend(fields);
+    Some(message.into())
+}
+
+/// Takes out both keys, and returns the value of the first that was there.
+fn remove_both(fields: &mut Map<String, Value>, key: &str, other_key: &str) -> Option<Value> {
+    let value = fields.shift_remove(key);
+    let other_value = fields.shift_remove(other_key);
+    value.or(other_value)
+}
+
+/// The content as one text. `None` if some of it is no text.
+fn text_of(content: Value) -> Option<String> {
+    match content {
+        Value::Null => Some(String::new()),
+        Value::String(text) => Some(text),
+        Value::Array(parts) => parts.iter().map(|part| part["text"].as_str()).collect(),
+        _ => None,
+    }
+}
+
+fn role_of(speaker: &str) -> &str {
+    match speaker {
         "human" => "user",
-        "gpt" | "bot" | "model" | "chatgpt" => "assistant",
+        "gpt" | "bot" | "model" | "chatgpt" | "function_call" => "assistant",
         "observation" => "tool",
-        "function_call" => {
-            let call: Value = serde_json::from_str(&std::mem::take(&mut content)).ok()?;
-            turn.insert(
-                "tool_calls".into(),
-                json!([{ "type": "function", "function": call }]),
-            );
-            "assistant"
-        }
         other => other,
-    };
-    turn.retain(|_, value| !value.is_null());
-    for call in turn
-        .get_mut("tool_calls")
-        .and_then(Value::as_array_mut)
-        .into_iter()
-        .flatten()
-    {
+    }
+}
+
+fn parse_arguments(calls: &mut [Value]) {
+    for call in calls {
         if let Some(arguments) = call.pointer_mut("/function/arguments") {
             *arguments = parsed_if_text(arguments);
         }
     }
-    let mut message = Map::from_iter([
-        ("role".into(), role.into()),
-        ("content".into(), content.into()),
-    ]);
-    message.extend(turn);
-    Some(message.into())
 }
 
 fn with_lower_case_keys(value: &Value) -> Option<Map<String, Value>> {
-    let fields = value.as_object()?.iter();
-    Some(
-        fields
-            .map(|(key, value)| (key.trim().to_lowercase(), value.clone()))
-            .collect(),
-    )
+    let fields = value
+        .as_object()?
+        .iter()
+        .map(|(key, value)| (key.trim().to_lowercase(), value.clone()))
+        .collect();
+    Some(fields)
 }
 
+/// The value that a JSON text spells. Anything else stays as it is.
 fn parsed_if_text(value: &Value) -> Value {
-    value
-        .as_str()
-        .and_then(|text| serde_json::from_str(text).ok())
-        .unwrap_or(value.clone())
+    match value.as_str().map(serde_json::from_str) {
+        Some(Ok(parsed)) => parsed,
+        _ => value.clone(),
+    }
 }
