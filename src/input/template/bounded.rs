@@ -1,22 +1,21 @@
-//! A template is a program that comes with a model. It runs in a child process, whose time, memory and
-//! output are bounded as a whole.
+//! A template is a program that comes with a model. It runs in a child process, whose time, memory
+//! and output are bounded as a whole.
 //!
-//! The two speak in lines of JSON: first the source, answered by the variables that it reads, and then
-//! one set of variables for each rendering.
+//! The two speak in lines of JSON. The child says that it is ready. The parent sends the source,
+//! which is answered by the variables that it reads, and then a set of variables for each
+//! rendering.
 
 use super::jinja::{Jinja, Refusal};
 use crate::disk::digest;
 use crate::failure::OrBroke;
 use crate::sys;
-use anyhow::{Context, Result};
-use serde::Serialize;
+use anyhow::{Context, Result, bail};
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use std::cell::RefCell;
 use std::collections::HashSet;
 use std::io::{BufRead, BufReader, Write};
-use std::process::{Child, ChildStdin, Command, Stdio};
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::process::{Child, ChildStdin, ChildStdout, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
@@ -25,72 +24,31 @@ const MEMORY_LIMIT_BYTES: u64 = 512 << 20;
 const TIME_LIMIT: Duration = Duration::from_secs(4);
 /// What each rendering adds to the time that is left, so that many slow ones overrun too.
 const TIME_PER_RENDERING: Duration = Duration::from_millis(100);
+/// What a rendering adds besides, so that long conversations have more time.
 const TIME_PER_INPUT_BYTE: Duration = Duration::from_micros(10);
 /// A rendering may be as long as the largest template and this many times its variables.
 const MOST_GROWTH: usize = 16;
-
-static IS_BOUNDED: AtomicBool = AtomicBool::new(false);
 
 /// A template went past one of its bounds.
 #[derive(Debug, thiserror::Error)]
 #[error("the chat template {0}; give another with --chat-template FILE")]
 pub struct Overrun(&'static str);
 
-/// For the refract command, whose executable can be that child. Tests and benchmarks render in process.
-pub fn bound_all_rendering() {
-    IS_BOUNDED.store(true, Ordering::Relaxed);
+impl Overrun {
+    const DIED: Self = Self("ran out of memory or stack while it was rendered");
+    const TOO_SLOW: Self = Self("takes too long to render");
+    const TOO_LONG: Self = Self("writes far more text than the messages hold");
 }
 
-pub enum Renderer {
-    InProcess(Box<Jinja>),
-    /// The process is `None` after an overrun, until the next rendering starts another.
-    Bounded {
-        source: String,
-        process: RefCell<Option<Process>>,
-    },
-}
-
-impl Renderer {
-    /// Also gives the variables that the template reads.
-    pub fn start(source: &str) -> Result<(Self, HashSet<String>)> {
-        if !IS_BOUNDED.load(Ordering::Relaxed) {
-            let jinja = Jinja::compile(source)?;
-            let variables_read = jinja.variables_read()?;
-            return Ok((Self::InProcess(jinja.into()), variables_read));
-        }
-        let (process, variables_read) = Process::start(source)?;
-        Ok((
-            Self::Bounded {
-                source: source.into(),
-                process: RefCell::new(Some(process)),
-            },
-            variables_read,
-        ))
-    }
-
-    pub fn render(&self, variables: &Map<String, Value>) -> Result<String> {
-        match self {
-            Self::InProcess(jinja) => Ok(jinja.render(variables)?),
-            Self::Bounded { source, process } => {
-                let mut running = match process.take() {
-                    Some(running) => running,
-                    None => Process::start(source)?.0,
-                };
-                let reply = running.ask(variables)?;
-                process.replace(Some(running));
-                Ok(reply?)
-            }
-        }
-    }
-}
-
-#[derive(Serialize, serde::Deserialize)]
+/// One line from the child.
+#[derive(Serialize, Deserialize)]
 enum Reply<T> {
     Done(T),
     Refused(Refusal),
     TooLong,
 }
 
+/// The parent's hold on the child, which is killed when this is dropped.
 pub struct Process {
     child: Child,
     requests: ChildStdin,
@@ -99,12 +57,22 @@ pub struct Process {
 }
 
 impl Process {
-    fn start(source: &str) -> Result<(Self, HashSet<String>)> {
-        let mut process = Self::spawn()
+    /// Starts a child that has no template yet, and waits until it is ready.
+    pub fn start() -> Result<Self> {
+        Self::spawn()
             .context("cannot start the chat template's process")
-            .or_broke()?;
-        let variables_read = process.ask(&source)??;
-        Ok((process, variables_read))
+            .or_broke()
+    }
+
+    /// Gives the child its template, once. Returns the variables that the template reads.
+    pub fn compile(&mut self, source: &str) -> Result<HashSet<String>> {
+        let variables_or_refusal = self.ask(&source)?;
+        Ok(variables_or_refusal?)
+    }
+
+    /// After a refusal the child can render again. After the outer error it is of no more use.
+    pub fn render(&mut self, variables: &Map<String, Value>) -> Result<Result<String, Refusal>> {
+        self.ask(variables)
     }
 
     fn spawn() -> Result<Self> {
@@ -117,14 +85,8 @@ impl Process {
         sys::isolate(&mut command);
         let mut child = command.spawn()?;
         let requests = child.stdin.take().context("it has no stdin")?;
-        let output = BufReader::new(child.stdout.take().context("it has no stdout")?);
-        let (sender, replies) = channel();
-        std::thread::spawn(move || {
-            output
-                .lines()
-                .map_while(Result::ok)
-                .try_for_each(|line| sender.send(line))
-        });
+        let output = child.stdout.take().context("it has no stdout")?;
+        let replies = lines_of(output);
         // Starting up is none of the template's time, and can be slow on a network file system.
         replies.recv().context("it ended at once")?;
         Ok(Self {
@@ -135,29 +97,36 @@ impl Process {
         })
     }
 
-    /// After an outer error the process is of no more use.
     fn ask<T: DeserializeOwned>(&mut self, request: &impl Serialize) -> Result<Result<T, Refusal>> {
-        let died = Overrun("ran out of memory or stack while it was rendered");
-        let request = serde_json::to_string(request)? + "\n";
-        let earned = TIME_PER_RENDERING + TIME_PER_INPUT_BYTE * u32::try_from(request.len())?;
-        self.time_left = TIME_LIMIT.min(self.time_left + earned);
-        if self.requests.write_all(request.as_bytes()).is_err() {
-            return Err(died.into());
-        }
-        let started = Instant::now();
-        let line = match self.replies.recv_timeout(self.time_left) {
-            Ok(line) => line,
-            Err(RecvTimeoutError::Timeout) => {
-                return Err(Overrun("takes too long to render").into());
-            }
-            Err(RecvTimeoutError::Disconnected) => return Err(died.into()),
-        };
-        self.time_left = self.time_left.saturating_sub(started.elapsed());
+        self.send_request(request)?;
+        let line = self.wait_for_reply()?;
         match serde_json::from_str(&line)? {
             Reply::Done(result) => Ok(Ok(result)),
             Reply::Refused(refusal) => Ok(Err(refusal)),
-            Reply::TooLong => Err(Overrun("writes far more text than the messages hold").into()),
+            Reply::TooLong => bail!(Overrun::TOO_LONG),
         }
+    }
+
+    /// Sends one request, and adds the time that it earns to what is left.
+    fn send_request(&mut self, request: &impl Serialize) -> Result<()> {
+        let line = serde_json::to_string(request)? + "\n";
+        let earned = TIME_PER_RENDERING + TIME_PER_INPUT_BYTE * u32::try_from(line.len())?;
+        self.time_left = TIME_LIMIT.min(self.time_left + earned);
+        if self.requests.write_all(line.as_bytes()).is_err() {
+            bail!(Overrun::DIED);
+        }
+        Ok(())
+    }
+
+    /// Waits for at most the time that is left, and takes the wait off it.
+    fn wait_for_reply(&mut self) -> Result<String, Overrun> {
+        let started = Instant::now();
+        let reply = self.replies.recv_timeout(self.time_left);
+        self.time_left = self.time_left.saturating_sub(started.elapsed());
+        reply.map_err(|error| match error {
+            RecvTimeoutError::Timeout => Overrun::TOO_SLOW,
+            RecvTimeoutError::Disconnected => Overrun::DIED,
+        })
     }
 }
 
@@ -168,30 +137,52 @@ impl Drop for Process {
     }
 }
 
-/// The child's whole life, until its stdin closes.
+/// Reads the child's lines on a thread of their own, since a channel can be read with a timeout.
+fn lines_of(output: ChildStdout) -> Receiver<String> {
+    let (sender, lines) = channel();
+    std::thread::spawn(move || {
+        for line in BufReader::new(output).lines().map_while(Result::ok) {
+            if sender.send(line).is_err() {
+                break;
+            }
+        }
+    });
+    lines
+}
+
+/// The child's whole life: it compiles one template, and renders with it until its stdin closes.
 pub fn serve_renderings() -> Result<()> {
     sys::limit_own_memory(MEMORY_LIMIT_BYTES);
-    send(&Reply::Done("ready"))?;
+    send_reply(&Reply::Done("ready"))?;
+
     let mut requests = std::io::stdin().lines();
-    let source: String = serde_json::from_str(&requests.next().context("no template was sent")??)?;
+    let first_request = requests.next().context("no template was sent")??;
+    let source: String = serde_json::from_str(&first_request)?;
     let jinja = match Jinja::compile(&source) {
         Ok(jinja) => jinja,
-        Err(refusal) => return send(&Reply::<()>::Refused(refusal)),
+        Err(refusal) => return send_reply(&Reply::<()>::Refused(refusal)),
     };
-    send(&Reply::Done(jinja.variables_read()?))?;
+    send_reply(&Reply::Done(jinja.variables_read()?))?;
+
     for request in requests {
-        let request = request?;
-        let longest = super::MAX_BYTES as usize + MOST_GROWTH * request.len();
-        send(&match jinja.render(&serde_json::from_str(&request)?) {
-            Ok(text) if text.len() > longest => Reply::TooLong,
-            Ok(text) => Reply::Done(text),
-            Err(refusal) => Reply::Refused(refusal),
-        })?;
+        let reply = reply_to(&request?, &jinja)?;
+        send_reply(&reply)?;
     }
     Ok(())
 }
 
-fn send(reply: &Reply<impl Serialize>) -> Result<()> {
+fn reply_to(request: &str, jinja: &Jinja) -> Result<Reply<String>> {
+    let variables = serde_json::from_str(request)?;
+    let longest = super::MAX_BYTES as usize + MOST_GROWTH * request.len();
+    Ok(match jinja.render(&variables) {
+        Ok(text) if text.len() > longest => Reply::TooLong,
+        Ok(text) => Reply::Done(text),
+        Err(refusal) => Reply::Refused(refusal),
+    })
+}
+
+fn send_reply(reply: &Reply<impl Serialize>) -> Result<()> {
     let line = serde_json::to_string(reply)? + "\n";
-    Ok(std::io::stdout().write_all(line.as_bytes())?)
+    std::io::stdout().write_all(line.as_bytes())?;
+    Ok(())
 }

@@ -1,12 +1,11 @@
 //! How a template marks off the model's reasoning.
 
-use super::dialect::{PROBE_THOUGHT, calling_probe, thinking_probe};
-use super::{Template, marker_pattern, unless_refused};
-use crate::input::conversation::{Conversation, Message};
+use super::{Template, empty_if_refused, marker_pattern, probes};
+use crate::input::conversation::Conversation;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-/// Reference files store these.
+/// The texts that stand before and after a model's reasoning, such as `<think>` and `</think>`.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ThinkingMarkers {
     pub opening: String,
@@ -22,73 +21,84 @@ impl ThinkingMarkers {
         }]
     }
 
-    pub(super) fn learn(template: &Template) -> Result<Vec<Self>> {
-        let question = Conversation::of([Message::user("Hello")]);
-        let prompt = unless_refused(template.prompt(&question))?.unwrap_or_default();
-        let mut learned = None;
-        for conversation in [thinking_probe(), calling_probe(PROBE_THOUGHT)] {
-            let rendered = unless_refused(template.render(&conversation))?.unwrap_or_default();
-            learned = learned.or(Self::around_thought(&rendered, &prompt));
-        }
-        if learned.is_none() {
-            let answered = unless_refused(template.render(&thinking_probe()))?.unwrap_or_default();
-            learned = Self::opened_by(&prompt, &answered);
-        }
-        let mut known = Self::usual();
-        known.extend(learned.filter(|learned| !known.contains(learned)));
-        Ok(known)
-    }
-
-    fn around_thought(rendered: &str, prompt: &str) -> Option<Self> {
-        let (before, after) = rendered.split_once(PROBE_THOUGHT)?;
-        let opening = Self::opening_before(before, after, prompt)?;
-        let after = after.trim_start();
-        let closing = marker_pattern()
-            .find(after)
-            .filter(|found| found.start() == 0);
-        let closing = closing
-            .map(|found| found.as_str())
-            .or(after.split_whitespace().next())?;
-        let closing = closing
-            .split(super::dialect::PROBE_ANSWER)
-            .next()
-            .filter(|text| !text.is_empty())?;
-        Some(Self {
-            opening: opening.into(),
-            closing: closing.into(),
-        })
-    }
-
-    /// What announces a thought, given the text on both sides of one.
-    fn opening_before<'a>(before: &'a str, after: &str, prompt: &'a str) -> Option<&'a str> {
-        let written_by_model = before.strip_prefix(prompt);
-        let only_in_prompt = prompt.strip_prefix(before);
-        let difference = written_by_model.or(only_in_prompt).map(str::trim);
-        if let Some(opening) = difference.filter(|text| !text.is_empty()) {
-            return Some(opening);
-        }
-        // The last marker alone may stand before an answer as well.
-        let endings = marker_pattern()
-            .find_iter(before)
-            .map(|found| before[found.start()..].trim());
-        endings.filter(|ending| !after.contains(ending)).last()
-    }
-
-    /// A tag that ends the prompt, and that a finished answer lacks.
-    fn opened_by(prompt: &str, answered: &str) -> Option<Self> {
-        let tag = crate::pattern!(r"<([\w:]+)>\s*$").captures(prompt)?;
-        let opening = format!("<{}>", &tag[1]);
-        (!answered.contains(&opening)).then(|| Self {
-            opening,
-            closing: format!("</{}>", &tag[1]),
-        })
-    }
-
     /// Whether the model is still reasoning once it has written `answer` after `prompt`.
     pub fn is_open_after(&self, prompt: &str, answer: &str) -> bool {
         match (answer.rfind(&self.opening), answer.rfind(&self.closing)) {
+            (Some(opened), Some(closed)) => opened > closed,
+            (Some(_), None) => true,
+            (None, Some(_)) => false,
             (None, None) => prompt.trim_end().ends_with(&self.opening),
-            (opened, closed) => opened > closed,
         }
     }
+
+    /// The usual markers, followed by the template's own if it has others.
+    pub(super) fn learn(template: &Template) -> Result<Vec<Self>> {
+        let question = Conversation::of([probes::question()]);
+        let prompt = empty_if_refused(template.prompt(&question))?;
+        let answered = empty_if_refused(template.render(&probes::thinking()))?;
+        let called = empty_if_refused(template.render(&probes::calling(probes::THOUGHT)))?;
+        let learned = Self::around_thought(&answered, &prompt)
+            .or_else(|| Self::around_thought(&called, &prompt))
+            .or_else(|| Self::opened_by(&prompt, &answered));
+
+        let mut known = Self::usual();
+        if let Some(learned) = learned
+            && !known.contains(&learned)
+        {
+            known.push(learned);
+        }
+        Ok(known)
+    }
+
+    /// The markers on both sides of a probe's thought, if the template shows it.
+    fn around_thought(rendered: &str, prompt: &str) -> Option<Self> {
+        let (before, after) = rendered.split_once(probes::THOUGHT)?;
+        Some(Self {
+            opening: opening_of_thought(before, after, prompt)?.into(),
+            closing: closing_of_thought(after)?.into(),
+        })
+    }
+
+    /// The markers of a tag that ends the prompt, and that a finished answer lacks.
+    fn opened_by(prompt: &str, answered: &str) -> Option<Self> {
+        let last_tag = crate::pattern!(r"<([\w:]+)>\s*$").captures(prompt)?;
+        let name = &last_tag[1];
+        let opening = format!("<{name}>");
+        if answered.contains(&opening) {
+            return None;
+        }
+        Some(Self {
+            opening,
+            closing: format!("</{name}>"),
+        })
+    }
+}
+
+/// What announces a thought, given the text on both sides of one and the prompt that led to it.
+fn opening_of_thought<'a>(before: &'a str, after: &str, prompt: &'a str) -> Option<&'a str> {
+    let written_by_model = before.strip_prefix(prompt);
+    let only_in_prompt = prompt.strip_prefix(before);
+    let difference = written_by_model.or(only_in_prompt).unwrap_or("").trim();
+    if !difference.is_empty() {
+        return Some(difference);
+    }
+    // The last marker alone may stand before an answer as well. So this is the shortest ending
+    // that starts at a marker and does not come again.
+    marker_pattern()
+        .find_iter(before)
+        .map(|marker| before[marker.start()..].trim())
+        .filter(|ending| !after.contains(ending))
+        .last()
+}
+
+/// What ends a thought, given the text after one: the marker or else the word that comes first.
+fn closing_of_thought(after: &str) -> Option<&str> {
+    let after = after.trim_start();
+    let first = match marker_pattern().find(after) {
+        Some(marker) if marker.start() == 0 => marker.as_str(),
+        _ => after.split_whitespace().next()?,
+    };
+    // The answer may follow with no space before it.
+    let closing = first.split(probes::ANSWER).next()?;
+    (!closing.is_empty()).then_some(closing)
 }
