@@ -1,0 +1,62 @@
+//! How far two texts agree at their starts and at their ends. All lengths are in bytes.
+
+use std::ops::Range;
+
+/// The length of the start that both texts share.
+pub fn common_start(text: &str, other: &str) -> usize {
+    equal_bytes(text.chars(), other.chars())
+}
+
+fn common_end(text: &str, other: &str) -> usize {
+    equal_bytes(text.chars().rev(), other.chars().rev())
+}
+
+fn equal_bytes(some: impl Iterator<Item = char>, others: impl Iterator<Item = char>) -> usize {
+    some.zip(others)
+        .take_while(|(one, other)| one == other)
+        .map(|(one, _)| one.len_utf8())
+        .sum()
+}
+
+/// What is left of `text` between the start and the end that it shares with `other`.
+///
+/// `None` if the two are equal.
+pub fn difference(text: &str, other: &str) -> Option<Range<usize>> {
+    if text == other {
+        return None;
+    }
+    let start = common_start(text, other);
+    let end = text.len() - common_end(&text[start..], &other[start..]);
+    Some(start..end)
+}
+
+/// Splits markup into atoms: markers, words and single characters. An atom matches whole or not at
+/// all, since two different markers often begin or end alike by chance.
+fn atoms(markup: &str) -> Vec<&str> {
+    let atom = crate::pattern!(r"(?s)<[^<>\s]{1,60}>|\[/?[A-Z_]{2,40}\]|\w+|.");
+    atom.find_iter(markup).map(|found| found.as_str()).collect()
+}
+
+/// The length of the first atoms of `markup` with which `text` starts too.
+pub fn common_atoms_at_start(text: &str, markup: &str) -> usize {
+    let mut rest = text;
+    for atom in atoms(markup) {
+        let Some(shorter) = rest.strip_prefix(atom) else {
+            break;
+        };
+        rest = shorter;
+    }
+    text.len() - rest.len()
+}
+
+/// The length of the last atoms of `markup` with which `text` ends too.
+pub fn common_atoms_at_end(text: &str, markup: &str) -> usize {
+    let mut rest = text;
+    for atom in atoms(markup).into_iter().rev() {
+        let Some(shorter) = rest.strip_suffix(atom) else {
+            break;
+        };
+        rest = shorter;
+    }
+    text.len() - rest.len()
+}
