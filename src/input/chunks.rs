@@ -1,75 +1,103 @@
-//! A chunk of the corpus, with what is scored in it. Reference files store these types.
+//! A chunk of the corpus, with what is scored in it.
 
 use serde::{Deserialize, Serialize};
+use std::ops::Range;
 
 /// Tokens that are decoded together on an empty cache.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Chunk {
     pub tokens: Vec<u32>,
-    /// In ascending order.
+    /// The runs of positions that are scored, in ascending order.
     pub scored: Vec<Scored>,
 }
 
-/// Positions whose logits are scored against the token after each.
+/// A run of positions in a chunk. The logits at each are scored against the token after it.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Scored {
-    pub positions: std::ops::Range<usize>,
+    pub positions: Range<usize>,
     /// An index into the corpus's origins.
     pub origin: usize,
     pub part: Part,
 }
 
+/// The kind of text that a scored token belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Part {
+    /// A plain document. The other parts are what an assistant wrote in a conversation.
     Text,
     Reasoning,
     Answer,
     ToolCall,
 }
 
+/// Where scored text came from, so that results can be broken down by file and by category.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Origin {
     pub file: String,
     pub category: Option<String>,
 }
 
+/// What the prediction of one token is counted under.
+pub(super) struct Mark {
+    pub origin: usize,
+    pub part: Part,
+}
+
 impl Chunk {
-    /// Plain text from one source, scored from `depth` on. A model's opening token overwrites the first.
+    /// Plain text from one source, scored from position `depth` on.
+    ///
+    /// The model's opening token `bos`, if it has one, overwrites the first token.
     pub fn plain(tokens: &[u32], depth: usize, bos: Option<u32>) -> Self {
-        Self::marked(tokens, bos, |next| {
-            (next > depth).then_some((0, Part::Text))
+        Self::marked(tokens, bos, |index| {
+            (index > depth).then_some(Mark {
+                origin: 0,
+                part: Part::Text,
+            })
         })
     }
 
-    /// `mark` says, for the index of a token, whether predicting it is scored.
+    /// A chunk that scores the prediction of each token for whose index `mark_of` gives a mark.
+    ///
+    /// The model's opening token `bos`, if it has one, overwrites the first token.
     pub(super) fn marked(
         tokens: &[u32],
         bos: Option<u32>,
-        mark: impl Fn(usize) -> Option<(usize, Part)>,
+        mark_of: impl Fn(usize) -> Option<Mark>,
     ) -> Self {
-        let mut scored: Vec<Scored> = Vec::new();
-        for (position, (origin, part)) in
-            (1..tokens.len()).filter_map(|next| Some((next - 1, mark(next)?)))
-        {
-            match scored.last_mut() {
-                Some(run)
-                    if (run.positions.end, run.origin, run.part) == (position, origin, part) =>
-                {
-                    run.positions.end += 1
-                }
-                _ => scored.push(Scored {
-                    positions: position..position + 1,
-                    origin,
-                    part,
-                }),
+        let mut chunk = Self {
+            tokens: tokens.to_vec(),
+            scored: Vec::new(),
+        };
+        if let Some(bos) = bos {
+            chunk.tokens[0] = bos;
+        }
+        for predicted in 1..tokens.len() {
+            if let Some(mark) = mark_of(predicted) {
+                chunk.score(predicted - 1, mark);
             }
         }
-        let mut tokens = tokens.to_vec();
-        tokens[0] = bos.unwrap_or(tokens[0]);
-        Self { tokens, scored }
+        chunk
     }
 
+    /// Adds a position to the last run if it continues that run, or else starts a new one.
+    fn score(&mut self, position: usize, Mark { origin, part }: Mark) {
+        if let Some(run) = self.scored.last_mut()
+            && run.positions.end == position
+            && run.origin == origin
+            && run.part == part
+        {
+            run.positions.end += 1;
+        } else {
+            self.scored.push(Scored {
+                positions: position..position + 1,
+                origin,
+                part,
+            });
+        }
+    }
+
+    /// Every scored position, in ascending order.
     pub fn positions(&self) -> Vec<usize> {
         self.scored
             .iter()
@@ -84,7 +112,8 @@ mod tests {
 
     #[test]
     fn the_second_half_is_scored_and_the_opening_token_overwrites_the_first() {
-        let chunk = Chunk::plain(&Vec::from_iter(10..522), 256, Some(1));
+        let tokens = Vec::from_iter(10..522);
+        let chunk = Chunk::plain(&tokens, 256, Some(1));
         assert_eq!(chunk.positions(), Vec::from_iter(256..511));
         assert_eq!(chunk.tokens[..2], [1, 11]);
     }
