@@ -3,22 +3,27 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+/// Messages in the order in which they were written, and the tools that the model may call.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Conversation {
     pub messages: Vec<Message>,
-    /// In OpenAI's form, and never empty.
+    /// In OpenAI's form. Without any tools this is `None`, never an empty list.
     pub tools: Option<Vec<Value>>,
 }
 
+/// One turn of a conversation.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Message {
+    /// As a rule `system`, `user`, `assistant` or `tool`, but data may hold any other.
     pub role: String,
     pub content: String,
+    /// What the assistant thought before it answered.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reasoning: String,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tool_calls: Vec<Call>,
-    /// Keys such as `name` and `tool_call_id`, in alphabetical order, which the template gets as they are.
+    /// Any further keys, such as `name` and `tool_call_id`, in alphabetical order. The template
+    /// gets them as they are.
     #[serde(flatten)]
     pub other: Map<String, Value>,
 }
@@ -29,11 +34,12 @@ pub struct Call {
     pub id: Option<String>,
     pub name: String,
     pub arguments: Value,
-    /// Where the arguments came as JSON text, which some templates print as it is.
+    /// The arguments' JSON text, if they came as text. Some templates print it as it is.
     pub arguments_as_written: Option<String>,
 }
 
 impl Conversation {
+    /// A conversation without tools.
     pub fn of(messages: impl IntoIterator<Item = Message>) -> Self {
         Self {
             messages: messages.into_iter().collect(),
@@ -41,7 +47,7 @@ impl Conversation {
         }
     }
 
-    /// Other messages, with the same tools.
+    /// A conversation of other messages, with the same tools.
     pub fn with_messages(&self, messages: &[Message]) -> Self {
         Self {
             messages: messages.to_vec(),
@@ -61,6 +67,7 @@ impl Message {
     /// The keys under which data sets and templates hold reasoning, from the most usual on.
     pub const REASONING_KEYS: [&str; 4] = ["reasoning_content", "thinking", "reasoning", "thought"];
 
+    /// A message that holds nothing but text.
     pub fn new(role: &str, content: impl Into<String>) -> Self {
         Self {
             role: role.into(),
@@ -77,6 +84,7 @@ impl Message {
         Self::new("assistant", content)
     }
 
+    /// Whether the assistant wrote it.
     pub fn is_assistants(&self) -> bool {
         self.role == "assistant"
     }
@@ -88,6 +96,7 @@ impl Message {
 }
 
 impl Call {
+    /// A call without an id.
     pub fn new(name: &str, arguments: Value) -> Self {
         Self {
             id: None,

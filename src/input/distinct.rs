@@ -1,13 +1,14 @@
-//! Equal units are one piece of evidence, on every axis. This is the one place that says which are equal.
+//! Equal units are one piece of evidence, on every axis. This is the one place that says which
+//! units are equal.
 
 use super::{Chunk, Question};
 use crate::disk::digest;
 use std::collections::HashSet;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-/// Something that an interval counts as independent.
+/// Something that an interval counts as independent, such as a chunk or a question.
 pub trait Unit {
-    /// Equal for units on which a model must give the same result.
+    /// A digest that is equal for units on which a model must give the same result.
     fn identity(&self) -> String;
 }
 
@@ -23,7 +24,7 @@ impl Unit for Question {
     }
 }
 
-/// For each unit, whether it is the first of its kind.
+/// For each unit, whether no equal one came before it.
 pub fn firsts<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<bool> {
     let mut seen = HashSet::new();
     units
@@ -32,7 +33,9 @@ pub fn firsts<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<b
         .collect()
 }
 
-/// Keeps the first of each kind, and says so if that drops any. `noun` is a plural.
+/// Drops each unit that equals an earlier one, and returns a warning if there was any.
+///
+/// `noun` is a plural, such as "prompts".
 pub fn drop_repeats<U: Unit>(units: &mut Vec<U>, noun: &str) -> Option<String> {
     let total = units.len();
     let mut seen = HashSet::new();
@@ -40,57 +43,65 @@ pub fn drop_repeats<U: Unit>(units: &mut Vec<U>, noun: &str) -> Option<String> {
     warning(total - units.len(), total, noun)
 }
 
-/// For units that must all be run, such as those of a reference file.
+/// A warning of repeats among units that must all be run, such as those of a reference file.
 pub fn warning_for<'a, U: Unit + 'a>(
     units: impl IntoIterator<Item = &'a U>,
     noun: &str,
 ) -> Option<String> {
     let firsts = firsts(units);
-    warning(
-        firsts.iter().filter(|is_first| !**is_first).count(),
-        firsts.len(),
-        noun,
-    )
+    let repeats = firsts.iter().filter(|&&is_first| !is_first).count();
+    warning(repeats, firsts.len(), noun)
+}
+
+/// A warning that `repeats` of `total` units repeat an earlier one, unless none does.
+pub fn warning(repeats: usize, total: usize, noun: &str) -> Option<String> {
+    if repeats == 0 {
+        return None;
+    }
+    Some(format!(
+        "{repeats} of {total} {noun} repeat an earlier one token for token; identical {noun} \
+         count once"
+    ))
 }
 
 /// The stretches of plain text that were scored so far.
 ///
-/// A text that repeats within a document falls on the chunks at another offset each time, so such chunks
-/// are not equal, and yet hold nothing new.
+/// A text that repeats within a document falls on the chunks at another offset each time, so such
+/// chunks are not equal, and yet hold nothing new.
 #[derive(Default)]
-pub struct ScoredText(HashSet<u64>);
+pub struct ScoredText {
+    /// For each scored token, the hash of the stretch that ends in it.
+    stretches: HashSet<u64>,
+}
 
 impl ScoredText {
-    /// Long enough that it never recurs by chance.
+    /// Long enough that a stretch never recurs by chance.
     const STRETCH_TOKENS: usize = 32;
 
-    /// Adds the tokens after `depth`, unless most of them were scored before. Returns whether it did.
+    /// Adds the tokens after `depth`, unless most were scored before. Returns whether it did.
     pub fn add_if_new(&mut self, tokens: &[u32], depth: usize) -> bool {
-        let first = (depth + 2)
-            .saturating_sub(Self::STRETCH_TOKENS)
-            .max(1)
-            .min(tokens.len());
-        let hasher = BuildHasherDefault::<DefaultHasher>::default();
-        let stretches: Vec<u64> = tokens[first..]
-            .windows(Self::STRETCH_TOKENS)
-            .map(|stretch| hasher.hash_one(stretch))
-            .collect();
+        let stretches = Self::hash_stretches(tokens, depth);
         let known = stretches
             .iter()
-            .filter(|stretch| self.0.contains(stretch))
+            .filter(|stretch| self.stretches.contains(stretch))
             .count();
         let is_new = 2 * known <= stretches.len();
         if is_new {
-            self.0.extend(stretches);
+            self.stretches.extend(stretches);
         }
         is_new
     }
-}
 
-pub fn warning(repeats: usize, total: usize, noun: &str) -> Option<String> {
-    (repeats > 0).then(|| {
-        format!(
-            "{repeats} of {total} {noun} repeat an earlier one token for token; identical {noun} count once"
-        )
-    })
+    /// The hash of each stretch that ends in a token after `depth`.
+    fn hash_stretches(tokens: &[u32], depth: usize) -> Vec<u64> {
+        let first_scored = depth + 1;
+        let start = first_scored.saturating_sub(Self::STRETCH_TOKENS - 1);
+        // The model's opening token may have overwritten the first token of the text.
+        let start = start.max(1).min(tokens.len());
+        let hasher = BuildHasherDefault::<DefaultHasher>::default();
+        tokens[start..]
+            .windows(Self::STRETCH_TOKENS)
+            .map(|stretch| hasher.hash_one(stretch))
+            .collect()
+    }
 }

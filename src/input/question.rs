@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Question {
     pub prompt: Prompt,
-    /// After the chat template, without an opening token that the tokenizer adds itself.
+    /// The chat template's text, without an opening token that the tokenizer adds itself.
     pub rendered: String,
     pub tokens: Vec<u32>,
-    /// The prompt's place in its file, from 0. Older reference files hold every prompt, and do not say.
+    /// The prompt's place in its file, from 0. Older reference files hold every prompt of the
+    /// file, and do not store this.
     #[serde(default)]
     pub place: Option<usize>,
 }
