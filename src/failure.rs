@@ -1,36 +1,48 @@
-//! The errors that callers tell apart. Every other error means bad input, and that nothing was run.
+//! The errors that callers tell apart.
+//!
+//! Every other error means bad input, and that nothing was run.
+
+use std::io::{self, ErrorKind};
 
 /// The run itself broke, after its inputs had been accepted.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct Broke(pub String);
 
+/// The user or the system asked the run to stop.
 #[derive(Debug, thiserror::Error)]
 #[error("interrupted; whatever finished is saved, and the same command resumes")]
 pub struct Interrupted;
 
-/// Whether the run or the machine is at fault, and not the input. A full disk is, wherever it shows.
+/// A variant that cannot run here at all, found only once llama.cpp was asked.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Unsupported(pub String);
+
+/// Whether the run or the machine is at fault, and not the input.
+/// A full disk counts, wherever among the causes it shows.
 pub fn is_breakage(error: &anyhow::Error) -> bool {
     let mut system_errors = error
         .chain()
-        .filter_map(|cause| cause.downcast_ref::<std::io::Error>());
+        .filter_map(|cause| cause.downcast_ref::<io::Error>());
     error.is::<Broke>() || system_errors.any(is_shortage_or_fault)
 }
 
-fn is_shortage_or_fault(error: &std::io::Error) -> bool {
-    use std::io::ErrorKind::{
-        FileTooLarge, OutOfMemory, QuotaExceeded, StaleNetworkFileHandle, StorageFull,
-    };
+fn is_shortage_or_fault(error: &io::Error) -> bool {
     let is_shortage = matches!(
         error.kind(),
-        StorageFull | QuotaExceeded | FileTooLarge | OutOfMemory
+        ErrorKind::StorageFull
+            | ErrorKind::QuotaExceeded
+            | ErrorKind::FileTooLarge
+            | ErrorKind::OutOfMemory
     );
     let is_fault =
-        error.kind() == StaleNetworkFileHandle || error.raw_os_error() == Some(libc::EIO);
+        error.kind() == ErrorKind::StaleNetworkFileHandle || crate::sys::is_device_fault(error);
     is_shortage || is_fault
 }
 
-/// An error as plain data, which can be remembered or sent to another process and keeps its exit code.
+/// An error as plain data, which can be remembered or sent to another process.
+/// It keeps its exit code.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
 pub struct Described {
     pub message: String,
@@ -38,6 +50,7 @@ pub struct Described {
 }
 
 impl Described {
+    /// Describes an error, with all of its causes in the message.
     pub fn of(error: &anyhow::Error) -> Self {
         Self {
             message: format!("{error:#}"),
@@ -54,6 +67,7 @@ impl Described {
     }
 }
 
+/// For work whose errors cannot be blamed on the input.
 pub trait OrBroke<T> {
     /// Marks an error as a broken run, unless it is an interruption.
     fn or_broke(self) -> anyhow::Result<T>;
@@ -70,8 +84,3 @@ impl<T> OrBroke<T> for anyhow::Result<T> {
         })
     }
 }
-
-/// A variant that cannot run here at all, found only once llama.cpp was asked.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Unsupported(pub String);

@@ -1,29 +1,30 @@
 //! Ctrl-C and SIGTERM, as a flag that long loops poll.
 
 use crate::failure::Interrupted;
-use signal_hook::consts::{SIGINT, SIGTERM};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, LazyLock};
 
+/// What shells report for a process that Ctrl-C ended.
+const EXIT_CODE: i32 = 130;
+
 static RAISED: LazyLock<Arc<AtomicBool>> = LazyLock::new(Arc::default);
 
-/// The first signal asks for a clean stop; the second ends the process at once.
+/// From now on, the first signal asks for a clean stop, and the second ends the process at once.
 pub fn install() -> std::io::Result<()> {
-    for signal in [SIGINT, SIGTERM] {
-        signal_hook::flag::register_conditional_shutdown(signal, 130, RAISED.clone())?;
-        signal_hook::flag::register(signal, RAISED.clone())?;
-    }
-    Ok(())
+    crate::sys::raise_on_stop_signal(&RAISED, EXIT_CODE)
 }
 
+/// Whether a stop has been asked for.
 pub fn raised() -> bool {
     RAISED.load(Ordering::Relaxed)
 }
 
+/// Asks for a stop as a signal would, or forgets a request that has been dealt with.
 pub fn set(raised: bool) {
     RAISED.store(raised, Ordering::Relaxed);
 }
 
+/// Fails if a stop has been asked for.
 pub fn check() -> Result<(), Interrupted> {
     if raised() { Err(Interrupted) } else { Ok(()) }
 }

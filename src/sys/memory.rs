@@ -20,6 +20,12 @@ fn map_with(options: &MmapOptions, file: &File) -> Result<Mmap> {
     Ok(view)
 }
 
+/// The bytes in one page of memory.
+pub fn page_size() -> usize {
+    // SAFETY: it takes no pointers.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
 /// From now on, allocating past this many bytes fails, and a crash leaves no core dump.
 /// Where the system has no such limit, nothing changes.
 pub fn limit_own_memory(bytes: u64) {

@@ -1,6 +1,8 @@
-//! Starting and ending processes, this one included.
+//! Starting and ending processes, and what this one knows about itself.
 
+use anyhow::Result;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 
 /// Sets the name that a child sees as its first argument, and that process listings show.
@@ -35,6 +37,19 @@ pub fn kill_group(leader: u32) {
 /// Whether a child was killed outright, by hand or by the system for lack of memory.
 pub fn was_killed(status: ExitStatus) -> bool {
     status.signal() == Some(libc::SIGKILL)
+}
+
+/// The running executable, even if a newer build has replaced its file.
+pub fn this_program() -> Result<PathBuf> {
+    if cfg!(target_os = "linux") {
+        return Ok("/proc/self/exe".into());
+    }
+    Ok(std::env::current_exe()?)
+}
+
+/// Whether this process has no other thread. False where that cannot be known.
+pub fn is_only_thread() -> bool {
+    std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
 }
 
 /// Ends this process without running llama.cpp's destructors under threads that still compute.
