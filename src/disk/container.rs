@@ -3,25 +3,37 @@
 //! Little-endian: 8 magic bytes, a u32 version, frames (each a u64 length and its bytes), then the
 //! XXH3-64 of all that came before. Frames are read one at a time, so size costs no memory.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use memmap2::Mmap;
+use positioned_io::ReadAt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter, Write};
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::Xxh3;
 
+const MAGIC_BYTES: usize = 8;
+/// The magic bytes and the version.
+const HEADER_BYTES: usize = MAGIC_BYTES + size_of::<u32>();
+/// The size of a frame's length, and of the checksum.
+const WORD_BYTES: u64 = 8;
+/// Bounds the memory that the index of a damaged file can take.
 const MAX_FRAMES: usize = 1 << 26;
+const BUFFER_BYTES: usize = 256 << 10;
 
+/// One kind of container.
 pub struct Format {
-    pub magic: &'static [u8; 8],
+    pub magic: &'static [u8; MAGIC_BYTES],
+    /// The version that is written. Every earlier one is read too.
     pub version: u32,
+    /// What messages call a file of this kind.
     pub name: &'static str,
 }
 
+/// Writes a container, which appears at its path only once it is finished.
 pub struct Writer {
     out: BufWriter<NamedTempFile>,
     checksum: Xxh3,
@@ -30,9 +42,9 @@ pub struct Writer {
 
 impl Writer {
     pub fn create(path: &Path, format: &Format) -> Result<Self> {
-        let out = BufWriter::with_capacity(1 << 18, super::partial_beside(path)?);
+        let partial = super::partial_beside(path)?;
         let mut writer = Self {
-            out,
+            out: BufWriter::with_capacity(BUFFER_BYTES, partial),
             checksum: Xxh3::new(),
             path: path.into(),
         };
@@ -41,49 +53,55 @@ impl Writer {
         Ok(writer)
     }
 
-    fn append(&mut self, bytes: &[u8]) -> Result<()> {
-        self.checksum.update(bytes);
-        self.out
-            .write_all(bytes)
-            .with_context(|| format!("cannot write {}", self.path.display()))
-    }
-
+    /// Adds a frame of raw bytes.
     pub fn push_bytes(&mut self, frame: &[u8]) -> Result<()> {
-        self.append(&(frame.len() as u64).to_le_bytes())?;
+        let length = frame.len() as u64;
+        self.append(&length.to_le_bytes())?;
         self.append(frame)
     }
 
+    /// Adds a frame that holds a value in postcard's compact encoding.
     pub fn push(&mut self, value: &impl Serialize) -> Result<()> {
         self.push_bytes(&postcard::to_stdvec(value)?)
     }
 
-    /// For frames whose fields may grow from one release to the next.
+    /// Adds a frame of JSON, for a value whose fields may grow from one release to the next.
     pub fn push_json(&mut self, value: &impl Serialize) -> Result<()> {
         self.push_bytes(&serde_json::to_vec(value)?)
     }
 
-    fn sealed(mut self) -> Result<(NamedTempFile, PathBuf)> {
-        self.append(&self.checksum.digest().to_le_bytes())?;
-        let partial = self.out.into_inner().map_err(|failed| failed.into_error());
-        Ok((
-            partial.with_context(|| format!("cannot write {}", self.path.display()))?,
-            self.path,
-        ))
-    }
-
+    /// Syncs the file to disk, and puts it at its path.
     pub fn finish(self) -> Result<()> {
         let (partial, path) = self.sealed()?;
         super::commit(partial, &path)
     }
 
-    /// For what can be computed again: the checksum stands in for a sync to disk.
+    /// As [`Self::finish`], for what can be computed again: the checksum stands in for the sync.
     pub fn finish_unsynced(self) -> Result<()> {
         let (partial, path) = self.sealed()?;
-        partial
-            .persist(&path)
-            .map(drop)
-            .with_context(|| format!("cannot write {}", path.display()))
+        partial.persist(&path).with_context(|| unwritable(&path))?;
+        Ok(())
     }
+
+    fn append(&mut self, bytes: &[u8]) -> Result<()> {
+        self.checksum.update(bytes);
+        self.out
+            .write_all(bytes)
+            .with_context(|| unwritable(&self.path))
+    }
+
+    /// Appends the checksum. Returns the whole file, and the path that it is meant for.
+    fn sealed(mut self) -> Result<(NamedTempFile, PathBuf)> {
+        let checksum = self.checksum.digest();
+        self.append(&checksum.to_le_bytes())?;
+        let flushed = self.out.into_inner().map_err(|failed| failed.into_error());
+        let partial = flushed.with_context(|| unwritable(&self.path))?;
+        Ok((partial, self.path))
+    }
+}
+
+fn unwritable(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }
 
 /// A container whose checksum has been verified.
@@ -93,80 +111,27 @@ pub struct Reader {
 }
 
 impl Reader {
+    /// Reads the file through once, to verify it and find its frames.
     pub fn open(path: &Path, format: &Format) -> Result<Self> {
-        Self::verified(path, format, |file| {
-            Self::scan(
-                BufReader::with_capacity(1 << 18, file),
-                file.metadata()?.len(),
-            )
-        })
+        let file = open_of_format(path, format)?;
+        let frames = scan_file(&file).map_err(|cause| damaged(path, cause))?;
+        Ok(Self { file, frames })
     }
 
-    /// With a view of the whole file, which spares copying one that is needed whole.
-    pub fn open_mapped(path: &Path, format: &Format) -> Result<(Self, memmap2::Mmap)> {
-        let mut view = None;
-        let reader = Self::verified(path, format, |file| {
-            let bytes = view.insert(crate::sys::map_whole(file)?);
-            Self::scan(&bytes[..], bytes.len() as u64)
-        })?;
-        Ok((reader, view.context("the file was not mapped")?))
+    /// As [`Self::open`], with a view of the file, which spares copying one that is needed whole.
+    pub fn open_mapped(path: &Path, format: &Format) -> Result<(Self, Mmap)> {
+        let file = open_of_format(path, format)?;
+        let view = crate::sys::map_whole(&file).map_err(|cause| damaged(path, cause))?;
+        let frames = scan(&view[..], view.len() as u64).map_err(|cause| damaged(path, cause))?;
+        Ok((Self { file, frames }, view))
     }
 
-    fn verified(
-        path: &Path,
-        format: &Format,
-        scan: impl FnOnce(&File) -> Result<Vec<Range<u64>>>,
-    ) -> Result<Self> {
-        let (name, kind) = (path.display(), format.name);
-        let file =
-            File::open(path).with_context(|| format!("cannot read {name}; check the path"))?;
-        let mut head = [0; 12];
-        ensure!(
-            file.read_exact_at(&mut head, 0).is_ok() && head.starts_with(format.magic),
-            "{name} is not a {kind}, or its start is damaged"
-        );
-        let version = u32::from_le_bytes(head[8..].try_into()?);
-        ensure!(
-            (1..=format.version).contains(&version),
-            "{name} is a {kind} of format version {version}, and this refract reads up to version {}; upgrade refract",
-            format.version
-        );
-        match scan(&file) {
-            Ok(frames) => Ok(Self { file, frames }),
-            Err(cause) => bail!("{name} is truncated or damaged ({cause}); copy or make it again"),
-        }
-    }
-
-    fn scan(mut input: impl BufRead, length: u64) -> Result<Vec<Range<u64>>> {
-        let end = length.saturating_sub(8);
-        let (mut checksum, mut frames, mut word) = (Xxh3::new(), Vec::new(), [0; 8]);
-        hash_next(&mut input, 12, &mut checksum)?;
-        let mut at = 12;
-        while at < end {
-            input.read_exact(&mut word)?;
-            checksum.update(&word);
-            let length = u64::from_le_bytes(word);
-            let frame = at + 8..(at + 8).saturating_add(length);
-            ensure!(
-                frame.end <= end && frames.len() < MAX_FRAMES,
-                "it ends in the middle of a part"
-            );
-            hash_next(&mut input, length, &mut checksum)?;
-            at = frame.end;
-            frames.push(frame);
-        }
-        input.read_exact(&mut word)?;
-        ensure!(
-            u64::from_le_bytes(word) == checksum.digest(),
-            "its checksum does not match"
-        );
-        Ok(frames)
-    }
-
+    /// How many frames there are.
     pub fn frames(&self) -> usize {
         self.frames.len()
     }
 
+    /// Where a frame's bytes lie in the file.
     pub fn span(&self, index: usize) -> Result<Range<u64>> {
         self.frames
             .get(index)
@@ -178,22 +143,90 @@ impl Reader {
         &self.file
     }
 
+    /// Reads a frame's raw bytes.
     pub fn bytes(&self, index: usize) -> Result<Vec<u8>> {
         let span = self.span(index)?;
         let mut bytes = vec![0; (span.end - span.start) as usize];
-        self.file.read_exact_at(&mut bytes, span.start)?;
+        self.file.read_exact_at(span.start, &mut bytes)?;
         Ok(bytes)
     }
 
+    /// Reads a frame that [`Writer::push`] wrote.
     pub fn get<T: DeserializeOwned>(&self, index: usize) -> Result<T> {
         Ok(postcard::from_bytes(&self.bytes(index)?)?)
     }
 
+    /// Reads a frame that [`Writer::push_json`] wrote.
     pub fn get_json<T: DeserializeOwned>(&self, index: usize) -> Result<T> {
         Ok(serde_json::from_slice(&self.bytes(index)?)?)
     }
 }
 
+/// Opens a file, and checks its magic bytes and its version.
+fn open_of_format(path: &Path, format: &Format) -> Result<File> {
+    let name = path.display();
+    let kind = format.name;
+    let file = File::open(path).with_context(|| format!("cannot read {name}; check the path"))?;
+    let mut header = [0; HEADER_BYTES];
+    ensure!(
+        file.read_exact_at(0, &mut header).is_ok() && header.starts_with(format.magic),
+        "{name} is not a {kind}, or its start is damaged"
+    );
+    let version = u32::from_le_bytes(header[MAGIC_BYTES..].try_into()?);
+    ensure!(
+        (1..=format.version).contains(&version),
+        "{name} is a {kind} of format version {version}, \
+         and this refract reads up to version {}; upgrade refract",
+        format.version
+    );
+    Ok(file)
+}
+
+fn damaged(path: &Path, cause: anyhow::Error) -> anyhow::Error {
+    let name = path.display();
+    anyhow!("{name} is truncated or damaged ({cause}); copy or make it again")
+}
+
+fn scan_file(file: &File) -> Result<Vec<Range<u64>>> {
+    let input = BufReader::with_capacity(BUFFER_BYTES, file);
+    scan(input, file.metadata()?.len())
+}
+
+/// Verifies the checksum of a whole container, and returns where its frames lie.
+fn scan(mut input: impl BufRead, file_bytes: u64) -> Result<Vec<Range<u64>>> {
+    let frames_end = file_bytes.saturating_sub(WORD_BYTES);
+    let mut checksum = Xxh3::new();
+    let mut frames = Vec::new();
+    hash_next(&mut input, HEADER_BYTES as u64, &mut checksum)?;
+    let mut position = HEADER_BYTES as u64;
+    while position < frames_end {
+        let length = read_word(&mut input)?;
+        checksum.update(&length.to_le_bytes());
+        let start = position + WORD_BYTES;
+        let end = start.saturating_add(length);
+        ensure!(
+            end <= frames_end && frames.len() < MAX_FRAMES,
+            "it ends in the middle of a part"
+        );
+        hash_next(&mut input, length, &mut checksum)?;
+        frames.push(start..end);
+        position = end;
+    }
+    let stored_checksum = read_word(&mut input)?;
+    ensure!(
+        stored_checksum == checksum.digest(),
+        "its checksum does not match"
+    );
+    Ok(frames)
+}
+
+fn read_word(input: &mut impl BufRead) -> Result<u64> {
+    let mut word = [0; WORD_BYTES as usize];
+    input.read_exact(&mut word)?;
+    Ok(u64::from_le_bytes(word))
+}
+
+/// Passes over the next `bytes` of the input, and adds them to the checksum.
 fn hash_next(input: &mut impl BufRead, mut bytes: u64, checksum: &mut Xxh3) -> Result<()> {
     while bytes > 0 {
         let block = input.fill_buf()?;
@@ -224,13 +257,8 @@ mod tests {
         writer.push(&vec![7u32, 9]).unwrap();
         writer.push_bytes(b"").unwrap();
         writer.finish().unwrap();
-        assert_eq!(
-            Reader::open(&path, &FORMAT)
-                .unwrap()
-                .get::<Vec<u32>>(0)
-                .unwrap(),
-            [7, 9]
-        );
+        let reader = Reader::open(&path, &FORMAT).unwrap();
+        assert_eq!(reader.get::<Vec<u32>>(0).unwrap(), [7, 9]);
 
         let sound = std::fs::read(&path).unwrap();
         let cuts = (0..sound.len()).map(|length| sound[..length].to_vec());

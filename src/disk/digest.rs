@@ -1,21 +1,30 @@
 //! SHA-256 of values and files, in hexadecimal.
 
+pub use crate::sys::this_program;
+
+use crate::sys::FileStatus;
+use crate::{interrupt, notice, wording};
 use anyhow::{Context, Result};
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter};
-use std::os::unix::fs::MetadataExt;
-use std::path::Path;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
+const HASH_DIGITS: usize = 64;
+/// Short, since a record holds a hash of tokens for every chunk and prompt.
+const TOKEN_HASH_DIGITS: usize = 16;
 /// A file changed this recently could change again within one tick of the file system's clock.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 const BYTES_WORTH_REMEMBERING: u64 = 1 << 20;
+const READ_BUFFER_BYTES: usize = 1 << 20;
 
 pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))
 }
 
+/// The hash of a value's JSON.
 pub fn of_value(value: &impl Serialize) -> String {
     let mut hasher = BufWriter::new(Sha256::new());
     serde_json::to_writer(&mut hasher, value).expect("keys are plain data");
@@ -23,72 +32,94 @@ pub fn of_value(value: &impl Serialize) -> String {
     format!("{:x}", hasher.finalize())
 }
 
-/// Short, since a record holds one for every chunk and prompt. Records store it: it never changes.
+/// A short hash of tokens. Records store it, so its definition must never change.
 pub fn of_tokens(tokens: &[u32]) -> String {
-    of_bytes(
-        tokens
-            .iter()
-            .flat_map(|token| token.to_le_bytes())
-            .collect::<Vec<_>>(),
-    )[..16]
-        .into()
+    let bytes: Vec<u8> = tokens
+        .iter()
+        .flat_map(|token| token.to_le_bytes())
+        .collect();
+    let hash = of_bytes(bytes);
+    hash[..TOKEN_HASH_DIGITS].into()
+}
+
+/// The hash of the running executable.
+pub fn of_this_program() -> Result<String> {
+    of_file(&this_program()?)
 }
 
 /// The hash of a file's whole contents, remembered by size, inode and change time.
 pub fn of_file(path: &Path) -> Result<String> {
-    let unreadable = || format!("cannot read {}", path.display());
-    let file = std::fs::File::open(path).with_context(unreadable)?;
-    let meta = file.metadata()?;
-    let identity = of_value(&(
-        meta.dev(),
-        meta.ino(),
-        meta.len(),
-        meta.ctime(),
-        meta.ctime_nsec(),
-        meta.mtime(),
-    ));
-    let memo = super::cache_folder()?.join("hashes").join(&identity);
-    // The second half seals the first, so a damaged memo is never believed.
-    let sealed = |hash: &str| format!("{hash}{}", of_value(&(&identity, hash)));
-    if let Ok(text) = std::fs::read_to_string(&memo)
-        && let Some(hash) = text.get(..64).filter(|hash| text == sealed(hash))
-    {
-        return Ok(hash.into());
+    let file = File::open(path).with_context(|| unreadable(path))?;
+    let status = FileStatus::of(&file.metadata()?);
+    let memo = Memo::of(&status)?;
+    if let Some(hash) = memo.read() {
+        return Ok(hash);
     }
-    let changed = UNIX_EPOCH + Duration::new(meta.ctime().max(0) as u64, meta.ctime_nsec() as u32);
-    let settled = SystemTime::now()
-        .duration_since(changed)
-        .is_ok_and(|age| age > SETTLING_TIME);
-
-    let bar = crate::notice::byte_bar(
-        &format!("hashing {}", crate::wording::file_name(path)),
-        meta.len(),
-    );
-    let (mut reader, mut hasher) = (BufReader::with_capacity(1 << 20, file), Sha256::new());
-    while let block @ [_, ..] = reader.fill_buf().with_context(unreadable)? {
-        crate::interrupt::check()?;
-        hasher.update(block);
-        let length = block.len();
-        reader.consume(length);
-        bar.inc(length as u64);
-    }
-    let hash = format!("{:x}", hasher.finalize());
-    if settled && meta.len() >= BYTES_WORTH_REMEMBERING {
-        // Without the memo the next run is only slower.
-        let _ = super::write(&memo, sealed(&hash));
+    let age = status.changed().elapsed();
+    let is_settled = age.is_ok_and(|age| age > SETTLING_TIME);
+    let hash = hash_contents(file, path, status.length)?;
+    if is_settled && status.length >= BYTES_WORTH_REMEMBERING {
+        memo.write(&hash);
     }
     Ok(hash)
 }
 
-/// The running executable, even if a newer build has replaced its file.
-pub fn this_program() -> Result<std::path::PathBuf> {
-    Ok(if cfg!(target_os = "linux") {
-        "/proc/self/exe".into()
-    } else {
-        std::env::current_exe()?
-    })
+fn hash_contents(file: File, path: &Path, length: u64) -> Result<String> {
+    let title = format!("hashing {}", wording::file_name(path));
+    let bar = notice::byte_bar(&title, length);
+    let mut reader = BufReader::with_capacity(READ_BUFFER_BYTES, file);
+    let mut hasher = Sha256::new();
+    loop {
+        let block = reader.fill_buf().with_context(|| unreadable(path))?;
+        let block_bytes = block.len();
+        if block_bytes == 0 {
+            return Ok(format!("{:x}", hasher.finalize()));
+        }
+        interrupt::check()?;
+        hasher.update(block);
+        reader.consume(block_bytes);
+        bar.inc(block_bytes as u64);
+    }
 }
 
-pub fn of_this_program() -> Result<String> {
-    of_file(&this_program()?)
+fn unreadable(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+/// The place in the cache where the hash of one file, in one state, is remembered.
+struct Memo {
+    path: PathBuf,
+    identity: String,
+}
+
+impl Memo {
+    fn of(status: &FileStatus) -> Result<Self> {
+        let identity = of_value(&(
+            status.device,
+            status.inode,
+            status.length,
+            status.changed_seconds,
+            status.changed_nanoseconds,
+            status.modified_seconds,
+        ));
+        let path = super::cache_folder()?.join("hashes").join(&identity);
+        Ok(Self { path, identity })
+    }
+
+    fn read(&self) -> Option<String> {
+        let text = std::fs::read_to_string(&self.path).ok()?;
+        let hash = text.get(..HASH_DIGITS)?;
+        (text == self.sealed(hash)).then(|| hash.into())
+    }
+
+    fn write(&self, hash: &str) {
+        // Without the memo the next run is only slower.
+        let _ = super::write(&self.path, self.sealed(hash));
+    }
+
+    /// A memo's text. Its second half seals the first, so a damaged memo is never believed.
+    fn sealed(&self, hash: &str) -> String {
+        let seal = of_value(&(&self.identity, hash));
+        format!("{hash}{seal}")
+    }
 }

@@ -2,10 +2,10 @@
 
 use super::digest;
 use crate::failure::Broke;
+use crate::sys::FileStatus;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::fs::Metadata;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 /// A path, with the hash of the file that it led to.
@@ -13,10 +13,12 @@ use std::path::{Path, PathBuf};
 pub struct PinnedFile {
     path: PathBuf,
     pub sha256: String,
+    /// The state that the file was in when it was hashed.
     fingerprint: String,
 }
 
 impl PinnedFile {
+    /// Hashes a file. Fails if it changes meanwhile.
     pub fn of(path: &Path) -> Result<Self> {
         let fingerprint =
             fingerprint(path).with_context(|| format!("cannot read {}", path.display()))?;
@@ -29,6 +31,7 @@ impl PinnedFile {
         Ok(pinned)
     }
 
+    /// Pins each of these files.
     pub fn all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Self>> {
         paths
             .into_iter()
@@ -36,7 +39,8 @@ impl PinnedFile {
             .collect()
     }
 
-    /// The same contents, pinned anew. The file may have been touched since, or be seen from another machine.
+    /// Pins the file anew, and fails if its contents differ. It may have been touched since, or be
+    /// seen from another machine.
     pub fn confirmed(&self) -> Result<Self> {
         if self.check_untouched().is_ok() {
             return Ok(self.clone());
@@ -56,16 +60,19 @@ impl PinnedFile {
 
     fn changed(&self) -> Broke {
         Broke(format!(
-            "{} changed during the run, so nothing from it was stored; run the command again once it stays as it is",
+            "{} changed during the run, so nothing from it was stored; \
+             run the command again once it stays as it is",
             self.path.display()
         ))
     }
 }
 
+/// [`PinnedFile::confirmed`] for each file.
 pub fn confirm_all(files: &[PinnedFile]) -> Result<Vec<PinnedFile>> {
     files.iter().map(PinnedFile::confirmed).collect()
 }
 
+/// [`PinnedFile::check_untouched`] for each file.
 pub fn check_all_untouched(files: &[PinnedFile]) -> Result<()> {
     files.iter().try_for_each(PinnedFile::check_untouched)
 }
@@ -81,17 +88,19 @@ pub fn joint_hash(files: &[PinnedFile]) -> String {
 
 /// Changes with any write to the file, any rename of it, and any new target of a link to it.
 fn fingerprint(path: &Path) -> std::io::Result<String> {
-    let describe = |meta: Metadata| {
-        format!(
-            "{} {} {} {}.{}",
-            meta.dev(),
-            meta.ino(),
-            meta.len(),
-            meta.ctime(),
-            meta.ctime_nsec()
-        )
-    };
-    let file = describe(std::fs::metadata(path)?);
-    let link = describe(std::fs::symlink_metadata(path)?);
+    let file = describe(&std::fs::metadata(path)?);
+    let link = describe(&std::fs::symlink_metadata(path)?);
     Ok(format!("{file} {link}"))
+}
+
+fn describe(metadata: &Metadata) -> String {
+    let FileStatus {
+        device,
+        inode,
+        length,
+        changed_seconds,
+        changed_nanoseconds,
+        ..
+    } = FileStatus::of(metadata);
+    format!("{device} {inode} {length} {changed_seconds}.{changed_nanoseconds}")
 }

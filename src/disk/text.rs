@@ -5,34 +5,41 @@ use anyhow::{Context, Result, bail, ensure};
 use std::io::Read;
 use std::path::Path;
 
+/// The named file is binary, or in an encoding that cannot be told.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} is not text in UTF-8, or in UTF-16 with a byte-order mark; save it as UTF-8")]
 pub struct NotText(String);
 
-/// Decodes a file of at most `limit` bytes. CRLF becomes LF, and one final newline is dropped.
+/// Decodes a file of at most `limit` bytes, and gives it [`normalised`].
 pub fn read(path: &Path, limit: u64) -> Result<String> {
+    let bytes = read_at_most(path, limit)?;
+    // A byte-order mark makes this decode UTF-16 instead.
+    let (text, _encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed || text.contains('\0') {
+        bail!(NotText(path.display().to_string()));
+    }
+    Ok(normalised(&text))
+}
+
+fn read_at_most(path: &Path, limit: u64) -> Result<Vec<u8>> {
     let name = path.display();
     let unreadable = || format!("cannot read {name}; check the path");
     let too_large = || {
-        format!(
-            "{name} is larger than the limit of {}; use a part of it",
-            size(limit)
-        )
+        let limit = size(limit);
+        format!("{name} is larger than the limit of {limit}; use a part of it")
     };
     let file = std::fs::File::open(path).with_context(unreadable)?;
     ensure!(file.metadata()?.len() <= limit, too_large());
+    // A pipe has no length, and a file can grow, so the read is bounded too.
     let mut bytes = Vec::new();
     file.take(limit + 1)
         .read_to_end(&mut bytes)
         .with_context(unreadable)?;
     ensure!(bytes.len() as u64 <= limit, too_large());
-    let (text, _, malformed) = encoding_rs::UTF_8.decode(&bytes);
-    if malformed || text.contains('\0') {
-        bail!(NotText(name.to_string()));
-    }
-    Ok(normalised(&text))
+    Ok(bytes)
 }
 
+/// `text` with LF for CRLF, and without one final newline.
 pub fn normalised(text: &str) -> String {
     let mut text = text.replace("\r\n", "\n");
     if text.ends_with('\n') {
@@ -41,8 +48,10 @@ pub fn normalised(text: &str) -> String {
     text
 }
 
+/// Parses a JSON file of at most `limit` bytes.
 pub fn read_json<T: serde::de::DeserializeOwned>(path: &Path, limit: u64) -> Result<T> {
-    serde_json::from_str(&read(path, limit)?)
+    let text = read(path, limit)?;
+    serde_json::from_str(&text)
         .with_context(|| format!("{} is not the JSON expected", path.display()))
 }
 
@@ -80,11 +89,7 @@ mod tests {
     fn binary_and_oversized_files_are_refused() {
         assert!(read_bytes(b"caf\xe9", 99).unwrap_err().is::<NotText>());
         assert!(read_bytes(b"a\0b\0", 99).unwrap_err().is::<NotText>());
-        assert!(
-            read_bytes(b"abcd", 3)
-                .unwrap_err()
-                .to_string()
-                .contains("limit of 3 B")
-        );
+        let too_large = read_bytes(b"abcd", 3).unwrap_err();
+        assert!(too_large.to_string().contains("limit of 3 B"));
     }
 }

@@ -1,0 +1,31 @@
+//! Where refract keeps what it has downloaded, made and measured.
+
+use anyhow::{Context, Result};
+use std::path::PathBuf;
+
+/// `REFRACT_CACHE`, or else a folder in the user's cache. It is absolute, and may not exist yet.
+pub fn cache_folder() -> Result<PathBuf> {
+    if cfg!(test) {
+        // Unit tests must neither read nor sweep the user's own cache.
+        return Ok(std::env::temp_dir().join("refract-unit-tests"));
+    }
+    let folder = match std::env::var_os("REFRACT_CACHE") {
+        Some(chosen) if !chosen.is_empty() => PathBuf::from(chosen),
+        _ => dirs::cache_dir()
+            .context("there is no cache folder; set REFRACT_CACHE")?
+            .join("refract-harness"),
+    };
+    Ok(std::path::absolute(folder)?)
+}
+
+/// A folder of the cache, made if need be.
+pub fn cache_subfolder(name: &str) -> Result<PathBuf> {
+    let folder = cache_folder()?.join(name);
+    std::fs::create_dir_all(&folder).with_context(|| {
+        format!(
+            "cannot create the cache folder {}; set REFRACT_CACHE to a writable one",
+            folder.display()
+        )
+    })?;
+    Ok(folder)
+}
