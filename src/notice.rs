@@ -1,6 +1,6 @@
 //! Progress, notes and warnings. All of it goes to stderr, and bars only to a terminal.
 
-use crate::wording::printable_lines;
+use crate::wording::{printable, printable_lines};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use std::collections::BTreeSet;
 use std::io::Write;
@@ -9,49 +9,55 @@ use std::sync::{Mutex, PoisonError};
 
 static BARS_HIDDEN: AtomicBool = AtomicBool::new(false);
 
+/// From now on, new progress bars are not drawn.
 pub fn hide_bars() {
     BARS_HIDDEN.store(true, Ordering::Relaxed);
 }
 
+/// Prints a line for the user, with any control characters spelled out.
 pub fn note(text: impl AsRef<str>) {
     // A closed stderr must not end a run.
     let _ = writeln!(std::io::stderr(), "{}", printable_lines(text.as_ref()));
 }
 
-/// Each warning is shown once, though a run gives it as it starts and its record holds it again.
+/// Prints a warning, unless it has been printed before: a run gives its warnings as it starts, and
+/// its record holds them again.
 pub fn warn(text: impl AsRef<str>) {
     static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let text = text.as_ref();
-    if SHOWN
+    let is_new = SHOWN
         .lock()
         .unwrap_or_else(PoisonError::into_inner)
-        .insert(text.into())
-    {
+        .insert(text.into());
+    if is_new {
         note(format!("warning: {text}"));
     }
 }
 
+/// A progress bar that shows a percentage. It clears itself when dropped.
 pub fn work_bar(title: &str, total: u64) -> ProgressBar {
-    bar(title, total, "{msg} {wide_bar} {percent:>3}% ETA {eta:<4}")
+    let template = "{msg} {wide_bar} {percent:>3}% ETA {eta:<4}";
+    bar(title, total, template)
 }
 
+/// A progress bar that shows bytes. It clears itself when dropped.
 pub fn byte_bar(title: &str, total: u64) -> ProgressBar {
-    bar(
-        title,
-        total,
-        "{msg} {wide_bar} {bytes}/{total_bytes} ETA {eta:<4}",
-    )
+    let template = "{msg} {wide_bar} {bytes}/{total_bytes} ETA {eta:<4}";
+    bar(title, total, template)
 }
 
 fn bar(title: &str, total: u64, template: &str) -> ProgressBar {
-    let bar = if BARS_HIDDEN.load(Ordering::Relaxed) {
+    let style = ProgressStyle::with_template(template).expect("the bar templates are valid");
+    let plain = if BARS_HIDDEN.load(Ordering::Relaxed) {
         ProgressBar::hidden()
     } else {
         ProgressBar::new(total)
-    }
-    .with_style(ProgressStyle::with_template(template).expect("the bar templates are valid"))
-    .with_message(crate::wording::printable(title))
-    .with_finish(ProgressFinish::AndClear);
+    };
+    let bar = plain
+        .with_style(style)
+        .with_message(printable(title))
+        .with_finish(ProgressFinish::AndClear);
+    // Draws it now, before the first step is done.
     bar.tick();
     bar
 }

@@ -2,16 +2,16 @@
 
 use rand::SeedableRng;
 pub use rand_chacha::ChaCha8Rng as Rng;
+use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-/// A stream of its own for each purpose, so that drawing more for one leaves the others unchanged.
+/// The random numbers for one purpose. Each purpose has a stream of its own, so that drawing more
+/// for one leaves the others unchanged.
 pub fn stream(seed: u64, purpose: &str) -> Rng {
-    Rng::seed_from_u64(xxhash_rust::xxh3::xxh3_64_with_seed(
-        purpose.as_bytes(),
-        seed,
-    ))
+    let stream_seed = xxh3_64_with_seed(purpose.as_bytes(), seed);
+    Rng::seed_from_u64(stream_seed)
 }
 
-/// Property tests run the same cases every time.
+/// Settings under which a property test runs that many cases, and the same ones every time.
 #[cfg(test)]
 pub fn cases(cases: u32) -> proptest::test_runner::Config {
     use proptest::test_runner::{Config, RngSeed};

@@ -1,16 +1,30 @@
 //! Numbers, sizes and foreign text as they are shown to people, in messages and reports alike.
 
+use regex::Regex;
+use std::ops::Range;
 use std::path::Path;
 
+/// Each unit with its bytes, largest first.
+const SIZE_UNITS: [(&str, u64); 4] = [
+    ("TiB", 1 << 40),
+    ("GiB", 1 << 30),
+    ("MiB", 1 << 20),
+    ("KiB", 1 << 10),
+];
+/// The magnitudes that are shown without an exponent.
+const PLAIN_MAGNITUDES: Range<f64> = 1e-6..1e7;
+/// A longer line from another program is cut, so that it cannot flood a message.
+const QUOTED_LINE_CHARACTERS: usize = 300;
+
+/// A size to three digits, such as `258 MiB`.
 pub fn size(bytes: u64) -> String {
-    let units = [("TiB", 40), ("GiB", 30), ("MiB", 20), ("KiB", 10)];
-    match units.iter().find(|(_, shift)| bytes >> shift > 0) {
-        Some((unit, shift)) => format!(
-            "{} {unit}",
-            significant(bytes as f64 / (1u64 << shift) as f64, 3)
-        ),
-        None => format!("{bytes} B"),
+    for (unit, unit_bytes) in SIZE_UNITS {
+        if bytes >= unit_bytes {
+            let number = significant(bytes as f64 / unit_bytes as f64, 3);
+            return format!("{number} {unit}");
+        }
     }
+    format!("{bytes} B")
 }
 
 /// `value` to that many significant digits, in scientific notation only when tiny or huge.
@@ -18,118 +32,124 @@ pub fn significant(value: f64, digits: usize) -> String {
     if value == 0.0 {
         return "0".into();
     }
-    if !(1e-6..1e7).contains(&value.abs()) {
+    if !PLAIN_MAGNITUDES.contains(&value.abs()) {
         return format!("{value:.*e}", digits - 1);
     }
-    let decimals = digits as i32 - 1 - value.abs().log10().floor() as i32;
-    format!("{value:.*}", decimals.max(0) as usize)
+    let exponent = value.abs().log10().floor() as i32;
+    let decimals = (digits as i32 - 1 - exponent).max(0) as usize;
+    format!("{value:.decimals$}")
 }
 
+/// A number with its noun, such as `1 chunk` or `2 chunks`.
 pub fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+    let ending = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{ending}")
 }
 
 /// One line of text that cannot steer a terminal or reorder what surrounds it.
 pub fn printable(text: &str) -> String {
-    let steers = |c: char| {
-        c.is_control()
-            || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}' | '\u{fffe}' | '\u{ffff}')
-    };
     let mut shown = String::with_capacity(text.len());
-    for c in text.chars() {
-        if steers(c) {
-            shown.extend(c.escape_default())
+    for character in text.chars() {
+        if is_unprintable(character) {
+            shown.extend(character.escape_default());
         } else {
-            shown.push(c)
+            shown.push(character);
         }
     }
     shown
 }
 
-/// As [`printable`], but line breaks and tabs stay.
-pub fn printable_lines(text: &str) -> String {
-    let line = |line: &str| {
-        line.split('\t')
-            .map(printable)
-            .collect::<Vec<_>>()
-            .join("\t")
-    };
-    text.split('\n').map(line).collect::<Vec<_>>().join("\n")
+fn is_unprintable(character: char) -> bool {
+    let breaks_line = matches!(character, '\u{2028}' | '\u{2029}');
+    let sets_direction = matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let is_noncharacter = matches!(character, '\u{fffe}' | '\u{ffff}');
+    character.is_control() || breaks_line || sets_direction || is_noncharacter
 }
 
+/// As [`printable`], but line breaks and tabs stay.
+pub fn printable_lines(text: &str) -> String {
+    let lines: Vec<String> = text.split('\n').map(printable_with_tabs).collect();
+    lines.join("\n")
+}
+
+fn printable_with_tabs(line: &str) -> String {
+    let cells: Vec<String> = line.split('\t').map(printable).collect();
+    cells.join("\t")
+}
+
+/// `text` in at most that many characters, the last of which is `…` if it was cut.
 pub fn shortened(text: &str, characters: usize) -> String {
     if text.chars().count() <= characters {
         return text.into();
     }
-    text.chars()
-        .take(characters.saturating_sub(1))
-        .chain(['…'])
-        .collect()
+    let mut start: String = text.chars().take(characters.saturating_sub(1)).collect();
+    start.push('…');
+    start
 }
 
+/// The last `lines` lines that are not blank, for quoting a program's output.
 pub fn last_lines(text: &str, lines: usize) -> String {
-    let all: Vec<_> = text
+    let filled: Vec<&str> = text
         .lines()
         .filter(|line| !line.trim().is_empty())
         .collect();
-    all[all.len().saturating_sub(lines)..]
+    let first = filled.len().saturating_sub(lines);
+    let quoted: Vec<String> = filled[first..]
         .iter()
-        .map(|line| shortened(line, 300))
-        .collect::<Vec<_>>()
-        .join("\n")
+        .map(|line| shortened(line, QUOTED_LINE_CHARACTERS))
+        .collect();
+    quoted.join("\n")
 }
 
 /// Words as a shell would need them typed.
 pub fn command_line(words: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    let quote = |word: &str| {
-        let plain = !word.is_empty()
-            && word
-                .chars()
-                .all(|c| c.is_ascii_alphanumeric() || "-_./:=,%+@".contains(c));
-        if plain {
-            word.to_string()
-        } else {
-            shlex::try_quote(word).map_or_else(|_| printable(word), Into::into)
-        }
-    };
-    words
+    let typed: Vec<String> = words
         .into_iter()
-        .map(|word| quote(word.as_ref()))
-        .collect::<Vec<_>>()
-        .join(" ")
+        .map(|word| shell_word(word.as_ref()))
+        .collect();
+    typed.join(" ")
 }
 
-/// Reports are published, so they do not spell out the home folder.
+fn shell_word(word: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_./:=,%+@".contains(c);
+    if !word.is_empty() && word.chars().all(is_plain) {
+        return word.into();
+    }
+    match shlex::try_quote(word) {
+        Ok(quoted) => quoted.into(),
+        // It holds a NUL, which no shell can pass on.
+        Err(_) => printable(word),
+    }
+}
+
+/// `text` with `~` for the home folder. Reports are published, so they do not spell it out.
 pub fn without_home(text: &str) -> String {
-    match dirs::home_dir().filter(|home| home.parent().is_some()) {
-        Some(home) => {
-            let at_start_of_path = format!(
-                r#"(^|[\s='",(]){}/"#,
-                regex::escape(&home.to_string_lossy())
-            );
-            regex::Regex::new(&at_start_of_path)
-                .map_or(text.into(), |home| home.replace_all(text, "$1~/").into())
-        }
+    match home_at_start_of_path() {
+        Some(pattern) => pattern.replace_all(text, "$1~/").into(),
         None => text.into(),
     }
 }
 
+/// Matches the home folder, and captures the character before it.
+/// `None` if there is no home folder, or it is the root, which starts every path.
+fn home_at_start_of_path() -> Option<Regex> {
+    let home = dirs::home_dir().filter(|home| home.parent().is_some())?;
+    let home = regex::escape(&home.to_string_lossy());
+    Regex::new(&format!(r#"(^|[\s='",(]){home}/"#)).ok()
+}
+
+/// The last part of a path, or all of it if it has no such part.
 pub fn file_name(path: &Path) -> String {
-    path.file_name()
-        .unwrap_or(path.as_os_str())
-        .to_string_lossy()
-        .into()
+    let name = path.file_name().unwrap_or(path.as_os_str());
+    name.to_string_lossy().into()
 }
 
 /// "did you mean ...?" for a near miss, else the choices.
 pub fn suggestion(typed: &str, known: &[&str]) -> String {
-    match known
-        .iter()
-        .min_by_key(|name| strsim::damerau_levenshtein(typed, name))
-    {
-        Some(nearest) if strsim::damerau_levenshtein(typed, nearest) <= 1 + typed.len() / 3 => {
-            format!("did you mean `{nearest}`?")
-        }
+    let edits_to = |name: &str| strsim::damerau_levenshtein(typed, name);
+    let most_edits = 1 + typed.len() / 3;
+    match known.iter().min_by_key(|name| edits_to(name)) {
+        Some(nearest) if edits_to(nearest) <= most_edits => format!("did you mean `{nearest}`?"),
         _ => format!("choose from {}", known.join(", ")),
     }
 }
