@@ -1,12 +1,20 @@
-//! llama.cpp prefetches every file that it maps, and no setting stops it. The pager therefore takes
-//! its place at `mmap`, which the linker arranges. `llama/scheduler.rs` and `llama/environment.rs` say why
-//! the scheduler and `getenv` are wrapped.
+//! On Linux, has the linker send a few of llama.cpp's calls to wrappers in `src/llama`.
+
+const WRAPPED: &[&str] = &[
+    // llama.cpp prefetches every file that it maps, and no setting stops it. The pager therefore
+    // answers in the system's place: `pager/intercept.rs`.
+    "mmap",
+    "munmap",
+    // For a setting that differs from one context to the next: `environment.rs`.
+    "getenv",
+    // For a table that llama.cpp makes too small: `scheduler.rs`.
+    "ggml_backend_sched_new",
+];
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
     if std::env::var("CARGO_CFG_TARGET_OS").is_ok_and(|system| system == "linux") {
-        println!(
-            "cargo::rustc-link-arg=-Wl,--wrap=mmap,--wrap=munmap,--wrap=getenv,--wrap=ggml_backend_sched_new"
-        );
+        let wraps = WRAPPED.join(",--wrap=");
+        println!("cargo::rustc-link-arg=-Wl,--wrap={wraps}");
     }
 }
