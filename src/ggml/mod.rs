@@ -1,81 +1,96 @@
-//! ggml's tensor types.
+//! ggml's tensor types: their names, their sizes, and converting values to and from them.
 
 #![allow(unsafe_code)]
 
-use anyhow::{Context, Result, ensure};
-use llama_cpp_sys_2 as sys;
+use anyhow::{Context, Result, bail, ensure};
+use llama_cpp_sys_2 as ffi;
 use std::fmt;
 
-/// The cache types that llama.cpp's programs accept. The library takes any type, and crashes on the rest.
+/// The cache types that llama.cpp's programs accept.
+/// The library takes any type, and crashes on the rest.
 pub const KV_TYPES: &[&str] = &[
     "f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl",
 ];
 
 /// A type that the linked ggml knows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TensorType(sys::ggml_type);
+pub struct TensorType(ffi::ggml_type);
 
 impl TensorType {
-    pub const F32: Self = Self(sys::GGML_TYPE_F32);
-    pub const F16: Self = Self(sys::GGML_TYPE_F16);
-    pub const BF16: Self = Self(sys::GGML_TYPE_BF16);
+    pub const F32: Self = Self(ffi::GGML_TYPE_F32);
+    pub const F16: Self = Self(ffi::GGML_TYPE_F16);
+    pub const BF16: Self = Self(ffi::GGML_TYPE_BF16);
 
+    /// The type that has this number in ggml and in GGUF files.
     pub fn from_id(id: u32) -> Option<Self> {
+        if id >= ffi::GGML_TYPE_COUNT {
+            return None;
+        }
+        let kind = Self(id);
         // Retired types keep their number, with a block size of 0.
-        (id < sys::GGML_TYPE_COUNT)
-            .then_some(Self(id))
-            .filter(|known| known.block() > 0)
+        (kind.block() > 0).then_some(kind)
     }
 
+    /// The type of this name, in upper or lower case.
     pub fn named(name: &str) -> Option<Self> {
-        (0..sys::GGML_TYPE_COUNT)
+        (0..ffi::GGML_TYPE_COUNT)
             .filter_map(Self::from_id)
-            .find(|known| known.to_string().eq_ignore_ascii_case(name))
+            .find(|kind| kind.to_string().eq_ignore_ascii_case(name))
     }
 
+    /// The type of this name, which must be one of [`KV_TYPES`].
     pub fn for_cache(name: &str) -> Result<Self> {
-        Self::named(name).filter(|_| KV_TYPES.contains(&name)).with_context(|| {
-            format!(
-                "`{name}` is not a KV cache type of this build; choose from {}, or run a fork's types with --bin-dir",
+        match Self::named(name) {
+            Some(kind) if KV_TYPES.contains(&name) => Ok(kind),
+            _ => bail!(
+                "`{name}` is not a KV cache type of this build; choose from {}, \
+                 or run a fork's types with --bin-dir",
                 KV_TYPES.join(", ")
-            )
-        })
+            ),
+        }
     }
 
+    /// Its number in ggml and in GGUF files.
     pub fn id(self) -> u32 {
         self.0
     }
 
-    fn traits(self) -> &'static sys::ggml_type_traits {
+    fn traits(self) -> &'static ffi::ggml_type_traits {
         // SAFETY: the id is below `GGML_TYPE_COUNT`, so this points into ggml's static table.
-        unsafe { &*sys::ggml_get_type_traits(self.0) }
+        unsafe { &*ffi::ggml_get_type_traits(self.0) }
     }
 
-    /// Values in one block. Rows are whole blocks.
+    /// How many values one block holds. Rows are whole blocks.
     pub fn block(self) -> usize {
         self.traits().blck_size as usize
+    }
+
+    fn block_bytes(self) -> usize {
+        self.traits().type_size
     }
 
     pub fn is_quantized(self) -> bool {
         self.traits().is_quantized
     }
 
+    /// The bits that one value takes, with its share of the block's scales.
     pub fn bits(self) -> f64 {
-        8.0 * self.traits().type_size as f64 / self.block() as f64
+        8.0 * self.block_bytes() as f64 / self.block() as f64
     }
 
-    /// `None` if the values are not whole blocks.
+    /// The bytes that so many values take. `None` if they are not whole blocks, or too many.
     pub fn bytes(self, values: u64) -> Option<u64> {
         let block = self.block() as u64;
-        values
-            .is_multiple_of(block)
-            .then(|| (values / block).checked_mul(self.traits().type_size as u64))?
+        if !values.is_multiple_of(block) {
+            return None;
+        }
+        (values / block).checked_mul(self.block_bytes() as u64)
     }
 
+    /// The values that whole blocks of this type hold.
     pub fn decode(self, bytes: &[u8]) -> Result<Vec<f32>> {
-        let block_bytes = self.traits().type_size;
         ensure!(
-            bytes.len().is_multiple_of(block_bytes),
+            bytes.len().is_multiple_of(self.block_bytes()),
             "{self} data ends in the middle of a block"
         );
         let aligned: Vec<f32> = bytemuck::pod_collect_to_vec(bytes);
@@ -86,15 +101,11 @@ impl TensorType {
             .traits()
             .to_float
             .with_context(|| format!("ggml cannot decode {self}"))?;
-        let mut values = vec![0f32; bytes.len() / block_bytes * self.block()];
-        // SAFETY: the input is whole blocks, aligned for any of them, and the output has room for their values.
-        unsafe {
-            to_float(
-                aligned.as_ptr().cast(),
-                values.as_mut_ptr(),
-                values.len() as i64,
-            )
-        };
+        let count = bytes.len() / self.block_bytes() * self.block();
+        let mut values = vec![0f32; count];
+        // SAFETY: the input is whole blocks, aligned for any of them, and the output has room for
+        // their values.
+        unsafe { to_float(aligned.as_ptr().cast(), values.as_mut_ptr(), count as i64) };
         Ok(values)
     }
 
@@ -103,25 +114,25 @@ impl TensorType {
         if self == Self::F32 {
             return Ok(bytemuck::cast_slice(values).to_vec());
         }
-        let length = self
-            .bytes(values.len() as u64)
-            .with_context(|| format!("{} values are not whole {self} blocks", values.len()))?;
+        let count = values.len();
+        let Some(length) = self.bytes(count as u64) else {
+            bail!("{count} values are not whole {self} blocks");
+        };
+        let length = length as usize;
         let from_float = self
             .traits()
             .from_float_ref
             .with_context(|| format!("ggml cannot encode {self} directly"))?;
         check_processor()?;
-        let mut aligned = vec![0u32; (length as usize).div_ceil(4)];
-        // SAFETY: the values are whole blocks, the output has room for them, and the type's tables are set up first.
+        let mut aligned = vec![0u32; length.div_ceil(size_of::<u32>())];
+        // SAFETY: the values are whole blocks, the output has room for them, and the type's tables
+        // are set up first.
         unsafe {
-            sys::ggml_quantize_init(self.0);
-            from_float(
-                values.as_ptr(),
-                aligned.as_mut_ptr().cast(),
-                values.len() as i64,
-            );
+            ffi::ggml_quantize_init(self.0);
+            from_float(values.as_ptr(), aligned.as_mut_ptr().cast(), count as i64);
         }
-        Ok(bytemuck::cast_slice(&aligned)[..length as usize].to_vec())
+        let bytes: &[u8] = bytemuck::cast_slice(&aligned);
+        Ok(bytes[..length].to_vec())
     }
 }
 
@@ -138,10 +149,11 @@ pub fn check_processor() -> Result<()> {
     #[cfg(target_arch = "x86_64")]
     {
         // SAFETY: it only returns a constant of the build.
-        let built_for_avx2 = unsafe { sys::ggml_cpu_has_avx2() } != 0;
+        let built_for_avx2 = unsafe { ffi::ggml_cpu_has_avx2() } != 0;
         ensure!(
             !built_for_avx2 || std::arch::is_x86_feature_detected!("avx2"),
-            "this build needs AVX2, which this CPU lacks; build it here with RUSTFLAGS='-C target-cpu=native'"
+            "this build needs AVX2, which this CPU lacks; \
+             build it here with RUSTFLAGS='-C target-cpu=native'"
         );
     }
     Ok(())
