@@ -1,24 +1,33 @@
-//! llama.cpp reads some of its settings from the environment, which no thread may change while another lives.
+//! The settings that llama.cpp reads from the environment.
+//!
+//! No thread may change the environment while another lives.
 
+use crate::sys;
 use anyhow::{Result, ensure};
 use std::cell::Cell;
 use std::ffi::CStr;
+use std::time::Duration;
 
-/// Read whenever a context is made.
+/// Turns off the rotation of a quantized KV cache. llama.cpp reads it whenever it makes a context.
 pub const ROTATION_SWITCH: &CStr = c"LLAMA_ATTN_ROT_DISABLE";
+
+/// Other threads get half a second to end.
+const THREAD_POLLS: usize = 50;
+const THREAD_POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 thread_local! {
     /// What `getenv` answers for the rotation switch on this thread, in place of the real value.
     static ROTATION_OVERRIDE: Cell<Option<&'static CStr>> = const { Cell::new(None) };
 }
 
-/// Sets a variable for the whole process. Unless it has that value already, no other thread may be alive.
+/// Sets a variable for the whole process.
+/// Unless it has that value already, no other thread may be alive.
 pub fn set_for_process(name: &str, value: &str) -> Result<()> {
     if std::env::var_os(name).is_some_and(|now| now == value) {
         return Ok(());
     }
     ensure!(
-        is_only_thread(),
+        becomes_only_thread(),
         "{name} cannot be changed once threads run; set it before refract starts"
     );
     // SAFETY: this is the only thread, and none can start but from it.
@@ -27,12 +36,12 @@ pub fn set_for_process(name: &str, value: &str) -> Result<()> {
 }
 
 /// Waits a moment for threads that have finished their work, such as a download's, to go.
-fn is_only_thread() -> bool {
-    for _ in 0..50 {
-        if std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1) {
+fn becomes_only_thread() -> bool {
+    for _ in 0..THREAD_POLLS {
+        if sys::is_only_thread() {
             return true;
         }
-        std::thread::sleep(std::time::Duration::from_millis(10));
+        std::thread::sleep(THREAD_POLL_INTERVAL);
     }
     false
 }
@@ -40,7 +49,9 @@ fn is_only_thread() -> bool {
 /// Runs `work` with llama.cpp's rotation switch set. `None` leaves it as it was inherited.
 pub fn with_rotation_disabled<T>(disabled: Option<bool>, work: impl FnOnce() -> T) -> Result<T> {
     let value = disabled.map(|disabled| if disabled { c"1" } else { c"0" });
-    if let Some(value) = value.filter(|_| !cfg!(target_os = "linux")) {
+    if let Some(value) = value
+        && !sys::HAS_LINKER_WRAPS
+    {
         set_for_process(ROTATION_SWITCH.to_str()?, value.to_str()?)?;
     }
     ROTATION_OVERRIDE.set(value);

@@ -1,7 +1,8 @@
-//! llama.cpp in process, as safe types. All of the crate's `unsafe` is in this folder.
+//! llama.cpp in process, as safe types.
 //!
-//! llama-cpp-2 hides the pointers that the evaluation callback and the quantizer need, so models and
-//! contexts sit directly on its low layer, llama-cpp-sys-2.
+//! llama-cpp-2 hides the pointers that the evaluation callback and the quantizer need, so models
+//! and contexts sit directly on its low layer, llama-cpp-sys-2, here called `ffi`.
+
 #![allow(unsafe_code)]
 
 pub mod compatibility;
@@ -13,6 +14,8 @@ pub mod layers;
 pub mod log;
 mod model;
 pub mod pager;
+mod placement;
+mod presets;
 pub mod quantize;
 pub mod readback;
 #[cfg(target_os = "linux")]
@@ -27,15 +30,15 @@ pub use vocab::Vocab;
 use anyhow::{Result, ensure};
 use llama_cpp_2::LlamaBackendDeviceType;
 use llama_cpp_2::llama_backend::LlamaBackend;
-use llama_cpp_sys_2 as sys;
-use std::ffi::{CStr, CString, c_char};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use llama_cpp_sys_2 as ffi;
+use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
-/// The pinned release of the bindings, which fixes the llama.cpp commit. llama.cpp's own version is too coarse.
+/// The pinned release of the bindings, which fixes the llama.cpp commit.
+/// llama.cpp's own version is too coarse.
 pub const BINDINGS: &str = "llama-cpp-2 0.1.161";
 
+/// Starts llama.cpp, unless that has been done.
 fn start() -> Result<()> {
     static BACKEND: OnceLock<Option<LlamaBackend>> = OnceLock::new();
     crate::ggml::check_processor()?;
@@ -47,63 +50,69 @@ fn start() -> Result<()> {
     Ok(())
 }
 
+/// The linked llama.cpp's version, with that of the bindings.
 pub fn version() -> String {
     // SAFETY: it returns a static string.
-    format!("{} ({BINDINGS})", unsafe { owned(sys::llama_version()) })
+    let own_version = unsafe { copy_c_string(ffi::llama_version()) };
+    format!("{own_version} ({BINDINGS})")
 }
 
 /// The instruction sets and options that llama.cpp's kernels were built with.
 pub fn cpu_features() -> Result<Vec<String>> {
+    static SYSTEM_INFO: OnceLock<String> = OnceLock::new();
     start()?;
-    static FEATURES: OnceLock<String> = OnceLock::new();
     // SAFETY: it returns its own static buffer, which the `OnceLock` lets only one call write.
-    let info = FEATURES.get_or_init(|| unsafe { owned(sys::llama_print_system_info()) });
+    let info = SYSTEM_INFO.get_or_init(|| unsafe { copy_c_string(ffi::llama_print_system_info()) });
     Ok(readback::features(info))
 }
 
+/// A processor that llama.cpp can compute on.
 pub struct Device {
+    /// llama.cpp's name for it, such as `CPU` or `CUDA0`.
     pub name: String,
+    /// Its make and model.
     pub description: String,
     pub is_gpu: bool,
 }
 
+/// The devices of this machine that this build can use.
 pub fn devices() -> Result<Vec<Device>> {
     start()?;
-    let devices = llama_cpp_2::list_llama_ggml_backend_devices()
-        .into_iter()
-        .map(|device| Device {
-            is_gpu: matches!(
-                device.device_type,
-                LlamaBackendDeviceType::Gpu | LlamaBackendDeviceType::IntegratedGpu
-            ),
+    let mut devices = Vec::new();
+    for device in llama_cpp_2::list_llama_ggml_backend_devices() {
+        let is_gpu = matches!(
+            device.device_type,
+            LlamaBackendDeviceType::Gpu | LlamaBackendDeviceType::IntegratedGpu
+        );
+        devices.push(Device {
             name: device.name,
             description: device.description.trim().into(),
+            is_gpu,
         });
-    Ok(devices.collect())
+    }
+    Ok(devices)
 }
 
 /// This machine's devices in one line.
 pub fn hardware() -> Result<String> {
-    Ok(devices()?
+    let described: Vec<String> = devices()?
         .iter()
         .map(|device| format!("{}: {}", device.name, device.description))
-        .collect::<Vec<_>>()
-        .join("; "))
+        .collect();
+    Ok(described.join("; "))
 }
 
+/// Null gives an empty string.
+///
 /// # Safety
 /// `text` must be null or point to a NUL-terminated string.
-unsafe fn owned(text: *const c_char) -> String {
+unsafe fn copy_c_string(text: *const c_char) -> String {
     if text.is_null() {
-        String::new()
-    } else {
-        // SAFETY: the caller's promise.
-        unsafe { CStr::from_ptr(text) }.to_string_lossy().into()
+        return String::new();
     }
-}
-
-fn c_path(path: &Path) -> Result<CString> {
-    Ok(CString::new(path.as_os_str().as_bytes())?)
+    // SAFETY: the caller's promise.
+    let text = unsafe { CStr::from_ptr(text) };
+    text.to_string_lossy().into()
 }
 
 #[cfg(test)]
@@ -111,8 +120,7 @@ mod tests {
     #[test]
     fn the_recorded_bindings_are_the_pinned_ones() {
         let version = super::BINDINGS.split(' ').next_back().unwrap();
-        assert!(include_str!("../../Cargo.lock").contains(&format!(
-            "name = \"llama-cpp-sys-2\"\nversion = \"{version}\""
-        )));
+        let entry = format!("name = \"llama-cpp-sys-2\"\nversion = \"{version}\"");
+        assert!(include_str!("../../Cargo.lock").contains(&entry));
     }
 }

@@ -1,85 +1,20 @@
 //! Weight quantization, by llama.cpp's own routine.
 
-use super::{c_path, log, sys};
+pub use super::presets::Preset;
+
+use super::ffi;
+use super::log::{self, Log};
 use crate::failure::Broke;
-use crate::wording::suggestion;
-use anyhow::{Context, Result, anyhow, ensure};
+use crate::{disk, sys, wording};
+use anyhow::{Result, anyhow};
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::path::Path;
+use std::ptr::null;
 
-/// Names as llama-quantize has them, with llama.cpp's number and about how many bits a weight takes.
-const PRESETS: &[(&str, sys::llama_ftype, f64)] = &[
-    ("f32", sys::LLAMA_FTYPE_ALL_F32, 32.0),
-    ("f16", sys::LLAMA_FTYPE_MOSTLY_F16, 16.0),
-    ("bf16", sys::LLAMA_FTYPE_MOSTLY_BF16, 16.0),
-    ("q8_0", sys::LLAMA_FTYPE_MOSTLY_Q8_0, 8.5),
-    ("q6_k", sys::LLAMA_FTYPE_MOSTLY_Q6_K, 6.6),
-    ("q5_1", sys::LLAMA_FTYPE_MOSTLY_Q5_1, 6.1),
-    ("q5_0", sys::LLAMA_FTYPE_MOSTLY_Q5_0, 5.6),
-    ("q5_k", sys::LLAMA_FTYPE_MOSTLY_Q5_K_M, 5.7),
-    ("q5_k_m", sys::LLAMA_FTYPE_MOSTLY_Q5_K_M, 5.7),
-    ("q5_k_s", sys::LLAMA_FTYPE_MOSTLY_Q5_K_S, 5.6),
-    ("q4_1", sys::LLAMA_FTYPE_MOSTLY_Q4_1, 5.1),
-    ("q4_0", sys::LLAMA_FTYPE_MOSTLY_Q4_0, 4.7),
-    ("q4_k", sys::LLAMA_FTYPE_MOSTLY_Q4_K_M, 4.9),
-    ("q4_k_m", sys::LLAMA_FTYPE_MOSTLY_Q4_K_M, 4.9),
-    ("q4_k_s", sys::LLAMA_FTYPE_MOSTLY_Q4_K_S, 4.7),
-    ("iq4_nl", sys::LLAMA_FTYPE_MOSTLY_IQ4_NL, 4.7),
-    ("iq4_xs", sys::LLAMA_FTYPE_MOSTLY_IQ4_XS, 4.5),
-    ("mxfp4_moe", sys::LLAMA_FTYPE_MOSTLY_MXFP4_MOE, 4.7),
-    ("q3_k", sys::LLAMA_FTYPE_MOSTLY_Q3_K_M, 4.0),
-    ("q3_k_l", sys::LLAMA_FTYPE_MOSTLY_Q3_K_L, 4.3),
-    ("q3_k_m", sys::LLAMA_FTYPE_MOSTLY_Q3_K_M, 4.0),
-    ("q3_k_s", sys::LLAMA_FTYPE_MOSTLY_Q3_K_S, 3.7),
-    ("iq3_m", sys::LLAMA_FTYPE_MOSTLY_IQ3_M, 3.8),
-    ("iq3_s", sys::LLAMA_FTYPE_MOSTLY_IQ3_S, 3.7),
-    ("iq3_xs", sys::LLAMA_FTYPE_MOSTLY_IQ3_XS, 3.5),
-    ("iq3_xxs", sys::LLAMA_FTYPE_MOSTLY_IQ3_XXS, 3.3),
-    ("q2_k", sys::LLAMA_FTYPE_MOSTLY_Q2_K, 3.2),
-    ("q2_k_s", sys::LLAMA_FTYPE_MOSTLY_Q2_K_S, 3.0),
-    ("iq2_m", sys::LLAMA_FTYPE_MOSTLY_IQ2_M, 2.9),
-    ("iq2_s", sys::LLAMA_FTYPE_MOSTLY_IQ2_S, 2.7),
-    ("iq2_xs", sys::LLAMA_FTYPE_MOSTLY_IQ2_XS, 2.6),
-    ("iq2_xxs", sys::LLAMA_FTYPE_MOSTLY_IQ2_XXS, 2.4),
-    ("iq1_m", sys::LLAMA_FTYPE_MOSTLY_IQ1_M, 2.1),
-    ("iq1_s", sys::LLAMA_FTYPE_MOSTLY_IQ1_S, 2.0),
-    ("tq2_0", sys::LLAMA_FTYPE_MOSTLY_TQ2_0, 2.5),
-    ("tq1_0", sys::LLAMA_FTYPE_MOSTLY_TQ1_0, 2.1),
-    ("q2_0", sys::LLAMA_FTYPE_MOSTLY_Q2_0, 2.6),
-    ("q1_0", sys::LLAMA_FTYPE_MOSTLY_Q1_0, 1.5),
-];
-const NEED_IMATRIX: &[&str] = &[
-    "iq1_s", "iq1_m", "iq2_xxs", "iq2_xs", "iq2_s", "iq2_m", "iq3_xxs", "iq3_xs", "q2_k_s",
-];
-
-#[derive(Clone, Copy, Debug)]
-pub struct Preset {
-    ftype: sys::llama_ftype,
-    /// For estimates of disk space only.
-    pub rough_bits: f64,
-}
-
-impl Preset {
-    pub fn named(name: &str, has_imatrix: bool) -> Result<Self> {
-        let &(_, ftype, rough_bits) = PRESETS
-            .iter()
-            .find(|preset| preset.0 == name)
-            .with_context(|| {
-                let names: Vec<_> = PRESETS.iter().map(|preset| preset.0).collect();
-                format!(
-                    "`{name}` is not a weight quant; {}",
-                    suggestion(name, &names)
-                )
-            })?;
-        ensure!(
-            has_imatrix || !NEED_IMATRIX.contains(&name),
-            "{name} needs an importance matrix; make one with llama-imatrix and add imatrix=FILE"
-        );
-        Ok(Self { ftype, rough_bits })
-    }
-}
-
-/// Writes `target` and returns what deserves a warning. `imatrix` holds each tensor's mean squared inputs.
+/// Writes a quant of `source` to `target`, and returns what deserves a warning.
+///
+/// `imatrix` holds each tensor's name and mean squared inputs. It may be empty.
 pub fn quantize(
     source: &Path,
     target: &Path,
@@ -88,78 +23,107 @@ pub fn quantize(
     threads: usize,
 ) -> Result<Vec<String>> {
     super::start()?;
-    let names = imatrix
-        .iter()
-        .map(|(name, _)| CString::new(name.as_str()))
-        .collect::<Result<Vec<_>, _>>()?;
-    let entries: Vec<_> = names
-        .iter()
-        .zip(imatrix)
-        .map(|(name, (_, data))| sys::llama_model_imatrix_data {
-            name: name.as_ptr(),
-            data: data.as_ptr(),
-            size: data.len(),
-        })
-        .chain([sys::llama_model_imatrix_data {
-            name: std::ptr::null(),
-            data: std::ptr::null(),
-            size: 0,
-        }])
-        .collect();
+    let raw_imatrix = RawImatrix::of(imatrix)?;
     // SAFETY: it returns plain data.
-    let mut params = unsafe { sys::llama_model_quantize_default_params() };
-    (params.ftype, params.nthread, params.allow_requantize) = (preset.ftype, threads as i32, true);
+    let mut params = unsafe { ffi::llama_model_quantize_default_params() };
+    params.ftype = preset.ftype;
+    params.nthread = threads as i32;
+    params.allow_requantize = true;
     if !imatrix.is_empty() {
-        params.imatrix = entries.as_ptr();
+        params.imatrix = raw_imatrix.entries.as_ptr();
     }
-    let (from, to) = (c_path(source)?, c_path(target)?);
-    // SAFETY: the paths and the null-terminated entries outlive the call.
+    let from = sys::c_path(source)?;
+    let to = sys::c_path(target)?;
+    // SAFETY: the paths and the importance matrix outlive the call.
     let (status, log) =
-        log::capture(|| unsafe { sys::llama_model_quantize(from.as_ptr(), to.as_ptr(), &params) });
+        log::capture(|| unsafe { ffi::llama_model_quantize(from.as_ptr(), to.as_ptr(), &params) });
     if status != 0 {
         return Err(failure(source, target, &log));
     }
-
-    let fallbacks: Vec<_> = log
-        .text
-        .split("falling back to")
-        .skip(1)
-        .filter_map(|rest| rest.split_whitespace().next())
-        .collect();
-    let types: Vec<_> = std::collections::BTreeSet::from_iter(fallbacks.iter().copied())
-        .into_iter()
-        .collect();
-    let mut warnings = Vec::new();
-    if !fallbacks.is_empty() {
-        warnings.push(format!(
-            "{} fell back to {}, having rows that are not whole blocks; go by the real bits per weight, not the name",
-            crate::wording::count(fallbacks.len(), "tensor"), types.join(" or ")
-        ));
-    }
-    let unweighted = log.text.matches("did not find weights for blk.").count();
-    if unweighted > 0 {
-        warnings.push(format!("the importance matrix has no entry for {unweighted} tensors; check that it was made for this model"));
-    }
-    Ok(warnings)
+    let warnings = [fallback_warning(&log), missing_importance_warning(&log)];
+    Ok(warnings.into_iter().flatten().collect())
 }
 
-fn failure(source: &Path, target: &Path, log: &log::Log) -> anyhow::Error {
+/// An importance matrix as llama.cpp takes it. It points into the one that it was made of.
+struct RawImatrix {
+    /// Ends with an entry of nulls.
+    entries: Vec<ffi::llama_model_imatrix_data>,
+    /// The entries point into these.
+    _names: Vec<CString>,
+}
+
+impl RawImatrix {
+    fn of(imatrix: &[(String, Vec<f32>)]) -> Result<Self> {
+        let mut entries = Vec::new();
+        let mut names = Vec::new();
+        for (name, values) in imatrix {
+            let name = CString::new(name.as_str())?;
+            entries.push(ffi::llama_model_imatrix_data {
+                name: name.as_ptr(),
+                data: values.as_ptr(),
+                size: values.len(),
+            });
+            names.push(name);
+        }
+        entries.push(ffi::llama_model_imatrix_data {
+            name: null(),
+            data: null(),
+            size: 0,
+        });
+        Ok(Self {
+            entries,
+            _names: names,
+        })
+    }
+}
+
+/// A warning, if some tensors got another type than the preset has for them.
+fn fallback_warning(log: &Log) -> Option<String> {
+    let after_each_mention = log.text.split("falling back to").skip(1);
+    let fallbacks: Vec<&str> = after_each_mention
+        .filter_map(|rest| rest.split_whitespace().next())
+        .collect();
+    if fallbacks.is_empty() {
+        return None;
+    }
+    let tensors = wording::count(fallbacks.len(), "tensor");
+    let distinct_types = BTreeSet::from_iter(fallbacks);
+    let types = Vec::from_iter(distinct_types).join(" or ");
+    Some(format!(
+        "{tensors} fell back to {types}, having rows that are not whole blocks; \
+         go by the real bits per weight, not the name"
+    ))
+}
+
+/// A warning, if the importance matrix lacks some of the layers' tensors.
+fn missing_importance_warning(log: &Log) -> Option<String> {
+    let missing = log.text.matches("did not find weights for blk.").count();
+    if missing == 0 {
+        return None;
+    }
+    Some(format!(
+        "the importance matrix has no entry for {missing} tensors; \
+         check that it was made for this model"
+    ))
+}
+
+/// The error for a quantization that failed, from its log.
+fn failure(source: &Path, target: &Path, log: &Log) -> anyhow::Error {
     let cause = log.cause();
     // All that C++ says of a write that failed, for lack of space as a rule.
     if cause.contains("iostream error") || cause.contains("basic_ios") {
-        let folder = crate::disk::folder_of(target).display();
-        return Broke(format!(
-            "llama.cpp cannot write the quant in {folder}; free some disk space"
-        ))
-        .into();
+        let folder = disk::folder_of(target).display();
+        let message = format!("llama.cpp cannot write the quant in {folder}; free some disk space");
+        return Broke(message).into();
     }
-    let unweighted =
-        crate::pattern!(r"(?i)(?:Missing importance matrix for tensor|offending tensor:) (\S+)");
-    match unweighted.captures(&log.text) {
-        Some(found) => anyhow!(
-            "the importance matrix has no entry for {}, which this quant cannot do without; make the matrix from this model, on more text",
-            &found[1]
-        ),
-        None => anyhow!("llama.cpp cannot quantize {}: {cause}", source.display()),
+    let missing_entry =
+        pattern!(r"(?i)(?:Missing importance matrix for tensor|offending tensor:) (\S+)");
+    if let Some(found) = missing_entry.captures(&log.text) {
+        let tensor = &found[1];
+        return anyhow!(
+            "the importance matrix has no entry for {tensor}, which this quant cannot do without; \
+             make the matrix from this model, on more text"
+        );
     }
+    anyhow!("llama.cpp cannot quantize {}: {cause}", source.display())
 }

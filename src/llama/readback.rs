@@ -1,5 +1,7 @@
 //! Reads what llama.cpp set up from its log, which its programs print in the same words.
 
+use regex::Captures;
+
 const MIB: f64 = 1_048_576.0;
 
 /// One KV cache. A sliding-window model has a global section and then a window section.
@@ -7,75 +9,128 @@ const MIB: f64 = 1_048_576.0;
 pub struct Section {
     /// Rounded to 0.01 MiB.
     pub bytes: f64,
-    /// Over all sequences.
+    /// How many tokens it holds, over all sequences.
     pub cells: u64,
     pub is_window: bool,
-    /// Known only in process, where the debug log is seen.
+    /// The layers that it serves. Known only in process, where the debug log is seen.
     pub layers: Vec<usize>,
     pub k_type: String,
     pub v_type: String,
-    /// The size of the rotation, or 1 where a build says only that it is on.
+    /// The size of the rotation, 0 for none, or 1 where a build says only that it is on.
     pub k_rotation: Option<u32>,
     pub v_rotation: Option<u32>,
 }
 
+/// What llama.cpp says that it set up for a context.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Readback {
     pub sections: Vec<Section>,
+    /// The state of layers that keep no KV cache.
     pub recurrent_bytes: u64,
     /// Compute and output buffers.
     pub buffer_bytes: Option<u64>,
     pub flash_attention: Option<bool>,
+    /// Into how many parts the graph is cut between devices.
     pub graph_splits: Option<u32>,
 }
 
 impl Readback {
     /// Reads the last context in the log: programs make trial contexts first.
     pub fn of(log: &str) -> Self {
-        let log = &log[log.rfind("constructing llama_context").unwrap_or(0)..];
-        let (mut found, mut layers, mut is_window) = (Self::default(), Vec::new(), false);
-        let number = |text: &str| text.parse::<f64>().unwrap_or(0.0);
-        for line in log.lines() {
-            if let Some(cache) = pattern!(r"size = *([\d.]+) MiB \( *(\d+) cells, *\d+ layers, *\d+/ *(\d+) seqs\), K \((\w+)\):.* V \((\w+)\)").captures(line) {
-                found.sections.push(Section {
-                    bytes: number(&cache[1]) * MIB,
-                    cells: (number(&cache[2]) * number(&cache[3])) as u64,
-                    is_window: std::mem::take(&mut is_window),
-                    layers: std::mem::take(&mut layers),
-                    k_type: cache[4].to_lowercase(),
-                    v_type: cache[5].to_lowercase(),
-                    k_rotation: None,
-                    v_rotation: None,
-                });
-            } else if let Some(layer) = pattern!(r"llama_kv_cache: layer +(\d+): dev =").captures(line) {
-                layers.push(number(&layer[1]) as usize);
-            } else if pattern!(r"creating +SWA KV cache").is_match(line) {
-                is_window = true;
-            } else if let Some(rotation) = pattern!(r"(?:n|attn)_rot_([kv]) = (\d+)").captures(line) {
-                if let Some(section) = found.sections.last_mut() {
-                    let side = if &rotation[1] == "k" { &mut section.k_rotation } else { &mut section.v_rotation };
-                    *side = rotation[2].parse().ok();
-                }
-            } else if let Some(state) = pattern!(r"size = *([\d.]+) MiB .* R \(").captures(line) {
-                found.recurrent_bytes += (number(&state[1]) * MIB) as u64;
-            } else if let Some(buffer) = pattern!(r"(?:compute|output) buffer size = *([\d.]+) MiB").captures(line) {
-                *found.buffer_bytes.get_or_insert(0) += (number(&buffer[1]) * MIB) as u64;
-            } else if let Some(state) = pattern!(r"(?:flash_attn +=|Flash Attention was auto, set to) (enabled|disabled|1|0)").captures(line) {
-                found.flash_attention = Some(matches!(&state[1], "enabled" | "1"));
-            } else if let Some(splits) = pattern!(r"graph.* splits = (\d+)").captures(line) {
-                found.graph_splits = splits[1].parse().ok();
-            }
+        let start = log.rfind("constructing llama_context").unwrap_or(0);
+        let mut parser = Parser::default();
+        for line in log[start..].lines() {
+            parser.read_line(line);
         }
-        found
+        parser.found
     }
 }
 
+#[derive(Default)]
+struct Parser {
+    found: Readback,
+    /// What has been said of the next section, before the line that gives its size.
+    next_layers: Vec<usize>,
+    next_is_window: bool,
+}
+
+impl Parser {
+    fn read_line(&mut self, line: &str) {
+        let section = pattern!(
+            r"size = *([\d.]+) MiB \( *(\d+) cells, *\d+ layers, *\d+/ *(\d+) seqs\), K \((\w+)\):.* V \((\w+)\)"
+        );
+        let layer = pattern!(r"llama_kv_cache: layer +(\d+): dev =");
+        let window = pattern!(r"creating +SWA KV cache");
+        let rotation = pattern!(r"(?:n|attn)_rot_([kv]) = (\d+)");
+        let recurrent = pattern!(r"size = *([\d.]+) MiB .* R \(");
+        let buffer = pattern!(r"(?:compute|output) buffer size = *([\d.]+) MiB");
+        let flash_attention =
+            pattern!(r"(?:flash_attn +=|Flash Attention was auto, set to) (enabled|disabled|1|0)");
+        let splits = pattern!(r"graph.* splits = (\d+)");
+
+        if let Some(fields) = section.captures(line) {
+            self.add_section(&fields);
+        } else if let Some(fields) = layer.captures(line) {
+            self.next_layers.push(number(&fields[1]) as usize);
+        } else if window.is_match(line) {
+            self.next_is_window = true;
+        } else if let Some(fields) = rotation.captures(line) {
+            self.set_rotation(&fields[1], &fields[2]);
+        } else if let Some(fields) = recurrent.captures(line) {
+            self.found.recurrent_bytes += bytes_of_mib(&fields[1]) as u64;
+        } else if let Some(fields) = buffer.captures(line) {
+            let total = self.found.buffer_bytes.get_or_insert(0);
+            *total += bytes_of_mib(&fields[1]) as u64;
+        } else if let Some(fields) = flash_attention.captures(line) {
+            self.found.flash_attention = Some(matches!(&fields[1], "enabled" | "1"));
+        } else if let Some(fields) = splits.captures(line) {
+            self.found.graph_splits = fields[1].parse().ok();
+        }
+    }
+
+    fn add_section(&mut self, fields: &Captures) {
+        let (_line, [mib, cells, sequences, k_type, v_type]) = fields.extract();
+        self.found.sections.push(Section {
+            bytes: bytes_of_mib(mib),
+            cells: (number(cells) * number(sequences)) as u64,
+            is_window: std::mem::take(&mut self.next_is_window),
+            layers: std::mem::take(&mut self.next_layers),
+            k_type: k_type.to_lowercase(),
+            v_type: v_type.to_lowercase(),
+            k_rotation: None,
+            v_rotation: None,
+        });
+    }
+
+    /// Rotations are logged after their section.
+    fn set_rotation(&mut self, side: &str, size: &str) {
+        let Some(section) = self.found.sections.last_mut() else {
+            return;
+        };
+        let size = size.parse().ok();
+        if side == "k" {
+            section.k_rotation = size;
+        } else {
+            section.v_rotation = size;
+        }
+    }
+}
+
+fn number(text: &str) -> f64 {
+    text.parse().unwrap_or(0.0)
+}
+
+fn bytes_of_mib(text: &str) -> f64 {
+    number(text) * MIB
+}
+
+/// How many layers of the last model in the log went to a GPU.
 pub fn gpu_layers(log: &str) -> u32 {
-    pattern!(r"offloaded (\d+)/\d+ layers to GPU")
-        .captures_iter(log)
-        .last()
-        .and_then(|found| found[1].parse().ok())
-        .unwrap_or(0)
+    let offloaded = pattern!(r"offloaded (\d+)/\d+ layers to GPU");
+    match offloaded.captures_iter(log).last() {
+        Some(found) => found[1].parse().unwrap_or(0),
+        None => 0,
+    }
 }
 
 /// The switches that are on in a `system_info` line.

@@ -1,6 +1,9 @@
-//! A model whose weights are absent until they are read into place, at the addresses that llama.cpp expects.
+//! A model whose weights are absent until they are read into place, at the addresses where
+//! llama.cpp expects them.
 
-use super::intercept;
+pub use super::readers::ReadTag;
+
+use super::intercept::{self, Mappings};
 use super::readers::{Read, Readers, open_direct};
 use crate::llama::model::RawModel;
 use crate::llama::{Load, Model};
@@ -13,12 +16,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
 
-/// Larger reads are shared between the readers.
+/// A larger read is cut into parts of this size, which the readers share.
 const READ_BYTES: usize = 4 << 20;
 
-// SAFETY: it takes no pointers.
-pub static PAGE: LazyLock<usize> =
-    LazyLock::new(|| unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize);
+/// The bytes in one page of memory.
+pub static PAGE: LazyLock<usize> = LazyLock::new(crate::sys::page_size);
 
 /// Bytes of one tensor. Only [`Memory`] makes one, so it always lies in memory that the model maps.
 #[derive(Clone, Debug)]
@@ -43,112 +45,110 @@ impl Span {
         self.addresses.len() as u64
     }
 
-    fn touched(&self) -> Range<usize> {
-        self.addresses.start / *PAGE * *PAGE..self.addresses.end.next_multiple_of(*PAGE)
-    }
-
-    /// Whole pages that it shares with no neighbour, as many for any span of its length. The rest are never given back.
-    fn own(&self) -> Range<usize> {
-        let start = self.addresses.start.next_multiple_of(*PAGE);
-        start..start + (self.addresses.len() / *PAGE).saturating_sub(1) * *PAGE
-    }
-
+    /// The memory that releasing it frees.
     pub fn own_bytes(&self) -> u64 {
-        self.own().len() as u64
+        self.own_pages().len() as u64
+    }
+
+    /// The addresses of every page that holds any of it.
+    fn touched_pages(&self) -> Range<usize> {
+        let start = self.addresses.start / *PAGE * *PAGE;
+        let end = self.addresses.end.next_multiple_of(*PAGE);
+        start..end
+    }
+
+    /// The addresses of whole pages that it shares with no neighbour. The rest are never released.
+    fn own_pages(&self) -> Range<usize> {
+        let start = self.addresses.start.next_multiple_of(*PAGE);
+        // So many fit wherever the span starts, so spans of one length can swap their pages.
+        let pages = (self.addresses.len() / *PAGE).saturating_sub(1);
+        start..start + pages * *PAGE
     }
 }
 
+/// One file of a model.
+struct MappedShard {
+    file: Arc<File>,
+    /// The address of its first byte.
+    base: usize,
+}
+
+/// The memory behind a model's weights, which is filled and emptied span by span.
 pub struct Memory {
-    files: Vec<(Arc<File>, usize)>,
+    shards: Vec<MappedShard>,
+    /// Each tensor that llama.cpp uses, by name.
     spans: HashMap<String, Span>,
     readers: Readers,
-    /// Moving pages splits the system's mappings, of which a process may have only so many.
+    /// Whether released pages are moved to an heir. That splits the system's mappings, of which a
+    /// process may have only so many.
     pub moves_pages: bool,
     pub bytes_read: u64,
     /// Keeps every span mapped for as long as it can be read into or released.
     _model: Rc<RawModel>,
 }
 
-impl Drop for Memory {
-    fn drop(&mut self) {
-        // The readers write into the model's memory, so they finish first.
-        let _ = self.readers.wait(None);
-    }
-}
-
 impl Memory {
+    /// Loads a model with empty memory in place of its weights.
     /// Outside Linux the model is mapped as usual, and has no spans.
     pub fn load(file: &ModelFile, variant: &Variant) -> Result<(Rc<Model>, Self)> {
-        let mut on_cpu = variant.clone();
-        on_cpu.placement.repack = false;
-        on_cpu.placement.ram = Some(0);
-        let (model, mappings) = intercept::during(file.shards.len(), || {
-            Model::load(file.path(), &on_cpu, Load::Weights)
-        })?;
-        let model = model?;
-        let buffers = crate::pattern!(r"(\S+) model buffer size").captures_iter(&model.log.text);
-        let all_mapped = mappings.regions.len() == file.shards.len()
-            && buffers.into_iter().all(|buffer| &buffer[1] == "CPU_Mapped");
-        ensure!(
-            all_mapped || !cfg!(target_os = "linux"),
-            "llama.cpp copied this model's weights instead of mapping them, so they cannot be paged; drop the RAM budget"
-        );
+        let (model, mappings) = load_without_weights(file, variant)?;
         let mut memory = Self {
-            files: Vec::new(),
+            shards: Vec::new(),
             spans: HashMap::new(),
             readers: Readers::start(),
             moves_pages: false,
             bytes_read: 0,
             _model: model.raw.clone(),
         };
-        for (index, (shard, region)) in file.shards.iter().zip(mappings.regions).enumerate() {
-            memory
-                .files
-                .push((Arc::new(open_direct(&shard.path)?), region.start));
-            for tensor in &shard.tensors {
-                let start = region.start + tensor.offset as usize;
-                let span = Span {
-                    shard: index,
-                    addresses: start..start + tensor.bytes as usize,
-                };
-                ensure!(
-                    span.addresses.end <= region.end,
-                    "{} changed while it was loading",
-                    shard.path.display()
-                );
-                if !mappings
-                    .holes
-                    .iter()
-                    .any(|hole| hole.start < span.addresses.end && start < hole.end)
-                {
-                    memory.spans.insert(tensor.name.clone(), span);
-                }
-            }
-        }
+        memory.add_shards(file, &mappings)?;
         Ok((model, memory))
     }
 
-    /// `None` for a tensor that llama.cpp does not use.
-    pub fn span(&self, tensor: &str) -> Option<&Span> {
-        self.spans.get(tensor)
+    /// Opens the model's files, and notes where each tensor lies.
+    fn add_shards(&mut self, file: &ModelFile, mappings: &Mappings) -> Result<()> {
+        for (index, (shard, region)) in file.shards.iter().zip(&mappings.regions).enumerate() {
+            self.shards.push(MappedShard {
+                file: Arc::new(open_direct(&shard.path)?),
+                base: region.start,
+            });
+            for tensor in &shard.tensors {
+                let start = region.start + tensor.offset as usize;
+                let addresses = start..start + tensor.bytes as usize;
+                ensure!(
+                    addresses.end <= region.end,
+                    "{} changed while it was loading",
+                    shard.path.display()
+                );
+                if mappings.overlaps_hole(&addresses) {
+                    continue;
+                }
+                let span = Span {
+                    shard: index,
+                    addresses,
+                };
+                self.spans.insert(tensor.name.clone(), span);
+            }
+        }
+        Ok(())
     }
 
-    /// Starts reading. Nothing may use or release the span until `tag` has been waited for.
-    pub fn read(&mut self, span: &Span, tag: usize) {
-        let ((file, base), pages) = (&self.files[span.shard], span.touched());
+    /// Where a tensor lies. `None` for one that llama.cpp does not use.
+    pub fn span(&self, tensor: &str) -> Option<Span> {
+        self.spans.get(tensor).cloned()
+    }
+
+    /// Starts reading a span. Nothing may use or release it until `tag` has been waited for.
+    pub fn read(&mut self, span: &Span, tag: ReadTag) {
+        let shard = &self.shards[span.shard];
+        let pages = span.touched_pages();
         self.bytes_read += pages.len() as u64;
         for start in pages.clone().step_by(READ_BYTES) {
             let end = pages.end.min(start + READ_BYTES);
-            // SAFETY: the pages are the model's, which `self` holds until all reads are done. Where they hold a neighbour
-            // that is in use, its bytes are written again unchanged.
-            let read = unsafe {
-                Read::new(
-                    file.clone(),
-                    (start - base) as u64,
-                    start..end,
-                    end.min(span.addresses.end) - start,
-                )
-            };
+            let offset = (start - shard.base) as u64;
+            let needed = end.min(span.addresses.end) - start;
+            // SAFETY: the pages are the model's, which `self` holds until all reads are done. Where
+            // they hold a neighbour that is in use, its bytes are written again unchanged.
+            let read = unsafe { Read::new(shard.file.clone(), offset, start..end, needed) };
             self.readers.submit(read, tag);
         }
     }
@@ -157,40 +157,94 @@ impl Memory {
         self.readers.is_busy()
     }
 
-    /// For the reads with this tag, or for all.
-    pub fn wait(&mut self, tag: Option<usize>) -> Result<()> {
-        self.readers.wait(tag)
+    /// Waits for the reads with this tag.
+    pub fn wait_for(&mut self, tag: ReadTag) -> Result<()> {
+        self.readers.wait_for(tag)
     }
 
-    /// Gives a span's pages back, or to `heir`, which is about to be read: that spares faulting in and zeroing fresh ones.
+    /// Waits for every read.
+    pub fn wait_for_all(&mut self) -> Result<()> {
+        self.readers.wait_for_all()
+    }
+
+    /// Gives a span's pages back to the system, or to `heir`, which is about to be read. That
+    /// spares faulting in and zeroing fresh ones.
     pub fn release(&mut self, span: &Span, heir: Option<&Span>) {
-        let pages = span.own();
-        #[cfg(target_os = "linux")]
-        if let Some(target) = heir
-            .map(Span::own)
-            .filter(|target| self.moves_pages && target.len() == pages.len() && !pages.is_empty())
+        let pages = span.own_pages();
+        if let Some(target) = heir.map(Span::own_pages)
+            && self.moves_pages
+            && target.len() == pages.len()
+            && !pages.is_empty()
         {
-            let (from, to, flags) = (
-                pages.start as *mut _,
-                target.start as *mut libc::c_void,
-                libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP,
-            );
-            // SAFETY: both ranges are whole pages of the model's that nothing uses, and both stay mapped:
-            // a failed move may have unmapped the target, so it is mapped again.
-            unsafe {
-                if libc::mremap(from, pages.len(), pages.len(), flags, to) == to {
-                    return;
-                }
-                assert!(
-                    intercept::linux::map_empty(to, target.len()) == to,
-                    "the system refuses to map the model's memory"
-                );
+            // SAFETY: both ranges are whole pages of the model's that nothing uses.
+            if unsafe { move_pages(&pages, target.start) } {
+                return;
             }
             self.moves_pages = false;
         }
-        // Only Linux uses these.
-        let _ = (heir, self.moves_pages);
         // SAFETY: whole pages of the model's that nothing uses. They stay mapped.
         unsafe { libc::madvise(pages.start as *mut _, pages.len(), libc::MADV_DONTNEED) };
     }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // The readers write into the model's memory, so they finish first.
+        let _ = self.readers.wait_for_all();
+    }
+}
+
+fn load_without_weights(file: &ModelFile, variant: &Variant) -> Result<(Rc<Model>, Mappings)> {
+    let mut on_cpu = variant.clone();
+    on_cpu.placement.repack = false;
+    // Any budget keeps the model off the GPU.
+    on_cpu.placement.ram = Some(0);
+    let load = || Model::load(file.path(), &on_cpu, Load::Weights);
+    let (model, mappings) = intercept::during(file.shards.len(), load)?;
+    let model = model?;
+    let is_all_mapped = mappings.regions.len() == file.shards.len() && has_no_copies(&model);
+    ensure!(
+        is_all_mapped || !super::IS_AVAILABLE,
+        "llama.cpp copied this model's weights instead of mapping them, so they cannot be paged; \
+         drop the RAM budget"
+    );
+    Ok((model, mappings))
+}
+
+/// Whether llama.cpp says that all of the weights lie in mapped files.
+fn has_no_copies(model: &Model) -> bool {
+    crate::pattern!(r"(\S+) model buffer size")
+        .captures_iter(&model.log.text)
+        .all(|buffer| &buffer[1] == "CPU_Mapped")
+}
+
+/// Moves the memory behind `pages` to the address `target`. False if the system refuses.
+/// Both ranges stay mapped either way.
+///
+/// # Safety
+/// Both ranges must be whole pages of a paged model, which nothing uses.
+#[cfg(target_os = "linux")]
+unsafe fn move_pages(pages: &Range<usize>, target: usize) -> bool {
+    let from = pages.start as *mut libc::c_void;
+    let to = target as *mut libc::c_void;
+    let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
+    // SAFETY: the caller's promise.
+    let moved_to = unsafe { libc::mremap(from, pages.len(), pages.len(), flags, to) };
+    if moved_to == to {
+        return true;
+    }
+    // SAFETY: the caller's promise. A failed move may have unmapped the target, so it is mapped
+    // again.
+    let mapped_at = unsafe { intercept::linux::map_empty(to, pages.len()) };
+    assert!(
+        mapped_at == to,
+        "the system refuses to map the model's memory"
+    );
+    false
+}
+
+/// Only Linux can move pages.
+#[cfg(not(target_os = "linux"))]
+unsafe fn move_pages(_pages: &Range<usize>, _target: usize) -> bool {
+    false
 }

@@ -1,39 +1,50 @@
 //! A pool of threads that read from disk straight into memory, past the page cache.
 
-use super::memory::PAGE;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
-use std::time::{Duration, Instant};
 
-const READERS: usize = 6;
+const READER_THREADS: usize = 6;
 #[cfg(target_os = "linux")]
 const DIRECT: i32 = libc::O_DIRECT;
 #[cfg(not(target_os = "linux"))]
 const DIRECT: i32 = 0;
 
-/// A file system that lives in memory refuses direct reads, and has no cache to bypass.
+/// Opens a file for reads that bypass the page cache.
 pub fn open_direct(path: &Path) -> Result<File> {
-    OpenOptions::new()
+    let direct = OpenOptions::new()
         .read(true)
         .custom_flags(DIRECT)
-        .open(path)
+        .open(path);
+    // A file system that lives in memory refuses direct reads, and has no cache to bypass.
+    direct
         .or_else(|_| File::open(path))
         .with_context(|| format!("cannot read {}", path.display()))
 }
 
+/// Names a group of reads that can be waited for together.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ReadTag(pub usize);
+
+impl ReadTag {
+    /// For reads that are only waited for along with all others.
+    pub const UNNAMED: Self = Self(usize::MAX);
+}
+
+/// One read from a file into whole pages of memory.
 pub struct Read {
     file: Arc<File>,
     offset: u64,
+    /// The addresses to fill.
     pages: Range<usize>,
-    /// The file may end inside the last page.
+    /// How many bytes must arrive. The file may end inside the last page.
     needed: usize,
 }
 
@@ -49,19 +60,10 @@ impl Read {
         }
     }
 
-    fn perform(&self) -> std::io::Result<()> {
+    fn perform(&self) -> io::Result<()> {
         let mut done = 0;
         while done < self.needed {
-            // SAFETY: the promise of `new`.
-            let count = unsafe {
-                libc::pread(
-                    self.file.as_raw_fd(),
-                    (self.pages.start + done) as *mut _,
-                    self.pages.len() - done,
-                    (self.offset + done as u64) as libc::off_t,
-                )
-            };
-            match usize::try_from(count).map_err(|_| std::io::Error::last_os_error()) {
+            match self.read_after(done) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
                 Ok(count) => done += count,
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
@@ -70,92 +72,115 @@ impl Read {
         }
         Ok(())
     }
+
+    /// Asks once for all that follows the first `done` bytes. Returns how many came.
+    fn read_after(&self, done: usize) -> io::Result<usize> {
+        let target = (self.pages.start + done) as *mut libc::c_void;
+        let length = self.pages.len() - done;
+        let offset = (self.offset + done as u64) as libc::off_t;
+        // SAFETY: the promise of `new`.
+        let count = unsafe { libc::pread(self.file.as_raw_fd(), target, length, offset) };
+        usize::try_from(count).map_err(|_| io::Error::last_os_error())
+    }
 }
 
+struct Request {
+    read: Read,
+    tag: ReadTag,
+}
+
+struct Outcome {
+    result: io::Result<()>,
+    tag: ReadTag,
+}
+
+/// The pool. Its threads end when it is dropped.
 pub struct Readers {
-    requests: Sender<(Read, usize)>,
-    results: Receiver<(std::io::Result<()>, usize)>,
-    outstanding: HashMap<usize, usize>,
-    /// It stays, since the weights that were not read stay wrong.
+    requests: Sender<Request>,
+    outcomes: Receiver<Outcome>,
+    /// How many reads with each tag are not known to be done. No count is 0.
+    outstanding: HashMap<ReadTag, usize>,
+    /// The first failure. It stays, since the weights that were not read stay wrong.
     failure: Option<String>,
 }
 
 impl Readers {
     pub fn start() -> Self {
-        let ((requests, queue), (finished, results)) = (channel::<(Read, usize)>(), channel());
+        let (requests, queue) = channel();
+        let (finished, outcomes) = channel();
         let queue = Arc::new(Mutex::new(queue));
-        for _ in 0..READERS {
-            let (queue, finished) = (queue.clone(), finished.clone());
-            std::thread::spawn(move || {
-                while let Some((read, tag)) = queue.lock().ok().and_then(|queue| queue.recv().ok())
-                {
-                    let _ = finished.send((read.perform(), tag));
-                }
-            });
+        for _ in 0..READER_THREADS {
+            let queue = queue.clone();
+            let finished = finished.clone();
+            std::thread::spawn(move || serve(&queue, &finished));
         }
         Self {
             requests,
-            results,
+            outcomes,
             outstanding: HashMap::new(),
             failure: None,
         }
     }
 
-    pub fn submit(&mut self, read: Read, tag: usize) {
+    pub fn submit(&mut self, read: Read, tag: ReadTag) {
         *self.outstanding.entry(tag).or_default() += 1;
         self.requests
-            .send((read, tag))
+            .send(Request { read, tag })
             .expect("the readers live as long as their queue");
     }
 
+    /// Whether any read was still going on when the last wait ended, or has been submitted since.
     pub fn is_busy(&self) -> bool {
         !self.outstanding.is_empty()
     }
 
-    pub fn wait(&mut self, tag: Option<usize>) -> Result<()> {
-        let awaited = |outstanding: &HashMap<usize, usize>| {
-            tag.map_or(!outstanding.is_empty(), |tag| {
-                outstanding.contains_key(&tag)
-            })
-        };
-        while let Some((result, done)) = if awaited(&self.outstanding) {
-            Some(self.results.recv()?)
-        } else {
-            self.results.try_recv().ok()
-        } {
-            self.failure = self
-                .failure
-                .take()
-                .or(result.err().map(|error| error.to_string()));
-            self.outstanding.entry(done).and_modify(|count| *count -= 1);
-            self.outstanding.retain(|_, count| *count > 0);
+    /// Waits for the reads with this tag. Fails if any read has ever failed.
+    pub fn wait_for(&mut self, tag: ReadTag) -> Result<()> {
+        self.wait_while(|readers| readers.outstanding.contains_key(&tag))
+    }
+
+    /// Waits for every read. Fails if any has ever failed.
+    pub fn wait_for_all(&mut self) -> Result<()> {
+        self.wait_while(Self::is_busy)
+    }
+
+    fn wait_while(&mut self, is_pending: impl Fn(&Self) -> bool) -> Result<()> {
+        while is_pending(self) {
+            let outcome = self.outcomes.recv()?;
+            self.note(outcome);
         }
-        self.failure.as_ref().map_or(Ok(()), |cause| {
-            anyhow::bail!("cannot read the model's weights: {cause}")
-        })
+        // Others may have finished too.
+        while let Ok(outcome) = self.outcomes.try_recv() {
+            self.note(outcome);
+        }
+        match &self.failure {
+            Some(cause) => bail!("cannot read the model's weights: {cause}"),
+            None => Ok(()),
+        }
+    }
+
+    fn note(&mut self, outcome: Outcome) {
+        if let Err(error) = outcome.result {
+            self.failure.get_or_insert_with(|| error.to_string());
+        }
+        if let Some(count) = self.outstanding.get_mut(&outcome.tag) {
+            *count -= 1;
+            if *count == 0 {
+                self.outstanding.remove(&outcome.tag);
+            }
+        }
     }
 }
 
-/// Bytes a second of direct reads of this size, one at a time, from scattered places in the file.
-pub fn disk_bandwidth(path: &Path, read_bytes: u64) -> Result<f64> {
-    use rand::Rng;
-    let (file, length) = (
-        open_direct(path)?,
-        (read_bytes as usize).next_multiple_of(*PAGE),
-    );
-    let places = file.metadata()?.len() / length as u64;
-    ensure!(
-        places >= 2,
-        "{} is too small to measure its disk with; give --link-bandwidth",
-        path.display()
-    );
-    let (mut buffer, mut rng) = (
-        memmap2::MmapMut::map_anon(length)?,
-        crate::seeded::stream(0, "disk"),
-    );
-    let (started, mut bytes) = (Instant::now(), 0);
-    while started.elapsed() < Duration::from_secs(1) {
-        bytes += file.read_at(&mut buffer, rng.random_range(0..places) * length as u64)?;
+/// One thread's work: performs requests until the queue closes.
+fn serve(queue: &Mutex<Receiver<Request>>, finished: &Sender<Outcome>) {
+    while let Some(Request { read, tag }) = next_request(queue) {
+        let result = read.perform();
+        let _ = finished.send(Outcome { result, tag });
     }
-    Ok(bytes as f64 / started.elapsed().as_secs_f64())
+}
+
+/// Holds the lock only while it waits, so that the threads read side by side.
+fn next_request(queue: &Mutex<Receiver<Request>>) -> Option<Request> {
+    queue.lock().ok()?.recv().ok()
 }

@@ -1,0 +1,103 @@
+//! Clearing, shortening, saving and restoring a context's KV cache.
+
+use super::Context;
+use crate::llama::{ffi, log};
+use anyhow::{Result, ensure};
+
+/// As either end of a range of positions: no bound.
+const UNBOUNDED: i32 = -1;
+
+impl Context {
+    fn memory(&mut self) -> ffi::llama_memory_t {
+        // SAFETY: the context is live. llama.cpp's memory functions accept the null that an encoder
+        // gives.
+        unsafe { ffi::llama_get_memory(self.raw.as_ptr()) }
+    }
+
+    /// Empties every sequence.
+    pub fn clear(&mut self) {
+        // SAFETY: the memory is this context's own.
+        unsafe { ffi::llama_memory_clear(self.memory(), false) };
+    }
+
+    /// Keeps the first `tokens` of sequence 0, or nothing where the cache cannot go back that far:
+    /// recurrent state has no past, and a sliding window has dropped it. Returns how many it kept.
+    pub fn rewind(&mut self, tokens: usize) -> usize {
+        if self.try_truncate(tokens) && tokens > 0 {
+            return tokens;
+        }
+        self.clear();
+        0
+    }
+
+    /// Cuts sequence 0 to that many tokens. False if it cannot go on from there.
+    fn try_truncate(&mut self, tokens: usize) -> bool {
+        let first_needed = match self.model.window() {
+            Some(window) => tokens.saturating_sub(window) as i32,
+            None => 0,
+        };
+        let end = tokens as i32;
+        let memory = self.memory();
+        // SAFETY: the memory is this context's own, and sequence 0 always exists.
+        let held = unsafe { ffi::llama_memory_seq_pos_max(memory, 0) } + 1;
+        if held <= end {
+            return held == end;
+        }
+        // SAFETY: as above.
+        let first_held = unsafe { ffi::llama_memory_seq_pos_min(memory, 0) };
+        if !(0..=first_needed).contains(&first_held) {
+            return false;
+        }
+        // SAFETY: as above.
+        unsafe { ffi::llama_memory_seq_rm(memory, 0, end, UNBOUNDED) }
+    }
+
+    /// Discards sequence `to` and gives its number to sequence `from`.
+    pub fn renumber(&mut self, from: usize, to: usize) {
+        assert!(from.max(to) < self.shape.sequences);
+        let memory = self.memory();
+        let from = from as i32;
+        let to = to as i32;
+        // SAFETY: both sequences exist, and whole sequences can be copied and removed in every kind
+        // of cache.
+        unsafe {
+            ffi::llama_memory_seq_rm(memory, to, UNBOUNDED, UNBOUNDED);
+            if from != to {
+                ffi::llama_memory_seq_cp(memory, from, to, UNBOUNDED, UNBOUNDED);
+                ffi::llama_memory_seq_rm(memory, from, UNBOUNDED, UNBOUNDED);
+            }
+        }
+    }
+
+    /// The cache of sequence 0, in llama.cpp's own layout.
+    pub fn state(&mut self) -> Result<Vec<u8>> {
+        let context = self.raw.as_ptr();
+        // SAFETY: the context is live.
+        let size = unsafe { ffi::llama_state_seq_get_size(context, 0) };
+        let mut bytes = vec![0u8; size];
+        // SAFETY: the buffer is passed with its true length.
+        let written =
+            unsafe { ffi::llama_state_seq_get_data(context, bytes.as_mut_ptr(), size, 0) };
+        ensure!(
+            written > 0 && written == size,
+            "llama.cpp could not write its state"
+        );
+        Ok(bytes)
+    }
+
+    /// Replaces the cache with one from [`Self::state`].
+    /// llama.cpp checks the state's shape, but neither its model nor its contents.
+    pub fn restore(&mut self, state: &[u8]) -> Result<()> {
+        self.clear();
+        // SAFETY: the buffer is passed with its true length.
+        let (read, log) = log::capture(|| unsafe {
+            ffi::llama_state_seq_set_data(self.raw.as_ptr(), state.as_ptr(), state.len(), 0)
+        });
+        ensure!(
+            read > 0 && read == state.len(),
+            "llama.cpp refuses the state: {}",
+            log.cause()
+        );
+        Ok(())
+    }
+}

@@ -1,0 +1,200 @@
+//! The observer that lets only one layer's nodes run, and reads their weights as they are needed.
+
+use super::{Experts, Product, Step};
+use crate::llama::graph::{Node, Observer, expert_source};
+use crate::llama::pager::memory::{Memory, ReadTag};
+use crate::model::gguf::layer_of;
+use anyhow::{Context, Result};
+use std::collections::HashSet;
+
+pub struct LayerFilter {
+    memory: Memory,
+    /// The names of the weights that are in memory.
+    resident: HashSet<String>,
+    pass: Pass,
+}
+
+impl LayerFilter {
+    pub fn new(memory: Memory) -> Self {
+        Self {
+            memory,
+            resident: HashSet::new(),
+            pass: Pass::default(),
+        }
+    }
+
+    /// Makes the next decode run `layer` alone, on the state `hidden`.
+    pub fn begin(&mut self, layer: usize, hidden: &[f32], experts: Experts) {
+        self.pass = Pass {
+            layer,
+            entry: layer.checked_sub(1).map(output_name),
+            exit: output_name(layer),
+            hidden: hidden.to_vec(),
+            experts,
+            ..Pass::default()
+        };
+    }
+
+    /// What the last decode gave.
+    pub fn take_step(&mut self) -> Step {
+        std::mem::take(&mut self.pass.step)
+    }
+
+    pub fn release_weights(&mut self) {
+        for name in self.resident.drain() {
+            if let Some(span) = self.memory.span(&name) {
+                self.memory.release(&span, None);
+            }
+        }
+    }
+
+    /// Reads those of a node's weights that are not in memory yet.
+    fn read_weights(&mut self, node: &Node) -> Result<()> {
+        for source in node.sources() {
+            let Some(span) = self.memory.span(source.name()) else {
+                continue;
+            };
+            let was_absent = self.resident.insert(source.name().into());
+            if was_absent {
+                self.memory.read(&span, ReadTag::UNNAMED);
+                self.memory.wait_for_all()?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Observer for LayerFilter {
+    fn wants(&mut self, node: &Node) -> Result<bool> {
+        if self.pass.is_entry(node) {
+            // It is not computed: the pause puts the caller's hidden state there.
+            self.pass.has_entered = true;
+            node.set_skipped(true);
+            return Ok(true);
+        }
+        if self.pass.is_outside_layer(node) {
+            node.set_skipped(true);
+            self.pass.skipped.insert(node.address());
+            return Ok(false);
+        }
+        if self.pass.stops_before(node) {
+            // The pause keeps only its inputs, so its weights are never read.
+            node.set_skipped(true);
+            self.pass.is_done = true;
+            return Ok(true);
+        }
+        node.set_skipped(false);
+        self.pass.is_done = node.name() == self.pass.exit;
+        self.read_weights(node)?;
+        Ok(self.pass.is_done || self.pass.keeps(node))
+    }
+
+    fn visit(&mut self, node: &Node) -> Result<()> {
+        let pass = &mut self.pass;
+        if pass.is_entry(node) {
+            node.set_floats(&pass.hidden)?;
+        } else if node.name() == pass.exit {
+            pass.step.hidden = node.floats()?;
+        } else if holds_route_weights(node) {
+            pass.step.route_weights = node.floats()?;
+        } else {
+            pass.visit_product(node)?;
+        }
+        Ok(())
+    }
+}
+
+/// One decode: what it is to do, and how far it has got.
+#[derive(Default)]
+struct Pass {
+    layer: usize,
+    /// The name of the node that holds the state before the layer. The first layer has none.
+    entry: Option<String>,
+    /// The name of the node that holds the state after the layer.
+    exit: String,
+    /// The state before the layer.
+    hidden: Vec<f32>,
+    experts: Experts,
+    /// The addresses of the nodes that hold no result.
+    skipped: HashSet<usize>,
+    has_entered: bool,
+    is_done: bool,
+    step: Step,
+}
+
+impl Pass {
+    fn is_entry(&self, node: &Node) -> bool {
+        self.entry.as_deref() == Some(node.name())
+    }
+
+    /// Whether a node comes after the layer, or needs something that this pass lacks.
+    fn is_outside_layer(&self, node: &Node) -> bool {
+        let is_lacking = |source: Node| {
+            self.is_weight_of_another_step(&source) || self.skipped.contains(&source.address())
+        };
+        self.is_done || node.sources().any(is_lacking)
+    }
+
+    fn is_weight_of_another_step(&self, source: &Node) -> bool {
+        if let Some(layer) = layer_of(source.name()) {
+            return layer != self.layer;
+        }
+        // After the entry the embeddings can be needed again, as the weights of the output head.
+        let is_before_entry = self.entry.is_some() && !self.has_entered;
+        is_before_entry && source.name() == "token_embd.weight"
+    }
+
+    /// Whether this is the layer's last expert product, in a pass that needs only its inputs.
+    fn stops_before(&self, node: &Node) -> bool {
+        let is_last_product = node
+            .expert_weights()
+            .is_some_and(|weights| weights.name().contains("ffn_down"));
+        is_last_product && matches!(self.experts, Experts::Inputs)
+    }
+
+    /// Whether the step is to hold something of this node, or replace its result.
+    fn keeps(&self, node: &Node) -> bool {
+        let concerns_experts = || node.is_expert_product() || holds_route_weights(node);
+        !matches!(self.experts, Experts::Run) && concerns_experts()
+    }
+
+    /// Keeps an expert product, or replaces its result.
+    fn visit_product(&mut self, node: &Node) -> Result<()> {
+        let product = self.read_product(node)?;
+        if let Experts::Replace(replacements) = &self.experts
+            && let Some(outputs) = replacements.get(&product.weights)
+        {
+            return node.set_floats(outputs);
+        }
+        self.step.products.push(product);
+        Ok(())
+    }
+
+    fn read_product(&self, node: &Node) -> Result<Product> {
+        let source = |index| {
+            node.source(index)
+                .context("an expert product lacks a source")
+        };
+        let inputs = source(expert_source::INPUTS)?;
+        let outputs = match self.experts {
+            Experts::Watch => node.floats()?,
+            _ => Vec::new(),
+        };
+        Ok(Product {
+            weights: source(expert_source::WEIGHTS)?.name().into(),
+            experts: source(expert_source::IDS)?.indices()?,
+            width: inputs.shape()[0],
+            inputs: inputs.floats()?,
+            outputs,
+        })
+    }
+}
+
+/// llama.cpp's name for the hidden state after a layer.
+fn output_name(layer: usize) -> String {
+    format!("l_out-{layer}")
+}
+
+fn holds_route_weights(node: &Node) -> bool {
+    node.name().starts_with("ffn_moe_weights") && !node.name().contains("_sum")
+}
