@@ -21,6 +21,11 @@ pub fn assert_above<T: PartialOrd + Debug>(value: T, bound: T) {
 }
 
 #[track_caller]
+pub fn assert_below<T: PartialOrd + Debug>(value: T, bound: T) {
+    assert!(value < bound, "{value:?} is not below {bound:?}");
+}
+
+#[track_caller]
 pub fn assert_within<T: PartialOrd + Debug>(value: T, range: impl RangeBounds<T> + Debug) {
     assert!(range.contains(&value), "{value:?} is outside {range:?}");
 }
@@ -29,4 +34,13 @@ pub fn assert_within<T: PartialOrd + Debug>(value: T, range: impl RangeBounds<T>
 pub fn assert_near(value: f64, expected: f64, tolerance: f64) {
     let is_near = (value - expected).abs() < tolerance;
     assert!(is_near, "{value} is not within {tolerance} of {expected}");
+}
+
+/// Unlike `assert_eq!`, this does not print whole files.
+#[track_caller]
+pub fn assert_same_bytes(found: &[u8], expected: &[u8]) {
+    assert_eq!(found.len(), expected.len(), "the lengths differ");
+    if let Some(at) = (0..found.len()).find(|&at| found[at] != expected[at]) {
+        panic!("the bytes differ, first at {at}");
+    }
 }

@@ -23,6 +23,7 @@ pub mod exit {
     pub const DONE: i32 = 0;
     pub const FAILED: i32 = 1;
     pub const BAD_INPUT: i32 = 2;
+    pub const INCONCLUSIVE: i32 = 3;
     pub const BROKE: i32 = 4;
     pub const INTERRUPTED: i32 = 130;
 }

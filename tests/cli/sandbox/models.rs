@@ -6,10 +6,26 @@ use refract::internals::model::ModelFile;
 use refract::internals::model::gguf::{Header, Metadata, Writer};
 pub use refract::internals::model::tiny::{Family, Tiny};
 
+/// The default model with other random weights.
+pub fn other_weights() -> Tiny {
+    Tiny {
+        seed: 2,
+        ..Tiny::default()
+    }
+}
+
 /// The default model with a smaller vocabulary.
 pub fn other_vocabulary() -> Tiny {
     Tiny {
         merges: 900,
+        ..Tiny::default()
+    }
+}
+
+/// The default model in another architecture.
+pub fn of_family(family: Family) -> Tiny {
+    Tiny {
+        family,
         ..Tiny::default()
     }
 }
