@@ -1,7 +1,8 @@
 //! The layouts and file formats of data sets.
 //!
-//! In `tests/fixtures/layouts`, all `plain-*` files hold the same conversations, and so do all `tools-*`.
-//! pyarrow wrote each Parquet file from the JSONL beside it, with the columns in reverse order.
+//! In `tests/fixtures/layouts`, all `plain-*` files hold the same conversations, and so do all
+//! `tools-*`. pyarrow wrote each Parquet file from the JSONL beside it, with the columns in reverse
+//! order.
 
 use crate::sandbox::*;
 use rand::seq::SliceRandom;
@@ -11,6 +12,7 @@ use serde_json::{Value, json};
 /// The order of keys below these is part of what the model reads.
 const CONTENT_KEYS: [&str; 4] = ["arguments", "input", "parameters", "input_schema"];
 
+/// The same value, with the keys of its objects in a random order.
 fn shuffled(value: &Value, rng: &mut seeded::Rng) -> Value {
     match value {
         Value::Array(items) => items.iter().map(|item| shuffled(item, rng)).collect(),
@@ -31,19 +33,14 @@ fn shuffled(value: &Value, rng: &mut seeded::Rng) -> Value {
 /// Writes one layout in every format, and gives the files' names.
 fn write_formats(sandbox: &Sandbox, layout: &str) -> [&'static str; 3] {
     let mut rng = seeded::stream(1, layout);
-    let lines = fixture_text(&format!("layouts/{layout}.jsonl"));
-    let items: Value = lines
+    let conversations: Value = fixture_text(&format!("layouts/{layout}.jsonl"))
         .lines()
         .map(|line| serde_json::from_str::<Value>(line).unwrap())
         .collect();
-    sandbox.write_lines(
-        "data.jsonl",
-        shuffled(&items, &mut rng).as_array().unwrap().clone(),
-    );
-    sandbox.write(
-        "data.json",
-        format!("// Exported by hand\n{:#}", shuffled(&items, &mut rng)),
-    );
+    let for_lines = shuffled(&conversations, &mut rng);
+    sandbox.write_lines("data.jsonl", items(&for_lines).to_vec());
+    let for_array = shuffled(&conversations, &mut rng);
+    sandbox.write("data.json", format!("// Exported by hand\n{for_array:#}"));
     sandbox.write(
         "data.parquet",
         fixture(&format!("layouts/{layout}.parquet")),
@@ -51,88 +48,100 @@ fn write_formats(sandbox: &Sandbox, layout: &str) -> [&'static str; 3] {
     ["data.jsonl", "data.json", "data.parquet"]
 }
 
-fn assert_one_result(family: &str, least_layouts: usize, scored: &str) {
+/// The names of the layouts that start with `family`, sorted.
+fn layouts_of(family: &str) -> Vec<String> {
+    let mut layouts = Vec::new();
+    for entry in project("tests/fixtures/layouts").read_dir().unwrap() {
+        let name = entry.unwrap().file_name().into_string().unwrap();
+        if let Some(layout) = name.strip_suffix(".jsonl")
+            && layout.starts_with(family)
+        {
+            layouts.push(layout.to_string());
+        }
+    }
+    layouts.sort();
+    layouts
+}
+
+/// A sandbox with a template that shows every role and call, in `t.jinja`.
+fn with_template() -> Sandbox {
     let sandbox = Sandbox::new();
     sandbox.write("t.jinja", fixture("templates/tags.jinja"));
-    let score = format!(
-        "score -m m.gguf -t 1 --candidate {Q4} --axes kld --chunks all --no-floor --per-token --chat-template t.jinja"
-    );
-    let names = sandbox.listing(project("tests/fixtures/layouts").to_str().unwrap());
-    let layouts = names.iter().filter_map(|name| name.strip_suffix(".jsonl"));
-    let layouts: Vec<&str> = layouts.filter(|name| name.starts_with(family)).collect();
-    assert!(layouts.len() >= least_layouts);
+    sandbox
+}
+
+/// Every format of every layout must give the same figures, and have `expected_text` scored.
+fn assert_same_figures(layouts: &[String], expected_text: &str) {
+    let sandbox = with_template();
     let mut first_figures = None;
     for layout in layouts {
         for file in write_formats(&sandbox, layout) {
-            let record = sandbox.json(&format!("{score} --corpus {file}"));
-            assert_says(scored_text(&record), scored);
+            let record = sandbox.json(&format!(
+                "score -m m.gguf -t 1 --candidate {Q4} --axes kld --chunks all --no-floor \
+                 --per-token --chat-template t.jinja --corpus {file}"
+            ));
+            assert_says(scored_text(&record), expected_text);
             assert_never_says(&record["warnings"], "is missing");
             let kld = &record["candidates"][0]["kld"];
             let figures = json!([kld["mean"], kld["ppl"], kld["per_chunk"]]);
-            assert_eq!(
-                *first_figures.get_or_insert(figures.clone()),
-                figures,
-                "{layout} as {file}"
-            );
+            match &first_figures {
+                Some(first) => assert_eq!(&figures, first, "{layout} as {file}"),
+                None => first_figures = Some(figures),
+            }
         }
     }
 }
 
 #[test]
 fn plain_conversations_give_the_same_figures_in_every_layout_and_format() {
-    assert_one_result("plain", 12, "Red\nand blue.<|im_end|>");
+    let layouts = layouts_of("plain");
+    assert_within(layouts.len(), 12..);
+    assert_same_figures(&layouts, "Red\nand blue.<|im_end|>");
 }
 
 #[test]
 fn calls_give_the_same_figures_in_every_layout_and_format() {
-    assert_one_result(
-        "tools",
-        3,
-        r#"<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}"#,
-    );
+    let layouts = layouts_of("tools");
+    assert_within(layouts.len(), 3..);
+    let call = r#"<tool_call>{"name": "weather", "arguments": {"city": "Oslo"}}"#;
+    assert_same_figures(&layouts, call);
 }
 
 #[test]
 fn data_that_cannot_be_understood_is_refused_with_its_place() {
     let sandbox = Sandbox::new();
-    let with_messages =
-        |message: Value| json!({ "messages": [{ "role": "user", "content": "Hi" }, message] });
-    let cases = [
-        (
-            with_messages(json!({ "role": "assistant", "text": "Hi" })),
-            "text under `text`",
-        ),
-        (
-            with_messages(json!({ "role": "assistant", "content": [{ "type": "text" }] })),
-            "has no `text`",
-        ),
-        (
-            json!({ "title": "A", "body": "B" }),
-            "its keys are: title, body",
-        ),
-    ];
-    for (item, cause) in cases {
+    let assert_refused = |item: Value, cause: &str| {
         sandbox.write_lines("bad.jsonl", [item.clone(), item]);
-        let said = sandbox.exits(
-            2,
-            &format!("gate {SHORT} --candidate {Q4} --max-kld 9 --corpus bad.jsonl"),
-        );
-        assert_says(&said.stderr, "bad.jsonl: line 1");
-        assert_says(&said.stderr, cause);
-    }
+        let line = format!("gate {SHORT} --candidate {Q4} --max-kld 9 --corpus bad.jsonl");
+        let ran = sandbox.exits(exit::BAD_INPUT, &line);
+        assert_says(&ran.stderr, "bad.jsonl: line 1");
+        assert_says(&ran.stderr, cause);
+    };
+    let question = json!({ "role": "user", "content": "Hi" });
+    let wrong_key = json!({ "role": "assistant", "text": "Hi" });
+    assert_refused(
+        json!({ "messages": [question, wrong_key] }),
+        "text under `text`",
+    );
+    let empty_part = json!({ "role": "assistant", "content": [{ "type": "text" }] });
+    assert_refused(
+        json!({ "messages": [question, empty_part] }),
+        "has no `text`",
+    );
+    let unknown_layout = json!({ "title": "A", "body": "B" });
+    assert_refused(unknown_layout, "its keys are: title, body");
+
     let whole = fixture("layouts/plain-messages.parquet");
     sandbox.write("cut.parquet", &whole[..whole.len() / 2]);
-    sandbox.refuses(
-        &format!("score {SHORT} --candidate {Q4} --corpus cut.parquet"),
-        "not a whole Parquet",
-    );
+    let line = format!("score {SHORT} --candidate {Q4} --corpus cut.parquet");
+    sandbox.refuses(&line, "not a whole Parquet");
 }
 
 #[test]
 fn a_few_unusable_conversations_are_skipped_and_counted() {
     let sandbox = Sandbox::new();
-    let with_image =
-        json!({ "messages": [{ "role": "user", "content": [{ "type": "image_url" }] }] });
+    let image = json!({ "role": "user", "content": [{ "type": "image_url" }] });
+    let with_image = json!({ "messages": [image] });
     sandbox.write_lines(
         "chats.jsonl",
         [chat("A", "One."), with_image, chat("B", "Two.")],
@@ -141,32 +150,36 @@ fn a_few_unusable_conversations_are_skipped_and_counted() {
         "score {SHORT} --candidate {Q4} --axes kld --corpus chats.jsonl"
     ));
     assert_eq!(record["candidates"][0]["kld"]["chunks"], 2);
-    assert_says(
-        &record["warnings"],
-        "1 of 3 items cannot be used and were skipped",
-    );
+    let warnings = &record["warnings"];
+    assert_says(warnings, "1 of 3 items cannot be used and were skipped");
+}
+
+fn score_one_prompt(sandbox: &Sandbox, prompt: Value) -> Value {
+    sandbox.write_lines("p.jsonl", [prompt]);
+    sandbox.json(&format!(
+        "score -m m.gguf -t 1 --n-predict 2 --no-floor --candidate {Q4} --axes trajectory \
+         --prompts p.jsonl --chat-template t.jinja"
+    ))
 }
 
 #[test]
 fn a_prompt_brings_its_system_tools_and_messages_and_other_keys_draw_a_warning() {
-    let sandbox = Sandbox::new();
-    sandbox.write("t.jinja", fixture("templates/tags.jinja"));
-    let run = |prompt: Value| {
-        sandbox.write_lines("p.jsonl", [prompt]);
-        sandbox.json(&format!(
-            "score -m m.gguf -t 1 --n-predict 2 --no-floor --candidate {Q4} --axes trajectory --prompts p.jsonl --chat-template t.jinja"
-        ))
+    let sandbox = with_template();
+    let tokens_of = |prompt: Value| {
+        let record = score_one_prompt(&sandbox, prompt);
+        number(&record["provenance"]["prompts"]["tokens"])
     };
-    let tokens = |prompt: Value| number(&run(prompt)["provenance"]["prompts"]["tokens"]);
-    let bare = tokens(json!({ "prompt": "Hi" }));
-    let with_system = tokens(json!({ "prompt": "Hi", "system": "Be brief." }));
-    let messages =
-        json!([{ "role": "system", "content": "Be brief." }, { "role": "user", "content": "Hi" }]);
-    assert!(with_system > bare);
-    assert_eq!(tokens(json!({ "messages": messages })), with_system);
-    assert!(tokens(json!({ "prompt": "Hi", "tools": [{ "name": "weather" }] })) > bare);
-    assert_says(
-        &run(json!({ "prompt": "Hi", "mood": "calm" }))["warnings"],
-        "the key `mood` is ignored",
-    );
+    let bare = tokens_of(json!({ "prompt": "Hi" }));
+    let with_system = tokens_of(json!({ "prompt": "Hi", "system": "Be brief." }));
+    assert_above(with_system, bare);
+    let as_messages = tokens_of(json!({ "messages": [
+        { "role": "system", "content": "Be brief." },
+        { "role": "user", "content": "Hi" },
+    ] }));
+    assert_eq!(as_messages, with_system);
+    let with_tools = tokens_of(json!({ "prompt": "Hi", "tools": [{ "name": "weather" }] }));
+    assert_above(with_tools, bare);
+
+    let record = score_one_prompt(&sandbox, json!({ "prompt": "Hi", "mood": "calm" }));
+    assert_says(&record["warnings"], "the key `mood` is ignored");
 }
