@@ -1,23 +1,21 @@
 //! Figures, choices and advice claim only what was measured.
 
 use crate::sandbox::*;
-use refract::internals::ggml::TensorType;
-use serde_json::Value;
 
 #[cfg(target_os = "linux")]
 #[test]
 fn under_a_budget_pick_ranks_by_what_each_cell_needs() {
-    let line = "pick -m m.gguf -t 1 -c 128 --chunks 4 --ctk f16,q8_0 --ctv f16,q8_0 --ram 8G --max-kld 0.5";
-    assert_says(
-        &Sandbox::new().json(line)["verdict"]["label"],
-        "ctk=q8_0,ctv=q8_0",
-    );
+    let line = "pick -m m.gguf -t 1 -c 128 --chunks 4 --ctk f16,q8_0 --ctv f16,q8_0 --ram 8G \
+                --max-kld 0.5";
+    let record = Sandbox::new().json(line);
+    assert_says(&record["verdict"]["label"], "ctk=q8_0,ctv=q8_0");
 }
 
 #[test]
 fn when_nothing_fits_pick_shows_what_each_cell_needs() {
-    let line = "pick -m m.gguf -t 1 -c 128 --quant q8_0,q4_0 --ctk q8_0 --max-memory 1MiB --json";
-    let reason = Sandbox::new().exits(1, line).json()["verdict"]["reason"].to_string();
+    let line = "pick -m m.gguf -t 1 -c 128 --quant q8_0,q4_0 --ctk q8_0 --max-memory 1MiB";
+    let record = Sandbox::new().json_exiting(exit::FAILED, line);
+    let reason = record["verdict"]["reason"].to_string();
     assert_eq!(reason.matches(" needs ").count(), 2, "{reason}");
     assert_never_says(reason, "--quant");
 }
@@ -25,53 +23,43 @@ fn when_nothing_fits_pick_shows_what_each_cell_needs() {
 #[test]
 fn a_quantized_reference_is_named_wherever_it_is_one() {
     let sandbox = Sandbox::new();
-    sandbox.model(
-        "q",
-        Tiny {
-            types: [TensorType::named("q4_0").unwrap(); 2],
-            ..Tiny::default()
-        },
-    );
+    sandbox.model("q", quantized_to("q4_0"));
     let warnings = |flags: &str| {
-        sandbox.json(&format!("score -t 1 --axes kld --candidate {Q4} {flags}"))["warnings"]
-            .to_string()
+        let line = format!("score -t 1 --axes kld --candidate {Q4} {flags}");
+        sandbox.json(&line)["warnings"].take()
     };
-    let small = "-c 64 --chunks 2";
-    assert_never_says(warnings(&format!("{small} -m m.gguf")), "itself quantized");
+    assert_never_says(warnings("-c 64 --chunks 2 -m m.gguf"), "itself quantized");
     for flags in [
-        format!("{small} -m q.gguf --save-reference q.ref"),
-        format!("{small} -m m.gguf --reference quant=q8_0"),
-        "-m m.gguf --reference-file q.ref".into(),
+        "-c 64 --chunks 2 -m q.gguf --save-reference q.ref",
+        "-c 64 --chunks 2 -m m.gguf --reference quant=q8_0",
+        "-m m.gguf --reference-file q.ref",
     ] {
-        assert_says(warnings(&flags), "itself quantized");
+        assert_says(warnings(flags), "itself quantized");
     }
 }
 
 #[test]
 fn intervals_stay_inside_what_a_figure_can_be() {
     let sandbox = Sandbox::new();
-    sandbox.write_lines(
-        "two.jsonl",
-        [
-            chat("A", "1"),
-            chat("B", "Quite another answer, and longer."),
-        ],
-    );
+    let unlike_answers = [
+        chat("A", "1"),
+        chat("B", "Quite another answer, and longer."),
+    ];
+    sandbox.write_lines("two.jsonl", unlike_answers);
     let record = sandbox.json(&format!(
         "score {SHORT} --candidate {Q4} --axes kld --corpus two.jsonl"
     ));
-    let kld = &record["candidates"][0]["kld"];
     let ranges = [
         ("mean", 0.0, f64::MAX),
         ("ppl", 1.0, f64::MAX),
         ("same_top_pct", 0.0, 100.0),
     ];
     for (figure, least, most) in ranges {
-        let interval = &kld[figure]["ci95"];
-        assert!(
-            number(&interval[0]) >= least && number(&interval[1]) <= most,
-            "{figure}: {interval}"
-        );
+        let interval = &record["candidates"][0]["kld"][figure]["ci95"];
+        let low = number(&interval[0]);
+        let high = number(&interval[1]);
+        assert!(low >= least, "{figure} reaches down to {low}");
+        assert!(high <= most, "{figure} reaches up to {high}");
     }
 }
 
@@ -99,13 +87,12 @@ fn advice_says_where_more_chunks_come_from() {
     let saved = sandbox.json(&format!(
         "score {SHORT} --candidate {Q4} --chunks 4 --axes kld --save-reference a.ref"
     ));
-    let close = 1.05 * mean_kld(&saved, 0);
-    let line =
-        format!("gate -m m.gguf -t 1 --candidate {Q4} --reference-file a.ref --max-kld {close}");
-    assert_says(
-        sandbox.exits(3, &line).stdout,
-        "use a reference file saved with --chunks",
+    let too_close = 1.05 * mean_kld(&saved, 0);
+    let line = format!(
+        "gate -m m.gguf -t 1 --candidate {Q4} --reference-file a.ref --max-kld {too_close}"
     );
+    let ran = sandbox.exits(exit::INCONCLUSIVE, &line);
+    assert_says(ran.stdout, "use a reference file saved with --chunks");
 }
 
 #[test]
@@ -114,19 +101,11 @@ fn the_model_that_was_tested_is_named_beside_a_reference_files() {
     sandbox.json(&format!(
         "score {SHORT} --chunks 2 --axes kld --save-reference a.ref"
     ));
-    sandbox.model(
-        "other",
-        Tiny {
-            seed: 2,
-            ..Tiny::default()
-        },
-    );
+    sandbox.model("other", other_weights());
     let line = "score -m other.gguf -t 1 --candidate ctk=f16 --reference-file a.ref";
-    assert_says(sandbox.exits(0, line).stdout, "other.gguf");
-    assert_eq!(
-        sandbox.json(line)["provenance"]["tested_model"]["name"],
-        "other.gguf"
-    );
+    assert_says(sandbox.succeeds(line).stdout, "other.gguf");
+    let record = sandbox.json(line);
+    assert_eq!(record["provenance"]["tested_model"]["name"], "other.gguf");
 }
 
 #[test]
@@ -137,23 +116,21 @@ fn a_context_past_the_trained_one_draws_a_warning() {
     });
     let picked = sandbox.json("pick -m short.gguf -t 1 -c 64 --chunks 4 --max-kld 9 --at-ctx 16K");
     assert_says(&picked["warnings"], "--at-ctx 16384 is past the 256 tokens");
+
     sandbox.write("long.txt", "7".repeat(300));
-    let line = format!(
-        "score -m short.gguf -t 1 --candidate {Q4} --axes trajectory --n-predict 2 --prompts long.txt"
-    );
-    assert_says(&sandbox.json(&line)["warnings"], "trained");
+    let scored = sandbox.json(&format!(
+        "score -m short.gguf -t 1 --candidate {Q4} --axes trajectory --n-predict 2 \
+         --prompts long.txt"
+    ));
+    assert_says(&scored["warnings"], "trained");
 }
 
 #[test]
 fn names_are_made_distinct() {
-    let cells =
-        "--candidate ctk=q8_0,name=x --candidate ctk=q4_0,name=x --candidate ctk=q5_1,name=floor";
-    let record = Sandbox::new().json(&format!("gate {SHORT} --chunks 4 --max-kld 9 {cells}"));
-    let names: Vec<&Value> = record["candidates"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|cell| &cell["name"])
-        .collect();
+    let record = Sandbox::new().json(&format!(
+        "gate {SHORT} --chunks 4 --max-kld 9 --candidate ctk=q8_0,name=x \
+         --candidate ctk=q4_0,name=x --candidate ctk=q5_1,name=floor"
+    ));
+    let names = column(&record["candidates"], "name");
     assert_eq!(names, ["x", "x (2)", "floor (2)"]);
 }

@@ -1,76 +1,90 @@
+//! The verdicts of `gate` and `pick`, on live runs, saved records, baselines and reference files.
+
 use crate::sandbox::*;
+use serde_json::{Value, json};
+
+/// The record of a short gate that must exit with `code`.
+#[track_caller]
+fn gate(sandbox: &Sandbox, code: i32, flags: &str) -> Value {
+    sandbox.json_exiting(code, &format!("gate {SHORT} {flags}"))
+}
+
+/// Saves a run of q4_0 on all chunks in `whole/`, and gives a limit that lies inside its interval.
+fn save_whole_run(sandbox: &Sandbox) -> String {
+    let flags = format!("--candidate {Q4} --max-kld 9 --no-early-stop --out whole");
+    let record = gate(sandbox, exit::DONE, &flags);
+    format!("--max-kld {}", 1.005 * mean_kld(&record, 0))
+}
 
 #[test]
 fn the_interval_decides_and_a_clear_case_stops_early() {
     let mut sandbox = Sandbox::new();
-    sandbox.variables.push((
-        "GITHUB_STEP_SUMMARY",
-        sandbox.path("summary.md").display().to_string(),
-    ));
-    let gate = |code, flags: &str| {
-        sandbox
-            .exits(code, &format!("gate {SHORT} {flags} --json"))
-            .json()
-    };
-    let passed = gate(0, "--candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005");
-    assert!(
-        passed["provenance"]["chunk_passes"] == 20
-            && passed["candidates"][0]["trajectory"]["status"] == "skipped"
+    sandbox.set_variable("GITHUB_STEP_SUMMARY", sandbox.path("summary.md"));
+    let passed = gate(
+        &sandbox,
+        exit::DONE,
+        "--candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005",
     );
-    let failed = gate(1, &format!("--candidate {Q4} --max-kld 0.005 --out failed"));
-    assert!(
-        failed["verdict"]["outcome"] == "fail"
-            && failed["candidates"][0]["kld"]["stopped_early"] == true
-    );
+    assert_eq!(chunk_passes(&passed), 20);
+    assert_eq!(passed["candidates"][0]["trajectory"]["status"], "skipped");
+
+    let flags = format!("--candidate {Q4} --max-kld 0.005 --out failed");
+    let failed = gate(&sandbox, exit::FAILED, &flags);
+    assert_eq!(failed["verdict"]["outcome"], "fail");
+    assert_eq!(failed["candidates"][0]["kld"]["stopped_early"], true);
     let junit = sandbox.text("failed/junit.xml");
     assert_says(&junit, "failures=\"1\"");
     // GitLab shows a failure's body, and not its message.
     assert_says(&junit, ">fail: mean KLD is 0.0");
     assert_says(sandbox.text("summary.md"), "Gate: FAIL");
 
-    let kld = mean_kld(
-        &gate(
-            0,
-            &format!("--candidate {Q4} --max-kld 9 --no-early-stop --out whole"),
-        ),
-        0,
-    );
-    let close = format!("--max-kld {}", 1.005 * kld);
-    assert_says(
-        &gate(3, &format!("--candidate {Q4} {close}"))["verdict"],
-        "chunks would decide it",
-    );
+    let close_limit = save_whole_run(&sandbox);
+    let flags = format!("--candidate {Q4} {close_limit}");
+    let undecided = gate(&sandbox, exit::INCONCLUSIVE, &flags);
+    assert_says(&undecided["verdict"], "chunks would decide it");
+}
+
+#[test]
+fn a_saved_record_is_judged_by_new_limits() {
+    let sandbox = Sandbox::new();
+    let close_limit = save_whole_run(&sandbox);
     for (code, flags) in [
-        (3, ""),
-        (0, "--on-inconclusive pass"),
-        (1, "--on-inconclusive fail"),
-        (1, "--min-needle-score 0 --on-inconclusive pass"),
-        (1, "--min-same-top 99.9"),
+        (exit::INCONCLUSIVE, ""),
+        (exit::DONE, "--on-inconclusive pass"),
+        (exit::FAILED, "--on-inconclusive fail"),
+        (exit::FAILED, "--min-needle-score 0 --on-inconclusive pass"),
+        (exit::FAILED, "--min-same-top 99.9"),
     ] {
-        sandbox.exits(code, &format!("gate whole/run.json {close} {flags}"));
+        sandbox.exits(code, &format!("gate whole/run.json {close_limit} {flags}"));
     }
-    assert_says(
-        sandbox
-            .exits(1, "gate whole/run.json --max-kld 1e-12")
-            .stderr,
-        "below the floor",
-    );
+    let too_strict = sandbox.exits(exit::FAILED, "gate whole/run.json --max-kld 1e-12");
+    assert_says(too_strict.stderr, "below the floor");
     sandbox.refuses("gate whole/run.json", "needs a limit");
     sandbox.refuses(
         "gate whole/run.json --max-kld 9 -c 64",
         "cannot be used with",
     );
+
     sandbox.write("gate.toml", "baseline = 'whole/run.json'");
-    sandbox.exits(
-        0,
-        "gate whole/run.json --config gate.toml --max-regression 5%",
-    );
-    gate(1, "--candidate ctk=q8_0 --min-decode-speed 1e12");
+    sandbox.succeeds("gate whole/run.json --config gate.toml --max-regression 5%");
+}
+
+#[test]
+fn a_candidate_that_is_too_slow_fails() {
+    let flags = "--candidate ctk=q8_0 --min-decode-speed 1e12";
+    gate(&Sandbox::new(), exit::FAILED, flags);
+}
+
+#[test]
+fn a_candidate_that_breaks_fails_whatever_the_limit() {
+    let sandbox = Sandbox::new();
     sandbox.poisoned("nan.gguf", "output.weight");
-    assert_eq!(
-        gate(4, "--candidate model=nan.gguf --max-kld 9")["verdict"]["outcome"],
-        "fail"
+    let record = gate(
+        &sandbox,
+        exit::BROKE,
+        "--candidate model=nan.gguf --max-kld 9",
     );
+    assert_eq!(record["verdict"]["outcome"], "fail");
 }
 
 #[test]
@@ -79,175 +93,157 @@ fn a_regression_fails_and_a_change_of_rounding_passes() {
     sandbox.json(&format!(
         "score {SHORT} --candidate ctk=q5_1,ctv=q5_1 --chunks 16 --axes kld --out old"
     ));
-    let gate = |flags: &str| {
-        format!("gate {SHORT} --chunks 16 --baseline old/run.json --max-regression 10% {flags}")
-    };
-    sandbox.exits(1, &gate(&format!("--candidate {Q4}")));
-    sandbox.exits(0, &gate("--candidate ctk=q5_1,ctv=q5_1 --no-cache -ub 48"));
-    sandbox.refuses(
-        &gate("--candidate ctk=q5_1 --exact"),
-        "--exact (true against false)",
-    );
-    // Damage to both sides leaves KLD as it was.
-    sandbox.model(
-        "m",
-        Tiny {
-            seed: 2,
-            ..Tiny::default()
-        },
-    );
-    let checks = &sandbox.exits(1, &gate("--candidate ctk=f16 --json")).json()["verdict"]["checks"];
-    assert_eq!(
-        [&checks[0]["outcome"], &checks[2]["outcome"]],
-        ["pass", "fail"]
-    );
+    let gate = format!("gate {SHORT} --chunks 16 --baseline old/run.json --max-regression 10%");
+    sandbox.exits(exit::FAILED, &format!("{gate} --candidate {Q4}"));
+    sandbox.succeeds(&format!(
+        "{gate} --candidate ctk=q5_1,ctv=q5_1 --no-cache -ub 48"
+    ));
+    let other_method = format!("{gate} --candidate ctk=q5_1 --exact");
+    sandbox.refuses(&other_method, "--exact (true against false)");
+
+    // Damage to both sides leaves KLD as it was, so another check has to catch it.
+    sandbox.model("m", other_weights());
+    let record = sandbox.json_exiting(exit::FAILED, &format!("{gate} --candidate ctk=f16"));
+    let checks = &record["verdict"]["checks"];
+    assert_eq!(checks[0]["outcome"], "pass", "{checks}");
+    assert_eq!(checks[2]["outcome"], "fail", "{checks}");
+}
+
+/// Saves a run's reference in `a.ref` and its reports in `live/`, and gives its record.
+fn save_live_run(sandbox: &Sandbox) -> Value {
+    sandbox.json(&format!(
+        "score {SHORT} --candidate {Q4} --chunks 8 --save-reference a.ref --out live"
+    ))
 }
 
 #[test]
 fn a_reference_file_stands_in_for_the_reference() {
+    const VERSION_OFFSET: usize = 8;
     let sandbox = Sandbox::new();
-    let live = sandbox.json(&format!(
-        "score {SHORT} --candidate {Q4} --chunks 8 --save-reference a.ref --out live"
-    ));
-    let against = |file: &str| {
-        format!("score -m m.gguf -t 1 --no-cache --candidate {Q4} --reference-file {file}")
-    };
-    let saved = sandbox.json(&format!("{} --out saved", against("a.ref")));
-    assert!(
-        ["kld", "trajectory"]
-            .iter()
-            .all(|axis| saved["candidates"][0][axis] == live["candidates"][0][axis])
-    );
-    sandbox.exits(0, "gate saved/run.json --baseline live/run.json");
-    sandbox.refuses(&against("a.ref -c 64"), "another --ctx");
+    let live = save_live_run(&sandbox);
+    let score_against =
+        format!("score -m m.gguf -t 1 --no-cache --candidate {Q4} --reference-file");
+    let saved = sandbox.json(&format!("{score_against} a.ref --out saved"));
+    for axis in ["kld", "trajectory"] {
+        assert_eq!(
+            saved["candidates"][0][axis], live["candidates"][0][axis],
+            "{axis}"
+        );
+    }
+    sandbox.succeeds("gate saved/run.json --baseline live/run.json");
+    sandbox.refuses(&format!("{score_against} a.ref -c 64"), "another --ctx");
+
     let mut bytes = sandbox.bytes("a.ref");
     sandbox.write("cut.ref", &bytes[..bytes.len() - 9]);
-    sandbox.refuses(&against("cut.ref"), "truncated");
-    bytes[8] = 2;
+    sandbox.refuses(&format!("{score_against} cut.ref"), "truncated");
+    bytes[VERSION_OFFSET] = 2;
     sandbox.write("new.ref", bytes);
-    sandbox.refuses(&against("new.ref"), "upgrade refract");
+    sandbox.refuses(&format!("{score_against} new.ref"), "upgrade refract");
+}
 
-    let (text, mut edited) = (sandbox.text("live/run.json"), live.clone());
-    edited["candidates"][0]["kld"]["mean"] =
-        serde_json::json!({ "value": 1e-9, "ci95": [1e-10, 1e-8] });
-    for (contents, cause) in [
-        (edited.to_string(), "disagrees"),
-        (text[..text.len() / 2].into(), "truncated"),
-        (
-            text.replace("refract.run.v1", "refract.run.v2"),
-            "upgrade refract",
-        ),
-    ] {
+#[test]
+fn a_record_that_is_edited_cut_or_newer_is_refused() {
+    let sandbox = Sandbox::new();
+    let mut edited = save_live_run(&sandbox);
+    let assert_refused = |contents: &str, cause: &str| {
         sandbox.write("bad.json", contents);
         sandbox.refuses("gate bad.json --max-kld 9", cause);
-    }
+    };
+    edited["candidates"][0]["kld"]["mean"] = json!({ "value": 1e-9, "ci95": [1e-10, 1e-8] });
+    assert_refused(&edited.to_string(), "disagrees");
+    let text = sandbox.text("live/run.json");
+    assert_refused(&text[..text.len() / 2], "truncated");
+    let newer = text.replace("refract.run.v1", "refract.run.v2");
+    assert_refused(&newer, "upgrade refract");
+}
+
+fn memory_bytes(cell: &Value) -> u64 {
+    cell["effective"]["memory_bytes"].as_u64().unwrap()
 }
 
 #[test]
 fn pick_agrees_with_the_whole_grid_for_less_work() {
-    let (sandbox, short) = (Sandbox::new(), "-m m.gguf -t 1 -c 128");
+    /// The reference and nine cells, on 32 chunks each.
+    const PASSES_OF_WHOLE_GRID: u64 = 320;
+    let sandbox = Sandbox::new();
+    let model = "-m m.gguf -t 1 -c 128";
     let grid = "--ctk f16,q8_0,q4_0 --ctv f16,q8_0,q4_0 --no-floor";
-    let picked = sandbox.json(&format!("pick {short} {grid} --max-kld 0.002"));
-    let whole = sandbox.json(&format!("sweep {short} {grid} --axes kld --no-speed"));
-    let memory = |cell: &&serde_json::Value| cell["effective"]["memory_bytes"].as_u64().unwrap();
-    let best = whole["candidates"]
-        .as_array()
-        .unwrap()
+    let picked = sandbox.json(&format!("pick {model} {grid} --max-kld 0.002"));
+    let whole = sandbox.json(&format!("sweep {model} {grid} --axes kld --no-speed"));
+    let best = items(&whole["candidates"])
         .iter()
         .filter(|cell| number(&cell["kld"]["mean"]) < 0.002)
-        .min_by_key(memory)
+        .min_by_key(|cell| memory_bytes(cell))
         .unwrap();
-    assert!(
-        picked["verdict"]["label"] == best["label"]
-            && number(&picked["provenance"]["chunk_passes"]) <= 320.0 / 4.0
-    );
+    assert_eq!(picked["verdict"]["label"], best["label"]);
+    assert_within(chunk_passes(&picked), ..=PASSES_OF_WHOLE_GRID / 4);
     assert_says(&picked["verdict"]["settings"], "-ctk q8_0 -ctv q8_0 -fa on");
-    assert_eq!(
-        sandbox.json(&format!(
-            "pick {short} {grid} --max-memory {}B",
-            memory(&best)
-        ))["verdict"]["label"],
-        best["label"]
-    );
-    assert_says(
-        sandbox
-            .exits(0, &format!("pick {short} --max-kld 0.002 --for ollama"))
-            .stdout,
-        "OLLAMA_KV_CACHE_TYPE=q8_0",
-    );
-    assert_says(
-        sandbox
-            .exits(1, &format!("pick {short} --max-memory 1MiB"))
-            .stdout,
-        "even the smallest",
-    );
+
+    let budget = memory_bytes(best);
+    let by_memory = sandbox.json(&format!("pick {model} {grid} --max-memory {budget}B"));
+    assert_eq!(by_memory["verdict"]["label"], best["label"]);
+    let for_ollama = sandbox.succeeds(&format!("pick {model} --max-kld 0.002 --for ollama"));
+    assert_says(for_ollama.stdout, "OLLAMA_KV_CACHE_TYPE=q8_0");
+    let nothing_fits = sandbox.exits(exit::FAILED, &format!("pick {model} --max-memory 1MiB"));
+    assert_says(nothing_fits.stdout, "even the smallest");
 }
 
 #[test]
 fn little_evidence_never_passes() {
     let sandbox = Sandbox::new();
-    let tail = |code, flag| {
-        sandbox
-            .exits(
-                code,
-                &format!("gate {SHORT} --candidate {Q4} {flag} 99 --json"),
-            )
-            .json()
-    };
-    assert_eq!(
-        tail(0, "--max-p99-kld")["verdict"]["checks"][0]["id"],
-        "p99_kld"
+    let near_tail = gate(
+        &sandbox,
+        exit::DONE,
+        &format!("--candidate {Q4} --max-p99-kld 99"),
     );
-    assert_says(&tail(3, "--max-p999-kld")["verdict"], "about 80 chunks");
+    assert_eq!(near_tail["verdict"]["checks"][0]["id"], "p99_kld");
+    let flags = format!("--candidate {Q4} --max-p999-kld 99");
+    let far_tail = gate(&sandbox, exit::INCONCLUSIVE, &flags);
+    assert_says(&far_tail["verdict"], "about 80 chunks");
+
     // Three answers that all match say little, unless the logits are the very same.
     for limit in ["--min-trajectory-score 99", "--min-score 99"] {
-        let close = sandbox
-            .exits(
-                3,
-                &format!("gate {SHORT} --candidate fa=off {limit} --json"),
-            )
-            .json();
-        assert_eq!(
-            number(&close["candidates"][0]["trajectory"]["score"]),
-            100.0
-        );
-        sandbox.exits(
-            0,
-            &format!("gate {SHORT} --candidate ctk=f16 --no-cache {limit}"),
-        );
+        let flags = format!("--candidate fa=off {limit}");
+        let close = gate(&sandbox, exit::INCONCLUSIVE, &flags);
+        let score = number(&close["candidates"][0]["trajectory"]["score"]);
+        assert_eq!(score, 100.0);
+        sandbox.succeeds(&format!(
+            "gate {SHORT} --candidate ctk=f16 --no-cache {limit}"
+        ));
     }
+}
+
+/// Saves a baseline in `old/`, and gives the start of a gate against it.
+fn gate_against_new_baseline(sandbox: &Sandbox) -> String {
+    sandbox.json(&format!(
+        "score {SHORT} --candidate ctk=q8_0 --chunks 4 --axes kld --out old"
+    ));
+    format!("gate {SHORT} --chunks 4 --baseline old/run.json")
 }
 
 #[test]
 fn a_baseline_is_neither_replaced_nor_dodged() {
     let sandbox = Sandbox::new();
-    sandbox.json(&format!(
-        "score {SHORT} --candidate ctk=q8_0 --chunks 4 --axes kld --out old"
+    let gate = gate_against_new_baseline(&sandbox);
+    let same_folder = format!("{gate} --candidate {Q4} --out ./old");
+    sandbox.refuses(&same_folder, "would replace the baseline");
+    let other_reference = format!("{gate} --candidate {Q4} --reference {Q4}");
+    sandbox.refuses(&other_reference, "the reference (ctk=q4_0");
+    let build_that_never_runs = "gate old/run.json --max-kld 9 --bin-dir new";
+    sandbox.refuses(build_that_never_runs, "cannot be used with");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_paged_candidate_is_gated_and_picked() {
+    let sandbox = Sandbox::new();
+    let gate = gate_against_new_baseline(&sandbox);
+    sandbox.succeeds(&format!(
+        "{gate} --candidate ram=400MiB --no-cache --save-reference a.ref --on-inconclusive pass"
     ));
-    let gate = |flags: &str| format!("gate {SHORT} --chunks 4 --baseline old/run.json {flags}");
-    sandbox.refuses(
-        &gate(&format!("--candidate {Q4} --out ./old")),
-        "would replace the baseline",
-    );
-    sandbox.refuses(
-        &gate(&format!("--candidate {Q4} --reference {Q4}")),
-        "the reference (ctk=q4_0",
-    );
-    sandbox.refuses(
-        "gate old/run.json --max-kld 9 --bin-dir new",
-        "cannot be used with",
-    );
-    if cfg!(target_os = "linux") {
-        sandbox.exits(
-            0,
-            &gate(
-                "--candidate ram=400MiB --no-cache --save-reference a.ref --on-inconclusive pass",
-            ),
-        );
-        let paged = |code, ctx| {
-            sandbox.exits(code, &format!("pick -m m.gguf -t 1 -c 128 --chunks 2 --candidate ram=400MiB --max-memory 1G --at-ctx {ctx}"))
-        };
-        assert_says(paged(0, "256").stdout, "refract serve");
-        assert_says(paged(1, "1024K").stdout, "no variant can run");
-    }
+    let pick = "pick -m m.gguf -t 1 -c 128 --chunks 2 --candidate ram=400MiB --max-memory 1G";
+    let fits = sandbox.succeeds(&format!("{pick} --at-ctx 256"));
+    assert_says(fits.stdout, "refract serve");
+    let too_long = sandbox.exits(exit::FAILED, &format!("{pick} --at-ctx 1024K"));
+    assert_says(too_long.stdout, "no variant can run");
 }
