@@ -1,30 +1,24 @@
 //! What goes wrong is named by its real cause, with the right exit code.
 
 use crate::sandbox::*;
-use std::process::Command;
+use std::process::{Child, Command};
 
 #[test]
 fn a_file_that_is_replaced_during_the_run_stores_nothing() {
     let sandbox = Sandbox::new();
-    sandbox.model(
-        "candidate",
-        Tiny {
-            seed: 2,
-            ..Tiny::default()
-        },
-    );
-    let damaged = sandbox.bytes("candidate.gguf");
+    sandbox.model("candidate", other_weights());
+    let bad_candidate = sandbox.bytes("candidate.gguf");
     let line =
         "gate -m m.gguf -t 1 --candidate model=candidate.gguf --max-kld 0.001 --no-early-stop";
     let running = sandbox.spawn(line);
     wait_until(|| sandbox.stored().len() > 6);
     sandbox.write("candidate.gguf", sandbox.bytes("m.gguf"));
-    assert_says(
-        Ran::of_child(running, 4).stderr,
-        "candidate.gguf changed during the run",
-    );
-    sandbox.write("candidate.gguf", damaged);
-    sandbox.exits(1, line);
+    let ran = Ran::of_child(running, exit::BROKE);
+    assert_says(ran.stderr, "candidate.gguf changed during the run");
+
+    // Had the sound file's figures been stored under the bad file's key, this would pass.
+    sandbox.write("candidate.gguf", bad_candidate);
+    sandbox.exits(exit::FAILED, line);
 }
 
 #[test]
@@ -48,19 +42,21 @@ fn a_tensor_that_the_importance_matrix_lacks_is_named() {
         width: 256,
         ..Tiny::default()
     });
-    let name = b"blk.0.attn_q.weight";
-    let words = |words: &[u32]| bytemuck::cast_slice::<u32, u8>(words).to_vec();
-    let only_one_entry = [
-        words(&[1, name.len() as u32]),
-        name.to_vec(),
-        words(&[1, 256]),
-        words(&[1f32.to_bits(); 256]),
-    ];
-    sandbox.write("a.dat", only_one_entry.concat());
-    let line = format!("score {SHORT} --chunks 2 --candidate quant=q2_k_s,imatrix=a.dat");
-    let ran = Ran::of(sandbox.command(&line).output().unwrap());
-    assert_ne!(ran.code, 0);
+    let only_one_tensor = importance_matrix_of("blk.0.attn_q.weight", 1, &[1.0; 256]);
+    sandbox.write("a.dat", only_one_tensor);
+    let ran = sandbox.run(&format!(
+        "score {SHORT} --chunks 2 --candidate quant=q2_k_s,imatrix=a.dat"
+    ));
+    assert_ne!(ran.code, exit::DONE);
     assert_says(ran.stderr, "the importance matrix has no entry for blk.0.");
+}
+
+/// The process id of a run's worker, while it has exactly one.
+fn worker_of(run: &Child) -> Option<u32> {
+    let mut pgrep = Command::new("pgrep");
+    pgrep.args(["-P", &run.id().to_string()]);
+    let children = Ran::of(pgrep.output().unwrap()).stdout;
+    children.trim().parse().ok()
 }
 
 #[test]
@@ -70,22 +66,11 @@ fn a_killed_tokenizer_is_not_blamed_on_the_text() {
     let running = sandbox.spawn(&format!(
         "score {SHORT} --candidate {Q4} --axes kld --chunks all --corpus big.txt"
     ));
-    let worker = || {
-        let found = Command::new("pgrep")
-            .args(["-P", &running.id().to_string()])
-            .output()
-            .unwrap();
-        String::from_utf8(found.stdout)
-            .unwrap()
-            .trim()
-            .parse::<u32>()
-            .ok()
-    };
-    wait_until(|| worker().is_some());
-    signal(worker().unwrap(), "KILL");
-    let said = Ran::of_child(running, 4).stderr;
-    assert_says(&said, "its worker was killed");
-    assert_never_says(&said, "long run of one character");
+    wait_until(|| worker_of(&running).is_some());
+    signal(worker_of(&running).unwrap(), "KILL");
+    let ran = Ran::of_child(running, exit::BROKE);
+    assert_says(&ran.stderr, "its worker was killed");
+    assert_never_says(&ran.stderr, "long run of one character");
 }
 
 #[test]
@@ -96,30 +81,31 @@ fn entries_that_are_cleared_under_a_run_are_a_breakage() {
     for entry in sandbox.stored() {
         std::fs::remove_file(entry).unwrap();
     }
-    Ran::of_child(running, 4);
+    Ran::of_child(running, exit::BROKE);
 }
 
 /// A limit on the size of files stands in for a full disk.
+fn run_on_full_disk(sandbox: &Sandbox, line: &str) -> Ran {
+    let script = format!("trap '' XFSZ; ulimit -f 8; exec \"$0\" {line}");
+    let mut shell = Command::new("sh");
+    shell
+        .args(["-c", &script, env!("CARGO_BIN_EXE_refract")])
+        .current_dir(sandbox.path(""))
+        .env("REFRACT_CACHE", sandbox.path("cache"));
+    Ran::of(shell.output().unwrap())
+}
+
 #[test]
 fn a_write_that_finds_no_room_is_a_breakage() {
     let sandbox = Sandbox::with(Tiny {
-        family: Family::Experts,
         width: 256,
-        ..Tiny::default()
+        ..of_family(Family::Experts)
     });
-    let commands = [
-        format!("score {SHORT} --candidate {Q4}"),
-        "ternary -m m.gguf -o t.gguf -t 1 --no-calibration --no-score".into(),
-    ];
-    for line in commands {
-        let limited = format!("trap '' XFSZ; ulimit -f 8; exec \"$0\" {line}");
-        let mut shell = Command::new("sh");
-        shell.args(["-c", &limited, env!("CARGO_BIN_EXE_refract")]);
-        shell
-            .current_dir(sandbox.path(""))
-            .env("REFRACT_CACHE", sandbox.path("cache"));
-        let ran = Ran::of(shell.output().unwrap());
-        assert_eq!(ran.code, 4, "{line}: {}", ran.stderr);
+    let score = format!("score {SHORT} --candidate {Q4}");
+    let convert = "ternary -m m.gguf -o t.gguf -t 1 --no-calibration --no-score";
+    for line in [&score, convert] {
+        let ran = run_on_full_disk(&sandbox, line);
+        assert_eq!(ran.code, exit::BROKE, "{line}: {}", ran.stderr);
     }
 }
 
@@ -128,15 +114,13 @@ fn a_non_finite_logit_is_placed_in_its_chunk() {
     let sandbox = Sandbox::new();
     sandbox.poisoned("nan.gguf", "output.weight");
     let line = format!("score {SHORT} --chunks 2 --axes kld --candidate model=nan.gguf");
-    assert_says(sandbox.exits(4, &line).stderr, "in chunk ");
+    assert_says(sandbox.exits(exit::BROKE, &line).stderr, "in chunk ");
 }
 
 #[test]
 fn a_depth_past_the_corpus_is_named() {
     let sandbox = Sandbox::new();
     sandbox.write("short.txt", prose(4000));
-    sandbox.refuses(
-        &format!("score {SHORT} --candidate {Q4} --corpus short.txt --depth 8000"),
-        "lower --depth",
-    );
+    let line = format!("score {SHORT} --candidate {Q4} --corpus short.txt --depth 8000");
+    sandbox.refuses(&line, "lower --depth");
 }

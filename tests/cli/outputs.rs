@@ -2,6 +2,7 @@
 
 use crate::sandbox::*;
 
+/// The line for a short run with these further flags.
 fn score(flags: &str) -> String {
     format!("score -m m.gguf -t 1 -c 64 --chunks 2 --n-predict 4 --candidate {Q4} {flags}")
 }
@@ -20,10 +21,10 @@ fn no_output_replaces_an_input() {
             "--reference quant=q8_0,imatrix=a.txt --html-out a.txt",
         ),
     ];
-    for (file, flags) in cases {
-        sandbox.write(file, "mine");
+    for (input, flags) in cases {
+        sandbox.write(input, "mine");
         sandbox.refuses(&score(flags), "is an input");
-        assert_eq!(sandbox.text(file), "mine");
+        assert_eq!(sandbox.text(input), "mine", "{flags}");
     }
     sandbox.refuses(&score("--html-out x --json-out x"), "would both write");
 }
@@ -31,13 +32,17 @@ fn no_output_replaces_an_input() {
 #[test]
 fn a_second_run_removes_what_the_first_wrote_and_nothing_else() {
     let sandbox = Sandbox::new();
-    sandbox.exits(0, &score("--axes kld --out fresh"));
-    sandbox.exits(0, &score("--prompts prompts.txt --per-token --out used"));
-    assert!(sandbox.listing("used").len() > sandbox.listing("fresh").len());
-    for folder in ["fresh", "used"] {
-        sandbox.write(&format!("{folder}/kld-mine.svg"), "mine");
-    }
-    sandbox.exits(0, &score("--axes kld --out used"));
+    sandbox.succeeds(&score("--axes kld --out fresh"));
+    sandbox.succeeds(&score("--prompts prompts.txt --per-token --out used"));
+    assert_above(
+        sandbox.listing("used").len(),
+        sandbox.listing("fresh").len(),
+    );
+
+    // A file of the user's, named as our plots are.
+    sandbox.write("fresh/kld-mine.svg", "mine");
+    sandbox.write("used/kld-mine.svg", "mine");
+    sandbox.succeeds(&score("--axes kld --out used"));
     assert_eq!(sandbox.listing("used"), sandbox.listing("fresh"));
 }
 
@@ -45,19 +50,12 @@ fn a_second_run_removes_what_the_first_wrote_and_nothing_else() {
 #[test]
 fn files_are_written_though_stdout_is_full() {
     let sandbox = Sandbox::new();
-    let full = std::fs::File::options()
-        .write(true)
-        .open("/dev/full")
-        .unwrap();
-    let ran = Ran::of(
-        sandbox
-            .command(&score("--axes kld --out r"))
-            .stdout(full)
-            .output()
-            .unwrap(),
-    );
-    assert_eq!(ran.code, 4);
-    sandbox.exits(0, "report r/run.json");
+    let full = std::fs::File::options().write(true).open("/dev/full");
+    let mut command = sandbox.command(&score("--axes kld --out r"));
+    command.stdout(full.unwrap());
+    let ran = Ran::of(command.output().unwrap());
+    assert_eq!(ran.code, exit::BROKE, "{}", ran.stderr);
+    sandbox.succeeds("report r/run.json");
 }
 
 #[test]
@@ -70,12 +68,11 @@ fn a_models_name_stays_inside_its_comment() {
         ));
         record["verdict"]["settings"].as_str().unwrap().to_string()
     };
-    assert_eq!(settings_for("a\necho b.gguf").lines().count(), 2);
+    let with_line_break = settings_for("a\necho b.gguf");
+    assert_eq!(with_line_break.lines().count(), 2, "{with_line_break}");
     let with_space = settings_for("a b.gguf");
-    assert!(
-        with_space.contains("FROM \"") && with_space.ends_with("a b.gguf\""),
-        "{with_space}"
-    );
+    assert_says(&with_space, "FROM \"");
+    assert!(with_space.ends_with("a b.gguf\""), "{with_space}");
 }
 
 #[test]
@@ -86,15 +83,15 @@ fn the_next_run_removes_what_a_killed_one_left() {
     killed.kill().unwrap();
     killed.wait().unwrap();
     wait_until(|| !sandbox.has_processes());
-    let scratch = sandbox.listing("cache/scratch").remove(0);
+
     // A kill seldom meets a write, so one partial file is laid out, under this machine's tag.
-    let partial = format!(
-        "cache/store/.refract-partial-{}",
-        scratch.strip_prefix("run-").unwrap()
-    );
+    let scratch = sandbox.listing("cache/scratch").remove(0);
+    let tag = scratch.strip_prefix("run-").unwrap();
+    let partial = format!("cache/store/.refract-partial-{tag}");
     sandbox.write(&partial, "half");
 
-    sandbox.exits(0, &score("--axes kld"));
-    assert!(sandbox.listing("cache/scratch").is_empty());
-    assert!(!sandbox.path(&partial).exists());
+    sandbox.succeeds(&score("--axes kld"));
+    let left = sandbox.listing("cache/scratch");
+    assert!(left.is_empty(), "{left:?} is left");
+    assert!(!sandbox.path(&partial).exists(), "{partial} is left");
 }

@@ -1,175 +1,153 @@
+//! Scoring one candidate: its figures, the store behind them, and what is refused.
+
 use crate::sandbox::*;
+use serde_json::{Value, json};
 
 #[test]
 fn the_reference_matches_itself_exactly_on_every_axis() {
-    let record = Sandbox::new().json(&format!("score {SHORT} --candidate ctk=f16 --chunks 4 --no-cache --full --needle-lengths 256 --needle-trials 1"));
+    let record = Sandbox::new().json(&format!(
+        "score {SHORT} --candidate ctk=f16 --chunks 4 --no-cache --full --needle-lengths 256 \
+         --needle-trials 1"
+    ));
+    assert_eq!(chunk_passes(&record), 12);
     let cell = &record["candidates"][0];
-    assert_eq!(record["provenance"]["chunk_passes"], 12);
-    assert_eq!(
-        [
-            &cell["kld"]["max"],
-            &cell["kld"]["ppl_ratio"],
-            &cell["trajectory"]["score"],
-            &cell["perturbation"]["score"]
-        ]
-        .map(number),
-        [0.0, 1.0, 100.0, 100.0]
-    );
+    assert_eq!(number(&cell["kld"]["max"]), 0.0);
+    assert_eq!(number(&cell["kld"]["ppl_ratio"]), 1.0);
+    assert_eq!(number(&cell["trajectory"]["score"]), 100.0);
+    assert_eq!(number(&cell["perturbation"]["score"]), 100.0);
     // Random weights find no needle, so that axis must stay out of the composite.
-    assert_eq!(
-        (
-            cell["needle"]["status"].as_str(),
-            number(&cell["composite"])
-        ),
-        (Some("uninformative"), 100.0)
-    );
-    assert!(mean_kld(&serde_json::json!({ "candidates": [record["floor"]] }), 0) > 0.0);
+    assert_eq!(cell["needle"]["status"], "uninformative");
+    assert_eq!(number(&cell["composite"]), 100.0);
+    assert_above(number(&record["floor"]["kld"]["mean"]), 0.0);
 }
 
 #[test]
 fn fewer_bits_cost_more_and_the_sketch_is_close_to_exact() {
     let sandbox = Sandbox::new();
-    let score = |flags: &str| {
-        sandbox.json(&format!(
-            "score {SHORT} --chunks 4 --axes kld --per-token --candidate {flags}"
-        ))
+    let cell_of = |candidate: &str| {
+        let line =
+            format!("score {SHORT} --chunks 4 --axes kld --per-token --candidate {candidate}");
+        sandbox.json(&line)["candidates"][0].take()
     };
-    let (q8, q4, exact) = (
-        score("ctk=q8_0,ctv=q8_0"),
-        score(Q4),
-        score(&format!("{Q4} --exact")),
-    );
-    assert!(mean_kld(&q4, 0) > 20.0 * mean_kld(&q8, 0));
-    assert!((mean_kld(&q4, 0) / mean_kld(&exact, 0) - 1.0).abs() < 0.01);
-    let cell = &q4["candidates"][0];
-    assert_eq!(
-        (
-            number(&cell["effective"]["kv_bytes"]["per_token"]),
-            &cell["effective"]["k_rotated"]
-        ),
-        (288.0, &true.into())
-    );
-    let tokens = cell["kld"]["per_token"].as_array().unwrap();
-    assert!(tokens.len() == 4 * 63 && tokens.iter().all(|token| number(&token["kld"]) >= 0.0));
-    assert!(number(&score("quant=q4_0")["candidates"][0]["effective"]["bits_per_weight"]) < 7.0);
+    let kld = |cell: &Value| number(&cell["kld"]["mean"]);
+    let q8 = cell_of("ctk=q8_0,ctv=q8_0");
+    let q4 = cell_of(Q4);
+    let exact = cell_of(&format!("{Q4} --exact"));
+    assert_above(kld(&q4), 20.0 * kld(&q8));
+    assert_near(kld(&q4) / kld(&exact), 1.0, 0.01);
+
+    assert_eq!(number(&q4["effective"]["kv_bytes"]["per_token"]), 288.0);
+    assert_eq!(q4["effective"]["k_rotated"], true);
+    let tokens = items(&q4["kld"]["per_token"]);
+    assert_eq!(tokens.len(), 4 * 63);
+    for token in tokens {
+        assert_within(number(&token["kld"]), 0.0..);
+    }
+
+    let quantized = cell_of("quant=q4_0");
+    assert_below(number(&quantized["effective"]["bits_per_weight"]), 7.0);
 }
 
-#[test]
-fn the_store_answers_until_an_input_changes() {
-    let mut sandbox = Sandbox::new();
-    let passes = |sandbox: &Sandbox, flags: &str| {
-        sandbox.json(&format!(
-            "score -m m.gguf -c 64 --chunks 2 --axes kld --no-floor --candidate {flags}"
-        ))["provenance"]["chunk_passes"]
-            .as_u64()
-            .unwrap()
-    };
-    let flags = [
-        "ctk=q8_0 -t 1",
-        "ctk=q8_0,name=x -t 1",
-        "ctk=q4_0 -t 1",
-        "ctk=q4_0,attn_rot_disable=1 -t 1",
-        "ctk=q8_0 -t 2",
-        "ctk=q8_0 -t 1 -ub 16",
-        "ctk=q8_0 -t 1 --seed 7",
-    ];
-    assert_eq!(
-        flags.map(|flags| passes(&sandbox, flags)),
-        [4, 0, 2, 2, 4, 4, 4]
-    );
-    sandbox.model(
-        "m",
-        Tiny {
-            seed: 2,
-            ..Tiny::default()
-        },
-    );
-    assert_eq!(passes(&sandbox, flags[0]), 4);
-    sandbox.variables.push(("GGML_SOMETHING", "1".into()));
-    assert_eq!(passes(&sandbox, flags[0]), 4);
+/// The passes of a run on two chunks: 4 if both sides run, and 2 if only the candidate does.
+fn passes(sandbox: &Sandbox, candidate: &str) -> u64 {
+    chunk_passes(&sandbox.json(&format!(
+        "score -m m.gguf -c 64 --chunks 2 --axes kld --no-floor --candidate {candidate}"
+    )))
+}
+
+fn damage_store(sandbox: &Sandbox) {
     for entry in sandbox.stored() {
         let mut bytes = std::fs::read(&entry).unwrap();
         bytes[30] ^= 1;
         std::fs::write(entry, bytes).unwrap();
     }
-    assert_eq!(passes(&sandbox, flags[0]), 4);
 }
 
 #[test]
-fn bad_input_exits_2_with_its_cause() {
+fn the_store_answers_until_an_input_changes() {
+    let mut sandbox = Sandbox::new();
+    let first = "ctk=q8_0 -t 1";
+    for (candidate, expected) in [
+        (first, 4),
+        ("ctk=q8_0,name=x -t 1", 0),
+        ("ctk=q4_0 -t 1", 2),
+        ("ctk=q4_0,attn_rot_disable=1 -t 1", 2),
+        ("ctk=q8_0 -t 2", 4),
+        ("ctk=q8_0 -t 1 -ub 16", 4),
+        ("ctk=q8_0 -t 1 --seed 7", 4),
+    ] {
+        assert_eq!(passes(&sandbox, candidate), expected, "{candidate}");
+    }
+    sandbox.model("m", other_weights());
+    assert_eq!(passes(&sandbox, first), 4, "with other weights");
+    sandbox.set_variable("GGML_SOMETHING", "1");
+    assert_eq!(passes(&sandbox, first), 4, "with a new variable");
+    damage_store(&sandbox);
+    assert_eq!(passes(&sandbox, first), 4, "with a damaged store");
+}
+
+fn with_bad_inputs() -> Sandbox {
     let sandbox = Sandbox::new();
     let model = sandbox.bytes("m.gguf");
     sandbox.write("cut.gguf", &model[..model.len() / 2]);
     sandbox.write("empty.txt", "");
     sandbox.write("binary.txt", [0xc3, 0x28, 0, 1]);
-    sandbox.model(
-        "narrow",
-        Tiny {
-            head_size: 16,
-            ..Tiny::default()
-        },
-    );
-    sandbox.model(
-        "other",
-        Tiny {
-            merges: 900,
-            ..Tiny::default()
-        },
-    );
-    let cases = [
-        ("-m none.gguf --candidate ctk=q8_0", "no model at"),
-        ("-m cut.gguf --candidate ctk=q8_0", "truncated"),
-        ("-m prompts.txt --candidate ctk=q8_0", "GGUF"),
-        ("-m narrow.gguf --candidate ctk=q8_0", "head size"),
-        ("-m m.gguf --candidate q8_0", "key=value"),
-        ("-m m.gguf --candidate ctv=q8_0,fa=off", "flash attention"),
-        ("-m m.gguf --candidate ctk=turbo4", "not a KV cache type"),
-        ("-m m.gguf --candidate attn_rot_k=1", "ignores"),
-        ("-m m.gguf --candidate env.GGML_UNHEARD_OF=1", "never reads"),
-        (
-            "-m m.gguf --candidate model=other.gguf",
-            "another vocabulary",
-        ),
-        ("-m m.gguf --candidate ctk=q8_0 --corpus empty.txt", "empty"),
-        (
-            "-m m.gguf --candidate ctk=q8_0 --corpus binary.txt",
-            "not text",
-        ),
-        (
-            "-m m.gguf --candidate ctk=q8_0 --corpus prompts.txt",
-            "too short",
-        ),
-        (
-            "-m m.gguf --candidate ctk=q8_0 --out m.gguf/report",
-            "cannot write",
-        ),
-        ("-m m.gguf --candidate ctk=q8_0 --out=", "path is empty"),
-        ("-m m.gguf --candidate ctk=q8_0 --corpus=", "path is empty"),
-        (
-            "-m m.gguf --candidate ctk=q8_0 --backend vllm",
-            "no vllm backend",
-        ),
-    ];
-    cases
-        .iter()
-        .for_each(|(flags, cause)| sandbox.refuses(&format!("score {flags}"), cause));
+    let narrow_heads = Tiny {
+        head_size: 16,
+        ..Tiny::default()
+    };
+    sandbox.model("narrow", narrow_heads);
+    sandbox.model("other", other_vocabulary());
+    sandbox
+}
+
+#[test]
+fn bad_input_exits_2_with_its_cause() {
+    let sandbox = with_bad_inputs();
+    for (model, cause) in [
+        ("none.gguf", "no model at"),
+        ("cut.gguf", "truncated"),
+        ("prompts.txt", "GGUF"),
+        ("narrow.gguf", "head size"),
+    ] {
+        sandbox.refuses(&format!("score -m {model} --candidate ctk=q8_0"), cause);
+    }
+    for (candidate, cause) in [
+        ("q8_0", "key=value"),
+        ("ctv=q8_0,fa=off", "flash attention"),
+        ("ctk=turbo4", "not a KV cache type"),
+        ("attn_rot_k=1", "ignores"),
+        ("env.GGML_UNHEARD_OF=1", "never reads"),
+        ("model=other.gguf", "another vocabulary"),
+    ] {
+        sandbox.refuses(&format!("score -m m.gguf --candidate {candidate}"), cause);
+    }
+    for (flag, cause) in [
+        ("--corpus empty.txt", "empty"),
+        ("--corpus binary.txt", "not text"),
+        ("--corpus prompts.txt", "too short"),
+        ("--out m.gguf/report", "cannot write"),
+        ("--out=", "path is empty"),
+        ("--corpus=", "path is empty"),
+        ("--backend vllm", "no vllm backend"),
+    ] {
+        let line = format!("score -m m.gguf --candidate ctk=q8_0 {flag}");
+        sandbox.refuses(&line, cause);
+    }
 }
 
 #[test]
 fn a_short_corpus_is_scored_as_far_as_it_goes_and_depth_moves_what_is_scored() {
     let sandbox = Sandbox::new();
     sandbox.write("short.txt", prose(1000));
-    let record = sandbox.json(&format!(
+    let short = sandbox.json(&format!(
         "score {SHORT} --candidate ctk=q8_0 --corpus short.txt --axes kld"
     ));
-    assert_says(&record["warnings"], "of the 32 chunks asked for");
+    assert_says(&short["warnings"], "of the 32 chunks asked for");
     let deep = sandbox.json(&format!(
         "score {SHORT} --candidate ctk=q8_0 --depth 600 --chunks 2 --axes kld --no-floor"
     ));
-    assert_eq!(
-        deep["candidates"][0]["kld"]["depth"],
-        serde_json::json!([600, 662])
-    );
+    assert_eq!(deep["candidates"][0]["kld"]["depth"], json!([600, 662]));
 }
 
 #[test]
@@ -180,15 +158,12 @@ fn non_finite_logits_fail_the_cell() {
         "--candidate model=nan.gguf",
         "--candidate ctk=q8_0 --reference model=nan.gguf",
     ] {
-        let cell = &sandbox
-            .exits(4, &format!("score {SHORT} --chunks 2 {flags} --json"))
-            .json()["candidates"][0];
-        assert!(
-            cell["status"] == "failed"
-                && cell["kld"]["mean"].is_null()
-                && cell["composite"].is_null(),
-            "{cell}"
-        );
+        let record =
+            sandbox.json_exiting(exit::BROKE, &format!("score {SHORT} --chunks 2 {flags}"));
+        let cell = &record["candidates"][0];
+        assert_eq!(cell["status"], "failed", "{flags}");
+        assert_eq!(cell["kld"]["mean"], Value::Null, "{flags}");
+        assert_eq!(cell["composite"], Value::Null, "{flags}");
     }
 }
 
@@ -196,66 +171,55 @@ fn non_finite_logits_fail_the_cell() {
 #[test]
 fn a_rotated_cache_fits_the_graph_of_a_deep_granite() {
     let sandbox = Sandbox::with(Tiny {
-        family: Family::Granite,
         layers: 24,
         width: 64,
-        ..Tiny::default()
+        ..of_family(Family::Granite)
     });
-    assert!(
-        mean_kld(
-            &sandbox.json(&format!(
-                "score {SHORT} --candidate {Q4} --chunks 2 --axes kld --no-floor"
-            )),
-            0
-        ) > 0.0
-    );
+    let record = sandbox.json(&format!(
+        "score {SHORT} --candidate {Q4} --chunks 2 --axes kld --no-floor"
+    ));
+    assert_above(mean_kld(&record, 0), 0.0);
 }
 
 #[test]
 fn selftest_passes_and_runs_repeat() {
     let sandbox = Sandbox::new();
     assert_eq!(sandbox.json("selftest -t 1")["passed"], true);
-    assert_says(
-        sandbox.exits(1, "selftest --bin-dir nowhere").stdout,
-        "point --bin-dir",
-    );
-    assert_eq!(
-        sandbox.json(&format!(
-            "repeatability {SHORT} --candidate {Q4} --chunks 2 --runs 2"
-        ))["identical"],
-        true
-    );
-    assert!(sandbox.stored().is_empty());
+    let without_build = sandbox.exits(exit::FAILED, "selftest --bin-dir nowhere");
+    assert_says(without_build.stdout, "point --bin-dir");
+    let repeated = sandbox.json(&format!(
+        "repeatability {SHORT} --candidate {Q4} --chunks 2 --runs 2"
+    ));
+    assert_eq!(repeated["identical"], true);
+    assert!(sandbox.stored().is_empty(), "one of them used the store");
 }
 
 #[test]
 fn a_closed_pipe_is_no_error() {
+    let sandbox = Sandbox::new();
     let (reader, writer) = std::io::pipe().unwrap();
     drop(reader);
-    let output = Sandbox::new()
-        .command("completions bash")
-        .stdout(writer)
-        .output()
-        .unwrap();
-    assert!(output.status.success() && output.stderr.is_empty());
+    let mut command = sandbox.command("completions bash");
+    let ran = Ran::of(command.stdout(writer).output().unwrap());
+    assert_eq!(ran.stderr, "");
+    assert_eq!(ran.code, exit::DONE);
 }
 
 #[test]
 fn a_setting_without_effect_is_never_silent() {
     let sandbox = Sandbox::new();
-    let idle = sandbox.json(&format!(
+    let without_needles = sandbox.json(&format!(
         "score {SHORT} --chunks 2 --candidate {Q4} --needle-trials 5"
     ));
-    assert_says(&idle["warnings"], "--needle-trials has no effect");
+    assert_says(
+        &without_needles["warnings"],
+        "--needle-trials has no effect",
+    );
+    for variable in ["LLAMA_ATTN_ROT=0", "LLAMA_ATTN_ROT_K_OVERRIDE=1"] {
+        let line = format!("score -m m.gguf --candidate env.{variable}");
+        sandbox.refuses(&line, "never reads");
+    }
     for (line, cause) in [
-        (
-            "score -m m.gguf --candidate env.LLAMA_ATTN_ROT=0",
-            "never reads",
-        ),
-        (
-            "score -m m.gguf --candidate env.LLAMA_ATTN_ROT_K_OVERRIDE=1",
-            "never reads",
-        ),
         ("kv diff -m m.gguf --kv env.GGML_X=1", "cannot differ"),
         ("kv diff -m m.gguf --kv ctk=q8_0 --chunks 2", "--attribute"),
         ("chat -m m.gguf -p a --cache-policy lru", "without --ram"),
