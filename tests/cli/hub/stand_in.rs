@@ -1,0 +1,151 @@
+//! Two servers that answer as the Hugging Face hub and the storage behind it do.
+
+use super::http::{Request, response, serve};
+use crate::sandbox::Sandbox;
+use refract::internals::disk::digest;
+use serde_json::{Value, json};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+/// The only token that the hub accepts.
+pub const TOKEN: &str = "secret";
+
+/// What goes wrong with one request for a file's bytes.
+#[derive(Clone, Copy)]
+pub enum Mishap {
+    CutHalfway,
+    RateLimit,
+}
+
+/// A file of the repository.
+pub struct File {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+impl File {
+    pub fn new(name: &str, bytes: Vec<u8>) -> Self {
+        Self {
+            name: name.into(),
+            bytes,
+        }
+    }
+}
+
+/// What the servers hold, and what they have seen.
+#[derive(Default)]
+pub struct State {
+    files: Vec<File>,
+    /// For the next requests, in order.
+    pub mishaps: VecDeque<Mishap>,
+    pub file_bytes_sent: usize,
+    pub storage_saw_token: bool,
+}
+
+impl State {
+    /// The owner `old` is now called `owner`. A request for a file is sent on to `storage`.
+    fn answer_as_hub(&self, request: &Request, storage: &str) -> Vec<u8> {
+        if request.token.as_deref() != Some(TOKEN) {
+            return response(401, "", b"");
+        }
+        if request.path.contains("/old/") {
+            let moved = request.path.replace("/old/", "/owner/");
+            return response(307, &format!("Location: {moved}\r\n"), b"");
+        }
+        let is_asked_for = |file: &File| request.path.ends_with(&file.name);
+        match self.files.iter().position(is_asked_for) {
+            Some(index) => self.redirection(index, storage),
+            None => self.listing(),
+        }
+    }
+
+    fn listing(&self) -> Vec<u8> {
+        let siblings: Value = self
+            .files
+            .iter()
+            .map(|file| json!({ "rfilename": file.name }))
+            .collect();
+        let body = json!({ "sha": "abc", "siblings": siblings });
+        response(200, "", body.to_string().as_bytes())
+    }
+
+    /// The storage knows a file by its index.
+    fn redirection(&self, index: usize, storage: &str) -> Vec<u8> {
+        let bytes = &self.files[index].bytes;
+        let hash = digest::of_bytes(bytes);
+        let size = bytes.len();
+        let headers = format!(
+            "Location: {storage}/{index}\r\nX-Linked-Etag: \"{hash}\"\r\nX-Linked-Size: {size}\r\n"
+        );
+        response(302, &headers, b"")
+    }
+
+    fn answer_as_storage(&mut self, request: &Request) -> Vec<u8> {
+        self.storage_saw_token |= request.token.is_some();
+        // It looks like the file's hash, but is not.
+        let own_tag = format!("ETag: \"{}\"\r\n", "f".repeat(64));
+        if request.is_head {
+            return response(200, &own_tag, b"");
+        }
+        let index: usize = request.path[1..].parse().unwrap();
+        let file = &self.files[index].bytes;
+        let first = request.first_byte;
+        let rest = &file[first..];
+        let withheld = match self.mishaps.pop_front() {
+            Some(Mishap::RateLimit) => return response(429, "Retry-After: 1\r\n", b""),
+            Some(Mishap::CutHalfway) => rest.len() / 2,
+            None => 0,
+        };
+        let mut answer = if first == 0 {
+            response(200, &own_tag, rest)
+        } else {
+            let size = file.len();
+            let last = size - 1;
+            let headers = format!("{own_tag}Content-Range: bytes {first}-{last}/{size}\r\n");
+            response(206, &headers, rest)
+        };
+        answer.truncate(answer.len() - withheld);
+        self.file_bytes_sent += rest.len() - withheld;
+        answer
+    }
+}
+
+/// The running servers. Every repository on them holds the same files.
+#[derive(Clone)]
+pub struct Hub {
+    state: Arc<Mutex<State>>,
+}
+
+impl Hub {
+    /// Starts the servers, and points the sandbox's commands at them.
+    pub fn start(sandbox: &mut Sandbox, files: Vec<File>) -> Self {
+        let state = State {
+            files,
+            ..State::default()
+        };
+        let hub = Self {
+            state: Arc::new(Mutex::new(state)),
+        };
+        let shared = hub.clone();
+        let storage = serve(move |request| shared.state().answer_as_storage(request));
+        let shared = hub.clone();
+        let endpoint = serve(move |request| shared.state().answer_as_hub(request, &storage));
+        sandbox.set_variable("HF_ENDPOINT", endpoint);
+        sandbox.set_variable("HF_HUB_CACHE", sandbox.path("hf"));
+        sandbox.set_variable("HF_TOKEN", TOKEN);
+        // Someone who runs the tests offline may have set these.
+        sandbox.set_variable("HF_HUB_OFFLINE", "");
+        sandbox.set_variable("TRANSFORMERS_OFFLINE", "");
+        hub
+    }
+
+    /// Starts a hub that holds the sandbox's `m.gguf` alone.
+    pub fn with_one_model(sandbox: &mut Sandbox) -> Self {
+        let model = File::new("m.gguf", sandbox.bytes("m.gguf"));
+        Self::start(sandbox, vec![model])
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+}
