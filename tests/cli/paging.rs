@@ -1,146 +1,134 @@
+//! Running a model under a RAM budget, which needs Linux, and the chats that do so.
+
 #![cfg(target_os = "linux")]
 
 use crate::sandbox::*;
-use refract::internals::generate::{Engine, Options};
+use refract::internals::generate::{Engine, Generated, Options};
 use refract::internals::model::ModelFile;
+use serde_json::Value;
 use std::io::Write;
 use std::process::Stdio;
 
-fn experts() -> Tiny {
+const ANSWER_TOKENS: usize = 256;
+
+fn split_experts() -> Tiny {
     Tiny {
-        family: Family::Experts,
         layers: 4,
         shards: 3,
-        ..Tiny::default()
+        ..of_family(Family::Experts)
     }
+}
+
+fn engine(file: &ModelFile, spec: &str) -> Engine {
+    Engine::open(file, &spec.parse().unwrap(), 512, 1, 1).unwrap()
+}
+
+fn long_answer(engine: &mut Engine) -> Generated {
+    let prompt = Vec::from_iter(300..340);
+    let options = Options {
+        max_tokens: Some(ANSWER_TOKENS),
+        ignore_end: true,
+        ..Options::default()
+    };
+    engine.generate(&prompt, &options, &mut |_| true).unwrap()
+}
+
+fn assert_eviction_changes_nothing(model: Tiny) {
+    let sandbox = Sandbox::new();
+    let file = sandbox.open_model(&sandbox.model("paged", model));
+    let mut resident = engine(&file, "repack=0");
+    let expected = long_answer(&mut resident);
+    let expected_logits = resident.logits().to_vec();
+    drop(resident);
+
+    // Any budget that the process fits in holds all of a tiny model, so its cache is shrunk after.
+    let mut paged = engine(&file, "ram=64G");
+    let pager = paged.context.model().pager().unwrap();
+    pager.borrow_mut().limit_to_share(0.55);
+    let answer = long_answer(&mut paged);
+
+    assert_eq!(answer.tokens, expected.tokens);
+    assert_eq!(paged.logits(), expected_logits);
+    assert_eq!(answer.tokens.len(), ANSWER_TOKENS);
+    assert_above(answer.pager.unwrap().evictions, 20);
+    assert_below(answer.hit_rate, Some(1.0));
 }
 
 #[test]
 fn eviction_never_changes_a_logit() {
-    for model in [
-        experts(),
-        Tiny {
-            layers: 6,
-            ..Tiny::default()
-        },
-    ] {
-        let sandbox = Sandbox::new();
-        let file = ModelFile::open(sandbox.model("paged", model).as_ref()).unwrap();
-        let [resident, paged] = ["repack=0", "ram=64G"].map(|spec| {
-            let mut engine = Engine::open(&file, &spec.parse().unwrap(), 512, 1, 1).unwrap();
-            engine
-                .context
-                .model()
-                .pager()
-                .inspect(|pager| pager.borrow_mut().limit_to_share(0.55));
-            let generated = engine
-                .generate(
-                    &Vec::from_iter(300..340),
-                    &Options {
-                        max_tokens: Some(256),
-                        ignore_end: true,
-                        ..Options::default()
-                    },
-                    &mut |_| true,
-                )
-                .unwrap();
-            (generated, engine.logits().to_vec())
-        });
-        assert_eq!(
-            (&paged.0.tokens, &paged.1),
-            (&resident.0.tokens, &resident.1)
-        );
-        assert!(
-            paged.0.pager.unwrap().evictions > 20
-                && paged.0.tokens.len() == 256
-                && paged.0.hit_rate < Some(1.0)
-        );
-    }
+    assert_eviction_changes_nothing(split_experts());
+    assert_eviction_changes_nothing(Tiny {
+        layers: 6,
+        ..Tiny::default()
+    });
 }
 
 #[test]
 fn a_budget_scores_exactly_zero_and_one_too_small_names_the_minimum() {
     let sandbox = Sandbox::new();
-    let line = |spec: &str| {
-        format!(
-            "score -m {} -t 1 -c 128 --chunks 2 --n-predict 8 --prompts prompts.txt --no-floor --candidate {spec}",
-            sandbox.model("split", experts())
-        )
-    };
-    let refusal = sandbox.exits(2, &line("ram=8MiB")).stderr;
-    let minimum = refusal
-        .split("the minimum is ")
-        .nth(1)
-        .unwrap()
-        .split(':')
-        .next()
-        .unwrap();
-    let ran = sandbox.exits(0, &line(&format!("ram={minimum} --json")));
+    let model = sandbox.model("split", split_experts());
+    let score = format!(
+        "score -m {model} -t 1 -c 128 --chunks 2 --n-predict 8 --prompts prompts.txt --no-floor"
+    );
+    let refusal = sandbox.exits(exit::BAD_INPUT, &format!("{score} --candidate ram=8MiB"));
+    let (_, from_minimum_on) = refusal.stderr.split_once("the minimum is ").unwrap();
+    let minimum = from_minimum_on.split(':').next().unwrap();
+
+    let ran = sandbox.succeeds(&format!("{score} --candidate ram={minimum} --json"));
     assert_says(&ran.stderr, "will read about");
     let cell = &ran.json()["candidates"][0];
-    assert_eq!(
-        [&cell["kld"]["max"], &cell["trajectory"]["mean_kld"]].map(number),
-        [0.0; 2]
-    );
-    assert!(number(&cell["pager"]["bytes_read"]) > 0.0);
+    assert_eq!(number(&cell["kld"]["max"]), 0.0);
+    assert_eq!(number(&cell["trajectory"]["mean_kld"]), 0.0);
+    assert_above(number(&cell["pager"]["bytes_read"]), 0.0);
 }
 
 #[test]
 fn a_profile_warms_experts_without_changing_the_answer() {
     let sandbox = Sandbox::with(Tiny {
         shards: 1,
-        ..experts()
+        ..split_experts()
     });
-    assert_eq!(
-        sandbox.json("profile -m m.gguf -t 1 -n 2 --out p")["firing"]["coding"]["1"]
-            .as_array()
-            .unwrap()
-            .len(),
-        8
-    );
-    assert_eq!(
-        sandbox.json(
-            "profile --profile p/profile.json --route 'Write a Python function to sort a list'"
-        )["topic"],
-        "coding"
-    );
-    let chat = |flags: &str| {
-        sandbox.json(&format!(
-            "chat -m m.gguf -t 1 -p Hello -n 24 --temp 0.9 --ram 1G {flags}"
-        ))
-    };
-    let (cold, warm) = (chat(""), chat("--profile p/profile.json"));
-    assert!(
-        cold["text"] == warm["text"]
-            && warm["pager"]["misses"] == 0
-            && number(&cold["pager"]["misses"]) > 0.0
-    );
-    assert_ne!(chat("--seed 7")["text"], cold["text"]);
+    let profile = sandbox.json("profile -m m.gguf -t 1 -n 2 --out p");
+    let experts_of_one_layer = items(&profile["firing"]["coding"]["1"]);
+    assert_eq!(experts_of_one_layer.len(), 8);
+    let question = "Write a Python function to sort a list";
+    let routed = sandbox.json(&format!(
+        "profile --profile p/profile.json --route '{question}'"
+    ));
+    assert_eq!(routed["topic"], "coding");
+
+    let chat = "chat -m m.gguf -t 1 -p Hello -n 24 --temp 0.9 --ram 1G";
+    let cold = sandbox.json(chat);
+    let warm = sandbox.json(&format!("{chat} --profile p/profile.json"));
+    assert_eq!(warm["text"], cold["text"]);
+    assert_above(number(&cold["pager"]["misses"]), 0.0);
+    assert_eq!(warm["pager"]["misses"], 0);
+    let other_seed = sandbox.json(&format!("{chat} --seed 7"));
+    assert_ne!(other_seed["text"], cold["text"]);
 }
 
-#[test]
-fn chat_keeps_its_history_until_it_is_cleared() {
-    let sandbox = Sandbox::new();
-    let mut child = sandbox
+/// Types the input into a chat, and gives the JSON of each of its turns.
+fn turns_of_chat(sandbox: &Sandbox, input: &str) -> Vec<Value> {
+    let mut chat = sandbox
         .command("chat -m m.gguf -t 1 -n 4 --json")
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    child
-        .stdin
-        .take()
-        .unwrap()
-        .write_all(b"Hello\nHello\n/clear\nHello\n")
-        .unwrap();
-    let output = child.wait_with_output().unwrap().stdout;
-    let lengths: Vec<f64> = serde_json::Deserializer::from_slice(&output)
-        .into_iter::<serde_json::Value>()
-        .map(|turn| number(&turn.unwrap()["prompt_tokens"]))
-        .collect();
-    assert!(
-        lengths[1] > 1.8 * lengths[0] && lengths[2] == lengths[0],
-        "{lengths:?}"
-    );
+    let mut stdin = chat.stdin.take().unwrap();
+    stdin.write_all(input.as_bytes()).unwrap();
+    drop(stdin);
+    let output = chat.wait_with_output().unwrap();
+    let turns = serde_json::Deserializer::from_slice(&output.stdout).into_iter();
+    turns.map(Result::unwrap).collect()
+}
+
+#[test]
+fn chat_keeps_its_history_until_it_is_cleared() {
+    let turns = turns_of_chat(&Sandbox::new(), "Hello\nHello\n/clear\nHello\n");
+    let [first, second, after_clearing] =
+        [0, 1, 2].map(|turn| number(&turns[turn]["prompt_tokens"]));
+    assert_above(second, 1.8 * first);
+    assert_eq!(after_clearing, first);
 }

@@ -1,168 +1,159 @@
+//! Converting the experts of a model to ternary weights.
+
 use crate::sandbox::*;
 use refract::internals::ggml::TensorType;
-use refract::internals::model::ModelFile;
+use serde_json::Value;
 use std::collections::BTreeMap;
-use std::process::Stdio;
 
+/// Flags that keep calibration and scoring short.
 const QUICK: &str = "-t 1 -c 128 --chunks 4 --no-floor --calibration-tokens 1024";
 
+/// One dense layer and three of experts, with rows that are wide enough for every ternary type.
 fn experts() -> Tiny {
     Tiny {
-        family: Family::Experts,
         width: 256,
         layers: 4,
-        ..Tiny::default()
+        ..of_family(Family::Experts)
     }
 }
 
-fn tensors(path: &std::path::Path) -> BTreeMap<String, (String, Vec<u8>)> {
-    let mut all = BTreeMap::new();
-    for shard in ModelFile::open(path).unwrap().shards {
-        let bytes = std::fs::read(&shard.path).unwrap();
-        all.extend(shard.tensors.iter().map(|tensor| {
-            (
-                tensor.name.clone(),
-                (
-                    tensor.kind().unwrap().to_string(),
-                    bytes[tensor.offset as usize..][..tensor.bytes as usize].to_vec(),
-                ),
-            )
-        }));
+/// Its rows are shorter than a block of 256.
+fn narrow_experts() -> Tiny {
+    Tiny {
+        width: 128,
+        ..experts()
     }
-    all
+}
+
+/// A tensor as a file holds it.
+struct StoredTensor {
+    type_name: String,
+    bytes: Vec<u8>,
+}
+
+/// The tensors of all of a model's shards, by name.
+fn tensors(sandbox: &Sandbox, model: &str) -> BTreeMap<String, StoredTensor> {
+    let mut tensors = BTreeMap::new();
+    for shard in sandbox.open_model(model).shards {
+        let file = std::fs::read(&shard.path).unwrap();
+        for tensor in &shard.tensors {
+            let stored = StoredTensor {
+                type_name: tensor.kind().unwrap().to_string(),
+                bytes: file[tensor.offset as usize..][..tensor.bytes as usize].to_vec(),
+            };
+            tensors.insert(tensor.name.clone(), stored);
+        }
+    }
+    tensors
+}
+
+fn converted_layers(record: &Value) -> &[Value] {
+    items(&record["candidates"][0]["ternary"]["layers"])
 }
 
 #[test]
 fn a_split_quantized_model_converts_with_its_other_weights_untouched() {
     let sandbox = Sandbox::new();
-    let source = sandbox.model(
-        "k",
-        Tiny {
-            shards: 2,
-            types: ["q2_k", "q3_k"].map(|name| TensorType::named(name).unwrap()),
-            ..experts()
-        },
-    );
+    let split_and_quantized = Tiny {
+        shards: 2,
+        types: ["q2_k", "q3_k"].map(|name| TensorType::named(name).unwrap()),
+        ..experts()
+    };
+    let source = sandbox.model("k", split_and_quantized);
     let record = sandbox.json(&format!(
         "ternary -m {source} -o t.gguf {QUICK} --out report"
     ));
     assert_says(&record["warnings"], "itself quantized");
-    assert!(
-        mean_kld(&record, 0) > 0.0
-            && record["candidates"][0]["ternary"]["layers"]
-                .as_array()
-                .unwrap()
-                .len()
-                == 3
-    );
-    let converted = tensors(&sandbox.path("t.gguf"));
-    for (name, before) in tensors(source.as_ref()) {
-        assert!(
-            if name.contains("_exps") {
-                converted[&name].0 == "tq2_0"
-            } else {
-                converted[&name] == before
-            },
-            "{name}"
-        );
+    assert_above(mean_kld(&record, 0), 0.0);
+    assert_eq!(converted_layers(&record).len(), 3);
+
+    let converted = tensors(&sandbox, "t.gguf");
+    for (name, before) in tensors(&sandbox, &source) {
+        let after = &converted[&name];
+        if name.contains("_exps") {
+            assert_eq!(after.type_name, "tq2_0", "{name}");
+        } else {
+            assert_eq!(after.type_name, before.type_name, "{name}");
+            assert!(after.bytes == before.bytes, "{name} has changed");
+        }
     }
-    assert!((0.0..200_000.0).contains(
-        &(number(&sandbox.json(&format!("ternary -m {source} --dry-run"))["output_bytes"])
-            - sandbox.bytes("t.gguf").len() as f64)
-    ));
+
+    let plan = sandbox.json(&format!("ternary -m {source} --dry-run"));
+    let written_bytes = sandbox.bytes("t.gguf").len() as f64;
+    let overestimate = number(&plan["output_bytes"]) - written_bytes;
+    assert_within(overestimate, 0.0..200_000.0);
+}
+
+/// Converts `m.gguf`, and gives the record of scoring the result.
+fn convert(sandbox: &Sandbox, flags: &str) -> Value {
+    sandbox.json(&format!(
+        "ternary -m m.gguf -o t.gguf -t 1 --chunks 4 --no-floor {flags}"
+    ))
 }
 
 #[test]
 fn calibration_and_a_smaller_share_both_lower_the_kld() {
     let sandbox = Sandbox::with(experts());
-    // Random weights have little structure that would carry over to other text.
-    let text = refract::internals::input::corpus::embedded_text();
-    sandbox.write("text.txt", &text[..text.floor_char_boundary(8000)]);
-    let convert = |flags: &str| {
-        sandbox.json(&format!(
-            "ternary -m m.gguf -o t.gguf -t 1 --chunks 4 --no-floor {flags}"
-        ))
-    };
-    let (plain, calibrated, share) = (
-        convert("--no-calibration --type tq1_0"),
-        convert("--calibration text.txt --calibration-tokens 2048"),
-        convert("--no-calibration --share 33% --type q2_0"),
-    );
-    let klds = [&plain, &calibrated, &share].map(|record| mean_kld(record, 0));
-    assert!(
-        klds[1] < 0.9 * klds[0] && klds[2] < 0.5 * klds[0],
-        "{klds:?}"
-    );
+    let plain = convert(&sandbox, "--no-calibration --type tq1_0");
+    let plain_kld = mean_kld(&plain, 0);
+
+    // It is calibrated on the very text that it is scored on, since random weights have little
+    // structure that would carry over to other text.
+    sandbox.write("text.txt", prose(8000));
+    let calibrated = convert(&sandbox, "--calibration text.txt --calibration-tokens 2048");
+    assert_below(mean_kld(&calibrated, 0), 0.9 * plain_kld);
     assert_says(&calibrated["warnings"], "overlaps the scoring corpus");
-    let found = &share["candidates"][0]["ternary"];
-    assert_eq!(found["layers"][0]["layer"], found["ranking"][0]["layer"]);
-    // The ranking runs layer by layer, and must foresee what the whole converted model then gives.
-    assert!((0.5..2.0).contains(&(number(&found["ranking"][0]["kld"]) / mean_kld(&share, 0))));
-    assert!(
-        number(
-            &convert("--layers 2 --no-calibration --rest q8_0")["candidates"][0]["effective"]["bits_per_weight"]
-        ) < 8.0
+
+    let one_layer = convert(&sandbox, "--no-calibration --share 33% --type q2_0");
+    let one_layers_kld = mean_kld(&one_layer, 0);
+    assert_below(one_layers_kld, 0.5 * plain_kld);
+    let ranked_first = &one_layer["candidates"][0]["ternary"]["ranking"][0];
+    assert_eq!(
+        converted_layers(&one_layer)[0]["layer"],
+        ranked_first["layer"]
     );
+    // The ranking runs layer by layer, and must foresee what the whole converted model then gives.
+    assert_within(number(&ranked_first["kld"]) / one_layers_kld, 0.5..2.0);
+
+    let mixed = convert(&sandbox, "--layers 2 --no-calibration --rest q8_0");
+    let bits = number(&mixed["candidates"][0]["effective"]["bits_per_weight"]);
+    assert_below(bits, 8.0);
 }
 
 #[test]
 fn an_interrupted_conversion_resumes_to_the_same_file() {
-    let (sandbox, line) = (Sandbox::with(experts()), |name| {
-        format!("ternary -m m.gguf -o {name} {QUICK} --no-score")
-    });
-    sandbox.json(&line("whole.gguf"));
-    let mut child = sandbox
-        .command(&line("t.gguf"))
-        .stdout(Stdio::null())
-        .spawn()
-        .unwrap();
-    wait_until(|| {
-        std::fs::read_to_string(sandbox.path("t.gguf.resume"))
-            .is_ok_and(|progress| progress.contains("cosine"))
-    });
-    child.kill().and_then(|()| child.wait()).unwrap();
-    assert_says(sandbox.exits(0, &line("t.gguf")).stderr, "resuming after");
-    assert!(sandbox.bytes("t.gguf") == sandbox.bytes("whole.gguf"));
+    let sandbox = Sandbox::with(experts());
+    let convert_to = |name: &str| format!("ternary -m m.gguf -o {name} {QUICK} --no-score");
+    sandbox.json(&convert_to("whole.gguf"));
+
+    let has_finished_a_layer = || {
+        let progress = std::fs::read_to_string(sandbox.path("t.gguf.resume"));
+        progress.is_ok_and(|progress| progress.contains("cosine"))
+    };
+    let mut running = sandbox.spawn_silent(&convert_to("t.gguf"));
+    wait_until(has_finished_a_layer);
+    running.kill().unwrap();
+    running.wait().unwrap();
+
+    let resumed = sandbox.succeeds(&convert_to("t.gguf"));
+    assert_says(resumed.stderr, "resuming after");
+    assert_same_bytes(&sandbox.bytes("t.gguf"), &sandbox.bytes("whole.gguf"));
 }
 
-#[test]
-fn proxies_never_pass_and_impossible_sources_are_refused() {
-    let sandbox = Sandbox::with(experts());
-    sandbox.exits(3, "ternary -m m.gguf -o t.gguf -t 1 --no-calibration --no-score --min-chain-cosine 0.1 --on-inconclusive pass");
-    assert_says(
-        sandbox
-            .exits(1, "ternary -m m.gguf -o t.gguf -t 1 -c 128 --no-calibration --max-kld 1e-6 --compare quant=q5_1")
-            .stderr,
-        "both smaller",
-    );
-    assert_eq!(
-        sandbox.json("ternary -m m.gguf --sample 3")["experts"][2]["layer"],
-        3
-    );
-    sandbox.write("header.gguf", &sandbox.bytes("m.gguf")[..100_000]);
-    let projection = &sandbox
-        .json("ternary -m header.gguf -t 1 --bench --memory-bandwidth 100 --link-bandwidth 1")["projection"];
-    assert!(number(&projection[0]["tokens_per_s"]) < number(&projection[6]["tokens_per_s"]) / 2.0);
+fn assert_proxies_never_pass(sandbox: &Sandbox) {
+    let proxy_alone = "ternary -m m.gguf -o t.gguf -t 1 --no-calibration --no-score \
+                       --min-chain-cosine 0.1 --on-inconclusive pass";
+    sandbox.exits(exit::INCONCLUSIVE, proxy_alone);
+    let measured = "ternary -m m.gguf -o t.gguf -t 1 -c 128 --no-calibration --max-kld 1e-6 \
+                    --compare quant=q5_1";
+    assert_says(sandbox.exits(exit::FAILED, measured).stderr, "both smaller");
+}
 
+fn assert_impossible_sources_are_refused(sandbox: &Sandbox) {
     sandbox.model("dense", Tiny::default());
-    sandbox.model(
-        "narrow",
-        Tiny {
-            width: 128,
-            ..experts()
-        },
-    );
+    sandbox.model("narrow", narrow_experts());
     sandbox.poisoned("nan.gguf", "blk.2.ffn_up_exps.weight");
-    assert_says(
-        sandbox
-            .exits(
-                0,
-                "ternary -m narrow.gguf -o n.gguf -t 1 --type q2_0 --rest q4_k --no-calibration --no-score",
-            )
-            .stderr,
-        "not whole q4_k blocks",
-    );
-    let before = sandbox.bytes("m.gguf");
+    let source_before = sandbox.bytes("m.gguf");
     let cases = [
         ("dense.gguf -o x.gguf", "dense model"),
         ("narrow.gguf -o x.gguf", "use --type q2_0"),
@@ -175,14 +166,45 @@ fn proxies_never_pass_and_impossible_sources_are_refused() {
         ("m.gguf -o ./m.gguf", "is an input"),
         ("m.gguf -o x.gguf --ram 9MiB", "converting needs"),
     ];
-    cases.iter().for_each(|(flags, cause)| {
-        sandbox.refuses(&format!("ternary -m {flags} {QUICK} --no-score"), cause)
-    });
-    assert!(
-        sandbox.bytes("m.gguf") == before
-            && !sandbox.path("x.gguf").exists()
-            && !sandbox.path("x.gguf.partial").exists()
+    for (flags, cause) in cases {
+        sandbox.refuses(&format!("ternary -m {flags} {QUICK} --no-score"), cause);
+    }
+    assert_same_bytes(&sandbox.bytes("m.gguf"), &source_before);
+    for name in ["x.gguf", "x.gguf.partial"] {
+        assert!(!sandbox.path(name).exists(), "{name} is left");
+    }
+}
+
+#[test]
+fn proxies_never_pass_and_impossible_sources_are_refused() {
+    let sandbox = Sandbox::with(experts());
+    assert_proxies_never_pass(&sandbox);
+    assert_impossible_sources_are_refused(&sandbox);
+}
+
+#[test]
+fn a_sample_of_experts_reaches_the_last_layer() {
+    let sample = Sandbox::with(experts()).json("ternary -m m.gguf --sample 3");
+    assert_eq!(sample["experts"][2]["layer"], 3);
+}
+
+#[test]
+fn speed_is_projected_from_a_header_alone() {
+    let sandbox = Sandbox::with(experts());
+    sandbox.write("header.gguf", &sandbox.bytes("m.gguf")[..100_000]);
+    let line = "ternary -m header.gguf -t 1 --bench --memory-bandwidth 100 --link-bandwidth 1";
+    let speeds = column(&sandbox.json(line)["projection"], "tokens_per_s");
+    assert_below(number(&speeds[0]), number(&speeds[6]) / 2.0);
+}
+
+#[test]
+fn other_weights_that_are_too_narrow_for_their_type_draw_a_warning() {
+    let sandbox = Sandbox::new();
+    sandbox.model("narrow", narrow_experts());
+    let ran = sandbox.succeeds(
+        "ternary -m narrow.gguf -o n.gguf -t 1 --type q2_0 --rest q4_k --no-calibration --no-score",
     );
+    assert_says(ran.stderr, "not whole q4_k blocks");
 }
 
 #[test]
@@ -190,12 +212,6 @@ fn a_spec_converts_through_the_cache() {
     let record = Sandbox::with(experts()).json(&format!(
         "score {SHORT} --chunks 2 --axes kld --candidate experts=ternary:33%,quant=q8_0"
     ));
-    assert!(
-        record["candidates"][0]["ternary"]["layers"]
-            .as_array()
-            .unwrap()
-            .len()
-            == 1
-            && mean_kld(&record, 0) > 0.0
-    );
+    assert_eq!(converted_layers(&record).len(), 1);
+    assert_above(mean_kld(&record, 0), 0.0);
 }
