@@ -1,12 +1,14 @@
-//! Clusters that behave otherwise than a plain one, against stand-ins for sbatch, squeue and scancel.
+//! Clusters that behave otherwise than a plain one, against stand-ins for sbatch, squeue and
+//! scancel. The test on a real Slurm is among those of sweeps.
 
 use crate::sandbox::*;
-use serde_json::Value;
 
-const SWEEP: &str = "sweep -m m.gguf -t 1 -c 64 --chunks 2 --axes kld --no-floor --no-speed --ctk q8_0,q4_0 --ctv f16,q8_0";
+const SWEEP: &str = "sweep -m m.gguf -t 1 -c 64 --chunks 2 --axes kld --no-floor --no-speed \
+                     --ctk q8_0,q4_0 --ctv f16,q8_0";
 
-/// It takes two tasks at most, prints a banner, and sends jobs to the cluster `far`. Tasks run with no
-/// variable of the caller's, and their files appear two seconds after squeue calls them completed.
+/// It takes two tasks at most, prints a banner, and sends jobs to the cluster `far`. Tasks run with
+/// no variable of the caller's, and their files appear two seconds after squeue calls them
+/// completed.
 const SBATCH: &str = r#"
 for word; do case $word in
   --array=*) last=${word##*-};;
@@ -21,13 +23,15 @@ echo "$last" >"$$.job"
 (
   while [ -n "$before" ] && [ ! -e "$before.done" ]; do sleep 0.1; done
   sleep 2
-  for index in $(seq 0 "$last"); do env -i PATH="$PATH" SLURM_ARRAY_TASK_ID="$index" sh -c "$task"; done
+  for index in $(seq 0 "$last"); do
+    env -i PATH="$PATH" SLURM_ARRAY_TASK_ID="$index" sh -c "$task"
+  done
   : >"$$.done"
 ) </dev/null >/dev/null 2>&1 &
 printf 'Welcome to cluster 7\n%s;far\nMind your quota\n' $$
 "#;
 
-/// It lists nothing on the home cluster, nothing under a filter, and nothing when it is first asked.
+/// It lists nothing on the home cluster, under a filter, or when it is first asked.
 const SQUEUE: &str = r#"
 case "$*" in *--clusters=far*) ;; *) exit 0;; esac
 [ -z "$SQUEUE_PARTITION" ] || exit 0
@@ -36,28 +40,16 @@ job=$(echo "$*" | sed -E 's/.*--jobs ([0-9]+).*/\1/')
 for index in $(seq 0 "$(cat "$job.job")"); do echo "$job $index COMPLETED"; done
 "#;
 
-fn figures(record: &Value) -> Vec<&Value> {
-    record["candidates"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|cell| &cell["kld"])
-        .collect()
-}
-
+/// A sandbox whose commands find this sbatch, and whose user has set a filter for squeue.
 fn with_cluster(sbatch: &str) -> Sandbox {
     let mut sandbox = Sandbox::new();
     sandbox.script("bin/sbatch", sbatch);
     sandbox.script("bin/squeue", SQUEUE);
     sandbox.script("bin/scancel", ": >cancelled");
-    let path = format!(
-        "{}:{}",
-        sandbox.path("bin").display(),
-        std::env::var("PATH").unwrap()
-    );
-    sandbox
-        .variables
-        .extend([("PATH", path), ("SQUEUE_PARTITION", "other".into())]);
+    let stand_ins = sandbox.path("bin");
+    let inherited = std::env::var("PATH").unwrap();
+    sandbox.set_variable("PATH", format!("{}:{inherited}", stand_ins.display()));
+    sandbox.set_variable("SQUEUE_PARTITION", "other");
     sandbox
 }
 
@@ -67,17 +59,16 @@ fn a_far_cluster_with_limits_a_banner_and_slow_files_gives_the_same_figures() {
     // This key is a variable for llama.cpp, so a task that lacked it would give other figures.
     let line = format!("{SWEEP} --candidate ctk=q5_1,attn_rot_disable=1");
     let on_cluster = sandbox.json(&format!("{line} --executor slurm"));
-    assert_eq!(figures(&on_cluster), figures(&sandbox.json(&line)));
-    assert_eq!(figures(&on_cluster).len(), 5);
-    assert!(!sandbox.path("cancelled").exists());
+    let local = sandbox.json(&line);
+    let figures = column(&on_cluster["candidates"], "kld");
+    assert_eq!(figures, column(&local["candidates"], "kld"));
+    assert_eq!(figures.len(), 5);
+    assert!(!sandbox.path("cancelled").exists(), "a job was cancelled");
 }
 
 #[test]
 fn a_refusal_that_waiting_cannot_cure_ends_the_run_at_once() {
-    let refusal =
-        "echo 'QOSMaxWallDurationPerJobLimit: violates policy (job submit limit)' >&2; exit 1";
-    with_cluster(refusal).refuses(
-        &format!("{SWEEP} --executor slurm"),
-        "QOSMaxWallDurationPerJobLimit",
-    );
+    let limit = "QOSMaxWallDurationPerJobLimit";
+    let sbatch = format!("echo '{limit}: violates policy (job submit limit)' >&2; exit 1");
+    with_cluster(&sbatch).refuses(&format!("{SWEEP} --executor slurm"), limit);
 }
