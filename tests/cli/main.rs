@@ -1,4 +1,8 @@
-//! The command as its users run it, through real llama.cpp. One binary, since each links llama.cpp again.
+//! The command as its users run it, through real llama.cpp. All tests are in one binary, since each
+//! further one would link llama.cpp again.
+//!
+//! Tests that need released builds of llama.cpp, Slurm or a download are marked as ignored, so that
+//! `cargo test` passes offline. `make test` installs the tools and runs those too.
 
 mod corpus;
 mod data;
@@ -22,6 +26,7 @@ mod sandbox;
 mod score;
 mod serve;
 mod slurm;
+mod structure;
 mod sweep;
 mod templates;
 mod ternary;
