@@ -11,26 +11,40 @@ pub struct Closeness {
 }
 
 impl Closeness {
-    /// Of pairs of a reference value and the other side's. `None` if the reference is all zero, or any is not finite.
+    /// Measures pairs of a reference value and the other side's. `None` if the reference is all
+    /// zero, or any value is not finite.
     pub fn of(pairs: impl IntoIterator<Item = (f32, f32)>) -> Option<Self> {
-        let [mut reference, mut other, mut product, mut difference] = [0f64; 4];
-        for (a, b) in pairs.into_iter().map(|(a, b)| (f64::from(a), f64::from(b))) {
-            reference += a * a;
-            other += b * b;
-            product += a * b;
-            difference += (a - b) * (a - b);
+        let mut reference_squares = 0.0;
+        let mut other_squares = 0.0;
+        let mut difference_squares = 0f64;
+        let mut dot_product = 0.0;
+        for (reference, other) in pairs {
+            let reference = f64::from(reference);
+            let other = f64::from(other);
+            let difference = reference - other;
+            reference_squares += reference * reference;
+            other_squares += other * other;
+            difference_squares += difference * difference;
+            dot_product += reference * other;
         }
-        let cosine = if other > 0.0 {
-            (product / (reference * other).sqrt()).clamp(-1.0, 1.0)
+
+        let is_defined = reference_squares > 0.0 && difference_squares.is_finite();
+        if !is_defined {
+            return None;
+        }
+        let cosine = if other_squares > 0.0 {
+            let lengths = f64::sqrt(reference_squares * other_squares);
+            (dot_product / lengths).clamp(-1.0, 1.0)
         } else {
             0.0
         };
-        (reference > 0.0 && difference.is_finite()).then(|| Self {
-            relative_error: (difference / reference).sqrt(),
+        Some(Self {
+            relative_error: (difference_squares / reference_squares).sqrt(),
             cosine,
         })
     }
 
+    /// As [`Self::of`], for two slices.
     pub fn between(reference: &[f32], other: &[f32]) -> Option<Self> {
         Self::of(reference.iter().copied().zip(other.iter().copied()))
     }
@@ -42,26 +56,18 @@ mod tests {
 
     #[test]
     fn scale_moves_the_error_and_direction_moves_the_cosine() {
-        assert_eq!(
-            Closeness::between(&[3.0, 4.0], &[6.0, 8.0]),
-            Some(Closeness {
-                relative_error: 1.0,
-                cosine: 1.0
-            })
-        );
-        assert_eq!(
-            Closeness::between(&[1.0, 0.0], &[0.0, 1.0]),
-            Some(Closeness {
-                relative_error: 2f64.sqrt(),
-                cosine: 0.0
-            })
-        );
-        assert_eq!(
-            [
-                Closeness::between(&[0.0], &[1.0]),
-                Closeness::between(&[1.0], &[f32::NAN])
-            ],
-            [None; 2]
-        );
+        let doubled = Closeness::between(&[3.0, 4.0], &[6.0, 8.0]).unwrap();
+        assert_eq!(doubled.relative_error, 1.0);
+        assert_eq!(doubled.cosine, 1.0);
+
+        let turned = Closeness::between(&[1.0, 0.0], &[0.0, 1.0]).unwrap();
+        assert_eq!(turned.relative_error, 2f64.sqrt());
+        assert_eq!(turned.cosine, 0.0);
+    }
+
+    #[test]
+    fn a_zero_reference_or_a_nan_has_no_closeness() {
+        assert_eq!(Closeness::between(&[0.0], &[1.0]), None);
+        assert_eq!(Closeness::between(&[1.0], &[f32::NAN]), None);
     }
 }

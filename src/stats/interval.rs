@@ -1,11 +1,14 @@
-//! Estimates and their 95% intervals. The chunk or the prompt is the independent unit, never the token.
+//! Estimates and their 95% intervals. The chunk or the prompt is the independent unit, never the
+//! token.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
-/// One side of a 95% interval.
+/// The probability that lies beyond each end of a 95% interval.
 pub const TAIL_95: f64 = 0.025;
+/// A mean whose interval would reach this many times higher is lost in its own error.
+const MEANINGLESS_FACTOR: f64 = 1e6;
 
 /// A measured value with its 95% interval, which is null below two independent units.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -15,36 +18,35 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    /// A value without an interval.
     pub fn bare(value: f64) -> Self {
         Self { value, ci95: None }
     }
 
     /// Applies a monotonic function to the value and both ends.
     pub fn map(self, function: impl Fn(f64) -> f64) -> Self {
-        let ends = |ends: [f64; 2]| {
+        let ci95 = self.ci95.and_then(|ends| {
             let [a, b] = ends.map(&function);
-            [a.min(b), a.max(b)]
-        };
-        // JSON has no infinity: an unbounded interval is no interval.
-        let ci95 = self
-            .ci95
-            .map(ends)
-            .filter(|ends| ends.iter().all(|end| end.is_finite()));
+            // JSON has no infinity: an unbounded interval is no interval.
+            if_finite([a.min(b), a.max(b)])
+        });
         Self {
             value: function(self.value),
             ci95,
         }
     }
 
-    /// With its interval, if it has one, widened to take in both of these.
-    pub fn reaching(self, low: f64, high: f64) -> Self {
+    /// Widens the interval, if there is one, until it reaches down to `least` and up to `most`.
+    pub fn reaching(self, least: f64, most: f64) -> Self {
         Self {
-            ci95: self.ci95.map(|ends| [ends[0].min(low), ends[1].max(high)]),
+            ci95: self
+                .ci95
+                .map(|[low, high]| [low.min(least), high.max(most)]),
             ..self
         }
     }
 
-    /// With its interval cut to what the figure can be. It still holds the value.
+    /// Cuts the interval to what the figure can be. It still holds the value.
     pub fn with_ends_within(self, least: f64, most: f64) -> Self {
         let cut = Self {
             ci95: self.ci95.map(|ends| ends.map(|end| end.clamp(least, most))),
@@ -53,18 +55,26 @@ impl Estimate {
         cut.reaching(self.value, self.value)
     }
 
+    /// The interval's lower end, or the value if there is no interval.
     pub fn low(&self) -> f64 {
         self.ci95.map_or(self.value, |[low, _]| low)
     }
 
+    /// The interval's upper end, or the value if there is no interval.
     pub fn high(&self) -> f64 {
         self.ci95.map_or(self.value, |[_, high]| high)
     }
 }
 
+/// The ends of an interval, if both are finite.
+pub(super) fn if_finite([low, high]: [f64; 2]) -> Option<[f64; 2]> {
+    (low.is_finite() && high.is_finite()).then_some([low, high])
+}
+
 /// The t value that `units` independent units exceed with probability `tail`.
 pub fn t_quantile(tail: f64, units: usize) -> f64 {
-    StudentsT::new(0.0, 1.0, (units.max(2) - 1) as f64)
+    let degrees_of_freedom = units.max(2) - 1;
+    StudentsT::new(0.0, 1.0, degrees_of_freedom as f64)
         .expect("at least one degree of freedom")
         .inverse_cdf(1.0 - tail)
 }
@@ -74,43 +84,44 @@ pub fn t_quantile(tail: f64, units: usize) -> f64 {
 #[derive(Clone, Copy, Debug)]
 pub struct Mean {
     pub value: f64,
+    /// `None` below two units.
     pub standard_error: Option<f64>,
     pub units: usize,
 }
 
 impl Mean {
-    /// Each unit gives its own mean and its weight, such as its number of tokens.
-    pub fn weighted(units: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        Self::ratio(
-            units
-                .into_iter()
-                .map(|(mean, weight)| (mean * weight, weight)),
-        )
-    }
-
+    /// The plain mean of one value from each unit.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         Self::ratio(values.into_iter().map(|value| (value, 1.0)))
     }
 
+    /// The mean of units that each give their own mean and a weight, such as a number of tokens.
+    pub fn weighted(units: impl IntoIterator<Item = (f64, f64)>) -> Self {
+        let units = units.into_iter();
+        Self::ratio(units.map(|(mean, weight)| (mean * weight, weight)))
+    }
+
+    /// The sum of the units' totals over the sum of their weights. Each gives `(total, weight)`.
     pub fn ratio(units: impl IntoIterator<Item = (f64, f64)>) -> Self {
         let units: Vec<_> = units.into_iter().collect();
+        let all_totals: f64 = units.iter().map(|(total, _)| total).sum();
+        let all_weights: f64 = units.iter().map(|(_, weight)| weight).sum();
+        let value = all_totals / all_weights;
+
         let count = units.len() as f64;
-        let below: f64 = units.iter().map(|unit| unit.1).sum();
-        let value = units.iter().map(|unit| unit.0).sum::<f64>() / below;
-        let squares: f64 = units
+        let squared_residuals: f64 = units
             .iter()
-            .map(|(above, below)| (above - value * below).powi(2))
+            .map(|(total, weight)| (total - value * weight).powi(2))
             .sum();
-        let standard_error =
-            (units.len() > 1).then(|| (squares * count / (count - 1.0)).sqrt() / below);
+        let standard_error = (squared_residuals * count / (count - 1.0)).sqrt() / all_weights;
         Self {
             value,
-            standard_error,
+            standard_error: (units.len() > 1).then_some(standard_error),
             units: units.len(),
         }
     }
 
-    /// Allows for figures that were printed in steps of `resolution`.
+    /// Widens the error to allow for figures that were printed in steps of `resolution`.
     pub fn widened(self, resolution: f64) -> Self {
         Self {
             standard_error: self.standard_error.map(|error| error + resolution / 2.0),
@@ -122,23 +133,25 @@ impl Mean {
         Some(t_quantile(TAIL_95, self.units) * self.standard_error?)
     }
 
+    /// The mean with the usual interval, mean ± t SE.
     pub fn symmetric(&self) -> Estimate {
+        let ends = |half_width: f64| [self.value - half_width, self.value + half_width];
         Estimate {
             value: self.value,
-            ci95: self
-                .half_width()
-                .map(|half| [self.value - half, self.value + half]),
+            ci95: self.half_width().map(ends),
         }
     }
 
-    /// mean x exp(±t SE / mean), for quantities like KLD that are positive and skewed.
+    /// The mean with the interval mean x exp(±t SE / mean), for quantities like KLD that are
+    /// positive and skewed.
     pub fn multiplicative(&self) -> Estimate {
-        let ends = |half: f64| match (half / self.value).exp() {
-            factor if self.value > 0.0 && factor < 1e6 => {
-                [self.value / factor, self.value * factor]
+        let ends = |half_width: f64| {
+            let factor = (half_width / self.value).exp();
+            if self.value > 0.0 && factor < MEANINGLESS_FACTOR {
+                return [self.value / factor, self.value * factor];
             }
             // A mean of 0, or one lost in the rounding of a program's output, has no logarithm.
-            _ => [self.value.min(0.0), self.value.max(0.0) + half],
+            [self.value.min(0.0), self.value.max(0.0) + half_width]
         };
         Estimate {
             value: self.value,
@@ -146,30 +159,37 @@ impl Mean {
         }
     }
 
-    /// How much the units differ, relative to their mean.
+    /// How much the units differ, relative to their mean: the coefficient of variation. `None`
+    /// below two units, and for a mean that is not positive.
     pub fn variation(&self) -> Option<f64> {
-        self.standard_error
-            .filter(|_| self.value > 0.0)
-            .map(|error| error * (self.units as f64).sqrt() / self.value)
+        let deviation = self.standard_error? * (self.units as f64).sqrt();
+        (self.value > 0.0).then_some(deviation / self.value)
     }
 }
 
-/// Wilson's interval for a share of independent trials.
+/// A share of independent trials, with Wilson's interval.
 pub fn wilson(share: f64, trials: usize) -> Estimate {
+    // The half-width of a normal distribution's central 95%, in standard deviations.
     const Z: f64 = 1.959_963_984_540_054;
+    if trials < 2 {
+        return Estimate::bare(share);
+    }
     let n = trials as f64;
     let centre = share + Z * Z / (2.0 * n);
-    let half = Z * (share * (1.0 - share) / n + Z * Z / (4.0 * n * n)).sqrt();
-    let [low, high] = [centre - half, centre + half].map(|end| end / (1.0 + Z * Z / n));
+    let half_width = Z * (share * (1.0 - share) / n + Z * Z / (4.0 * n * n)).sqrt();
+    let divisor = 1.0 + Z * Z / n;
+    let low = (centre - half_width) / divisor;
+    let high = (centre + half_width) / divisor;
     Estimate {
         value: share,
-        ci95: (trials > 1).then_some([low.clamp(0.0, share), high.clamp(share, 1.0)]),
+        ci95: Some([low.clamp(0.0, share), high.clamp(share, 1.0)]),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use proptest::collection::vec;
     use proptest::prelude::*;
 
     #[test]
@@ -178,8 +198,10 @@ mod tests {
         let mean = Mean::of([1.0, 2.0, 3.0, 4.0, 5.0]);
         assert!((mean.symmetric().high() - 4.963_243).abs() < 1e-5);
         assert!((mean.multiplicative().high() - 3.0 * (1.963_243f64 / 3.0).exp()).abs() < 1e-5);
+
         let share = wilson(0.8, 10);
-        assert!((share.low() - 0.490_162).abs() < 1e-5 && (share.high() - 0.943_318).abs() < 1e-5);
+        assert!((share.low() - 0.490_162).abs() < 1e-5);
+        assert!((share.high() - 0.943_318).abs() < 1e-5);
     }
 
     #[test]
@@ -190,13 +212,20 @@ mod tests {
 
     proptest! {
         #![proptest_config(crate::seeded::cases(128))]
+
         #[test]
-        fn equal_weights_give_the_plain_standard_error(values in prop::collection::vec(0f64..9.0, 2..40), weight in 1f64..500.0) {
+        fn equal_weights_give_the_plain_standard_error(
+            values in vec(0f64..9.0, 2..40),
+            weight in 1f64..500.0,
+        ) {
             let n = values.len() as f64;
             let mean = values.iter().sum::<f64>() / n;
-            let error = (values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (n - 1.0) / n).sqrt();
+            let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+            let error = (squares / (n - 1.0) / n).sqrt();
+
             let ours = Mean::weighted(values.iter().map(|&value| (value, weight)));
-            prop_assert!((ours.value - mean).abs() < 1e-12 && (ours.standard_error.unwrap() - error).abs() < 1e-12);
+            prop_assert!((ours.value - mean).abs() < 1e-12);
+            prop_assert!((ours.standard_error.unwrap() - error).abs() < 1e-12);
         }
     }
 }

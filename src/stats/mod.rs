@@ -10,8 +10,10 @@ pub mod sketch;
 pub use interval::Estimate;
 pub use kernels::{NonFiniteLogit, arg_max, likeliest, log_sum_exp};
 
-/// Of at least one value.
+/// The middle value, or the mean of the middle two. Panics if there are no values.
 pub fn median(mut values: Vec<f64>) -> f64 {
     values.sort_by(f64::total_cmp);
-    (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0
+    let lower = values[(values.len() - 1) / 2];
+    let upper = values[values.len() / 2];
+    (lower + upper) / 2.0
 }
