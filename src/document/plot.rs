@@ -1,88 +1,109 @@
 //! What a plot shows, and its two file formats. The font is built in, so no system font is needed.
 
-use super::draw::Canvas;
+use super::draw::{self, TITLE_HEIGHT};
 use crate::stats::Estimate;
-use anyhow::{Result, anyhow};
+use anyhow::Result;
 use plotters::prelude::{BitMapBackend, IntoDrawingArea, SVGBackend};
 
+/// A PNG has this many pixels to a CSS pixel, to look sharp on dense screens.
 const PNG_SCALE: u32 = 2;
+const RGB_BYTES: u32 = 3;
 
+// Sizes are in CSS pixels.
+const WIDE_WIDTH: u32 = 800;
+const NARROW_WIDTH: u32 = 370;
+const LINES_HEIGHT: u32 = 440;
+/// The height of a heat map's key and labels.
+const HEAT_MARGINS: u32 = 120;
+const HEAT_ROW_HEIGHT: u32 = 44;
+/// Rows get thinner once they would together be higher than this.
+const MOST_HEAT_ROWS_HEIGHT: u32 = 400;
+
+/// A plot with the words around it.
 pub struct Plot {
     /// The stem of its files.
     pub name: String,
     pub title: String,
+    /// Its caption.
     pub how_to_read: String,
     pub x_label: String,
     pub y_label: String,
     pub body: Body,
 }
 
+/// What a plot shows between its axes.
 pub enum Body {
     Lines(Lines),
     Heat(Heat),
 }
 
+/// Series of points or lines on shared axes.
 #[derive(Default)]
 pub struct Lines {
     pub series: Vec<Series>,
-    /// A value of 0 then gets a lane of its own, below the axis's first step.
+    /// Whether y is logarithmic. A value of 0 then gets a lane of its own, below the axis's first
+    /// step.
     pub log_y: bool,
-    /// Named places in place of round numbers.
+    /// Values of x with their names, to mark in place of round numbers.
     pub x_ticks: Vec<(f64, String)>,
     /// Whether x takes only whole numbers.
     pub whole_x: bool,
-    /// The top of the floor's band.
+    /// The top of the band that shows what rounding alone would give.
     pub floor: Option<f64>,
 }
 
+/// How a series is drawn.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Mark {
     Points,
+    /// Points joined by a line.
     Line,
     /// A grey line that is no candidate.
     Guide,
 }
 
+/// Points that share a colour and a marker.
 pub struct Series {
+    /// A series with an empty name stays out of the legend.
     pub name: String,
     pub mark: Mark,
     pub points: Vec<Point>,
 }
 
+/// A point, which is drawn with its interval.
 pub struct Point {
     pub x: f64,
     pub y: Estimate,
-    /// With its rank: where labels would collide, the lower rank stays.
+    /// A rank, and a text to write beside the point. Where labels would collide, the lower rank
+    /// stays.
     pub label: Option<(usize, String)>,
 }
 
 impl Series {
+    /// A series of points without labels, each given as `(x, y)`.
     pub fn new(
         name: impl Into<String>,
         mark: Mark,
         points: impl IntoIterator<Item = (f64, Estimate)>,
     ) -> Self {
+        let unlabelled = |(x, y)| Point { x, y, label: None };
         Self {
             name: name.into(),
             mark,
-            points: points
-                .into_iter()
-                .map(|(x, y)| Point { x, y, label: None })
-                .collect(),
+            points: points.into_iter().map(unlabelled).collect(),
         }
     }
 
+    /// A line from left to right through points that have no intervals.
     pub fn line(name: impl Into<String>, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        let mut series = Self::new(
-            name,
-            Mark::Line,
-            points.into_iter().map(|(x, y)| (x, Estimate::bare(y))),
-        );
+        let points = points.into_iter().map(|(x, y)| (x, Estimate::bare(y)));
+        let mut series = Self::new(name, Mark::Line, points);
         series.points.sort_by(|a, b| a.x.total_cmp(&b.x));
         series
     }
 }
 
+/// A heat map: a grid of shaded cells, with a name for each column and row.
 pub struct Heat {
     pub columns: Vec<String>,
     pub rows: Vec<String>,
@@ -92,15 +113,19 @@ pub struct Heat {
     pub ends: [String; 2],
 }
 
+/// Where a plot will be seen.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Size {
-    /// With its title and a background.
+    /// In a file of its own, with its title and a background.
     File,
+    /// In a page on a wide screen.
     Wide,
+    /// In a page on a phone.
     Narrow,
 }
 
 impl Plot {
+    /// A plot whose files are called `name`, with labels for its x and y axes.
     pub fn new(
         name: &str,
         title: impl Into<String>,
@@ -118,39 +143,43 @@ impl Plot {
         }
     }
 
-    fn pixels(&self, size: Size) -> (u32, u32) {
-        let height = match &self.body {
-            Body::Lines(_) => 440,
-            Body::Heat(heat) => 120 + (44 * heat.rows.len() as u32).min(400),
-        };
-        (
-            if size == Size::Narrow { 370 } else { 800 },
-            height + if size == Size::File { 36 } else { 0 },
-        )
-    }
-
+    /// The plot as an `<svg>` element.
     pub fn svg(&self, size: Size) -> Result<String> {
         let mut svg = String::new();
-        let area = SVGBackend::with_string(&mut svg, self.pixels(size)).into_drawing_area();
-        Canvas::new(&area, 1.0)?.plot(self, size == Size::File)?;
-        area.present()
-            .map_err(|error| anyhow!("cannot draw: {error}"))?;
-        drop(area);
+        let area = SVGBackend::with_string(&mut svg, self.dimensions(size)).into_drawing_area();
+        draw::plot(self, size, area, 1.0)?;
         Ok(svg)
     }
 
+    /// The bytes of a PNG file of the plot.
     pub fn png(&self) -> Result<Vec<u8>> {
-        let (width, height) = self.pixels(Size::File);
-        let (width, height) = (PNG_SCALE * width, PNG_SCALE * height);
-        let (mut pixels, mut file) = (vec![0; (3 * width * height) as usize], Vec::new());
-        Canvas::new(
-            &BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area(),
-            PNG_SCALE.into(),
-        )?
-        .plot(self, true)?;
+        let (css_width, css_height) = self.dimensions(Size::File);
+        let width = PNG_SCALE * css_width;
+        let height = PNG_SCALE * css_height;
+        let mut pixels = vec![0; (RGB_BYTES * width * height) as usize];
+        let area = BitMapBackend::with_buffer(&mut pixels, (width, height)).into_drawing_area();
+        draw::plot(self, Size::File, area, PNG_SCALE.into())?;
+
+        let mut file = Vec::new();
         let mut encoder = png::Encoder::new(&mut file, width, height);
         encoder.set_color(png::ColorType::Rgb);
         encoder.write_header()?.write_image_data(&pixels)?;
         Ok(file)
+    }
+
+    /// Width and height, in CSS pixels.
+    fn dimensions(&self, size: Size) -> (u32, u32) {
+        let height = match &self.body {
+            Body::Lines(_) => LINES_HEIGHT,
+            Body::Heat(heat) => {
+                let rows_height = HEAT_ROW_HEIGHT * heat.rows.len() as u32;
+                HEAT_MARGINS + rows_height.min(MOST_HEAT_ROWS_HEIGHT)
+            }
+        };
+        match size {
+            Size::File => (WIDE_WIDTH, height + TITLE_HEIGHT),
+            Size::Wide => (WIDE_WIDTH, height),
+            Size::Narrow => (NARROW_WIDTH, height),
+        }
     }
 }

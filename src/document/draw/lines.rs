@@ -1,315 +1,259 @@
 //! Points and lines, with intervals, a legend, and labels where there is room.
 
-use super::scale::Scale;
-use super::{Canvas, Frame, INK, Place, RULE, SOFT};
-use crate::document::plot::{Lines, Mark};
+use super::canvas::{AxisLabel, Canvas, HALF_LINE, LABEL_GAP, RULE, SOFT};
+use super::geometry::{Place, Rect};
+use super::labels::{Label, Labels};
+use super::legend::{self, Symbol};
+use super::scale::{Scale, Tick};
+use super::series_style::{MARKER_RADIUS, SeriesStyle};
+use crate::document::plot::{Lines, Mark, Point, Series};
 use anyhow::Result;
-use plotters::prelude::*;
+use plotters::prelude::{Color, DrawingBackend};
 use plotters::style::text_anchor::HPos;
 
-/// Okabe and Ito's colours, which people with any common colour blindness can tell apart. Shapes differ too.
-const COLOURS: [RGBColor; 6] = [
-    RGBColor(0x00, 0x72, 0xb2),
-    RGBColor(0xe6, 0x9f, 0x00),
-    RGBColor(0x00, 0x9e, 0x73),
-    RGBColor(0xd5, 0x5e, 0x00),
-    RGBColor(0xcc, 0x79, 0xa7),
-    RGBColor(0x56, 0xb4, 0xe9),
-];
-const MOST_IN_LEGEND: usize = 12;
-const MOST_LABELS: usize = 60;
 /// A line of more points than this has a marker on only some of them.
 const MOST_MARKERS: usize = 14;
+const LINE_WIDTH: f64 = 2.0;
+const GUIDE_WIDTH: f64 = 1.0;
+const TICK_LENGTH: f64 = 4.0;
+/// The room between the widest label of the y axis and the plot area.
+const Y_LABEL_MARGIN: f64 = 8.0;
+const RIGHT_MARGIN: f64 = 12.0;
+const FLOOR_NAME: &str = "floor: rounding alone";
+const FLOOR_OPACITY: f64 = 0.16;
 
-/// Dots along a line, for labels to keep clear of.
-fn footprint(from: Place, to: Place) -> impl Iterator<Item = Frame> {
-    let steps = ((to.0 - from.0).hypot(to.1 - from.1) / 4.0).ceil();
-    (0..steps as u32).map(move |step| {
-        let share = f64::from(step) / steps;
-        let (x, y) = (
-            from.0 + share * (to.0 - from.0),
-            from.1 + share * (to.1 - from.1),
-        );
-        Frame {
-            left: x,
-            top: y,
-            right: x,
-            bottom: y,
+/// Draws the legend, the axes and every series into `room`.
+pub fn draw(canvas: &Canvas<impl DrawingBackend>, lines: &Lines, room: Rect) -> Result<()> {
+    let all_series = with_styles(&lines.series);
+    let below_legend = legend::draw(canvas, legend_entries(&all_series), room)?;
+    let chart = Chart::new(
+        canvas,
+        lines,
+        Rect {
+            top: below_legend,
+            ..room
+        },
+    );
+
+    let mut labels = Labels::default();
+    chart.draw_y_axis()?;
+    if let Some(floor) = lines.floor {
+        chart.draw_floor(floor, &mut labels)?;
+    }
+    chart.draw_x_axis()?;
+    // The first series is drawn last, so that it lies on top.
+    for &StyledSeries { series, style } in all_series.iter().rev() {
+        match style {
+            Some(style) => chart.draw_series(series, style, &mut labels)?,
+            None => chart.draw_guide(series, &mut labels)?,
         }
-    })
+    }
+    labels.draw(canvas, chart.area)
 }
 
-impl<B: DrawingBackend> Canvas<'_, B> {
-    fn marker(&self, (x, y): Place, style: usize) -> Result<()> {
-        let colour = COLOURS[style % COLOURS.len()].filled();
-        let corners: &[Place] = match style % 7 {
-            0 => {
-                return self.draw(&Circle::new(
-                    self.pixel((x, y)),
-                    (4.0 * self.scale) as i32,
-                    colour,
-                ));
-            }
-            1 => &[(-4.0, -4.0), (4.0, -4.0), (4.0, 4.0), (-4.0, 4.0)],
-            2 => &[(0.0, -5.0), (5.0, 4.0), (-5.0, 4.0)],
-            3 => &[(0.0, -5.0), (5.0, 0.0), (0.0, 5.0), (-5.0, 0.0)],
-            4 => &[(0.0, 5.0), (5.0, -4.0), (-5.0, -4.0)],
-            5 => &[(5.0, 0.0), (-4.0, 5.0), (-4.0, -5.0)],
-            _ => &[(-5.0, 0.0), (4.0, 5.0), (4.0, -5.0)],
+struct StyledSeries<'a> {
+    series: &'a Series,
+    /// `None` for a guide.
+    style: Option<SeriesStyle>,
+}
+
+/// Deals out the styles in order, to the series that have points.
+fn with_styles(all_series: &[Series]) -> Vec<StyledSeries<'_>> {
+    let mut styles = (0..).map(SeriesStyle::nth);
+    let mut styled = Vec::new();
+    for series in all_series.iter().filter(|series| !series.points.is_empty()) {
+        let style = match series.mark {
+            Mark::Guide => None,
+            Mark::Points | Mark::Line => styles.next(),
         };
-        self.draw(&Polygon::new(
-            corners
-                .iter()
-                .map(|(dx, dy)| self.pixel((x + dx, y + dy)))
-                .collect::<Vec<_>>(),
-            colour,
-        ))
+        styled.push(StyledSeries { series, style });
     }
+    styled
+}
 
-    /// Returns where the plot can start below it.
-    fn legend(&self, entries: &[(&str, Option<usize>)], frame: Frame) -> Result<f64> {
-        let (mut x, mut y) = (frame.left, frame.top + 10.0);
-        let more = format!("and {} more", entries.len().saturating_sub(MOST_IN_LEGEND));
-        for (index, (name, style)) in entries.iter().take(MOST_IN_LEGEND + 1).enumerate() {
-            let name = self.fitted(
-                if index == MOST_IN_LEGEND { &more } else { name },
-                frame.right - frame.left - 30.0,
-            );
-            if x > frame.left && x + 20.0 + self.width(&name) > frame.right {
-                (x, y) = (frame.left, y + 18.0);
-            }
-            match style {
-                _ if index == MOST_IN_LEGEND => {}
-                Some(style) => self.marker((x + 7.0, y), *style)?,
-                None => self.path(&[(x, y), (x + 14.0, y)], SOFT, 1.0)?,
-            }
-            self.text(&name, (x + 19.0, y), HPos::Left, INK)?;
-            x += 34.0 + self.width(&name);
-        }
-        Ok(if entries.is_empty() {
-            frame.top + 10.0
-        } else {
-            y + 20.0
-        })
+fn legend_entries(all_series: &[StyledSeries]) -> Vec<legend::Entry> {
+    let entry = |styled: &StyledSeries| legend::Entry {
+        name: styled.series.name.clone(),
+        symbol: styled.style.map_or(Symbol::GuideLine, Symbol::Marker),
+    };
+    all_series
+        .iter()
+        .filter(|styled| !styled.series.name.is_empty())
+        .map(entry)
+        .collect()
+}
+
+fn all_points(lines: &Lines) -> impl Iterator<Item = &Point> {
+    lines.series.iter().flat_map(|series| &series.points)
+}
+
+/// A scale that holds every point and named tick.
+fn x_scale(lines: &Lines) -> Scale {
+    let mut values: Vec<f64> = all_points(lines).map(|point| point.x).collect();
+    let mut named_ticks = Vec::new();
+    for (value, label) in lines.x_ticks.iter().cloned() {
+        values.push(value);
+        named_ticks.push(Tick { value, label });
     }
+    let least_step = if lines.whole_x { 1.0 } else { 0.0 };
+    let mut scale = Scale::linear(&values, least_step);
+    if !named_ticks.is_empty() {
+        scale.ticks = named_ticks;
+    }
+    scale
+}
 
-    pub(super) fn lines(&self, lines: &Lines, frame: Frame) -> Result<()> {
-        let mut styles = 0..;
-        let styled: Vec<_> = lines
-            .series
-            .iter()
-            .filter(|series| !series.points.is_empty())
-            .map(|series| {
-                (
-                    series,
-                    if series.mark == Mark::Guide {
-                        None
-                    } else {
-                        styles.next()
-                    },
-                )
-            })
-            .collect();
-        let top = self.legend(
-            &styled
-                .iter()
-                .filter(|(series, _)| !series.name.is_empty())
-                .map(|(series, style)| (series.name.as_str(), *style))
-                .collect::<Vec<_>>(),
-            frame,
-        )?;
-        let points = || lines.series.iter().flat_map(|series| &series.points);
+/// A scale that holds every point with its interval, and the floor.
+fn y_scale(lines: &Lines) -> Scale {
+    let mut values = Vec::new();
+    for Point { y, .. } in all_points(lines) {
         // An interval that reaches down to nothing must not stretch a logarithmic axis.
-        let heights = points()
-            .flat_map(|point| {
-                [
-                    point.y.value,
-                    point.y.high(),
-                    if lines.log_y {
-                        point.y.low().max(point.y.value / 10.0)
-                    } else {
-                        point.y.low()
-                    },
-                ]
-            })
-            .chain(lines.floor);
-        let y_scale = if lines.log_y {
-            Scale::logarithmic(heights)
+        let low = if lines.log_y {
+            y.low().max(y.value / 10.0)
         } else {
-            Scale::linear(heights, 0.0)
+            y.low()
         };
-        let x_scale = Scale::linear(
-            points()
-                .map(|point| point.x)
-                .chain(lines.x_ticks.iter().map(|tick| tick.0)),
-            if lines.whole_x { 1.0 } else { 0.0 },
-        );
-        let margin = y_scale
-            .ticks
-            .iter()
-            .map(|tick| self.width(&tick.1))
-            .fold(0.0, f64::max)
-            + 8.0;
-        let frame = Frame {
-            left: frame.left + margin,
-            top,
-            right: frame.right - 12.0,
-            ..frame
-        };
-        let (across, up) = (
-            |x| frame.left + x_scale.share(x) * (frame.right - frame.left),
-            |y| frame.bottom - y_scale.share(y) * (frame.bottom - frame.top),
-        );
+        values.extend([y.value, y.high(), low]);
+    }
+    values.extend(lines.floor);
+    if lines.log_y {
+        Scale::logarithmic(&values)
+    } else {
+        Scale::linear(&values, 0.0)
+    }
+}
 
-        let mut taken = Vec::new();
-        for (value, label) in &y_scale.ticks {
-            self.path(
-                &[(frame.left, up(*value)), (frame.right, up(*value))],
-                RULE,
-                1.0,
-            )?;
-            self.text(label, (frame.left - 6.0, up(*value)), HPos::Right, SOFT)?;
-        }
-        if let Some(floor) = lines.floor {
-            self.rectangle(
-                Frame {
-                    top: up(floor),
-                    ..frame
-                },
-                SOFT.mix(0.16),
-            )?;
-            let (y, name) = (
-                (up(floor) + 9.0).min(frame.bottom - 8.0),
-                "floor: rounding alone",
-            );
-            self.text(name, (frame.left + 6.0, y), HPos::Left, SOFT)?;
-            taken.push(Frame {
-                left: frame.left,
-                top: y - 7.0,
-                right: frame.left + 8.0 + self.width(name),
-                bottom: y + 7.0,
-            });
-        }
-        let x_ticks = if lines.x_ticks.is_empty() {
-            &x_scale.ticks
-        } else {
-            &lines.x_ticks
-        };
-        x_ticks.iter().try_for_each(|(x, _)| {
-            self.path(
-                &[(across(*x), frame.bottom), (across(*x), frame.bottom + 4.0)],
-                SOFT,
-                1.0,
-            )
-        })?;
-        self.x_labels(
-            x_ticks.iter().map(|(x, label)| (across(*x), label.clone())),
-            frame,
-        )?;
-        self.path(
-            &[(frame.left, frame.bottom), (frame.right, frame.bottom)],
-            SOFT,
-            1.0,
-        )?;
+/// The area between the axes, with the scales that place values in it.
+struct Chart<'a, B: DrawingBackend> {
+    canvas: &'a Canvas<B>,
+    area: Rect,
+    x_scale: Scale,
+    y_scale: Scale,
+}
 
-        let mut labels = Vec::new();
-        for (series, style) in styled.iter().rev() {
-            let (colour, places) = (
-                style.map_or(SOFT, |style| COLOURS[style % COLOURS.len()]),
-                series
-                    .points
-                    .iter()
-                    .map(|point| (across(point.x), up(point.y.value)))
-                    .collect::<Vec<_>>(),
-            );
-            if series.mark != Mark::Points {
-                self.path(&places, colour, if style.is_some() { 2.0 } else { 1.0 })?;
-            }
-            let Some(style) = *style else {
-                taken.extend(
-                    places
-                        .windows(2)
-                        .flat_map(|ends| footprint(ends[0], ends[1])),
-                );
-                continue;
-            };
-            let stride = if series.mark == Mark::Points {
-                1
-            } else {
-                places.len().div_ceil(MOST_MARKERS)
-            };
-            for (point, &(x, y)) in series.points.iter().zip(&places).step_by(stride) {
-                self.path(
-                    &[(x, up(point.y.low())), (x, up(point.y.high()))],
-                    colour,
-                    1.0,
-                )?;
-                self.marker((x, y), style)?;
-                taken.push(Frame {
-                    left: x - 4.0,
-                    top: y - 4.0,
-                    right: x + 4.0,
-                    bottom: y + 4.0,
-                });
-                labels.extend(
-                    point
-                        .label
-                        .as_ref()
-                        .map(|(rank, text)| (*rank, text, (x, y))),
-                );
-            }
+impl<'a, B: DrawingBackend> Chart<'a, B> {
+    fn new(canvas: &'a Canvas<B>, lines: &Lines, room: Rect) -> Self {
+        let y_scale = y_scale(lines);
+        let y_labels = y_scale.ticks.iter().map(|tick| &tick.label);
+        let left_margin = canvas.widest(y_labels) + Y_LABEL_MARGIN;
+        Self {
+            canvas,
+            area: Rect {
+                left: room.left + left_margin,
+                right: room.right - RIGHT_MARGIN,
+                ..room
+            },
+            x_scale: x_scale(lines),
+            y_scale,
         }
-        labels.sort_by_key(|label| label.0);
-        labels
-            .into_iter()
-            .take(MOST_LABELS)
-            .try_for_each(|(_, text, place)| self.label(text, place, frame, &mut taken))
     }
 
-    /// Beside its point, on the first side that is free. With none free it is left out.
-    fn label(&self, text: &str, (x, y): Place, frame: Frame, taken: &mut Vec<Frame>) -> Result<()> {
-        let text = self.fitted(text, (frame.right - frame.left) / 2.0);
-        let width = self.width(&text);
-        let corners = [
-            (8.0, -4.0),
-            (-8.0 - width, 4.0),
-            (5.0, -12.0),
-            (-5.0 - width, 12.0),
-            (5.0, 12.0),
-            (-5.0 - width, -12.0),
-            (-8.0 - width, 0.0),
-        ];
-        let is_free = |spot: &Frame| {
-            let is_inside = spot.left >= frame.left
-                && spot.right <= frame.right + 10.0
-                && spot.top >= frame.top - 8.0
-                && spot.bottom <= frame.bottom;
-            is_inside
-                && taken.iter().all(|other| {
-                    spot.right <= other.left
-                        || other.right <= spot.left
-                        || spot.bottom <= other.top
-                        || other.bottom <= spot.top
-                })
-        };
-        let Some(spot) = corners
-            .map(|(dx, dy)| Frame {
-                left: x + dx,
-                top: y + dy - 7.0,
-                right: x + dx + width,
-                bottom: y + dy + 7.0,
-            })
-            .into_iter()
-            .find(is_free)
-        else {
-            return Ok(());
-        };
-        taken.push(spot);
-        // Anchored at the end nearer to the point, since a browser's font may be narrower.
-        if spot.left < x {
-            self.text(&text, (spot.right, spot.top + 7.0), HPos::Right, INK)
-        } else {
-            self.text(&text, (spot.left, spot.top + 7.0), HPos::Left, INK)
+    fn x_of(&self, value: f64) -> f64 {
+        self.area.left + self.x_scale.share(value) * self.area.width()
+    }
+
+    fn y_of(&self, value: f64) -> f64 {
+        self.area.bottom - self.y_scale.share(value) * self.area.height()
+    }
+
+    fn place_of(&self, point: &Point) -> Place {
+        Place::new(self.x_of(point.x), self.y_of(point.y.value))
+    }
+
+    fn places_of(&self, series: &Series) -> Vec<Place> {
+        let points = series.points.iter();
+        points.map(|point| self.place_of(point)).collect()
+    }
+
+    /// A grid line and a label for each tick.
+    fn draw_y_axis(&self) -> Result<()> {
+        let canvas = self.canvas;
+        for tick in &self.y_scale.ticks {
+            let start = Place::new(self.area.left, self.y_of(tick.value));
+            let end = Place::new(self.area.right, start.y);
+            canvas.hairline(start, end, RULE)?;
+            canvas.text(&tick.label, start.moved(-LABEL_GAP, 0.0), HPos::Right, SOFT)?;
         }
+        Ok(())
+    }
+
+    fn draw_x_axis(&self) -> Result<()> {
+        let canvas = self.canvas;
+        let y = self.area.bottom;
+        for tick in &self.x_scale.ticks {
+            let top = Place::new(self.x_of(tick.value), y);
+            canvas.hairline(top, top.moved(0.0, TICK_LENGTH), SOFT)?;
+        }
+        let labels = self.x_scale.ticks.iter().map(|tick| AxisLabel {
+            x: self.x_of(tick.value),
+            text: tick.label.clone(),
+        });
+        canvas.x_labels(labels, y)?;
+
+        let start = Place::new(self.area.left, y);
+        let end = Place::new(self.area.right, y);
+        canvas.hairline(start, end, SOFT)
+    }
+
+    /// Shades everything below `floor`, and names the band.
+    fn draw_floor(&self, floor: f64, labels: &mut Labels) -> Result<()> {
+        let canvas = self.canvas;
+        let band = Rect {
+            top: self.y_of(floor),
+            ..self.area
+        };
+        canvas.rectangle(band, SOFT.mix(FLOOR_OPACITY))?;
+
+        // Just inside the band, but above the x axis however thin the band is.
+        let y = (band.top + 9.0).min(band.bottom - 8.0);
+        let start = Place::new(band.left + LABEL_GAP, y);
+        canvas.text(FLOOR_NAME, start, HPos::Left, SOFT)?;
+        labels.keep_clear_of(Rect {
+            left: band.left,
+            top: y - HALF_LINE,
+            right: band.left + 8.0 + canvas.text_width(FLOOR_NAME),
+            bottom: y + HALF_LINE,
+        });
+        Ok(())
+    }
+
+    fn draw_guide(&self, series: &Series, labels: &mut Labels) -> Result<()> {
+        let places = self.places_of(series);
+        self.canvas.path(&places, SOFT, GUIDE_WIDTH)?;
+        for &[from, to] in places.array_windows() {
+            labels.keep_clear_of_line(from, to);
+        }
+        Ok(())
+    }
+
+    fn draw_series<'s>(
+        &self,
+        series: &'s Series,
+        style: SeriesStyle,
+        labels: &mut Labels<'s>,
+    ) -> Result<()> {
+        let mut stride = 1;
+        if series.mark == Mark::Line {
+            let places = self.places_of(series);
+            self.canvas.path(&places, style.colour, LINE_WIDTH)?;
+            stride = places.len().div_ceil(MOST_MARKERS);
+        }
+        for point in series.points.iter().step_by(stride) {
+            let place = self.place_of(point);
+            let low = Place::new(place.x, self.y_of(point.y.low()));
+            let high = Place::new(place.x, self.y_of(point.y.high()));
+            self.canvas.hairline(low, high, style.colour)?;
+            style.draw_marker(self.canvas, place)?;
+
+            labels.keep_clear_of(Rect::around(place, MARKER_RADIUS));
+            if let Some((rank, text)) = &point.label {
+                labels.add(Label {
+                    rank: *rank,
+                    text,
+                    point: place,
+                });
+            }
+        }
+        Ok(())
     }
 }

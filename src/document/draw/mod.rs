@@ -1,190 +1,87 @@
-//! Draws a plot on any of plotters' backends. Places are in CSS pixels.
+//! Draws a plot on any of plotters' backends. Places and sizes are in CSS pixels.
 
+mod canvas;
+mod geometry;
 mod heat;
+mod labels;
+mod legend;
 mod lines;
 mod scale;
+mod series_style;
 
-use super::plot::{Body, Plot};
-use crate::wording::{printable, shortened};
-use anyhow::{Result, anyhow};
+use super::plot::{Body, Plot, Size};
+use anyhow::Result;
+use canvas::{Canvas, INK, TEXT_SIZE};
+use geometry::{Place, Rect};
 use plotters::coord::Shift;
-use plotters::element::{Drawable, PointCollection};
-use plotters::prelude::*;
-use plotters::style::text_anchor::{HPos, Pos, VPos};
+use plotters::prelude::{DrawingArea, DrawingBackend, FontTransform, WHITE};
+use plotters::style::text_anchor::HPos;
 
-/// The page's style sheet restyles these, and the first colour of the series, by their values.
-const INK: RGBColor = RGBColor(0x1b, 0x1f, 0x24);
-const SOFT: RGBColor = RGBColor(0x59, 0x63, 0x6e);
-const RULE: RGBColor = RGBColor(0xdf, 0xe3, 0xe8);
-const TEXT: f64 = 12.0;
+/// The room that a plot in a file of its own needs for its title.
+pub const TITLE_HEIGHT: u32 = 36;
+const TITLE_SIZE: f64 = 16.0;
+/// The margins to the left and right of the title, and of the rest, in a file.
+const TITLE_MARGIN: f64 = 12.0;
+const FILE_MARGIN: f64 = 8.0;
+/// The room for the y axis's name.
+const LEFT_MARGIN: f64 = 22.0;
+/// The room for the x axis's name, and for the labels of its ticks.
+const BOTTOM_MARGIN: f64 = 46.0;
 
-type Place = (f64, f64);
-
-#[derive(Clone, Copy)]
-struct Frame {
-    left: f64,
-    top: f64,
-    right: f64,
-    bottom: f64,
-}
-
-pub struct Canvas<'a, B: DrawingBackend> {
-    area: &'a DrawingArea<B, Shift>,
+/// Fills `area`, which has `scale` of its own pixels to a CSS pixel, with the plot.
+pub fn plot<B: DrawingBackend>(
+    plot: &Plot,
+    size: Size,
+    area: DrawingArea<B, Shift>,
     scale: f64,
+) -> Result<()> {
+    let canvas = Canvas::new(area, scale)?;
+    let room = match size {
+        Size::File => background_and_title(&canvas, &plot.title)?,
+        Size::Wide | Size::Narrow => canvas.bounds(),
+    };
+    let room = axis_names(&canvas, plot, room)?;
+    match &plot.body {
+        Body::Lines(body) => lines::draw(&canvas, body, room)?,
+        Body::Heat(body) => heat::draw(&canvas, body, room)?,
+    }
+    canvas.finish()
 }
 
-impl<'a, B: DrawingBackend> Canvas<'a, B> {
-    pub fn new(area: &'a DrawingArea<B, Shift>, scale: f64) -> Result<Self> {
-        static FONT: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| {
-            plotters::style::register_font("sans-serif", FontStyle::Normal, dejavu::sans::regular())
-                .is_ok()
-        });
-        anyhow::ensure!(*FONT, "the built-in font cannot be read");
-        Ok(Self { area, scale })
-    }
+/// Draws what a page would otherwise supply, and returns the room that is left.
+fn background_and_title(canvas: &Canvas<impl DrawingBackend>, title: &str) -> Result<Rect> {
+    let bounds = canvas.bounds();
+    canvas.rectangle(bounds, WHITE)?;
 
-    pub fn plot(&self, plot: &Plot, standalone: bool) -> Result<()> {
-        let (width, height) = self.area.dim_in_pixel();
-        let mut frame = Frame {
-            left: 0.0,
-            top: 0.0,
-            right: f64::from(width) / self.scale,
-            bottom: f64::from(height) / self.scale,
-        };
-        if standalone {
-            self.rectangle(frame, WHITE)?;
-            self.styled_text(
-                &self.fitted(&plot.title, (frame.right - 24.0) * TEXT / 16.0),
-                (12.0, 20.0),
-                HPos::Left,
-                self.font(16.0).color(&INK),
-            )?;
-            frame = Frame {
-                left: 8.0,
-                top: 36.0,
-                right: frame.right - 8.0,
-                ..frame
-            };
-        }
-        self.text(
-            &self.fitted(&plot.x_label, frame.right - 10.0),
-            ((frame.left + frame.right) / 2.0, frame.bottom - 12.0),
-            HPos::Center,
-            INK,
-        )?;
-        let upright = self
-            .font(TEXT)
-            .transform(FontTransform::Rotate270)
-            .color(&INK);
-        self.styled_text(
-            &self.fitted(&plot.y_label, frame.bottom - frame.top - 20.0),
-            (frame.left + 9.0, (frame.top + frame.bottom) / 2.0),
-            HPos::Center,
-            upright,
-        )?;
-        let frame = Frame {
-            left: frame.left + 22.0,
-            bottom: frame.bottom - 46.0,
-            ..frame
-        };
-        match &plot.body {
-            Body::Lines(lines) => self.lines(lines, frame),
-            Body::Heat(heat) => self.heat(heat, frame),
-        }
-    }
+    // Text is measured at the usual size, so the larger title is fitted into less room.
+    let title_room = (bounds.right - 2.0 * TITLE_MARGIN) * TEXT_SIZE / TITLE_SIZE;
+    let title = canvas.fitted(title, title_room);
+    let style = canvas.font(TITLE_SIZE).color(&INK);
+    canvas.styled_text(&title, Place::new(TITLE_MARGIN, 20.0), HPos::Left, style)?;
+    Ok(Rect {
+        left: FILE_MARGIN,
+        top: f64::from(TITLE_HEIGHT),
+        right: bounds.right - FILE_MARGIN,
+        bottom: bounds.bottom,
+    })
+}
 
-    fn pixel(&self, (x, y): Place) -> (i32, i32) {
-        (
-            (x * self.scale).round() as i32,
-            (y * self.scale).round() as i32,
-        )
-    }
+/// Names the axes along the bottom and the left, and returns the room that is left.
+fn axis_names(canvas: &Canvas<impl DrawingBackend>, plot: &Plot, room: Rect) -> Result<Rect> {
+    let centre = room.centre();
 
-    fn draw<E>(&self, element: &E) -> Result<()>
-    where
-        E: Drawable<B>,
-        for<'b> &'b E: PointCollection<'b, (i32, i32)>,
-    {
-        self.area
-            .draw(element)
-            .map_err(|error| anyhow!("cannot draw: {error}"))
-    }
+    let x_name = canvas.fitted(&plot.x_label, room.right - 10.0);
+    let below = Place::new(centre.x, room.bottom - 12.0);
+    canvas.text(&x_name, below, HPos::Center, INK)?;
 
-    /// plotters takes a line's height, which its SVG backend divides by 1.24.
-    fn font(&self, size: f64) -> FontDesc<'static> {
-        ("sans-serif", size * 1.24 * self.scale).into_font()
-    }
+    let y_name = canvas.fitted(&plot.y_label, room.height() - 20.0);
+    let beside = Place::new(room.left + 9.0, centre.y);
+    let upright = canvas.font(TEXT_SIZE).transform(FontTransform::Rotate270);
+    canvas.styled_text(&y_name, beside, HPos::Center, upright.color(&INK))?;
 
-    fn width(&self, text: &str) -> f64 {
-        self.font(TEXT)
-            .box_size(&printable(text))
-            .map_or(0.0, |(width, _)| f64::from(width) / self.scale)
-    }
-
-    fn fitted(&self, text: &str, room: f64) -> String {
-        let text = printable(text);
-        (1..=text.chars().count().min(200))
-            .rev()
-            .map(|length| shortened(&text, length))
-            .find(|shown| self.width(shown) <= room)
-            .unwrap_or_default()
-    }
-
-    fn styled_text(&self, text: &str, place: Place, anchor: HPos, style: TextStyle) -> Result<()> {
-        self.draw(&Text::new(
-            printable(text),
-            self.pixel(place),
-            style.pos(Pos::new(anchor, VPos::Center)),
-        ))
-    }
-
-    fn text(&self, text: &str, place: Place, anchor: HPos, colour: RGBColor) -> Result<()> {
-        self.styled_text(text, place, anchor, self.font(TEXT).color(&colour))
-    }
-
-    fn path(&self, places: &[Place], colour: RGBColor, width: f64) -> Result<()> {
-        // Segment by segment in a bitmap, where plotters' wide lines grow spikes at sharp corners.
-        let style = colour.stroke_width((width * self.scale) as u32);
-        let length = if self.scale > 1.0 {
-            2
-        } else {
-            places.len().max(1)
-        };
-        places.windows(length).try_for_each(|part| {
-            self.draw(&PathElement::new(
-                part.iter()
-                    .map(|&place| self.pixel(place))
-                    .collect::<Vec<_>>(),
-                style,
-            ))
-        })
-    }
-
-    fn rectangle(&self, frame: Frame, colour: impl Color) -> Result<()> {
-        self.draw(&Rectangle::new(
-            [
-                self.pixel((frame.left, frame.top)),
-                self.pixel((frame.right, frame.bottom)),
-            ],
-            colour.filled(),
-        ))
-    }
-
-    /// Centred under their places, or as near as the edge allows. One that would touch the one before is left out.
-    fn x_labels(
-        &self,
-        labels: impl IntoIterator<Item = (f64, String)>,
-        frame: Frame,
-    ) -> Result<()> {
-        let (mut taken, edge) = (f64::MIN, f64::from(self.area.dim_in_pixel().0) / self.scale);
-        for (x, label) in labels {
-            let half = self.width(&label) / 2.0;
-            let x = x.min(edge - half - 1.0);
-            if x - half > taken + 6.0 {
-                self.text(&label, (x, frame.bottom + 14.0), HPos::Center, SOFT)?;
-                taken = x + half;
-            }
-        }
-        Ok(())
-    }
+    Ok(Rect {
+        left: room.left + LEFT_MARGIN,
+        bottom: room.bottom - BOTTOM_MARGIN,
+        ..room
+    })
 }

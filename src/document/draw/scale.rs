@@ -1,113 +1,183 @@
 //! From values to shares of an axis, with round ticks.
 
+/// A linear axis is divided into at most this many steps.
+const MOST_STEPS: f64 = 7.0;
+/// A linear axis never needs as many ticks, even with its padding.
+const MOST_LINEAR_TICKS: u32 = 12;
+const MOST_DECIMALS: f64 = 12.0;
+/// The share of the values' span that is left free at each end of a linear axis.
+const LINEAR_PADDING: f64 = 0.04;
+
+/// A logarithmic axis skips decades in order to have at most this many steps.
+const MOST_DECADE_STEPS: u32 = 9;
+/// The part of a decade that is at least left free at each end of a logarithmic axis.
+const DECADE_PADDING: f64 = 0.05;
+/// The room that a logarithmic axis adds for zeros, relative to the rest.
+const ZERO_LANE: f64 = 0.12;
+/// The share of the axis at which zeros lie, inside that lane.
+const ZERO_SHARE: f64 = 0.03;
+
+/// The values that an axis covers, and those that it marks.
 pub struct Scale {
-    low: f64,
-    high: f64,
-    log: bool,
-    pub ticks: Vec<(f64, String)>,
+    /// In decades, if the axis is logarithmic.
+    range: Range,
+    is_logarithmic: bool,
+    pub ticks: Vec<Tick>,
 }
 
-fn range(values: impl Iterator<Item = f64>) -> Option<(f64, f64)> {
-    values
-        .filter(|value| value.is_finite())
-        .map(|value| (value, value))
-        .reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+/// A marked value on an axis.
+pub struct Tick {
+    pub value: f64,
+    pub label: String,
+}
+
+#[derive(Clone, Copy)]
+struct Range {
+    low: f64,
+    high: f64,
+}
+
+impl Range {
+    fn new(low: f64, high: f64) -> Self {
+        Self { low, high }
+    }
+
+    /// The range of the finite values, if there are any.
+    fn of(values: impl Iterator<Item = f64>) -> Option<Self> {
+        let mut finite = values.filter(|value| value.is_finite());
+        let first = finite.next()?;
+        let mut range = Self::new(first, first);
+        for value in finite {
+            range.low = range.low.min(value);
+            range.high = range.high.max(value);
+        }
+        Some(range)
+    }
+
+    fn span(self) -> f64 {
+        self.high - self.low
+    }
+
+    fn padded(self, padding: f64) -> Self {
+        Self::new(self.low - padding, self.high + padding)
+    }
 }
 
 impl Scale {
-    pub fn linear(values: impl Iterator<Item = f64>, least_step: f64) -> Self {
-        let (low, high) = range(values).unwrap_or((0.0, 1.0));
-        let span = if high - low > 1e-9 * high.abs() {
-            high - low
+    /// A linear scale that holds all the values, with ticks at least `least_step` apart.
+    pub fn linear(values: &[f64], least_step: f64) -> Self {
+        let data = Range::of(values.iter().copied()).unwrap_or(Range::new(0.0, 1.0));
+        // Values that are all alike get a span in proportion to their size.
+        let values_differ = data.span() > 1e-9 * data.high.abs();
+        let span = if values_differ {
+            data.span()
         } else {
-            (0.2 * high.abs()).max(1e-3)
+            (0.2 * data.high.abs()).max(1e-3)
         };
-        let (low, high) = if high - low < span {
-            (low - span / 2.0, high + span / 2.0)
+        let range = if data.span() < span {
+            data.padded(span / 2.0)
         } else {
-            (low - 0.04 * span, high + 0.04 * span)
+            data.padded(LINEAR_PADDING * span)
         };
-        let decade = 10f64.powf((span / 7.0).log10().floor());
-        let step = [1.0, 2.0, 5.0, 10.0]
-            .map(|factor| factor * decade)
-            .into_iter()
-            .find(|step| span / step <= 7.0)
-            .unwrap_or(span)
-            .max(least_step);
-        let decimals = (-step.log10().floor()).clamp(0.0, 12.0) as usize;
-        let ticks = (0..12)
-            .map(|index| ((low / step).ceil() + f64::from(index)) * step)
-            .filter(|tick| *tick <= high)
-            .map(|tick| (tick, format!("{tick:.decimals$}")));
+        let step = round_step(span).max(least_step);
         Self {
-            low,
-            high,
-            log: false,
-            ticks: ticks.collect(),
+            range,
+            is_logarithmic: false,
+            ticks: linear_ticks(range, step),
         }
     }
 
-    pub fn logarithmic(mut values: impl Iterator<Item = f64> + Clone) -> Self {
-        let (low, high) = range(values.clone().filter(|value| *value > 0.0).map(f64::log10))
-            .unwrap_or((-6.0, -5.0));
-        let (low, high) = ((low - 0.05).floor(), (high + 0.05).ceil());
-        let (stride, factors) = (
-            ((high - low) / 9.0).ceil(),
-            if high - low <= 2.0 {
-                &[1.0, 2.0, 5.0][..]
-            } else {
-                &[1.0]
-            },
-        );
-        let decades = (0..=9)
-            .map(|index| high - f64::from(index) * stride)
-            .filter(|decade| *decade >= low);
-        let steps = decades.flat_map(|decade| {
-            factors
-                .iter()
-                .filter(move |factor| decade < high || **factor == 1.0)
-                .map(move |factor| (decade, *factor))
-        });
-        let mut ticks: Vec<_> = steps
-            .map(|(decade, factor)| {
-                let value = factor * 10f64.powf(decade);
-                (
-                    value,
-                    if (-6.0..6.0).contains(&decade) {
-                        format!("{value:.*}", (-decade).max(0.0) as usize)
-                    } else {
-                        format!("{factor}e{decade}")
-                    },
-                )
-            })
-            .collect();
-        let has_zero = values.any(|value| value <= 0.0);
-        ticks.extend(has_zero.then(|| (0.0, "0".into())));
+    /// A logarithmic scale of whole decades that holds all the values. Those that are not positive
+    /// get a lane below it.
+    pub fn logarithmic(values: &[f64]) -> Self {
+        let positive = values.iter().filter(|value| **value > 0.0);
+        let data = Range::of(positive.map(|value| value.log10())).unwrap_or(Range::new(-6.0, -5.0));
+        let padded = data.padded(DECADE_PADDING);
+        let mut range = Range::new(padded.low.floor(), padded.high.ceil());
+        let mut ticks = logarithmic_ticks(range);
+
+        if values.iter().any(|value| *value <= 0.0) {
+            range.low -= ZERO_LANE * range.span();
+            ticks.push(Tick {
+                value: 0.0,
+                label: "0".into(),
+            });
+        }
         Self {
-            low: if has_zero {
-                low - 0.12 * (high - low)
-            } else {
-                low
-            },
-            high,
-            log: true,
+            range,
+            is_logarithmic: true,
             ticks,
         }
     }
 
+    /// How far along the axis a value lies, from 0 to 1.
     pub fn share(&self, value: f64) -> f64 {
-        let value = if self.log {
+        let position = if self.is_logarithmic {
             value.max(0.0).log10()
         } else {
             value
         };
-        ((value - self.low) / (self.high - self.low)).clamp(
-            if value == f64::NEG_INFINITY {
-                0.03
-            } else {
-                0.0
-            },
-            1.0,
-        )
+        let least = if position == f64::NEG_INFINITY {
+            ZERO_SHARE
+        } else {
+            0.0
+        };
+        let share = (position - self.range.low) / self.range.span();
+        share.clamp(least, 1.0)
     }
+}
+
+/// The smallest step of 1, 2 or 5 times a power of ten that divides `span` into few enough parts.
+fn round_step(span: f64) -> f64 {
+    let power_of_ten = 10f64.powf((span / MOST_STEPS).log10().floor());
+    [1.0, 2.0, 5.0, 10.0]
+        .into_iter()
+        .map(|factor| factor * power_of_ten)
+        .find(|step| span / step <= MOST_STEPS)
+        .unwrap_or(span)
+}
+
+/// A tick at each multiple of `step` within the range.
+fn linear_ticks(range: Range, step: f64) -> Vec<Tick> {
+    let decimals = (-step.log10().floor()).clamp(0.0, MOST_DECIMALS) as usize;
+    let first_multiple = (range.low / step).ceil();
+    (0..MOST_LINEAR_TICKS)
+        .map(|index| (first_multiple + f64::from(index)) * step)
+        .filter(|value| *value <= range.high)
+        .map(|value| Tick {
+            value,
+            label: format!("{value:.decimals$}"),
+        })
+        .collect()
+}
+
+/// Ticks at powers of ten, from the top down. A short axis also has them at 2 and 5 times those.
+fn logarithmic_ticks(decades: Range) -> Vec<Tick> {
+    let is_short = decades.span() <= 2.0;
+    let stride = (decades.span() / f64::from(MOST_DECADE_STEPS)).ceil();
+    let mut ticks = Vec::new();
+    for step in 0..=MOST_DECADE_STEPS {
+        let decade = decades.high - f64::from(step) * stride;
+        if decade < decades.low {
+            break;
+        }
+        ticks.push(decade_tick(1.0, decade));
+        if is_short && decade < decades.high {
+            ticks.push(decade_tick(2.0, decade));
+            ticks.push(decade_tick(5.0, decade));
+        }
+    }
+    ticks
+}
+
+/// The tick at `factor` times ten to the `decade`, in scientific notation only when tiny or huge.
+fn decade_tick(factor: f64, decade: f64) -> Tick {
+    let value = factor * 10f64.powf(decade);
+    let label = if (-6.0..6.0).contains(&decade) {
+        let decimals = (-decade).max(0.0) as usize;
+        format!("{value:.decimals$}")
+    } else {
+        format!("{factor}e{decade}")
+    };
+    Tick { value, label }
 }
