@@ -1,83 +1,133 @@
 //! A document as one page that needs no network.
 
-use super::plot::Size;
-use super::{Block, Document, Table};
+use super::plot::{Plot, Size};
+use super::{Block, Cell, Document, Table};
 use crate::wording::{printable, printable_lines};
 use anyhow::Result;
 
 /// How every page starts.
-pub const OPENING: &str = "<!doctype html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n\
-    <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n<link rel=\"icon\" href=\"data:,\">\n";
+pub const OPENING: &str = "\
+    <!doctype html>\n\
+    <html lang=\"en\">\n\
+    <meta charset=\"utf-8\">\n\
+    <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
+    <link rel=\"icon\" href=\"data:,\">\n";
+const STYLE_SHEET: &str = include_str!("page.css");
+/// Sorts a table by the heading that is clicked, and opens folded blocks for printing.
+const SCRIPT: &str = include_str!("page.js");
+/// A cell's text may wrap when it has more bytes than this.
+const LONGEST_UNWRAPPED_CELL: usize = 40;
 
+/// Text that is safe in an element or a quoted attribute, of HTML or XML.
 pub fn escaped(text: &str) -> String {
-    minijinja::HtmlEscape(&printable_lines(text))
-        .to_string()
-        .replace("&#x2f;", "/")
+    let escaped = minijinja::HtmlEscape(&printable_lines(text)).to_string();
+    // A slash is harmless, and paths read better with it.
+    escaped.replace("&#x2f;", "/")
 }
 
+/// The whole page, with its style sheet, script and plots inside it.
 pub fn render(document: &Document) -> Result<String> {
     let title = escaped(&document.title);
+    let body = blocks(&document.blocks)?;
     Ok(format!(
-        "{OPENING}<title>{title}</title>\n<style>\n{}</style>\n<main>\n<h1>{title}</h1>\n{}</main>\n<script>\n{}</script>\n</html>\n",
-        include_str!("page.css"),
-        blocks(&document.blocks)?,
-        include_str!("page.js")
+        "{OPENING}\
+         <title>{title}</title>\n\
+         <style>\n{STYLE_SHEET}</style>\n\
+         <main>\n<h1>{title}</h1>\n{body}</main>\n\
+         <script>\n{SCRIPT}</script>\n\
+         </html>\n"
     ))
 }
 
-fn blocks(all: &[Block]) -> Result<String> {
-    all.iter().map(|block| Ok(match block {
+fn blocks(blocks: &[Block]) -> Result<String> {
+    blocks.iter().map(block).collect()
+}
+
+fn block(block: &Block) -> Result<String> {
+    Ok(match block {
         Block::Lead(text) => format!("<p class=\"lead\">{}</p>\n", escaped(text)),
         Block::Heading(text) => format!("<h2>{}</h2>\n", escaped(text)),
         Block::Text(text) => format!("<p>{}</p>\n", escaped(text)),
         Block::Note(text) => format!("<p class=\"note\">{}</p>\n", escaped(text)),
-        Block::List(items) => format!("<ul>\n{}</ul>\n", items.iter().map(|item| format!("<li>{}</li>\n", escaped(item))).collect::<String>()),
+        Block::List(items) => list(items),
         Block::Code(text) => format!("<pre>{}</pre>\n", escaped(text)),
-        Block::Table(found) => table(found),
-        Block::Plot(plot) => format!(
-            "<figure>\n<h2>{0}</h2>\n<div class=\"wide\" role=\"img\" aria-label=\"{0}\">{1}</div>\n<div class=\"narrow\" role=\"img\" aria-label=\"{0}\">{2}</div>\n<figcaption>{3}</figcaption>\n</figure>\n",
-            escaped(&plot.title), plot.svg(Size::Wide)?, plot.svg(Size::Narrow)?, escaped(&plot.how_to_read)
+        Block::Table(contents) => table(contents),
+        Block::Plot(plot) => figure(plot)?,
+        Block::Folded(summary, inner) => format!(
+            "<details>\n<summary>{}</summary>\n{}</details>\n",
+            escaped(summary),
+            blocks(inner)?
         ),
-        Block::Folded(summary, inner) => format!("<details>\n<summary>{}</summary>\n{}</details>\n", escaped(summary), blocks(inner)?),
-    })).collect()
+    })
+}
+
+fn list(items: &[String]) -> String {
+    let items: String = items
+        .iter()
+        .map(|item| format!("<li>{}</li>\n", escaped(item)))
+        .collect();
+    format!("<ul>\n{items}</ul>\n")
+}
+
+/// The plot is drawn twice, and the style sheet shows the one that suits the screen.
+fn figure(plot: &Plot) -> Result<String> {
+    let title = escaped(&plot.title);
+    let wide = plot.svg(Size::Wide)?;
+    let narrow = plot.svg(Size::Narrow)?;
+    let caption = escaped(&plot.how_to_read);
+    Ok(format!(
+        "<figure>\n\
+         <h2>{title}</h2>\n\
+         <div class=\"wide\" role=\"img\" aria-label=\"{title}\">{wide}</div>\n\
+         <div class=\"narrow\" role=\"img\" aria-label=\"{title}\">{narrow}</div>\n\
+         <figcaption>{caption}</figcaption>\n\
+         </figure>\n"
+    ))
 }
 
 fn table(table: &Table) -> String {
     let classes: Vec<&str> = (0..table.head.len())
-        .map(|column| {
-            if table.is_numeric(column) {
-                " class=\"number\""
-            } else {
-                ""
-            }
-        })
+        .map(|column| column_class(table, column))
         .collect();
-    let head: String = table
-        .head
-        .iter()
-        .zip(&classes)
-        .map(|(name, class)| {
-            format!(
-                "<th{class}><button>{}</button></th>",
-                escaped(name).replace('\n', "<br>")
-            )
-        })
-        .collect();
-    let rows = table.rows.iter().map(|row| {
-        let cells = row.iter().zip(&classes).map(|(cell, class)| {
-            match (cell.number, escaped(&printable(&cell.text))) {
-                (Some(number), text) => format!("<td{class} data-value=\"{number:e}\">{text}</td>"),
-                (_, text) if cell.quoted && !text.is_empty() => {
-                    format!("<td class=\"quote\"><code>{text}</code></td>")
-                }
-                (_, text) if cell.text.len() > 40 => format!("<td class=\"long\">{text}</td>"),
-                (_, text) => format!("<td{class}>{text}</td>"),
-            }
-        });
-        format!("<tr>{}</tr>\n", cells.collect::<String>())
-    });
+
+    let mut head = String::new();
+    for (name, class) in table.head.iter().zip(&classes) {
+        let name = escaped(name).replace('\n', "<br>");
+        head += &format!("<th{class}><button>{name}</button></th>");
+    }
+    let mut body = String::new();
+    for row in &table.rows {
+        body += "<tr>";
+        for (cell, class) in row.iter().zip(&classes) {
+            body += &table_cell(cell, class);
+        }
+        body += "</tr>\n";
+    }
     format!(
-        "<div class=\"scroll\"><table>\n<thead><tr>{head}</tr></thead>\n<tbody>\n{}</tbody></table></div>\n",
-        rows.collect::<String>()
+        "<div class=\"scroll\"><table>\n\
+         <thead><tr>{head}</tr></thead>\n\
+         <tbody>\n{body}</tbody></table></div>\n"
     )
+}
+
+/// The class attribute of a column's cells, with its leading space, or nothing.
+fn column_class(table: &Table, column: usize) -> &'static str {
+    if table.is_numeric(column) {
+        " class=\"number\""
+    } else {
+        ""
+    }
+}
+
+fn table_cell(cell: &Cell, column_class: &str) -> String {
+    let text = escaped(&printable(&cell.text));
+    if let Some(number) = cell.number {
+        format!("<td{column_class} data-value=\"{number:e}\">{text}</td>")
+    } else if cell.shows_quote() {
+        format!("<td class=\"quote\"><code>{text}</code></td>")
+    } else if cell.text.len() > LONGEST_UNWRAPPED_CELL {
+        format!("<td class=\"long\">{text}</td>")
+    } else {
+        format!("<td{column_class}>{text}</td>")
+    }
 }

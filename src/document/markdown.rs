@@ -1,122 +1,134 @@
-//! A document as Markdown that pastes into a GitHub comment or a model card. Plots are files of their own.
+//! A document as Markdown that pastes into a GitHub comment or a model card. Plots are files of
+//! their own.
 
-use super::{Block, Cell, Document};
+use super::{Block, Cell, Document, Table, html, separated};
 use crate::wording::{printable, printable_lines};
 
+/// An invisible character. Inside a mention or an address, it keeps GitHub from notifying or
+/// linking.
+const WORD_JOINER: &str = "&#8288;";
+const SHORTEST_FENCE: usize = 3;
+
+/// The whole document, under a second-level heading.
 pub fn render(document: &Document) -> String {
-    format!(
-        "## {}\n\n{}",
-        escaped(&document.title),
-        blocks(&document.blocks)
-    )
+    let title = escaped(&document.title);
+    format!("## {title}\n\n{}", blocks(&document.blocks))
 }
 
-fn blocks(all: &[Block]) -> String {
-    let parts = all.iter().filter_map(|block| {
-        Some(match block {
-            Block::Lead(text) => format!("**{}**", escaped(text.trim())),
-            Block::Heading(text) => format!("### {}", escaped(text)),
-            Block::Text(text) => paragraph(text),
-            Block::Note(text) => format!("<sub>{}</sub>", escaped(text)),
-            Block::List(items) => items
-                .iter()
-                .map(|item| format!("- {}", paragraph(item)))
-                .collect::<Vec<_>>()
-                .join("\n"),
-            Block::Code(text) => format!("{0}\n{1}\n{0}", fence(text), printable_lines(text)),
-            Block::Table(table) => {
-                let line = |cells: Vec<String>| format!("| {} |", cells.join(" | "));
-                let head = line(
-                    table
-                        .head
-                        .iter()
-                        .map(|name| escaped(&name.replace('\n', " ")))
-                        .collect(),
-                );
-                let rule = line(
-                    (0..table.head.len())
-                        .map(|column| {
-                            if table.is_numeric(column) {
-                                "---:"
-                            } else {
-                                "---"
-                            }
-                            .into()
-                        })
-                        .collect(),
-                );
-                [head, rule]
-                    .into_iter()
-                    .chain(
-                        table
-                            .rows
-                            .iter()
-                            .map(|row| line(row.iter().map(cell).collect())),
-                    )
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            }
-            Block::Plot(_) => return None,
-            Block::Folded(summary, inner) => format!(
-                "<details><summary>{}</summary>\n\n{}\n</details>",
-                super::html::escaped(&printable(summary)),
-                blocks(inner)
-            ),
-        })
-    });
-    parts.map(|part| part + "\n").collect::<Vec<_>>().join("\n")
+fn blocks(blocks: &[Block]) -> String {
+    separated(blocks.iter().filter_map(block))
 }
 
-fn cell(cell: &Cell) -> String {
-    if cell.quoted && !cell.text.is_empty() {
-        format!("<code>{}</code>", escaped(&cell.text))
+fn block(block: &Block) -> Option<String> {
+    Some(match block {
+        Block::Lead(text) => format!("**{}**", escaped(text.trim())),
+        Block::Heading(text) => format!("### {}", escaped(text)),
+        Block::Text(text) => paragraph(text),
+        Block::Note(text) => format!("<sub>{}</sub>", escaped(text)),
+        Block::List(items) => list(items),
+        Block::Code(text) => {
+            let fence = fence(text);
+            format!("{fence}\n{}\n{fence}", printable_lines(text))
+        }
+        Block::Table(contents) => table(contents),
+        Block::Plot(_) => return None,
+        Block::Folded(summary, inner) => format!(
+            "<details><summary>{}</summary>\n\n{}\n</details>",
+            html::escaped(&printable(summary)),
+            blocks(inner)
+        ),
+    })
+}
+
+fn list(items: &[String]) -> String {
+    let lines: Vec<String> = items
+        .iter()
+        .map(|item| format!("- {}", paragraph(item)))
+        .collect();
+    lines.join("\n")
+}
+
+fn table(table: &Table) -> String {
+    let heading = |name: &String| escaped(&name.replace('\n', " "));
+    let alignment = |column: usize| {
+        let rule = if table.is_numeric(column) {
+            "---:"
+        } else {
+            "---"
+        };
+        rule.to_string()
+    };
+    let mut lines = vec![
+        table_line(table.head.iter().map(heading)),
+        table_line((0..table.head.len()).map(alignment)),
+    ];
+    for row in &table.rows {
+        lines.push(table_line(row.iter().map(table_cell)));
+    }
+    lines.join("\n")
+}
+
+fn table_line(cells: impl Iterator<Item = String>) -> String {
+    let cells: Vec<String> = cells.collect();
+    format!("| {} |", cells.join(" | "))
+}
+
+fn table_cell(cell: &Cell) -> String {
+    let text = escaped(&cell.text);
+    if cell.shows_quote() {
+        format!("<code>{text}</code>")
     } else {
-        escaped(&cell.text)
+        text
     }
 }
 
+/// A run of backticks longer than any in the text, so that the text cannot close it.
 fn fence(text: &str) -> String {
-    "`".repeat(text.split(|c| c != '`').map(str::len).fold(2, usize::max) + 1)
+    let runs = text.split(|c| c != '`');
+    let longest_run = runs.map(str::len).max().unwrap_or(0);
+    "`".repeat(SHORTEST_FENCE.max(longest_run + 1))
 }
 
-/// At the start of a line, these would open a list or a rule.
+/// Escaped text for the start of a line, where some more marks would open a list or a rule.
 fn paragraph(text: &str) -> String {
-    crate::pattern!(r"^(\d*)([-+=.)])")
-        .replace(&escaped(text.trim_start()), r"$1\$2")
-        .into()
+    let text = escaped(text.trim_start());
+    let opening_mark = crate::pattern!(r"^(\d*)([-+=.)])");
+    opening_mark.replace(&text, r"$1\$2").into()
 }
 
-/// An underscore inside a word, as in q4_0, is already plain. A joiner keeps GitHub from linking or notifying.
+/// Text that shows as it is. An underscore inside a word, as in q4_0, is already plain.
 fn escaped(text: &str) -> String {
+    let markup = crate::pattern!(r"[\\`*\[\]|~#$]|\b_+|_+\b|[<>&@]|://|(?i:www)\.");
     let text = printable(text);
-    let marked = crate::pattern!(r"[\\`*\[\]|~#$]|\b_+|_+\b|[<>&@]|://|(?i:www)\.").replace_all(
-        &text,
-        |found: &regex::Captures| match &found[0] {
-            "<" => "&lt;".into(),
-            ">" => "&gt;".into(),
-            "&" => "&amp;".into(),
-            link @ ("@" | "://") => format!("{}&#8288;{}", &link[..1], &link[1..]),
-            host if host.ends_with('.') => format!("{}&#8288;.", &host[..3]),
-            marks => marks
-                .chars()
-                .flat_map(|mark| ['\\', mark])
-                .collect::<String>(),
-        },
-    );
-    marked.into()
+    let plain = markup.replace_all(&text, |found: &regex::Captures| as_plain_text(&found[0]));
+    plain.into()
+}
+
+fn as_plain_text(markup: &str) -> String {
+    if let Some(www) = markup.strip_suffix('.') {
+        return format!("{www}{WORD_JOINER}.");
+    }
+    match markup {
+        "<" => "&lt;".into(),
+        ">" => "&gt;".into(),
+        "&" => "&amp;".into(),
+        "@" => format!("@{WORD_JOINER}"),
+        "://" => format!(":{WORD_JOINER}//"),
+        marks => marks.chars().flat_map(|mark| ['\\', mark]).collect(),
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
     fn markup_stays_text_and_type_names_stay_readable() {
         assert_eq!(
-            super::escaped("q4_k_m <b>|[a](b) _c_ @d\n"),
+            escaped("q4_k_m <b>|[a](b) _c_ @d\n"),
             r"q4_k_m &lt;b&gt;\|\[a\](b) \_c\_ @&#8288;d\\n"
         );
-        assert_eq!(
-            [super::paragraph("1. a"), super::fence("a ```` b")],
-            [r"1\. a", "`````"]
-        );
+        assert_eq!(paragraph("1. a"), r"1\. a");
+        assert_eq!(fence("a ```` b"), "`````");
     }
 }

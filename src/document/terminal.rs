@@ -1,72 +1,87 @@
 //! A document as text for a terminal or a log.
 
-use super::{Block, Document, Table};
+use super::{Block, Document, Table, separated};
 use crate::wording::{printable, printable_lines};
 use comfy_table::{CellAlignment, TableComponent, presets};
 use console::style;
 
-const TEXT_WIDTH: usize = 100;
+/// Text is wrapped to the terminal's width, but within these bounds, at which it still reads well.
+const LEAST_WIDTH: usize = 40;
+const MOST_WIDTH: usize = 100;
+/// Aligns a list item's later lines with the text after its dash.
+const ITEM_INDENT: &str = "  ";
 
-/// Colour is on only in a terminal, and not under `NO_COLOR`.
+/// The document without its title, plots and folded blocks. Colour is on only in a terminal, and
+/// not under `NO_COLOR`.
 pub fn render(document: &Document) -> String {
-    let parts = document.blocks.iter().filter_map(|block| match block {
-        Block::Lead(text) => Some(style(wrapped(text, "")).bold().to_string()),
-        Block::Heading(text) => Some(style(printable(text)).bold().to_string()),
-        Block::Text(text) => Some(wrapped(text, "")),
-        Block::Note(text) => Some(style(wrapped(text, "")).dim().to_string()),
-        Block::List(items) => Some(
-            items
-                .iter()
-                .map(|item| format!("- {}", wrapped(item, "  ")))
-                .collect::<Vec<_>>()
-                .join("\n"),
-        ),
-        Block::Code(text) => Some(printable_lines(text)),
-        Block::Table(table) => Some(grid(table)),
-        Block::Plot(_) | Block::Folded(..) => None,
-    });
-    parts.map(|part| part + "\n").collect::<Vec<_>>().join("\n")
+    separated(document.blocks.iter().filter_map(block))
 }
 
-/// An item of several lines quotes a command or a log, and stays as it is.
+fn block(block: &Block) -> Option<String> {
+    Some(match block {
+        Block::Lead(text) => style(wrapped(text, "")).bold().to_string(),
+        Block::Heading(text) => style(printable(text)).bold().to_string(),
+        Block::Text(text) => wrapped(text, ""),
+        Block::Note(text) => style(wrapped(text, "")).dim().to_string(),
+        Block::List(items) => {
+            let items: Vec<String> = items.iter().map(|item| list_item(item)).collect();
+            items.join("\n")
+        }
+        Block::Code(text) => printable_lines(text),
+        Block::Table(table) => grid(table),
+        Block::Plot(_) | Block::Folded(..) => return None,
+    })
+}
+
+fn list_item(item: &str) -> String {
+    // An item of several lines quotes a command or a log, and stays as it is.
+    let text = if item.contains('\n') {
+        printable_lines(item).replace('\n', &format!("\n{ITEM_INDENT}"))
+    } else {
+        wrapped(item, ITEM_INDENT)
+    };
+    format!("- {text}")
+}
+
+/// Breaks text at spaces, and starts each line after the first with `indent`.
 fn wrapped(text: &str, indent: &str) -> String {
-    if text.contains('\n') && !indent.is_empty() {
-        return printable_lines(text).replace('\n', &format!("\n{indent}"));
-    }
-    let (width, mut lines) = (
-        console::Term::stdout()
-            .size_checked()
-            .map_or(usize::MAX, |(_, columns)| {
-                usize::from(columns).clamp(40, TEXT_WIDTH)
-            }),
-        Vec::<String>::new(),
-    );
+    let width = text_width();
+    let has_room =
+        |line: &str, word: &str| indent.len() + line.chars().count() + word.chars().count() < width;
+    let mut lines: Vec<String> = Vec::new();
     for word in printable(text).split(' ') {
-        match lines
-            .last_mut()
-            .filter(|line| line.chars().count() + word.chars().count() + indent.len() < width)
-        {
-            Some(line) => *line += &format!(" {word}"),
-            None => lines.push(word.into()),
+        match lines.last_mut() {
+            Some(line) if has_room(line, word) => {
+                line.push(' ');
+                line.push_str(word);
+            }
+            _ => lines.push(word.into()),
         }
     }
     lines.join(&format!("\n{indent}"))
 }
 
+/// Text that goes to a file or a pipe is not wrapped.
+fn text_width() -> usize {
+    match console::Term::stdout().size_checked() {
+        Some((_rows, columns)) => usize::from(columns).clamp(LEAST_WIDTH, MOST_WIDTH),
+        None => usize::MAX,
+    }
+}
+
+/// A table with no lines but the one under its headings.
 fn grid(table: &Table) -> String {
     let mut grid = comfy_table::Table::new();
     grid.load_preset(presets::NOTHING)
         .set_style(TableComponent::HeaderLines, '-')
         .set_style(TableComponent::MiddleHeaderIntersections, ' ');
-    grid.set_header(table.head.iter().map(|name| printable_lines(name)))
-        .add_rows(
-            table
-                .rows
-                .iter()
-                .map(|row| row.iter().map(|cell| printable(&cell.text))),
-        );
+    grid.set_header(table.head.iter().map(|name| printable_lines(name)));
+    for row in &table.rows {
+        grid.add_row(row.iter().map(|cell| printable(&cell.text)));
+    }
     for (index, column) in grid.column_iter_mut().enumerate() {
-        column.set_padding((u16::from(index > 0), 0));
+        let left_padding = if index == 0 { 0 } else { 1 };
+        column.set_padding((left_padding, 0));
         column.set_cell_alignment(if table.is_numeric(index) {
             CellAlignment::Right
         } else {
