@@ -3,11 +3,11 @@
 use super::Exit;
 use super::output::Output;
 use crate::document::{BYTES, Block, Cell, Document};
-use crate::run::cache;
+use crate::run::cache::{self, Item};
 use crate::wording::{count, size};
 use anyhow::Result;
 use clap::{Args, Subcommand};
-use serde_json::json;
+use serde::Serialize;
 use std::collections::BTreeMap;
 use std::time::Duration;
 
@@ -38,7 +38,25 @@ enum Action {
     Clear,
 }
 
+/// What the cache holds after the action, as `--json` prints it.
+#[derive(Serialize)]
+struct Contents {
+    folder: String,
+    bytes: u64,
+    kinds: Vec<KindTotal>,
+    /// `None` after `show`.
+    removed_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
+struct KindTotal {
+    kind: &'static str,
+    items: usize,
+    bytes: u64,
+}
+
 impl Cache {
+    /// Carries out the action, then shows what the cache holds.
     pub fn run(self) -> Result<Exit> {
         let removed = match self.action.unwrap_or(Action::Show) {
             Action::Show => None,
@@ -48,52 +66,61 @@ impl Cache {
             } => Some(cache::prune(older_than, max_size)?),
             Action::Clear => Some(cache::prune(Some(Duration::ZERO), None)?),
         };
-        let (items, folder, mut kinds) = (
-            cache::items()?,
-            crate::disk::cache_folder()?,
-            BTreeMap::<_, (usize, u64)>::new(),
-        );
-        for item in &items {
-            let sums = kinds.entry(item.kind).or_default();
-            *sums = (sums.0 + 1, sums.1 + item.bytes);
-        }
-        let bytes = |items: &[cache::Item]| items.iter().map(|item| item.bytes).sum::<u64>();
-        let mut blocks = Vec::from_iter(removed.iter().map(|removed| {
-            Block::Text(format!(
-                "Removed {}, {}.",
-                count(removed.len(), "item"),
-                size(bytes(removed))
-            ))
-        }));
-        blocks.push(Block::Lead(format!(
-            "{} holds {}.",
-            folder.display(),
-            size(bytes(&items))
-        )));
-        let rows = kinds.iter().map(|(kind, (items, bytes))| {
-            vec![
-                kind.into(),
-                Cell::count(*items),
-                Cell::number(*bytes as f64, BYTES),
-            ]
-        });
-        blocks.extend((!kinds.is_empty()).then(|| Block::table(&["Kind", "Items", "Size"], rows)));
-        let kinds: Vec<_> = kinds
-            .iter()
-            .map(|(kind, (items, bytes))| json!({ "kind": kind, "items": items, "bytes": bytes }))
-            .collect();
-        let value = json!({ "folder": folder.to_string_lossy(), "bytes": bytes(&items), "kinds": kinds, "removed_bytes": removed.as_deref().map(bytes) });
-        Output {
+        let items = cache::items()?;
+        let contents = Contents {
+            folder: crate::disk::cache_folder()?.to_string_lossy().into(),
+            bytes: cache::total_bytes(&items),
+            kinds: totals_by_kind(&items),
+            removed_bytes: removed.as_deref().map(cache::total_bytes),
+        };
+        let output = Output {
             json: self.json,
             ..Output::default()
-        }
-        .show(
-            "cache",
-            &value,
-            &Document {
-                title: String::new(),
-                blocks,
-            },
-        )
+        };
+        output.show("cache", &contents, &document(&contents, removed.as_deref()))
+    }
+}
+
+/// One total for each kind that is present, in alphabetical order.
+fn totals_by_kind(items: &[Item]) -> Vec<KindTotal> {
+    let mut totals = BTreeMap::new();
+    for item in items {
+        let total = totals.entry(item.kind).or_insert(KindTotal {
+            kind: item.kind,
+            items: 0,
+            bytes: 0,
+        });
+        total.items += 1;
+        total.bytes += item.bytes;
+    }
+    totals.into_values().collect()
+}
+
+fn document(contents: &Contents, removed: Option<&[Item]>) -> Document {
+    let mut blocks = Vec::new();
+    if let Some(removed) = removed {
+        let items = count(removed.len(), "item");
+        let freed = size(cache::total_bytes(removed));
+        blocks.push(Block::Text(format!("Removed {items}, {freed}.")));
+    }
+    let held = size(contents.bytes);
+    blocks.push(Block::Lead(format!("{} holds {held}.", contents.folder)));
+    if !contents.kinds.is_empty() {
+        let rows = contents.kinds.iter().map(KindTotal::row);
+        blocks.push(Block::table(&["Kind", "Items", "Size"], rows));
+    }
+    Document {
+        title: String::new(),
+        blocks,
+    }
+}
+
+impl KindTotal {
+    fn row(&self) -> Vec<Cell> {
+        vec![
+            self.kind.into(),
+            Cell::count(self.items),
+            Cell::number(self.bytes as f64, BYTES),
+        ]
     }
 }

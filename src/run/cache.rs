@@ -1,123 +1,163 @@
-//! What the cache folder holds, and pruning it. Only names that refract itself writes are ever touched.
+//! What the cache folder holds, and pruning it. Only names that refract itself writes are ever
+//! touched.
 
 use crate::disk;
 use anyhow::{Context, Result};
+use regex::Regex;
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
+use walkdir::WalkDir;
 
+/// The subfolder that holds stored results.
 pub const STORE: &str = "store";
+/// The subfolder that holds expert profiles.
 pub const PROFILES: &str = "profiles";
 /// A partial file this young may still be being written.
 const PARTIAL_LIFE: Duration = Duration::from_secs(3600);
+/// Nothing that refract writes lies deeper in the cache folder.
+const MAX_DEPTH: usize = 5;
 
-/// Files that are only of use together.
+/// Files that are only of use together, and so are counted and removed as one.
 pub struct Item {
+    /// What it is, as `refract cache` names it.
     pub kind: &'static str,
     pub bytes: u64,
+    /// When any of its files was last modified.
     pub last_used: SystemTime,
     files: Vec<PathBuf>,
 }
 
-/// What a file is, and what it shares with the files that it belongs with.
-fn classify(relative: &str) -> Option<(&'static str, &str)> {
-    let kinds = [
-        (
-            "results",
-            crate::pattern!(r"^(store/[0-9a-f]{2}/[0-9a-f]{64})\.(entry|base)$"),
-        ),
-        (
-            "models",
-            crate::pattern!(
-                r"^(models/[0-9a-f]{32})/[^/]+\.(gguf|json|lock|report|converted|partial|resume)$"
-            ),
-        ),
-        ("file hashes", crate::pattern!(r"^(hashes/[0-9a-f]{64})$")),
-        (
-            "profiles",
-            crate::pattern!(r"^(profiles/[0-9a-f]{64})\.json$"),
-        ),
-        (
-            "corpora",
-            crate::pattern!(r"^(wikitext-2-raw)/wiki\.(test|valid|train)\.raw$"),
-        ),
-        ("unfinished", crate::pattern!(r"^(scratch/run-\w{6,12})/")),
-        (
-            "unfinished",
-            crate::pattern!(r"^(.*/\.refract-partial-\w{6,12})$"),
-        ),
-    ];
-    kinds
-        .into_iter()
-        .find_map(|(kind, pattern)| Some((kind, pattern.captures(relative)?.get(1)?.as_str())))
-}
-
-/// Least recently used first.
-pub fn items() -> Result<Vec<Item>> {
-    let (root, mut items) = (disk::cache_folder()?, BTreeMap::new());
-    for entry in walkdir::WalkDir::new(&root)
-        .max_depth(5)
-        .into_iter()
-        .flatten()
-        .filter(|entry| entry.file_type().is_file())
-    {
-        let relative = entry.path().strip_prefix(&root)?.to_string_lossy();
-        let (Some((kind, shared)), Ok(meta)) = (classify(&relative), entry.metadata()) else {
-            continue;
-        };
-        let item = items.entry(shared.to_string()).or_insert(Item {
+impl Item {
+    fn empty(kind: &'static str) -> Self {
+        Self {
             kind,
             bytes: 0,
             last_used: SystemTime::UNIX_EPOCH,
             files: Vec::new(),
-        });
-        item.bytes += meta.len();
-        item.last_used = item.last_used.max(meta.modified()?);
-        item.files.push(entry.path().into());
+        }
     }
-    let mut items: Vec<Item> = items.into_values().collect();
+}
+
+/// The size of all these items together.
+pub fn total_bytes(items: &[Item]) -> u64 {
+    items.iter().map(|item| item.bytes).sum()
+}
+
+/// The item to which a file belongs.
+struct Membership<'a> {
+    kind: &'static str,
+    /// The start of the path, which all of the item's files share.
+    shared_path: &'a str,
+}
+
+/// Recognises a path within the cache folder. `None` for a file that refract did not write.
+fn classify(relative: &str) -> Option<Membership<'_>> {
+    // The first group of each pattern is the shared path.
+    let result = pattern!(r"^(store/[0-9a-f]{2}/[0-9a-f]{64})\.(entry|base)$");
+    let model = pattern!(
+        r"^(models/[0-9a-f]{32})/[^/]+\.(gguf|json|lock|report|converted|partial|resume)$"
+    );
+    let hash = pattern!(r"^(hashes/[0-9a-f]{64})$");
+    let profile = pattern!(r"^(profiles/[0-9a-f]{64})\.json$");
+    let corpus = pattern!(r"^(wikitext-2-raw)/wiki\.(test|valid|train)\.raw$");
+    let scratch = pattern!(r"^(scratch/run-\w{6,12})/");
+    let partial = pattern!(r"^(.*/\.refract-partial-\w{6,12})$");
+
+    let kinds: [(&str, &Regex); 7] = [
+        ("results", result),
+        ("models", model),
+        ("file hashes", hash),
+        ("profiles", profile),
+        ("corpora", corpus),
+        ("unfinished", scratch),
+        ("unfinished", partial),
+    ];
+    kinds.into_iter().find_map(|(kind, pattern)| {
+        let shared_path = pattern.captures(relative)?.get(1)?.as_str();
+        Some(Membership { kind, shared_path })
+    })
+}
+
+/// Everything that refract wrote to the cache folder, least recently used first.
+pub fn items() -> Result<Vec<Item>> {
+    let root = disk::cache_folder()?;
+    let entries = WalkDir::new(&root).max_depth(MAX_DEPTH).into_iter();
+    let files = entries
+        .flatten()
+        .filter(|entry| entry.file_type().is_file());
+
+    let mut by_shared_path = BTreeMap::new();
+    for file in files {
+        let relative = file.path().strip_prefix(&root)?.to_string_lossy();
+        let Some(Membership { kind, shared_path }) = classify(&relative) else {
+            continue;
+        };
+        let Ok(metadata) = file.metadata() else {
+            continue;
+        };
+        let item = by_shared_path
+            .entry(shared_path.to_string())
+            .or_insert(Item::empty(kind));
+        item.bytes += metadata.len();
+        item.last_used = item.last_used.max(metadata.modified()?);
+        item.files.push(file.path().into());
+    }
+    let mut items: Vec<Item> = by_shared_path.into_values().collect();
     items.sort_by_key(|item| item.last_used);
     Ok(items)
 }
 
-/// Removes what was last used before `older_than`, then the oldest until `max_bytes` is met. Returns what went.
+/// Removes what has not been used for `older_than`, then the oldest until `max_bytes` is met, but
+/// nothing that is in use. Returns what was removed.
 pub fn prune(older_than: Option<Duration>, max_bytes: Option<u64>) -> Result<Vec<Item>> {
-    let (items, root) = (items()?, disk::cache_folder()?);
-    let mut left: u64 = items.iter().map(|item| item.bytes).sum();
+    let items = items()?;
+    let root = disk::cache_folder()?;
+    let mut bytes_left = total_bytes(&items);
     let mut removed = Vec::new();
     for item in items {
         let age = item.last_used.elapsed().unwrap_or_default();
         let is_old = older_than.is_some_and(|limit| age >= limit);
-        if (is_old || max_bytes.is_some_and(|most| left > most))
-            && !item.files.iter().any(|file| is_in_use(file, age))
-        {
-            item.files.iter().try_for_each(|file| remove(file, &root))?;
-            left -= item.bytes;
-            removed.push(item);
+        let needs_room = max_bytes.is_some_and(|limit| bytes_left > limit);
+        let is_due = is_old || needs_room;
+        if !is_due || item.files.iter().any(|file| is_in_use(file, age)) {
+            continue;
         }
+        for file in &item.files {
+            remove_file(file)?;
+            remove_empty_folders_above(file, &root);
+        }
+        bytes_left -= item.bytes;
+        removed.push(item);
     }
     Ok(removed)
 }
 
+/// Whether another process may be writing this file, or holds it as a lock.
 fn is_in_use(file: &Path, age: Duration) -> bool {
     let name = crate::wording::file_name(file);
-    let is_locked = || std::fs::File::open(file).is_ok_and(|lock| !disk::claim(&lock));
-    (name.starts_with(disk::PARTIAL_PREFIX) && age < PARTIAL_LIFE)
-        || (name.ends_with(".lock") && is_locked())
+    let may_be_growing = name.starts_with(disk::PARTIAL_PREFIX) && age < PARTIAL_LIFE;
+    may_be_growing || (name.ends_with(".lock") && is_locked(file))
 }
 
-fn remove(file: &Path, root: &Path) -> Result<()> {
+fn is_locked(file: &Path) -> bool {
+    std::fs::File::open(file).is_ok_and(|lock| !disk::claim(&lock))
+}
+
+/// Removes a file, unless it has already gone.
+fn remove_file(file: &Path) -> Result<()> {
     match std::fs::remove_file(file) {
-        Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
-            return Err(error).with_context(|| format!("cannot remove {}", file.display()));
-        }
-        _ => {}
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.with_context(|| format!("cannot remove {}", file.display())),
     }
-    // This stops at the first folder that still holds something.
-    let _ = file
-        .ancestors()
-        .skip(1)
-        .take_while(|folder| *folder != root)
-        .try_for_each(std::fs::remove_dir);
-    Ok(())
+}
+
+/// Stops at `root`, or at the first folder that still holds something.
+fn remove_empty_folders_above(file: &Path, root: &Path) {
+    for folder in file.ancestors().skip(1) {
+        if folder == root || std::fs::remove_dir(folder).is_err() {
+            break;
+        }
+    }
 }
