@@ -1,7 +1,10 @@
-//! The one check, before any work, that each output can be written and that none would replace an input.
+//! The one check, before any work, that each output can be written and that none would replace an
+//! input.
 //!
-//! It goes by the definitions of the flags, so a new flag that names a file counts as an input by itself.
+//! It goes by the definitions of the flags, so a new flag that names a file counts as an input by
+//! itself.
 
+use super::config::value_name;
 use crate::disk;
 use crate::report::folder::OwnFiles;
 use crate::spec::Variant;
@@ -9,164 +12,141 @@ use crate::spec::config::with_home;
 use crate::wording::file_name;
 use anyhow::{Result, bail, ensure};
 use clap::{Arg, ArgMatches, Command};
+use regex::Regex;
 use std::path::{Path, PathBuf};
 
-const FILE_OUTPUTS: [&str; 4] = ["output", "html-out", "json-out", "save-reference"];
+const OUTPUT_FOLDER_FLAGS: [&str; 2] = ["out", "out-dir"];
+const OUTPUT_FILE_FLAGS: [&str; 4] = ["output", "html-out", "json-out", "save-reference"];
+
+/// A pattern for the names of plots under `--out`.
 const PLOTS: &str =
     r"((kld|kv|ternary|experts)-.*|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
+/// A pattern for the names of data frames under `--out`.
 const FRAMES: &str = r"(variants|chunks|prompts|tokens)\.(csv|parquet)";
 
-/// A path from the command line.
-struct Named {
+/// Refuses a command line whose outputs cannot be written, or would replace an input or each other.
+pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
+    let paths = Paths::of(root, matches)?;
+    let mut replaced = Vec::new();
+    for folder in &paths.output_folders {
+        disk::check_writable(&folder.path.join("run.json"))?;
+        replaced.extend(paths.files_replaced_in(folder));
+    }
+    for output in paths.output_files.iter().chain(&replaced) {
+        // What `ternary` writes is a model, and it checks for room itself.
+        let is_ternary_model = paths.command == "ternary" && output.flag == "output";
+        if !is_ternary_model {
+            disk::check_output(&output.path)?;
+        }
+        paths.check_not_an_input(output)?;
+    }
+    paths.check_outputs_differ()
+}
+
+/// A path, and the argument that it came from.
+struct FlagPath {
     /// The flag's long name, or a positional argument's id.
     flag: String,
     path: PathBuf,
 }
 
-/// The paths of one command.
-#[derive(Default)]
-struct Paths {
-    inputs: Vec<Named>,
-    output_files: Vec<Named>,
-    output_folders: Vec<Named>,
-}
-
-pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
-    let mut command = root;
-    let mut matches = matches;
-    while let Some((name, inner)) = matches.subcommand() {
-        let Some(subcommand) = command.find_subcommand(name) else {
-            break;
-        };
-        command = subcommand;
-        matches = inner;
-    }
-    let paths = Paths::of(command, matches);
-    let name = command.get_name();
-    let written = regex::Regex::new(&format!("^({})$", written_names(name)))?;
-    let mut outputs: Vec<Named> = Vec::new();
-    for folder in &paths.output_folders {
-        disk::check_writable(&folder.path.join("run.json"))?;
-        let present = folder
-            .path
-            .read_dir()
-            .into_iter()
-            .flatten()
-            .flatten()
-            .map(|entry| entry.path());
-        let replaced = present.filter(|path| folder.writes(path, &written));
-        outputs.extend(replaced.map(|path| Named {
-            flag: folder.flag.clone(),
-            path,
-        }));
-    }
-    for output in paths.output_files.iter().chain(&outputs) {
-        // What `ternary` writes is a model, and it checks for room itself.
-        if !(name == "ternary" && output.flag == "output") {
-            disk::check_output(&output.path)?;
-        }
-        paths.check_not_an_input(output, name)?;
-    }
-    paths.check_outputs_differ(&written)
-}
-
-/// A pattern for the files that a command writes under `--out`.
-fn written_names(command: &str) -> String {
-    let record = format!(r"run\.json|report\.(html|md)|junit\.xml|{FRAMES}");
-    let own = match command {
-        "demo" | "score" | "sweep" | "pick" | "gate" | "report" => record,
-        "ternary" => format!(r"{record}|ternary\.(json|html|md)"),
-        "compare" => format!(r"comparison\.(json|html|md|csv|parquet)|{FRAMES}"),
-        "profile" => r"(profile|route)\.(json|html|md)".into(),
-        other => format!(r"{other}\.(json|html|md)"),
-    };
-    format!("{own}|{PLOTS}")
-}
-
-impl Named {
-    /// For an output folder: whether it gets a file of this name.
-    fn writes(&self, file: &Path, written: &regex::Regex) -> bool {
-        let name = file_name(file);
-        if self.flag == "out-dir" {
-            crate::pattern!(r"^run\d+\.json$").is_match(&name)
-        } else {
-            written.is_match(&name)
+impl FlagPath {
+    fn new(flag: &str, path: impl Into<PathBuf>) -> Self {
+        Self {
+            flag: flag.into(),
+            path: path.into(),
         }
     }
-
-    /// For an input: whether reading it reads this file.
-    fn reads(&self, file: &Path) -> bool {
-        if !self.path.is_dir() {
-            return disk::is_same_file(&self.path, file);
-        }
-        let (Ok(folder), Ok(file)) = (self.path.canonicalize(), file.canonicalize()) else {
-            return false;
-        };
-        let is_read = if self.flag == "corpus" {
-            crate::input::corpus::is_read_from(&file, &folder)
-        } else {
-            file.parent() == Some(&folder) && crate::model::is_imported(&file_name(&file))
-        };
-        is_read && !OwnFiles::default().contains(&file)
-    }
 }
 
-impl Paths {
-    fn of(command: &Command, matches: &ArgMatches) -> Self {
-        let mut paths = Self::default();
+/// The paths on one command line.
+struct Paths<'a> {
+    /// The name of the innermost subcommand.
+    command: &'a str,
+    /// Matches the names of the files that it writes under `--out`.
+    written_names: Regex,
+    inputs: Vec<FlagPath>,
+    output_files: Vec<FlagPath>,
+    output_folders: Vec<FlagPath>,
+}
+
+impl<'a> Paths<'a> {
+    fn of(mut command: &'a Command, mut matches: &ArgMatches) -> Result<Self> {
+        while let Some((name, inner_matches)) = matches.subcommand()
+            && let Some(subcommand) = command.find_subcommand(name)
+        {
+            command = subcommand;
+            matches = inner_matches;
+        }
+        let mut paths = Self {
+            command: command.get_name(),
+            written_names: written_names(command.get_name())?,
+            inputs: Vec::new(),
+            output_files: Vec::new(),
+            output_folders: Vec::new(),
+        };
         for argument in command.get_arguments() {
-            let values = matches
-                .try_get_raw(argument.get_id().as_str())
-                .ok()
-                .flatten();
-            for value in values.into_iter().flatten() {
+            let Ok(Some(values)) = matches.try_get_raw(argument.get_id().as_str()) else {
+                continue;
+            };
+            for value in values {
                 paths.add(argument, &value.to_string_lossy());
             }
         }
-        paths
+        Ok(paths)
     }
 
+    /// Files an argument's value as an input or an output, if it names any path.
     fn add(&mut self, argument: &Arg, value: &str) {
         let flag = argument.get_long().unwrap_or(argument.get_id().as_str());
-        let named = |path: PathBuf| Named {
-            flag: flag.into(),
-            path,
-        };
-        let kind = argument
-            .get_value_names()
-            .and_then(<[_]>::first)
-            .map(|name| name.as_str());
-        match (flag, kind) {
-            ("out" | "out-dir", _) => self.output_folders.push(named(with_home(value).into())),
-            _ if FILE_OUTPUTS.contains(&flag) => {
-                self.output_files.push(named(with_home(value).into()))
+        let as_path = || FlagPath::new(flag, with_home(value));
+        match value_name(argument) {
+            _ if OUTPUT_FOLDER_FLAGS.contains(&flag) => self.output_folders.push(as_path()),
+            _ if OUTPUT_FILE_FLAGS.contains(&flag) => self.output_files.push(as_path()),
+            Some("FILE" | "PATH" | "MODEL" | "STATE" | "RUN.json") => self.inputs.push(as_path()),
+            Some("SPEC") => {
+                if let Ok(variant) = value.parse::<Variant>() {
+                    for path in variant.paths() {
+                        self.inputs.push(FlagPath::new(flag, path));
+                    }
+                }
             }
-            (_, Some("FILE" | "PATH" | "MODEL" | "STATE" | "RUN.json")) => {
-                self.inputs.push(named(with_home(value).into()));
-            }
-            (_, Some("SPEC")) => self.inputs.extend(
-                value
-                    .parse::<Variant>()
-                    .iter()
-                    .flat_map(Variant::paths)
-                    .map(named),
-            ),
             _ => {}
         }
     }
 
-    fn check_not_an_input(&self, output: &Named, command: &str) -> Result<()> {
-        let Some(input) = self.inputs.iter().find(|input| input.reads(&output.path)) else {
+    /// Whether the command writes a file of this name into that output folder.
+    fn writes_into(&self, folder: &FlagPath, file: &Path) -> bool {
+        let name = file_name(file);
+        if folder.flag == "out-dir" {
+            crate::pattern!(r"^run\d+\.json$").is_match(&name)
+        } else {
+            self.written_names.is_match(&name)
+        }
+    }
+
+    /// The files that an output folder already holds, and that the command would write again.
+    fn files_replaced_in(&self, folder: &FlagPath) -> Vec<FlagPath> {
+        let Ok(entries) = folder.path.read_dir() else {
+            return Vec::new();
+        };
+        entries
+            .flatten()
+            .map(|entry| FlagPath::new(&folder.flag, entry.path()))
+            .filter(|file| self.writes_into(folder, &file.path))
+            .collect()
+    }
+
+    fn check_not_an_input(&self, output: &FlagPath) -> Result<()> {
+        let Some(input) = self.inputs.iter().find(|input| reads(input, &output.path)) else {
             return Ok(());
         };
+        let is_under_out = |name: &str| output.flag == "out" && output.path.ends_with(name);
         // A saved run that is rendered or judged in its own folder is written back whole.
-        let is_written_back =
-            input.flag == "run" && output.flag == "out" && output.path.ends_with("run.json");
+        let is_written_back = input.flag == "run" && is_under_out("run.json");
         // Routing writes `route`, and only reads the profile.
-        let is_only_read = command == "profile"
-            && input.flag == "profile"
-            && output.path.ends_with("profile.json")
-            && output.flag == "out";
+        let is_only_read =
+            self.command == "profile" && input.flag == "profile" && is_under_out("profile.json");
         ensure!(
             is_written_back || is_only_read,
             "--{} would replace the {}: {} is an input; write elsewhere",
@@ -177,22 +157,11 @@ impl Paths {
         Ok(())
     }
 
-    fn check_outputs_differ(&self, written: &regex::Regex) -> Result<()> {
-        let is_in =
-            |file: &Named, folder: &Path| disk::is_same_file(disk::folder_of(&file.path), folder);
+    fn check_outputs_differ(&self) -> Result<()> {
         for (index, file) in self.output_files.iter().enumerate() {
-            let same_file = self.output_files[..index].iter().find(|other| {
-                other.path.file_name() == file.path.file_name()
-                    && is_in(file, disk::folder_of(&other.path))
-            });
-            // These two are written alike by both flags.
-            let is_same_content = (file.flag == "html-out"
-                && file.path.extension().is_some_and(|end| end == "html"))
-                || (file.flag == "output" && file.path.ends_with("profile.json"));
-            let same_folder = self.output_folders.iter().find(|folder| {
-                !is_same_content && is_in(file, &folder.path) && folder.writes(&file.path, written)
-            });
-            if let Some(other) = same_file.or(same_folder) {
+            let mut earlier_files = self.output_files[..index].iter();
+            let same_file = earlier_files.find(|other| is_same_place(&file.path, &other.path));
+            if let Some(other) = same_file.or_else(|| self.folder_that_overwrites(file)) {
                 bail!(
                     "--{} and --{} would both write {}; give each its own path",
                     file.flag,
@@ -203,4 +172,59 @@ impl Paths {
         }
         Ok(())
     }
+
+    /// An output folder through which the command would write something else to this output file.
+    fn folder_that_overwrites(&self, file: &FlagPath) -> Option<&FlagPath> {
+        // These two are written alike by both flags.
+        let is_html = file.path.extension().is_some_and(|ending| ending == "html");
+        let is_page = file.flag == "html-out" && is_html;
+        let is_profile = file.flag == "output" && file.path.ends_with("profile.json");
+        if is_page || is_profile {
+            return None;
+        }
+        self.output_folders.iter().find(|folder| {
+            lies_in(&file.path, &folder.path) && self.writes_into(folder, &file.path)
+        })
+    }
+}
+
+/// Matches the names of the files that a command writes under `--out`.
+fn written_names(command: &str) -> Result<Regex> {
+    let record = format!(r"run\.json|report\.(html|md)|junit\.xml|{FRAMES}");
+    let own = match command {
+        "demo" | "score" | "sweep" | "pick" | "gate" | "report" => record,
+        "ternary" => format!(r"{record}|ternary\.(json|html|md)"),
+        "compare" => format!(r"comparison\.(json|html|md|csv|parquet)|{FRAMES}"),
+        "profile" => r"(profile|route)\.(json|html|md)".into(),
+        other => format!(r"{other}\.(json|html|md)"),
+    };
+    Ok(Regex::new(&format!("^({own}|{PLOTS})$"))?)
+}
+
+/// Whether reading an input reads this file. A folder is a corpus, or else a model to import.
+fn reads(input: &FlagPath, file: &Path) -> bool {
+    if !input.path.is_dir() {
+        return disk::is_same_file(&input.path, file);
+    }
+    let Ok(folder) = input.path.canonicalize() else {
+        return false;
+    };
+    let Ok(file) = file.canonicalize() else {
+        return false;
+    };
+    let is_read = if input.flag == "corpus" {
+        crate::input::corpus::is_read_from(&file, &folder)
+    } else {
+        file.parent() == Some(&folder) && crate::model::is_imported(&file_name(&file))
+    };
+    is_read && !OwnFiles::default().contains(&file)
+}
+
+/// Whether two paths name one file, which need not exist yet.
+fn is_same_place(file: &Path, other: &Path) -> bool {
+    file.file_name() == other.file_name() && lies_in(file, disk::folder_of(other))
+}
+
+fn lies_in(file: &Path, folder: &Path) -> bool {
+    disk::is_same_file(disk::folder_of(file), folder)
 }
