@@ -105,9 +105,8 @@ fn run_paged(
     cost: &TokenCost,
     resources: Resources,
 ) -> Result<Option<Paged>> {
-    let can_page = cfg!(target_os = "linux");
     let model = match converted {
-        Some(model) if can_page => model,
+        Some(model) if pager::IS_AVAILABLE => model,
         _ => return Ok(None),
     };
     let generated = timing::decode_paged(model, resources)?;
