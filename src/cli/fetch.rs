@@ -1,7 +1,9 @@
 //! `refract fetch`.
 
-use super::machine::{Machine, Runtime};
+use super::machine::{Machine, locate};
+use super::output::print;
 use super::{Exit, path};
+use crate::model::wikitext;
 use crate::spec::Variant;
 use anyhow::Result;
 use clap::Args;
@@ -19,32 +21,41 @@ pub struct Fetch {
     #[arg(long, value_name = "FILE", value_parser = path, requires = "quant")]
     imatrix: Option<PathBuf>,
     /// Unpack WikiText-2 here in place of the cache
-    #[arg(long, value_name = "DIR", value_parser = path, conflicts_with = "model", hide_short_help = true)]
+    #[arg(
+        long,
+        value_name = "DIR",
+        value_parser = path,
+        conflicts_with = "model",
+        hide_short_help = true
+    )]
     cache_dir: Option<PathBuf>,
 }
 
 impl Fetch {
+    /// Prints the path of the file, once it is there.
     pub fn run(self) -> Result<Exit> {
         let file = match (&self.model, &self.quant) {
-            (None, _) => crate::model::wikitext::fetch(
-                &self.cache_dir.map_or_else(crate::disk::cache_folder, Ok)?,
-            )?,
-            (Some(model), None) => super::machine::locate(Some(model))?.path().into(),
-            (Some(_), Some(quant)) => {
-                let mut variant = Variant::default();
-                variant.recipe.imatrix = self.imatrix;
-                variant.set("quant", quant)?;
-                Runtime {
-                    model: self.model,
-                    kv: Some(variant),
-                    machine: Machine::default(),
-                }
-                .open()?
-                .0
-                .path()
-                .into()
-            }
+            (None, _) => self.wikitext()?,
+            (Some(model), None) => locate(Some(model))?.path().into(),
+            (Some(model), Some(quant)) => self.quantized(model, quant)?,
         };
-        super::output::print(&format!("{}\n", file.display())).map(|()| Exit::Done)
+        print(&format!("{}\n", file.display()))?;
+        Ok(Exit::Done)
+    }
+
+    fn wikitext(&self) -> Result<PathBuf> {
+        match &self.cache_dir {
+            Some(folder) => wikitext::fetch(folder),
+            None => wikitext::fetch(&crate::disk::cache_folder()?),
+        }
+    }
+
+    fn quantized(&self, model: &str, quant: &str) -> Result<PathBuf> {
+        let mut variant = Variant::default();
+        variant.recipe.imatrix = self.imatrix.clone();
+        variant.set("quant", quant)?;
+        let source = locate(Some(model))?;
+        let (quantized, _) = Machine::default().weights(source, &variant)?;
+        Ok(quantized.path().into())
     }
 }
