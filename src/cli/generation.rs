@@ -1,7 +1,5 @@
 //! The flags of generating text, which `chat`, `serve` and `kv restore` share.
 
-pub use crate::generate::warn_if_past_training;
-
 use super::output::print;
 use super::{MOST_TOKENS, path, whole};
 use crate::failure::OrBroke;

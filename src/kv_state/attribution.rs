@@ -1,12 +1,12 @@
 //! Which layers need more bits: rounds one layer's K or V at a time in an otherwise f16 run.
 
-use super::tensors::{SIDES, rotate};
+use super::tensors::rotate;
+use super::{Runner, Side};
 use crate::ggml::TensorType;
 use crate::input::Chunk;
 use crate::llama::graph::{Node, Observer};
 use crate::llama::readback::Readback;
-use crate::llama::{Context, Model, Shape};
-use crate::spec::Variant;
+use crate::llama::{Context, Shape};
 use crate::stats::Estimate;
 use crate::weights::probe::Probes;
 use anyhow::{Context as _, Result, ensure};
@@ -15,6 +15,7 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
 
+/// Mean KLDs from the same model with an f16 cache.
 #[derive(Debug, Serialize)]
 pub struct Attribution {
     /// The rounding is applied to an f16 cache: no quantized attention kernel runs.
@@ -22,128 +23,161 @@ pub struct Attribution {
     pub chunks: usize,
     /// The costliest first.
     pub layers: Vec<LayerCost>,
+    /// With every layer rounded at once.
     pub all_layers: Estimate,
     /// With the candidate's real cache, which is not simulated.
     pub real: Estimate,
+    /// With nothing rounded, but another batch size.
     pub floor: Estimate,
 }
 
+/// What it costs to round only this layer's K or V.
 #[derive(Debug, Serialize)]
 pub struct LayerCost {
     pub layer: usize,
-    pub side: &'static str,
+    pub side: Side,
     pub mean_kld: Estimate,
 }
 
-/// For the names of the caches to round, their type and rotation.
+/// Measures what each rounded K and V of the candidate's cache costs on `chunks`.
+pub fn attribute(candidate: &Runner, chunks: &[Chunk]) -> Result<Attribution> {
+    let Runner { model, variant, .. } = candidate;
+    ensure!(
+        variant.cache.flash_attention,
+        "--attribute needs flash attention; drop fa=off"
+    );
+    let scored_positions = chunks[0].positions().len();
+    let shape = Shape::single(chunks[0].tokens.len(), scored_positions, candidate.threads);
+    let plain = variant.with_plain_cache();
+    let probes = Probes::of_chunks(&mut Context::new(model, &plain, shape)?, chunks)?;
+
+    let rebatched = plain.with_micro_batch(plain.floor_micro_batch());
+    let floor = probes.mean_kld(&mut Context::new(model, &rebatched, shape)?)?;
+
+    let mut real_context = Context::new(model, variant, shape)?;
+    let real = probes.mean_kld(&mut real_context)?;
+    let roundings = roundings_in(&real_context)?;
+    drop(real_context);
+
+    let rounder = Rc::new(RefCell::new(Rounder::default()));
+    let mut context = Context::observed(model, &plain, shape, vec![rounder.clone()])?;
+    let bar = crate::notice::work_bar("rounding each layer", roundings.len() as u64 + 1);
+    let mut cost_of = |roundings: &[Rounding]| {
+        rounder.replace(Rounder::applying(roundings));
+        bar.inc(1);
+        probes.mean_kld(&mut context)
+    };
+    let all_layers = cost_of(&roundings)?;
+    ensure!(
+        all_layers.value > 0.0,
+        "this architecture writes its cache in a way that --attribute cannot follow"
+    );
+    Ok(Attribution {
+        simulated: true,
+        chunks: chunks.len(),
+        layers: rank(&roundings, cost_of)?,
+        all_layers,
+        real,
+        floor,
+    })
+}
+
+/// The cost of each rounding alone, the costliest first.
+fn rank(
+    roundings: &[Rounding],
+    mut cost_of: impl FnMut(&[Rounding]) -> Result<Estimate>,
+) -> Result<Vec<LayerCost>> {
+    let mut costs = Vec::new();
+    for &rounding in roundings {
+        costs.push(LayerCost {
+            layer: rounding.layer,
+            side: rounding.side,
+            mean_kld: cost_of(&[rounding])?,
+        });
+    }
+    costs.sort_by(|a, b| b.mean_kld.value.total_cmp(&a.mean_kld.value));
+    Ok(costs)
+}
+
+/// How a real cache stores one layer's K or V.
+#[derive(Clone, Copy)]
+struct Rounding {
+    layer: usize,
+    side: Side,
+    kind: TensorType,
+    /// The size of the rotation; 0 for none.
+    rotation: usize,
+}
+
+/// Every K and V that a context's cache keeps less exactly than f16 does.
+fn roundings_in(context: &Context) -> Result<Vec<Rounding>> {
+    let mut roundings = Vec::new();
+    for section in Readback::of(&context.log.text).sections {
+        for side in Side::BOTH {
+            let (type_name, rotation) = match side {
+                Side::K => (&section.k_type, section.k_rotation),
+                Side::V => (&section.v_type, section.v_rotation),
+            };
+            let kind = TensorType::for_cache(type_name)?;
+            if kind == TensorType::F16 || kind == TensorType::F32 {
+                continue;
+            }
+            roundings.extend(section.layers.iter().map(|&layer| Rounding {
+                layer,
+                side,
+                kind,
+                rotation: rotation.unwrap_or(0) as usize,
+            }));
+        }
+    }
+    ensure!(
+        !roundings.is_empty(),
+        "the candidate rounds neither K nor V; give one such as --kv ctk=q4_0,ctv=q4_0"
+    );
+    Ok(roundings)
+}
+
+/// Rounds rows as llama.cpp writes them into an f16 cache.
 #[derive(Default)]
-struct Rounder(HashMap<String, (TensorType, usize)>);
+struct Rounder {
+    /// By llama.cpp's name for the cache's tensor.
+    roundings: HashMap<String, Rounding>,
+}
 
 impl Rounder {
-    fn rule(&self, node: &Node) -> Option<(TensorType, usize)> {
-        let cache = node.source(2).filter(|_| node.is_row_write())?;
-        self.0.get(cache.name().split(' ').next()?).copied()
+    fn applying(roundings: &[Rounding]) -> Self {
+        let mut rounder = Self::default();
+        for &rounding in roundings {
+            let name = format!("cache_{}_l{}", rounding.side, rounding.layer);
+            rounder.roundings.insert(name, rounding);
+        }
+        rounder
+    }
+
+    /// The rounding for a node, if it writes rows into one of the chosen tensors.
+    fn rounding_for(&self, node: &Node) -> Option<Rounding> {
+        if !node.is_row_write() {
+            return None;
+        }
+        let cache = node.source(2)?;
+        // A view's name is its tensor's, then a space and a remark.
+        let name = cache.name().split(' ').next()?;
+        self.roundings.get(name).copied()
     }
 }
 
 impl Observer for Rounder {
     fn wants(&mut self, node: &Node) -> Result<bool> {
-        Ok(self.rule(node).is_some())
+        Ok(self.rounding_for(node).is_some())
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {
-        let ((kind, rotation), rows) = self
-            .rule(node)
-            .zip(node.source(0))
-            .context("a write into the cache has no rows")?;
-        let mut values = rows.floats()?;
+        let no_rows = "a write into the cache has no rows";
+        let Rounding { kind, rotation, .. } = self.rounding_for(node).context(no_rows)?;
+        let mut values = node.source(0).context(no_rows)?.floats()?;
         rotate(&mut values, rotation);
         let mut rounded = kind.decode(&kind.encode(&values)?)?;
         rotate(&mut rounded, rotation);
         node.rewrite_rows(&rounded)
     }
-}
-
-pub fn attribute(
-    model: &Rc<Model>,
-    candidate: &Variant,
-    chunks: &[Chunk],
-    threads: usize,
-) -> Result<Attribution> {
-    ensure!(
-        candidate.cache.flash_attention,
-        "--attribute needs flash attention; drop fa=off"
-    );
-    let shape = Shape::single(chunks[0].tokens.len(), chunks[0].positions().len(), threads);
-    let (plain, rounder) = (
-        candidate.with_plain_cache(),
-        Rc::new(RefCell::new(Rounder::default())),
-    );
-    let probes = Probes::of_chunks(&mut Context::new(model, &plain, shape)?, chunks)?;
-    let divergence = |context: &mut Context| probes.mean_kld(context);
-    let floor = divergence(&mut Context::new(
-        model,
-        &plain.with_micro_batch(plain.floor_micro_batch()),
-        shape,
-    )?)?;
-    let mut context = Context::new(model, candidate, shape)?;
-    let real = divergence(&mut context)?;
-
-    let mut rules = Vec::new();
-    for section in Readback::of(&context.log.text).sections {
-        for (side, (name, rotation)) in SIDES.into_iter().zip([
-            (&section.k_type, section.k_rotation),
-            (&section.v_type, section.v_rotation),
-        ]) {
-            let kind = TensorType::for_cache(name)?;
-            rules.extend(
-                section
-                    .layers
-                    .iter()
-                    .filter(|_| ![TensorType::F16, TensorType::F32].contains(&kind))
-                    .map(|&layer| (layer, side, (kind, rotation.unwrap_or(0) as usize))),
-            );
-        }
-    }
-    ensure!(
-        !rules.is_empty(),
-        "the candidate rounds neither K nor V; give one such as --kv ctk=q4_0,ctv=q4_0"
-    );
-    drop(context);
-    let (mut context, bar) = (
-        Context::observed(model, &plain, shape, vec![rounder.clone()])?,
-        crate::notice::work_bar("rounding each layer", rules.len() as u64 + 1),
-    );
-    let mut with_rounded = |rules: &[(usize, &str, (TensorType, usize))]| {
-        rounder.borrow_mut().0 = rules
-            .iter()
-            .map(|(layer, side, rule)| (format!("cache_{side}_l{layer}"), *rule))
-            .collect();
-        bar.inc(1);
-        divergence(&mut context)
-    };
-    let all_layers = with_rounded(&rules)?;
-    ensure!(
-        all_layers.value > 0.0,
-        "this architecture writes its cache in a way that --attribute cannot follow"
-    );
-    let mut layers = rules
-        .iter()
-        .map(|rule| {
-            Ok(LayerCost {
-                layer: rule.0,
-                side: rule.1,
-                mean_kld: with_rounded(&[*rule])?,
-            })
-        })
-        .collect::<Result<Vec<_>>>()?;
-    layers.sort_by(|a, b| b.mean_kld.value.total_cmp(&a.mean_kld.value));
-    Ok(Attribution {
-        simulated: true,
-        chunks: chunks.len(),
-        layers,
-        all_layers,
-        real,
-        floor,
-    })
 }

@@ -1,128 +1,183 @@
 //! A cache's K and V as a safetensors file.
 
-use super::file::Header;
-use super::tensors::{Layer, SIDES};
+use super::Side;
+use super::file::{Header, Saved};
+use super::tensors::{self, Layer};
+use crate::disk;
 use anyhow::Result;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
 
-/// llama.cpp's converter interleaves the two halves of each K head for these.
+/// llama.cpp's converter interleaves the two halves of each K head for these architectures.
 const INTERLEAVED: &[&str] = &["llama", "granite", "granitemoe"];
 
-struct Stack<'a> {
-    shape: Vec<usize>,
-    data: &'a memmap2::Mmap,
+/// The order of the values within a head of K.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum KOrder {
+    /// As llama.cpp holds them.
+    Gguf,
+    /// As the model had them before it was converted.
+    Transformers,
 }
 
-impl safetensors::View for Stack<'_> {
+/// One f32 tensor of the file.
+pub struct Exported {
+    pub name: String,
+    /// Layers, KV heads, tokens and head size.
+    pub shape: [usize; 4],
+}
+
+/// Writes the state's K and V to `path`, and returns the tensors that it made of them.
+pub fn write(saved: &Saved, path: &Path, wanted_order: KOrder) -> Result<Vec<Exported>> {
+    let header = &saved.header;
+    // The state of any other kind of cache would only be called damaged.
+    header.shape.plain_sections()?;
+    let sections = saved.sections()?;
+    let layers = tensors::layers(header, &sections)?;
+
+    let is_interleaved = INTERLEAVED.contains(&header.shape.architecture.as_str());
+    let k_order = if is_interleaved {
+        wanted_order
+    } else {
+        KOrder::Gguf
+    };
+    let mut metadata = metadata(header, k_order)?;
+
+    // The values are on disk twice for a while: gathered, and in the file.
+    let values: usize = layers.iter().map(Layer::value_count).sum();
+    let bytes = (values * size_of::<f32>()) as u64;
+    disk::check_free_space(path, 2 * bytes, "the export")?;
+
+    let groups = grouped(&layers);
+    let mut stacks = Vec::new();
+    for (group, layers) in &groups {
+        let name = group.name_among(&groups);
+        let numbers: Vec<usize> = layers.iter().map(|layer| layer.layer).collect();
+        metadata.insert(format!("{name}.layers"), serde_json::to_string(&numbers)?);
+        stacks.push(Stack::gather(name, layers, k_order, path)?);
+    }
+    write_file(&stacks, metadata, path)?;
+    Ok(stacks.into_iter().map(|stack| stack.tensor).collect())
+}
+
+fn metadata(header: &Header, k_order: KOrder) -> Result<HashMap<String, String>> {
+    Ok(HashMap::from([
+        ("model_sha256".into(), header.model_sha256.clone()),
+        ("variant".into(), header.variant.to_string()),
+        ("tokens".into(), serde_json::to_string(&header.tokens)?),
+        ("k_order".into(), k_order.to_string()),
+    ]))
+}
+
+/// What layers must share to be stacked into one tensor.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Group {
+    section: &'static str,
+    heads: usize,
+    side: Side,
+}
+
+type Groups<'a> = BTreeMap<Group, Vec<&'a Layer<'a>>>;
+
+fn grouped<'a>(layers: &'a [Layer<'a>]) -> Groups<'a> {
+    let mut groups = Groups::new();
+    for layer in layers {
+        let group = Group {
+            section: layer.section,
+            heads: layer.heads,
+            side: layer.side,
+        };
+        groups.entry(group).or_default().push(layer);
+    }
+    groups
+}
+
+impl Group {
+    /// `k` or `v`, with as much more as tells it from the others.
+    fn name_among(&self, groups: &Groups) -> String {
+        let in_other_section = |other: &Self| other.section != self.section;
+        let has_other_heads =
+            |other: &Self| other.section == self.section && other.heads != self.heads;
+
+        let mut name = self.side.to_string();
+        if groups.keys().any(in_other_section) {
+            name += &format!(".{}", self.section);
+        }
+        if groups.keys().any(has_other_heads) {
+            name += &format!(".{}_heads", self.heads);
+        }
+        name
+    }
+}
+
+/// A tensor with its values. A long context dequantized can be larger than memory, so they are
+/// gathered on disk.
+struct Stack {
+    tensor: Exported,
+    data: memmap2::Mmap,
+}
+
+impl Stack {
+    /// Writes the values of one group's layers to a temporary file beside `path`.
+    fn gather(name: String, layers: &[&Layer], k_order: KOrder, path: &Path) -> Result<Self> {
+        let mut scratch = disk::partial_beside(path)?.into_file();
+        let first = layers[0];
+        for layer in layers {
+            let mut values = layer.values()?;
+            if layer.side == Side::K && k_order == KOrder::Transformers {
+                for head in values.chunks_mut(first.head_size) {
+                    undo_interleaving(head);
+                }
+            }
+            scratch.write_all(bytemuck::cast_slice(&values))?;
+        }
+        let tokens = first.positions.len();
+        let shape = [layers.len(), first.heads, tokens, first.head_size];
+        Ok(Self {
+            tensor: Exported { name, shape },
+            data: crate::sys::map(&scratch)?,
+        })
+    }
+}
+
+/// Puts the values at even places first, and those at odd places after them.
+fn undo_interleaving(head: &mut [f32]) {
+    let even = head.iter().step_by(2);
+    let odd = head.iter().skip(1).step_by(2);
+    let halves: Vec<f32> = even.chain(odd).copied().collect();
+    head.copy_from_slice(&halves);
+}
+
+impl safetensors::View for &Stack {
     fn dtype(&self) -> safetensors::Dtype {
         safetensors::Dtype::F32
     }
+
     fn shape(&self) -> &[usize] {
-        &self.shape
+        &self.tensor.shape
     }
+
     fn data(&self) -> Cow<'_, [u8]> {
-        Cow::Borrowed(self.data)
+        Cow::Borrowed(&self.data)
     }
+
     fn data_len(&self) -> usize {
         self.data.len()
     }
 }
 
-/// Writes f32 tensors of `[layers, kv_heads, tokens, head_dim]`, and returns their names and shapes.
-pub fn write(
-    header: &Header,
-    layers: &[Layer],
-    path: &Path,
-    gguf_order: bool,
-) -> Result<Vec<(String, Vec<usize>)>> {
-    let mut groups: BTreeMap<_, Vec<&Layer>> = BTreeMap::new();
-    layers.iter().for_each(|layer| {
-        groups
-            .entry((layer.section, layer.heads, layer.side))
-            .or_default()
-            .push(layer)
-    });
-    let split_halves = !gguf_order && INTERLEAVED.contains(&header.shape.architecture.as_str());
-    let mut notes = HashMap::from([
-        ("model_sha256".to_string(), header.model_sha256.clone()),
-        ("variant".into(), header.variant.to_string()),
-        ("tokens".into(), serde_json::to_string(&header.tokens)?),
-        (
-            "k_order".into(),
-            if split_halves { "transformers" } else { "gguf" }.into(),
-        ),
-    ]);
-    let bytes: usize = layers
-        .iter()
-        .map(|layer| 4 * layer.heads * layer.head_size * layer.positions.len())
-        .sum();
-    crate::disk::check_free_space(path, 2 * bytes as u64, "the export")?;
-    // A long context dequantized can be larger than memory, so each tensor is gathered on disk.
-    let mut gathered = Vec::new();
-    for (&(section, heads, side), group) in &groups {
-        let mut name = SIDES[side].to_string();
-        name.extend(
-            groups
-                .keys()
-                .any(|other| other.0 != section)
-                .then(|| format!(".{section}")),
-        );
-        name.extend(
-            groups
-                .keys()
-                .any(|other| other.0 == section && other.1 != heads)
-                .then(|| format!(".{heads}_heads")),
-        );
-        let (mut scratch, size) = (
-            crate::disk::partial_beside(path)?.into_file(),
-            group[0].head_size,
-        );
-        for layer in group {
-            let mut values = layer.values()?;
-            for head in values
-                .chunks_mut(size)
-                .filter(|_| split_halves && side == 0)
-            {
-                let (even, odd) = (head.iter().step_by(2), head.iter().skip(1).step_by(2));
-                let split: Vec<f32> = even.chain(odd).copied().collect();
-                head.copy_from_slice(&split);
-            }
-            scratch.write_all(bytemuck::cast_slice(&values))?;
-        }
-        notes.insert(
-            format!("{name}.layers"),
-            serde_json::to_string(&group.iter().map(|layer| layer.layer).collect::<Vec<_>>())?,
-        );
-        gathered.push((
-            name,
-            vec![group.len(), heads, group[0].positions.len(), size],
-            crate::sys::map(&scratch)?,
-        ));
-    }
-    let (_lock, partial) = crate::disk::partial_beside(path)?.into_parts();
+/// Replaces `path` only once the whole file is on disk.
+fn write_file(stacks: &[Stack], metadata: HashMap<String, String>, path: &Path) -> Result<()> {
+    let (_lock, partial) = disk::partial_beside(path)?.into_parts();
     let permissions = std::fs::metadata(&partial)?.permissions();
-    safetensors::serialize_to_file(
-        gathered.iter().map(|(name, shape, data)| {
-            (
-                name,
-                Stack {
-                    shape: shape.clone(),
-                    data,
-                },
-            )
-        }),
-        Some(notes),
-        &partial,
-    )?;
+    let named = stacks.iter().map(|stack| (&stack.tensor.name, stack));
+    safetensors::serialize_to_file(named, Some(metadata), &partial)?;
+
     // The library puts a private, unsynced file of its own in that place.
     let file = std::fs::File::open(&partial)?;
     file.set_permissions(permissions)?;
-    crate::disk::commit(tempfile::NamedTempFile::from_parts(file, partial), path)?;
-    Ok(gathered
-        .into_iter()
-        .map(|(name, shape, _)| (name, shape))
-        .collect())
+    disk::commit(tempfile::NamedTempFile::from_parts(file, partial), path)
 }

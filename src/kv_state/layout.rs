@@ -1,9 +1,18 @@
-//! llama.cpp's layout of one sequence's attention cache. It is unpadded, in the machine's byte order.
+//! llama.cpp's layout of one sequence's attention cache.
+//!
+//! It is unpadded, and in the machine's byte order.
 
+use super::Side;
 use crate::ggml::TensorType;
 use anyhow::{Context, Result, ensure};
 
 const MAGIC: u32 = 0xaf14_3cd8;
+/// More than any architecture has. It bounds what a damaged state can claim.
+const MOST_SECTIONS: usize = 8;
+const SEQUENCE_ID_BYTES: u64 = 4;
+
+/// What a cell holds beyond its position and sequence, where the model uses M-RoPE.
+pub const MROPE_CELL_BYTES: u64 = 12;
 
 /// One layer's K or V.
 #[derive(Debug)]
@@ -14,77 +23,114 @@ pub struct Stored<'a> {
     pub data: &'a [u8],
 }
 
+/// The K or the V of all of a section's layers.
+#[derive(Debug, Default)]
+pub struct StoredSide<'a> {
+    /// The size of the rotation; 0 for none.
+    pub rotation: usize,
+    pub layers: Vec<Stored<'a>>,
+}
+
+/// The layers that share their cells: all of them, or those with or without a sliding window.
 #[derive(Debug, Default)]
 pub struct Section<'a> {
     /// In the order of the cells, which need not be that of the positions.
     pub positions: Vec<u32>,
-    /// The sizes of K's and V's rotations; 0 for none.
-    pub rotations: [usize; 2],
-    /// K for each layer, then V for each layer.
-    pub sides: [Vec<Stored<'a>>; 2],
+    k: StoredSide<'a>,
+    v: StoredSide<'a>,
 }
 
-struct Cursor<'a>(&'a [u8]);
+impl<'a> Section<'a> {
+    pub fn side(&self, side: Side) -> &StoredSide<'a> {
+        match side {
+            Side::K => &self.k,
+            Side::V => &self.v,
+        }
+    }
+}
+
+/// Splits a state into its sections. `cell_extra_bytes` is [`MROPE_CELL_BYTES`] or 0.
+pub fn parse(bytes: &[u8], cell_extra_bytes: u64) -> Result<Vec<Section<'_>>> {
+    let mut input = Cursor { rest: bytes };
+    ensure!(input.number()? == MAGIC, "it is not a sequence's state");
+    let _sequence_id = input.number()?;
+    let mut sections = Vec::new();
+    while !input.rest.is_empty() {
+        let streams = input.number()?;
+        ensure!(
+            streams == 1 && sections.len() < MOST_SECTIONS,
+            "it holds more than one sequence"
+        );
+        sections.push(input.section(cell_extra_bytes)?);
+    }
+    Ok(sections)
+}
+
+struct Cursor<'a> {
+    rest: &'a [u8],
+}
 
 impl<'a> Cursor<'a> {
     fn take(&mut self, bytes: u64) -> Result<&'a [u8]> {
-        self.0
-            .split_off(..usize::try_from(bytes)?)
-            .context("it ends early")
+        let bytes = usize::try_from(bytes)?;
+        self.rest.split_off(..bytes).context("it ends early")
     }
 
     fn number(&mut self) -> Result<u32> {
         Ok(u32::from_ne_bytes(self.take(4)?.try_into()?))
     }
 
-    fn stored(&mut self, cells: u64, transposed: bool) -> Result<Stored<'a>> {
+    fn long_number(&mut self) -> Result<u64> {
+        Ok(u64::from_ne_bytes(self.take(8)?.try_into()?))
+    }
+
+    /// The cells, then K for each layer, then V for each layer.
+    fn section(&mut self, cell_extra_bytes: u64) -> Result<Section<'a>> {
+        let mut section = Section::default();
+        let cells = u64::from(self.number()?);
+        if cells == 0 {
+            return Ok(section);
+        }
+        for _ in 0..cells {
+            section.positions.push(self.number()?);
+            let sequences = self.number()?;
+            ensure!(sequences == 1, "a cell belongs to several sequences");
+            self.take(cell_extra_bytes + SEQUENCE_ID_BYTES)?;
+        }
+
+        let is_v_transposed = self.number()? != 0;
+        let layers = self.number()?;
+        section.k.rotation = self.number()? as usize;
+        section.v.rotation = self.number()? as usize;
+        for _ in 0..layers {
+            section.k.layers.push(self.layer(cells, false)?);
+        }
+        for _ in 0..layers {
+            section.v.layers.push(self.layer(cells, is_v_transposed)?);
+        }
+        Ok(section)
+    }
+
+    fn layer(&mut self, cells: u64, transposed: bool) -> Result<Stored<'a>> {
         let kind = TensorType::from_id(self.number()?).context("it names an unknown type")?;
-        let row_bytes = if transposed {
-            u64::from(self.number()?) * u64::from(self.number()?)
+        let cell_bytes = if transposed {
+            let value_bytes = self.number()?;
+            let values = self.number()?;
+            u64::from(value_bytes) * u64::from(values)
         } else {
-            u64::from_ne_bytes(self.take(8)?.try_into()?)
+            self.long_number()?
         };
         ensure!(
-            row_bytes > 0 && !(transposed && kind.is_quantized()),
+            cell_bytes > 0 && !(transposed && kind.is_quantized()),
             "a row has an impossible size"
         );
+        let bytes = cell_bytes.checked_mul(cells).context("a size overflows")?;
         Ok(Stored {
             kind,
             transposed,
-            data: self.take(row_bytes.checked_mul(cells).context("a size overflows")?)?,
+            data: self.take(bytes)?,
         })
     }
-}
-
-/// `cell_extra_bytes` is what each cell holds beyond its position and sequence: 12 for M-RoPE, else 0.
-pub fn parse(bytes: &[u8], cell_extra_bytes: u64) -> Result<Vec<Section<'_>>> {
-    let mut input = Cursor(bytes);
-    ensure!(input.number()? == MAGIC, "it is not a sequence's state");
-    input.number()?;
-    let mut sections = Vec::new();
-    while !input.0.is_empty() {
-        ensure!(
-            input.number()? == 1 && sections.len() < 8,
-            "it holds more than one sequence"
-        );
-        let (cells, mut section) = (input.number()?, Section::default());
-        for _ in 0..cells {
-            section.positions.push(input.number()?);
-            ensure!(input.number()? == 1, "a cell belongs to several sequences");
-            input.take(cell_extra_bytes + 4)?;
-        }
-        if cells > 0 {
-            let (transposed, layers) = (input.number()? != 0, input.number()?);
-            section.rotations = [input.number()? as usize, input.number()? as usize];
-            for (side, transposed) in section.sides.iter_mut().zip([false, transposed]) {
-                *side = (0..layers)
-                    .map(|_| input.stored(cells.into(), transposed))
-                    .collect::<Result<_>>()?;
-            }
-        }
-        sections.push(section);
-    }
-    Ok(sections)
 }
 
 #[cfg(test)]
@@ -94,37 +140,52 @@ mod tests {
 
     /// Two cells of one layer: K in f32 rows of one value, V transposed.
     fn sample() -> Vec<u8> {
-        bytemuck::cast_slice(&[
-            MAGIC, 0, 1, 2, 1, 1, 0, 0, 1, 0, 1, 1, 0, 0, 0, 4, 0, 7, 8, 0, 4, 1, 9, 10,
-        ])
-        .to_vec()
+        let words: [&[u32]; 6] = [
+            &[MAGIC, 0],
+            &[1, 2],             // One stream of two cells.
+            &[1, 1, 0, 0, 1, 0], // Positions 1 and 0, each in sequence 0 alone.
+            &[1, 1, 0, 0],       // V is transposed; one layer; no rotations.
+            &[0, 4, 0, 7, 8],    // K: its type, the bytes of a cell in 64 bits, the values.
+            &[0, 4, 1, 9, 10],   // V: its type, the bytes of a value, one to a cell, the values.
+        ];
+        bytemuck::cast_slice(&words.concat()).to_vec()
     }
 
     #[test]
     fn a_state_is_read_field_by_field() {
         let bytes = sample();
-        let [section] = &parse(&bytes, 0).unwrap()[..] else {
-            panic!()
-        };
-        assert_eq!(section.positions, [1, 0]);
-        assert_eq!(
-            section
-                .sides
-                .each_ref()
-                .map(|side| (side[0].transposed, side[0].data[0])),
-            [(false, 7), (true, 9)]
-        );
-        assert!((9..bytes.len()).all(|length| parse(&bytes[..length], 0).is_err()));
+        let sections = parse(&bytes, 0).unwrap();
+        assert_eq!(sections.len(), 1);
+        assert_eq!(sections[0].positions, [1, 0]);
+
+        let k = &sections[0].k.layers[0];
+        assert!(!k.transposed);
+        assert_eq!(k.data[0], 7);
+        let v = &sections[0].v.layers[0];
+        assert!(v.transposed);
+        assert_eq!(v.data[0], 9);
+    }
+
+    #[test]
+    fn a_state_that_ends_inside_a_section_is_refused() {
+        let bytes = sample();
+        for length in 9..bytes.len() {
+            assert!(parse(&bytes[..length], 0).is_err(), "{length} bytes");
+        }
     }
 
     proptest! {
         #![proptest_config(crate::seeded::cases(4000))]
         #[test]
-        fn damage_never_yields_more_than_the_input_holds(at in 0usize..24, word in prop_oneof![0u32..40, Just(u32::MAX), any::<u32>()]) {
+        fn damage_never_yields_more_than_the_input_holds(
+            at in 0usize..24,
+            word in prop_oneof![0u32..40, Just(u32::MAX), any::<u32>()],
+        ) {
             let mut bytes = sample();
             bytes[4 * at..][..4].copy_from_slice(&word.to_ne_bytes());
             for section in parse(&bytes, 0).unwrap_or_default() {
-                let held: usize = section.sides.iter().flatten().map(|stored| stored.data.len()).sum();
+                let layers = section.k.layers.iter().chain(&section.v.layers);
+                let held: usize = layers.map(|stored| stored.data.len()).sum();
                 prop_assert!(held + 12 * section.positions.len() <= bytes.len());
             }
         }

@@ -1,24 +1,36 @@
-//! The shape of a model's KV cache. A value that neither the metadata nor llama.cpp gives stays unknown.
+//! The shape of a model's KV cache.
+//!
+//! A value that neither the metadata nor llama.cpp gives stays unknown.
 
-use crate::ggml::{KV_TYPES, TensorType};
+use super::Side;
+use crate::ggml::TensorType;
 use crate::llama::readback::Readback;
 use crate::llama::{Context, Load, Model, Shape};
 use crate::model::ModelFile;
-use anyhow::{Context as _, Result};
-use serde::{Deserialize, Serialize};
+use crate::spec::Variant;
+use anyhow::{Context as _, Result, bail, ensure};
+use std::rc::Rc;
 
-/// KV states store this.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// More than any model has. It bounds what a damaged header can claim.
+const MOST_LAYERS: u64 = 4096;
+/// The smallest context, which is made only for what llama.cpp logs about it.
+const TRIAL_TOKENS: usize = 256;
+
+/// What a model keeps for the tokens that it has seen.
+#[derive(Clone, Debug, PartialEq)]
 pub struct CacheShape {
     pub architecture: String,
     pub layers: usize,
-    /// The global one first. `None` if only llama.cpp could say which layers they hold, and it cannot load the model.
+    /// The global one first. `None` if only llama.cpp could say which layers they hold, and it
+    /// cannot load the model.
     pub sections: Option<Vec<SectionShape>>,
+    /// Whether it uses multi-head latent attention, which caches one compressed row for K and V.
     pub mla: bool,
     pub recurrent: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The layers that keep every token, or those that keep a sliding window of them.
+#[derive(Clone, Debug, PartialEq)]
 pub struct SectionShape {
     pub sliding: bool,
     pub window_tokens: Option<u64>,
@@ -30,55 +42,20 @@ pub struct SectionShape {
 }
 
 impl CacheShape {
+    /// The file's header is enough.
     pub fn of(file: &ModelFile) -> Result<Self> {
-        let layers = file.count("block_count").filter(|layers| *layers <= 4096);
-        let layers = layers.with_context(|| {
-            format!(
-                "{} does not say how many layers it has, so its cache is unknown",
-                file.name()
-            )
-        })? as usize;
-        let section = |sliding: bool, layers: Vec<usize>| SectionShape {
-            sliding,
-            window_tokens: file.count("attention.sliding_window").filter(|_| sliding),
-            // The GGUF format defines a missing count of KV heads as that of all heads.
-            kv_heads: layers
-                .iter()
-                .map(|&layer| {
-                    file.count_in_layer("attention.head_count_kv", layer)
-                        .or(file.count_in_layer("attention.head_count", layer))
-                })
-                .collect(),
-            k_head_size: file.head_size("key", sliding),
-            v_head_size: if file.is_mla() {
-                Some(0)
-            } else {
-                file.head_size("value", sliding)
-            },
-            layers,
+        let layers = layer_count(file)?;
+        let model = Model::load(file.path(), &Variant::default(), Load::Simulated).ok();
+        let recurrent = match &model {
+            Some(model) => model.has_recurrent_state(),
+            None => file.setting("ssm.state_size").is_some(),
         };
-        let mut recurrent = file.setting("ssm.state_size").is_some();
-        // Which layers have a window is mostly written into llama.cpp's code for each architecture.
-        let asked =
-            Model::load(file.path(), &Default::default(), Load::Simulated).and_then(|model| {
-                recurrent = model.has_recurrent_state();
-                Ok(Readback::of(
-                    &Context::new(&model, &Default::default(), Shape::single(256, 1, 1))?
-                        .log
-                        .text,
-                ))
-            });
-        let sections = match asked {
-            Ok(found) => Some(
-                found
-                    .sections
-                    .into_iter()
-                    .map(|found| section(found.is_window, found.layers))
-                    .collect(),
-            ),
-            Err(_) => (!recurrent && file.setting("attention.sliding_window").is_none())
-                .then(|| vec![section(false, (0..layers).collect())]),
-        };
+
+        let mut sections = model.and_then(|model| sections_in_llama(&model, file).ok());
+        let are_layers_alike = !recurrent && file.setting("attention.sliding_window").is_none();
+        if sections.is_none() && are_layers_alike {
+            sections = Some(vec![SectionShape::of(file, (0..layers).collect(), false)]);
+        }
         Ok(Self {
             architecture: file.architecture().into(),
             layers,
@@ -90,13 +67,15 @@ impl CacheShape {
 
     /// The sections, if each is plain K and V whose sizes are known.
     pub fn plain_sections(&self) -> Result<&[SectionShape]> {
-        anyhow::ensure!(
+        ensure!(
             !self.mla,
-            "this model uses MLA, whose cache holds compressed rows and no K and V by head; it can only be saved and restored"
+            "this model uses MLA, whose cache holds compressed rows and no K and V by head; it can \
+             only be saved and restored"
         );
-        anyhow::ensure!(
+        ensure!(
             !self.recurrent,
-            "this model keeps recurrent state, which has no K and V by token; it can only be saved and restored"
+            "this model keeps recurrent state, which has no K and V by token; it can only be saved \
+             and restored"
         );
         self.sections
             .as_deref()
@@ -104,25 +83,68 @@ impl CacheShape {
     }
 }
 
+fn layer_count(file: &ModelFile) -> Result<usize> {
+    match file.count("block_count") {
+        Some(layers) if layers <= MOST_LAYERS => Ok(layers as usize),
+        _ => bail!(
+            "{} does not say how many layers it has, so its cache is unknown",
+            file.name()
+        ),
+    }
+}
+
+/// Which layers have a window is mostly written into llama.cpp's code for each architecture.
+fn sections_in_llama(model: &Rc<Model>, file: &ModelFile) -> Result<Vec<SectionShape>> {
+    let shape = Shape::single(TRIAL_TOKENS, 1, 1);
+    let context = Context::new(model, &Variant::default(), shape)?;
+    let mut sections = Vec::new();
+    for logged in Readback::of(&context.log.text).sections {
+        sections.push(SectionShape::of(file, logged.layers, logged.is_window));
+    }
+    Ok(sections)
+}
+
 impl SectionShape {
+    fn of(file: &ModelFile, layers: Vec<usize>, sliding: bool) -> Self {
+        // The GGUF format defines a missing count of KV heads as that of all heads.
+        let kv_heads_in = |&layer: &usize| {
+            file.count_in_layer("attention.head_count_kv", layer)
+                .or(file.count_in_layer("attention.head_count", layer))
+        };
+        let window_tokens = file.count("attention.sliding_window");
+        let v_head_size = file.head_size("value", sliding);
+        Self {
+            sliding,
+            window_tokens: if sliding { window_tokens } else { None },
+            kv_heads: layers.iter().map(kv_heads_in).collect(),
+            layers,
+            k_head_size: file.head_size("key", sliding),
+            v_head_size: if file.is_mla() { Some(0) } else { v_head_size },
+        }
+    }
+
+    /// What reports and exports call it.
     pub fn name(&self) -> &'static str {
         if self.sliding { "window" } else { "global" }
     }
 
-    /// For each KV type, with K and V alike. `None` where a size is unknown, or the type's blocks do not divide a head.
-    pub fn bytes_per_token(&self) -> Vec<(&'static str, Option<u64>)> {
-        let bytes = |kind: TensorType| {
-            let heads = self
-                .kv_heads
-                .iter()
-                .try_fold(0u64, |sum, heads| sum.checked_add((*heads)?))?;
-            kind.bytes(self.k_head_size?)?
-                .checked_add(kind.bytes(self.v_head_size?)?)?
-                .checked_mul(heads)
-        };
-        KV_TYPES
-            .iter()
-            .map(|name| (*name, TensorType::named(name).and_then(bytes)))
-            .collect()
+    pub fn head_size(&self, side: Side) -> Option<u64> {
+        match side {
+            Side::K => self.k_head_size,
+            Side::V => self.v_head_size,
+        }
+    }
+
+    /// With K and V both of the named type. `None` where a size is unknown, or the type's blocks do
+    /// not divide a head.
+    pub fn bytes_per_token(&self, type_name: &str) -> Option<u64> {
+        let kind = TensorType::named(type_name)?;
+        let mut heads = 0u64;
+        for &in_layer in &self.kv_heads {
+            heads = heads.checked_add(in_layer?)?;
+        }
+        let k_bytes = kind.bytes(self.k_head_size?)?;
+        let v_bytes = kind.bytes(self.v_head_size?)?;
+        k_bytes.checked_add(v_bytes)?.checked_mul(heads)
     }
 }

@@ -1,0 +1,73 @@
+//! Which layers of a cache need more bits.
+
+use crate::document::plot::{Body, Lines, Plot, Series};
+use crate::document::{Block, Cell, ONE_DECIMAL, THREE_DIGITS, with_interval};
+use crate::kv_state::Side;
+use crate::kv_state::attribution::Attribution;
+use crate::wording::count;
+
+/// The table stops after this many rows. The plot and the JSON have all.
+const MOST_RANKED: usize = 12;
+
+/// The part of a diff's report that `--attribute` adds.
+pub fn blocks(attribution: &Attribution) -> Vec<Block> {
+    let note = format!(
+        "The costliest of {}, each rounded alone in an f16 cache, on {}. All at once, simulated: \
+         {}; the real cache: {}.",
+        attribution.layers.len(),
+        count(attribution.chunks, "chunk"),
+        with_interval(attribution.all_layers, THREE_DIGITS),
+        with_interval(attribution.real, THREE_DIGITS)
+    );
+    vec![
+        Block::Heading("Which layers need more bits (simulated)".into()),
+        table(attribution),
+        Block::Note(note),
+        Block::Plot(plot(attribution)),
+    ]
+}
+
+fn table(attribution: &Attribution) -> Block {
+    let head = [
+        "Layer",
+        "Side",
+        "Simulated mean KLD\n(95% interval)",
+        "Floor",
+        "Share of\nthe sum %",
+    ];
+    let costs = &attribution.layers;
+    let total: f64 = costs.iter().map(|cost| cost.mean_kld.value).sum();
+    let rows = costs.iter().take(MOST_RANKED).map(|cost| {
+        vec![
+            Cell::count(cost.layer),
+            cost.side.capital().into(),
+            Cell::estimate(cost.mean_kld, THREE_DIGITS),
+            Cell::number(attribution.floor.value, THREE_DIGITS),
+            Cell::number(100.0 * cost.mean_kld.value / total, ONE_DECIMAL),
+        ]
+    });
+    Block::table(&head, rows)
+}
+
+fn plot(attribution: &Attribution) -> Plot {
+    let mut series = Vec::new();
+    for side in Side::BOTH {
+        let costs = attribution.layers.iter().filter(|cost| cost.side == side);
+        let points = costs.map(|cost| (cost.layer as f64, cost.mean_kld.value));
+        series.push(Series::line(side.capital(), points));
+    }
+    let floor = attribution.floor.value;
+    Plot::new(
+        "kv-attribution",
+        "KLD from rounding one layer alone (simulated)",
+        ["layer", "mean KLD (nats, log scale)"],
+        "The highest points gain most from more bits.",
+        Body::Lines(Lines {
+            series,
+            log_y: true,
+            whole_x: true,
+            floor: (floor > 0.0).then_some(floor),
+            ..Lines::default()
+        }),
+    )
+}
