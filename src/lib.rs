@@ -2,9 +2,9 @@
 
 /// A regular expression that is compiled once.
 macro_rules! pattern {
-    ($literal:literal) => {{
+    ($text:expr) => {{
         static PATTERN: std::sync::LazyLock<regex::Regex> =
-            std::sync::LazyLock::new(|| regex::Regex::new($literal).expect("the pattern is valid"));
+            std::sync::LazyLock::new(|| regex::Regex::new($text).expect("the pattern is valid"));
         &*PATTERN
     }};
 }
@@ -49,7 +49,10 @@ mod verdict;
 mod weights;
 mod wording;
 
-modules!(axis backend compat disk document generate ggml input kv_state llama model record report seeded serve spec stats weights);
+modules! {
+    axis backend compat disk document generate ggml input kv_state llama model record report seeded
+    serve spec stats sys weights
+}
 
 /// Runs the command that the process's arguments name.
 pub fn main() -> std::process::ExitCode {

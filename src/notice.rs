@@ -34,6 +34,12 @@ pub fn warn(text: impl AsRef<str>) {
     }
 }
 
+pub fn warn_all(warnings: &[String]) {
+    for warning in warnings {
+        warn(warning);
+    }
+}
+
 /// A progress bar that shows a percentage. It clears itself when dropped.
 pub fn work_bar(title: &str, total: u64) -> ProgressBar {
     let template = "{msg} {wide_bar} {percent:>3}% ETA {eta:<4}";

@@ -1,158 +1,153 @@
-//! The two ways of running a model, behind one trait. It is cut at measurements, since programs give no logits.
+//! The ways of running a model.
+//!
+//! A backend has two halves. Its [`Driver`] says what it can do, checks a variant and opens it. What it
+//! opens is a [`Backend`], which measures. Nothing outside this folder asks which backend it has.
 
+mod capabilities;
+mod choice;
+mod content;
 mod description;
+mod driver;
+mod effective;
+mod measured;
+#[cfg(test)]
+pub mod mock;
 pub mod native;
 pub mod programs;
+mod speed;
 
-use crate::axis::haystack::Trial;
+pub use capabilities::{Capabilities, CorpusUnit, Detail, Need};
+pub use choice::{BackendChoice, BackendOptions, ChosenBackend};
+pub use content::{Content, Group, Passage, Stem, Stems};
+pub use driver::{Driver, Fact, Installation, Launch};
+pub use effective::{Effective, KvBytes, PagerCounts};
+pub use measured::{
+    Answer, ChunkSummary, Continued, CorpusScores, Description, Printed, RecordedCorpus, Summary,
+};
+pub use speed::Speed;
+
 use crate::disk::container::{Reader, Writer};
-use crate::input::{Chunk, Question};
-use crate::record::{ChunkValues, Effective, Printed, Speed};
-use crate::stats::interval::Mean;
-use crate::stats::sketch::Comparison;
 use anyhow::Result;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 use std::path::PathBuf;
+use strum::{IntoStaticStr, VariantArray};
 
-pub use description::reads_variable;
+/// The backends, by the names that `--backend` and records use.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema, IntoStaticStr, VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum BackendKind {
+    Native,
+    Llamacpp,
+    #[cfg(test)]
+    Mock,
+}
+
+impl BackendKind {
+    /// The one place that leads from a backend's name to its code.
+    pub fn driver(self) -> &'static dyn Driver {
+        match self {
+            Self::Native => &native::NativeDriver,
+            Self::Llamacpp => &programs::ProgramsDriver,
+            #[cfg(test)]
+            Self::Mock => &mock::MockDriver,
+        }
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
+    }
+}
 
 /// Told what share of a measurement is done.
 pub type Progress<'a> = &'a mut dyn FnMut(f64);
 
+/// One variant, ready to run. Its methods are whole measurements, since not every backend gives logits.
 pub trait Backend {
-    /// `shapes` are the contexts that the run will need, which a RAM budget must hold.
-    fn describe(&mut self, at_ctx: usize, shapes: &[crate::llama::Shape]) -> Result<Description>;
+    /// What really runs, and the memory that it takes.
+    fn describe(&mut self, demand: &Demand) -> Result<Description>;
+
     fn speed(&mut self) -> Result<Speed>;
-    /// As the reference: keeps what later comparisons need.
+
+    /// As the reference: records what later comparisons need.
     fn record_corpus(
         &mut self,
         passage: &Passage,
-        keep: &mut Keep,
+        recorder: &mut Recorder,
         progress: Progress,
     ) -> Result<RecordedCorpus>;
+
+    /// Compares its own predictions with those that the reference recorded.
     fn score_corpus(
         &mut self,
         passage: &Passage,
-        reference: &Kept<RecordedCorpus>,
+        reference: &Recording<RecordedCorpus>,
         progress: Progress,
     ) -> Result<CorpusScores>;
-    /// Answers greedily. With `keep`, as the reference.
+
+    /// Answers greedily. With a `recorder`, as the reference.
     fn answer(
         &mut self,
         group: &Group,
-        keep: Option<&mut Keep>,
+        recorder: Option<&mut Recorder>,
         progress: Progress,
     ) -> Result<Vec<Answer>>;
-    /// Goes along the reference's answers. `in_one_piece` is the floor's other batch shape.
+
+    /// Goes along the reference's answers. A backend without teacher forcing answers freely.
     fn follow(
         &mut self,
         group: &Group,
-        reference: &Kept<Vec<Answer>>,
-        in_one_piece: bool,
+        _reference: &Recording<Vec<Answer>>,
+        _batching: Batching,
         progress: Progress,
-    ) -> Result<Vec<Answer>>;
-    fn retrieve(&mut self, trials: &[Trial], progress: Progress) -> Result<Vec<Attempt>>;
-    /// What the pager did since this was last asked.
-    fn take_pager_counts(&mut self) -> Option<crate::llama::pager::Counts> {
+    ) -> Result<Vec<Answer>> {
+        self.answer(group, None, progress)
+    }
+
+    /// Scores each stem's given continuations, if it has teacher forcing, and then writes its own.
+    fn continue_stems(&mut self, stems: &Stems, progress: Progress) -> Result<Vec<Continued>>;
+
+    /// What was read within a RAM budget since this was last asked.
+    fn take_pager_counts(&mut self) -> Option<PagerCounts> {
         None
     }
 }
 
-/// Where a reference puts what it keeps, and how.
-pub struct Keep<'a> {
+/// What a run will ask of a backend, all of which a RAM budget must hold.
+pub struct Demand<'a> {
+    /// The context at which memory is reported.
+    pub at_ctx: usize,
+    /// The most tokens in a chunk.
+    pub chunk_ctx: usize,
+    pub contents: Vec<&'a Content>,
+}
+
+/// How the reference's answers are fed to a model that follows them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Batching {
+    /// A token at a time, in the reference's very batches.
+    AsRecorded,
+    /// Each answer at once, which is the floor's other batch shape.
+    InOnePiece,
+}
+
+/// Where the reference puts what it records, and how.
+pub struct Recorder<'a> {
+    /// Takes one sketch for each position.
     pub frames: &'a mut Writer,
     /// For a file that a program writes itself.
     pub attachment: PathBuf,
+    /// Whether whole rows of logits are kept.
     pub exact: bool,
     pub seed: u64,
 }
 
-pub struct Kept<T> {
+/// What the reference returned from a measurement, and what it gave its [`Recorder`].
+pub struct Recording<T> {
     pub result: T,
     pub frames: Reader,
     pub attachment: PathBuf,
-}
-
-/// A stretch of the corpus that is measured as one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Passage {
-    pub chunks: Vec<Chunk>,
-    /// The text that the chunks were cut from, for a backend that tokenizes it itself.
-    pub text: Option<String>,
-}
-
-/// Prompts that are decoded together.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Group {
-    pub questions: Vec<Question>,
-    pub n_predict: usize,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Description {
-    pub effective: Effective,
-    pub warnings: Vec<String>,
-    /// Under the pager: the weights that do not fit, which a batch that touches them all must read.
-    pub streamed_bytes: Option<u64>,
-}
-
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct RecordedCorpus {
-    /// llama-perplexity's final estimate.
-    pub ppl: Option<Printed>,
-    /// Its estimate after each chunk, which no base file has clipped.
-    #[serde(default)]
-    pub running_ppl: Vec<f64>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum CorpusScores {
-    /// For each chunk, every scored position.
-    Tokens(Vec<Vec<Comparison>>),
-    Summary {
-        figures: BTreeMap<String, Printed>,
-        chunks: Vec<ChunkValues>,
-        resolution: f64,
-    },
-}
-
-/// Reference files store this.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Answer {
-    /// The likeliest token at each step, the closing one included.
-    pub tokens: Vec<u32>,
-    /// Without the closing token. Empty when following the reference's tokens.
-    pub text: String,
-    pub retokenized: bool,
-    /// As the reference: the frame that holds each step's sketch.
-    pub frames: Vec<usize>,
-    /// When following the reference's tokens: each step's divergence.
-    pub klds: Option<Vec<f64>>,
-}
-
-/// One needle trial. Reference files store this.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum Attempt {
-    Answered {
-        text: String,
-        ended: bool,
-        log_prob: Option<f64>,
-    },
-    Failed(String),
-}
-
-const SPEED_RUNS: usize = 3;
-const SPEED_PREFILL_TOKENS: usize = 256;
-const SPEED_DECODE_TOKENS: usize = 24;
-
-/// Repeats a run that gives tokens a second for prefill and for decoding.
-fn repeated_speed(mut run: impl FnMut() -> Result<(f64, f64)>) -> Result<Speed> {
-    let (prefill, decode): (Vec<_>, Vec<_>) =
-        (0..SPEED_RUNS).map(|_| run()).collect::<Result<_>>()?;
-    Ok(Speed {
-        runs: SPEED_RUNS,
-        prefill_tokens_per_s: Mean::of(prefill).multiplicative(),
-        decode_tokens_per_s: Mean::of(decode).multiplicative(),
-    })
 }

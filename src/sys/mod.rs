@@ -11,7 +11,7 @@ pub use files::{FileStatus, bytes_on_disk, c_path, is_device_fault, leave_to_uma
 pub use memory::{limit_own_memory, map, map_whole, page_size};
 pub use process::{
     exit_now, is_only_thread, isolate, kill_group, lead_own_group, set_program_name, this_program,
-    was_killed,
+    usable_physical_cores, was_killed,
 };
 pub use signals::raise_on_stop_signal;
 

@@ -57,3 +57,12 @@ pub fn exit_now(code: i32) -> ! {
     // SAFETY: it never returns.
     unsafe { libc::_exit(code) }
 }
+
+/// The physical cores, as far as this process may use them.
+pub fn usable_physical_cores() -> usize {
+    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
+    match sysinfo::System::physical_core_count() {
+        Some(cores) => cores.clamp(1, allowed),
+        None => allowed,
+    }
+}

@@ -2,35 +2,18 @@
 //!
 //! The number of sequences in a batch changes its logits, so a candidate must see the reference's very batches.
 
-use super::{compare_rows, sketch_rows};
-use crate::backend::{Answer, Group, Keep, Kept, Progress};
-use crate::llama::{Batch, Context, Shape};
+use super::rows;
+use crate::backend::{Answer, Group, Progress, Recorder, Recording};
+use crate::llama::{Batch, Context};
 use crate::stats::arg_max;
 use crate::stats::sketch::Comparison;
-use anyhow::{Context as _, Result};
-use rand::Rng;
+use crate::{interrupt, seeded};
+use anyhow::{Context as _, Result, ensure};
 
-/// Above this, giving every sequence the room of the longest would waste much memory.
-const LONGEST_SEPARATE_CACHE: usize = 1024;
+const OTHER_END_TOKENS: &str = "this model has other end tokens than the reference; use --axes kld";
 
-pub fn group_shape(group: &Group, threads: usize) -> Shape {
-    let rooms = || {
-        group
-            .questions
-            .iter()
-            .map(|question| question.tokens.len() + group.n_predict)
-    };
-    let longest = rooms().max().unwrap_or(0);
-    let (unified, sequences) = (longest > LONGEST_SEPARATE_CACHE, group.questions.len());
-    Shape {
-        tokens: if unified { rooms().sum() } else { longest }.next_multiple_of(256),
-        sequences,
-        unified,
-        outputs: sequences,
-        threads,
-    }
-}
-
+/// Decodes all prompts of a group until each has ended.
+///
 /// `choose` gets a step, the prompts that reached it and their logits, and gives the token that each goes on with.
 pub fn decode_group(
     context: &mut Context,
@@ -39,154 +22,120 @@ pub fn decode_group(
     mut choose: impl FnMut(usize, &[usize], &[&[f32]]) -> Result<Vec<u32>>,
 ) -> Result<()> {
     let model = context.model().clone();
-    // The prompt that each sequence holds, and its next token.
-    let (mut prompts, mut next) = (Vec::from_iter(0..group.questions.len()), Vec::new());
+    // For each sequence: the prompt that it holds, and its next token.
+    let mut prompts = Vec::from_iter(0..group.questions.len());
+    let mut next_tokens = Vec::new();
     for (prompt, question) in group.questions.iter().enumerate() {
-        next.extend(choose(
-            0,
-            &[prompt],
-            &[&context.prefill(prompt, &question.tokens, 0)?],
-        )?);
+        let logits = context.prefill(prompt, &question.tokens, 0)?;
+        next_tokens.extend(choose(0, &[prompt], &[&logits])?);
     }
+    let is_end = |token: &u32| model.vocab().ends_generation(*token);
     for step in 1..group.n_predict {
-        crate::interrupt::check()?;
+        interrupt::check()?;
         // llama.cpp splits a batch at every gap in its sequence numbers, so the last sequence fills each gap.
-        while let Some(ended) = next
-            .iter()
-            .rposition(|&token| model.vocab().ends_generation(token))
-        {
-            context.renumber(next.len() - 1, ended);
+        while let Some(ended) = next_tokens.iter().rposition(is_end) {
+            context.renumber(next_tokens.len() - 1, ended);
             prompts.swap_remove(ended);
-            next.swap_remove(ended);
+            next_tokens.swap_remove(ended);
         }
-        if next.is_empty() {
+        if next_tokens.is_empty() {
             break;
         }
         let mut batch = Batch::default();
-        for (sequence, (&prompt, &token)) in prompts.iter().zip(&next).enumerate() {
-            batch.push(
-                token,
-                group.questions[prompt].tokens.len() + step - 1,
-                sequence,
-                true,
-            );
+        for (sequence, &prompt) in prompts.iter().enumerate() {
+            let position = group.questions[prompt].tokens.len() + step - 1;
+            batch.push(next_tokens[sequence], position, sequence, true);
         }
-        next = choose(step, &prompts, &context.decode(batch)?)?;
+        let logits = context.decode(batch)?;
+        next_tokens = choose(step, &prompts, &logits)?;
         progress(step as f64 / group.n_predict as f64);
     }
     Ok(())
 }
 
-pub fn generate(
+pub(super) fn generate(
     context: &mut Context,
     group: &Group,
-    mut keep: Option<&mut Keep>,
+    mut recorder: Option<&mut Recorder>,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
-    let (mut answers, mut frames) = (vec![Answer::default(); group.questions.len()], 0..);
-    let mut rng = crate::seeded::stream(keep.as_ref().map_or(0, |keep| keep.seed), "answers");
-    decode_group(context, group, progress, |_, prompts, rows| {
-        if let Some(keep) = &mut keep {
-            let offsets: Vec<f64> = rows.iter().map(|_| rng.random()).collect();
-            for (sketch, &prompt) in
-                sketch_rows(rows, &vec![None; rows.len()], &offsets, keep.exact)?
-                    .iter()
-                    .zip(prompts)
-            {
-                keep.frames.push(sketch)?;
-                answers[prompt].frames.extend(frames.next());
+    let seed = recorder.as_ref().map_or(0, |recorder| recorder.seed);
+    let mut rng = seeded::stream(seed, "answers");
+    let mut answers = vec![Answer::default(); group.questions.len()];
+    let mut next_frame = 0;
+    decode_group(context, group, progress, |_, prompts, logits| {
+        if let Some(recorder) = &mut recorder {
+            let unknown_next = vec![None; logits.len()];
+            let sketches = rows::sketch(logits, &unknown_next, &mut rng, recorder.exact)?;
+            for (sketch, &prompt) in sketches.iter().zip(prompts) {
+                recorder.frames.push(sketch)?;
+                answers[prompt].frames.push(next_frame);
+                next_frame += 1;
             }
         }
-        let tops = rows
-            .iter()
-            .map(|row| arg_max(row))
-            .collect::<Result<Vec<_>, _>>()?;
-        prompts
-            .iter()
-            .zip(&tops)
-            .for_each(|(&prompt, &top)| answers[prompt].tokens.push(top));
-        Ok(tops)
+        let mut chosen = Vec::new();
+        for (row, &prompt) in logits.iter().zip(prompts) {
+            let token = arg_max(row)?;
+            answers[prompt].tokens.push(token);
+            chosen.push(token);
+        }
+        Ok(chosen)
     })?;
     let vocab = context.model().vocab();
     for answer in &mut answers {
-        answer.text = vocab.text(
-            answer
-                .tokens
-                .split(|&token| vocab.ends_generation(token))
-                .next()
-                .unwrap_or(&[]),
-        );
+        let end = answer
+            .tokens
+            .iter()
+            .position(|&token| vocab.ends_generation(token));
+        answer.text = vocab.text(&answer.tokens[..end.unwrap_or(answer.tokens.len())]);
     }
     Ok(answers)
 }
 
-pub fn replay(
+pub(super) fn replay(
     context: &mut Context,
     group: &Group,
-    reference: &Kept<Vec<Answer>>,
+    reference: &Recording<Vec<Answer>>,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
-    let mut steps = vec![Vec::new(); group.questions.len()];
-    decode_group(context, group, progress, |step, prompts, rows| {
-        let frames: Option<Vec<usize>> = prompts
-            .iter()
-            .map(|&prompt| reference.result.get(prompt)?.frames.get(step).copied())
-            .collect();
-        let compared = compare_rows(
-            rows,
-            &frames
-                .context("this model has other end tokens than the reference; use --axes kld")?,
-            &reference.frames,
-        )?;
-        prompts
-            .iter()
-            .zip(&compared)
-            .for_each(|(&prompt, &comparison)| steps[prompt].push(comparison));
-        Ok(compared
-            .iter()
-            .map(|comparison| comparison.reference_top)
-            .collect())
+    let mut steps_by_prompt = vec![Vec::new(); group.questions.len()];
+    decode_group(context, group, progress, |step, prompts, logits| {
+        let frame_of = |&prompt: &usize| reference.result.get(prompt)?.frames.get(step).copied();
+        let frames: Option<Vec<usize>> = prompts.iter().map(frame_of).collect();
+        let frames = frames.context(OTHER_END_TOKENS)?;
+        let compared = rows::compare(logits, &frames, &reference.frames)?;
+        for (&prompt, &comparison) in prompts.iter().zip(&compared) {
+            steps_by_prompt[prompt].push(comparison);
+        }
+        Ok(compared.iter().map(|step| step.reference_top).collect())
     })?;
-    let complete = steps
+    for (steps, answer) in steps_by_prompt.iter().zip(&reference.result) {
+        ensure!(steps.len() == answer.tokens.len(), OTHER_END_TOKENS);
+    }
+    Ok(steps_by_prompt
         .iter()
-        .zip(&reference.result)
-        .all(|(steps, answer)| steps.len() == answer.tokens.len());
-    anyhow::ensure!(
-        complete,
-        "this model has other end tokens than the reference; use --axes kld"
-    );
-    Ok(steps.iter().map(|steps| followed(steps)).collect())
+        .map(|steps| followed(steps))
+        .collect())
 }
 
-pub fn follow_in_one_piece(
+pub(super) fn follow_in_one_piece(
     context: &mut Context,
     group: &Group,
-    reference: &Kept<Vec<Answer>>,
+    reference: &Recording<Vec<Answer>>,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
     let mut answers = Vec::new();
     for (question, answer) in group.questions.iter().zip(&reference.result) {
-        let tokens = [
-            &question.tokens[..],
-            &answer.tokens[..answer.tokens.len() - 1],
-        ]
-        .concat();
+        let all_but_last = &answer.tokens[..answer.tokens.len() - 1];
+        let tokens = [&question.tokens, all_but_last].concat();
+        let positions = Vec::from_iter(question.tokens.len() - 1..tokens.len());
         let mut steps = Vec::new();
         context.clear();
-        context.feed(
-            0,
-            &tokens,
-            0,
-            &Vec::from_iter(question.tokens.len() - 1..tokens.len()),
-            |_, rows| {
-                steps.extend(compare_rows(
-                    rows,
-                    &answer.frames[steps.len()..][..rows.len()],
-                    &reference.frames,
-                )?);
-                Ok(())
-            },
-        )?;
+        context.feed(0, &tokens, 0, &positions, |_, logits| {
+            let frames = &answer.frames[steps.len()..][..logits.len()];
+            steps.extend(rows::compare(logits, frames, &reference.frames)?);
+            Ok(())
+        })?;
         answers.push(followed(&steps));
         progress(answers.len() as f64 / group.questions.len() as f64);
     }

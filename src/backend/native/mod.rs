@@ -1,40 +1,40 @@
 //! The linked llama.cpp, which gives whole rows of logits.
 
-mod answers;
+pub mod answers;
 mod corpus;
-pub mod needle;
+mod describing;
+mod driver;
+mod rows;
+pub mod shapes;
+pub mod stems;
 
+pub use driver::NativeDriver;
+
+use super::speed::{self, DECODE_TOKENS, PREFILL_TOKENS, Rates};
 use super::{
-    Answer, Attempt, Backend, CorpusScores, Description, Group, Keep, Kept, Passage, Progress,
-    RecordedCorpus,
+    Answer, Backend, Batching, Continued, CorpusScores, Demand, Description, Group, PagerCounts,
+    Passage, Progress, RecordedCorpus, Recorder, Recording, Speed, Stems,
 };
-use crate::axis::haystack::{ANSWER_ROOM, Trial};
-use crate::disk::container::Reader;
-use crate::llama::readback::{self, Readback};
-use crate::llama::{self, Context, Load, Model, Shape, pager};
+use crate::input::corpus::embedded_text;
+use crate::llama::{Context, Model, Shape};
 use crate::model::ModelFile;
-use crate::record::{Effective, Speed};
 use crate::spec::Variant;
-use crate::stats::sketch::{Comparison, Sketch};
-use anyhow::{Result, ensure};
-use rayon::prelude::*;
+use anyhow::Result;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
+use stems::Reuse;
 
-#[cfg(feature = "internals")]
-pub use answers::decode_group;
-pub use answers::group_shape;
-pub use corpus::{compare_with, sketch_chunk};
+/// The first decode reads the weights in, which is not the variant's cost.
+const WARM_UP_TOKENS: usize = 32;
 
-/// At this many cells, sizes logged to 0.01 MiB give the bytes of one cell exactly.
-const EXACT_SIZE_CELLS: usize = 1 << 16;
-
+/// One variant in this process. Its model is loaded when it is first needed.
 pub struct Native {
     file: ModelFile,
     variant: Variant,
     threads: usize,
     model: Option<Rc<Model>>,
     context: Option<Context>,
+    /// Time that earlier contexts spent decoding.
     busy_before: Duration,
 }
 
@@ -53,150 +53,63 @@ impl Native {
     /// Time spent inside llama.cpp's decode so far.
     #[cfg(feature = "internals")]
     pub fn busy(&self) -> Duration {
-        self.busy_before
-            + self
-                .context
-                .as_ref()
-                .map_or(Duration::ZERO, |context| context.busy)
+        let current = self.context.as_ref().map(|context| context.busy);
+        self.busy_before + current.unwrap_or_default()
+    }
+
+    fn model(&mut self) -> Result<Rc<Model>> {
+        if let Some(model) = &self.model {
+            return Ok(model.clone());
+        }
+        let model = Model::open(&self.file, &self.variant)?;
+        self.model = Some(model.clone());
+        Ok(model)
     }
 
     /// An empty context of this shape. Only one is alive at a time.
-    pub fn context(&mut self, shape: Shape) -> Result<&mut Context> {
-        let model = match &self.model {
-            Some(model) => model.clone(),
-            None => self
-                .model
-                .insert(Model::open(&self.file, &self.variant)?)
-                .clone(),
+    fn context(&mut self, shape: Shape) -> Result<&mut Context> {
+        let model = self.model()?;
+        if let Some(stale) = self.context.take_if(|context| context.shape != shape) {
+            self.busy_before += stale.busy;
+        }
+        let mut context = match self.context.take() {
+            Some(context) => context,
+            None => Context::new(&model, &self.variant, shape)?,
         };
-        let context = match self.context.take() {
-            Some(context) if context.shape == shape => context,
-            stale => {
-                self.busy_before += stale.map_or(Duration::ZERO, |context| context.busy);
-                Context::new(&model, &self.variant, shape)?
-            }
-        };
-        let context = self.context.insert(context);
         context.clear();
-        Ok(context)
+        Ok(self.context.insert(context))
     }
 
-    fn single(&mut self, tokens: usize, outputs: usize) -> Result<&mut Context> {
-        self.context(Shape::single(
-            tokens.next_multiple_of(256),
-            outputs,
-            self.threads,
-        ))
+    fn context_for_one_sequence(&mut self, tokens: usize, outputs: usize) -> Result<&mut Context> {
+        self.context(shapes::one_sequence(tokens, outputs, self.threads))
     }
 }
 
 impl Backend for Native {
-    fn describe(&mut self, at_ctx: usize, shapes: &[Shape]) -> Result<Description> {
-        let model =
-            Model::load(self.file.path(), &self.variant, Load::Simulated).map_err(unsupported)?;
-        let simulate = |variant: &Variant, tokens| -> Result<Readback> {
-            Ok(Readback::of(
-                &Context::new(
-                    &model,
-                    variant,
-                    Shape::single(tokens, variant.micro_batch(), self.threads),
-                )
-                .map_err(unsupported)?
-                .log
-                .text,
-            ))
-        };
-        let measured = simulate(&self.variant, at_ctx)?;
-        let gpu_layers = readback::gpu_layers(&model.log.text);
-        // Attention that leaves the GPU splits the graph more often than it does with an f16 cache.
-        let attention_fell_back = gpu_layers > 0
-            && measured.graph_splits
-                > simulate(&self.variant.with_plain_cache(), at_ctx)?.graph_splits;
-        let in_use = llama::devices()?
-            .into_iter()
-            .filter(|device| gpu_layers > 0 || !device.is_gpu);
-        let facts = Effective {
-            device: in_use
-                .map(|device| format!("{}: {}", device.name, device.description))
-                .collect::<Vec<_>>()
-                .join("; "),
-            gpu_layers,
-            attention_fell_back,
-            cpu_features: llama::cpu_features()?,
-            threads: self.threads,
-            build: llama::version(),
-            build_sha256: crate::disk::digest::of_this_program()?,
-            ..Effective::default()
-        };
-        let mut description = super::description::describe(
-            &self.file,
-            &self.variant,
-            at_ctx,
-            &measured,
-            &simulate(&self.variant, EXACT_SIZE_CELLS)?,
-            facts,
-        )?;
-        if let Some(budget) = self.variant.placement.ram {
-            description.streamed_bytes = Some(pager::streamed_bytes(
-                &self.file,
-                &model,
-                &self.variant,
-                shapes,
-            )?);
-            description.warnings.extend(pager::shortage(budget));
-        }
-        Ok(description)
-    }
-
-    fn take_pager_counts(&mut self) -> Option<pager::Counts> {
-        self.model
-            .as_ref()?
-            .pager()
-            .map(|pager| pager.borrow_mut().take_counts())
+    fn describe(&mut self, demand: &Demand) -> Result<Description> {
+        describing::describe(&self.file, &self.variant, self.threads, demand)
     }
 
     fn speed(&mut self) -> Result<Speed> {
-        let (prefill, total) = (
-            super::SPEED_PREFILL_TOKENS,
-            super::SPEED_PREFILL_TOKENS + super::SPEED_DECODE_TOKENS,
-        );
-        let context = self.single(total, 1)?;
+        let total = PREFILL_TOKENS + DECODE_TOKENS;
+        let context = self.context_for_one_sequence(total, 1)?;
         // Real text, since the tokens decide which experts run.
-        let text = context
-            .model()
-            .vocab()
-            .document(&crate::input::corpus::embedded_text(), false)?;
+        let text = context.model().vocab().document(&embedded_text(), false)?;
         let tokens: Vec<u32> = text.into_iter().cycle().take(total).collect();
-        // The first decode reads the weights in, which is not the variant's cost.
-        context.prefill(0, &tokens[..32], 0)?;
-        super::repeated_speed(|| {
-            context.clear();
-            let started = Instant::now();
-            context.prefill(0, &tokens[..prefill], 0)?;
-            let prefilled = Instant::now();
-            for position in prefill..total {
-                context.prefill(0, &tokens[..=position], position)?;
-            }
-            Ok((
-                prefill as f64 / (prefilled - started).as_secs_f64(),
-                (total - prefill) as f64 / prefilled.elapsed().as_secs_f64(),
-            ))
-        })
+        context.prefill(0, &tokens[..WARM_UP_TOKENS], 0)?;
+        speed::repeated(|| timed_run(context, &tokens))
     }
 
     fn record_corpus(
         &mut self,
         passage: &Passage,
-        keep: &mut Keep,
+        recorder: &mut Recorder,
         progress: Progress,
     ) -> Result<RecordedCorpus> {
         for chunk in &passage.chunks {
-            corpus::record(
-                self.single(chunk.tokens.len(), chunk.positions().len())?,
-                chunk,
-                keep,
-                progress,
-            )?;
+            let context =
+                self.context_for_one_sequence(chunk.tokens.len(), chunk.positions().len())?;
+            corpus::record(context, chunk, recorder, progress)?;
         }
         Ok(RecordedCorpus::default())
     }
@@ -204,109 +117,80 @@ impl Backend for Native {
     fn score_corpus(
         &mut self,
         passage: &Passage,
-        reference: &Kept<RecordedCorpus>,
+        reference: &Recording<RecordedCorpus>,
         progress: Progress,
     ) -> Result<CorpusScores> {
-        let mut frames = 0..;
-        let scores = passage.chunks.iter().map(|chunk| {
-            corpus::score(
-                self.single(chunk.tokens.len(), chunk.positions().len())?,
-                chunk,
-                &reference.frames,
-                &mut frames,
-                progress,
-            )
-        });
-        Ok(CorpusScores::Tokens(scores.collect::<Result<_>>()?))
+        let mut by_chunk = Vec::new();
+        let mut first_frame = 0;
+        for chunk in &passage.chunks {
+            let context =
+                self.context_for_one_sequence(chunk.tokens.len(), chunk.positions().len())?;
+            let scores = corpus::score(context, chunk, &reference.frames, first_frame, progress)?;
+            first_frame += scores.len();
+            by_chunk.push(scores);
+        }
+        Ok(CorpusScores::Tokens(by_chunk))
     }
 
     fn answer(
         &mut self,
         group: &Group,
-        keep: Option<&mut Keep>,
+        recorder: Option<&mut Recorder>,
         progress: Progress,
     ) -> Result<Vec<Answer>> {
-        answers::generate(
-            self.context(group_shape(group, self.threads))?,
-            group,
-            keep,
-            progress,
-        )
+        let context = self.context(shapes::of_group(group, self.threads))?;
+        answers::generate(context, group, recorder, progress)
     }
 
     fn follow(
         &mut self,
         group: &Group,
-        reference: &Kept<Vec<Answer>>,
-        in_one_piece: bool,
+        reference: &Recording<Vec<Answer>>,
+        batching: Batching,
         progress: Progress,
     ) -> Result<Vec<Answer>> {
-        if in_one_piece {
-            let longest = group
-                .questions
-                .iter()
-                .map(|question| question.tokens.len())
-                .max()
-                .unwrap_or(0);
-            answers::follow_in_one_piece(
-                self.single(longest + group.n_predict, group.n_predict)?,
-                group,
-                reference,
-                progress,
-            )
-        } else {
-            answers::replay(
-                self.context(group_shape(group, self.threads))?,
-                group,
-                reference,
-                progress,
-            )
+        match batching {
+            Batching::AsRecorded => {
+                let context = self.context(shapes::of_group(group, self.threads))?;
+                answers::replay(context, group, reference, progress)
+            }
+            Batching::InOnePiece => {
+                let context =
+                    self.context_for_one_sequence(shapes::longest_room(group), group.n_predict)?;
+                answers::follow_in_one_piece(context, group, reference, progress)
+            }
         }
     }
 
-    fn retrieve(&mut self, trials: &[Trial], progress: Progress) -> Result<Vec<Attempt>> {
-        let longest = trials
-            .iter()
-            .map(|trial| trial.tokens.len())
-            .max()
-            .unwrap_or(0);
-        needle::retrieve(
-            self.single(longest + ANSWER_ROOM, ANSWER_ROOM)?,
-            trials,
-            true,
-            progress,
-        )
+    fn continue_stems(&mut self, stems: &Stems, progress: Progress) -> Result<Vec<Continued>> {
+        let context = self.context(shapes::of_stems(stems, self.threads))?;
+        stems::continue_all(context, stems, Reuse::SharedStart, progress)
+    }
+
+    fn take_pager_counts(&mut self) -> Option<PagerCounts> {
+        let counts = self.model.as_ref()?.pager()?.borrow_mut().take_counts();
+        Some(PagerCounts {
+            hits: counts.hits,
+            misses: counts.misses,
+            loads: counts.loads,
+            evictions: counts.evictions,
+            bytes_read: counts.bytes_read,
+        })
     }
 }
 
-fn unsupported(error: anyhow::Error) -> crate::failure::Unsupported {
-    crate::failure::Unsupported(format!("{error:#}"))
-}
+fn timed_run(context: &mut Context, tokens: &[u32]) -> Result<Rates> {
+    context.clear();
+    let prefill_start = Instant::now();
+    context.prefill(0, &tokens[..PREFILL_TOKENS], 0)?;
+    let prefill_time = prefill_start.elapsed();
 
-/// Sketches rows on all threads. `next` and `offsets` go row by row.
-fn sketch_rows(
-    rows: &[&[f32]],
-    next: &[Option<u32>],
-    offsets: &[f64],
-    exact: bool,
-) -> Result<Vec<Sketch>> {
-    (rows, next, offsets)
-        .into_par_iter()
-        .map(|(row, next, offset)| Ok(Sketch::new(row, *next, *offset, exact)?))
-        .collect()
-}
-
-/// Compares each row with the sketch in its frame, on all threads.
-fn compare_rows(rows: &[&[f32]], frames: &[usize], reference: &Reader) -> Result<Vec<Comparison>> {
-    (rows, frames)
-        .into_par_iter()
-        .map(|(row, frame)| {
-            let sketch: Sketch = reference.get(*frame)?;
-            ensure!(
-                sketch.fits(row.len()),
-                "the reference was made with another vocabulary; use a candidate of the same model"
-            );
-            Ok(sketch.compare(row)?)
-        })
-        .collect()
+    let decode_start = Instant::now();
+    for position in PREFILL_TOKENS..tokens.len() {
+        context.prefill(0, &tokens[..=position], position)?;
+    }
+    Ok(Rates {
+        prefill: PREFILL_TOKENS as f64 / prefill_time.as_secs_f64(),
+        decode: DECODE_TOKENS as f64 / decode_start.elapsed().as_secs_f64(),
+    })
 }

@@ -118,7 +118,7 @@ pub fn common(
     // A batch no larger than the context keeps llama-perplexity to one chunk at a time.
     let batch = ctx.min(variant.micro_batch().max(LEAST_BATCH));
     let mut words = Vec::new();
-    words.extend(["-m".into(), super::text_of(model)?.into()]);
+    words.extend(["-m".into(), super::runner::text_of(model)?.into()]);
     words.extend(["-t".into(), threads.to_string()]);
     words.extend(["-c".into(), ctx.to_string()]);
     words.extend(["-b".into(), batch.to_string()]);

@@ -1,7 +1,8 @@
 //! Reads what llama.cpp's programs print. They exit 0 on most errors, so only a complete, finite
 //! result counts.
 
-use crate::record::{ChunkValues, Printed};
+use crate::backend::speed::Rates;
+use crate::backend::{ChunkSummary, Printed};
 use anyhow::{Context, Result, bail, ensure};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -180,14 +181,14 @@ fn last_digit(number: &str) -> f64 {
 impl Divergence {
     /// Each chunk's own values, by differencing the running means. `hash` gives the hash of a
     /// chunk's tokens, and `tokens` is how many of them were scored.
-    pub fn chunks(&self, hash: impl Fn(usize) -> String, tokens: usize) -> Vec<ChunkValues> {
+    pub fn chunks(&self, hash: impl Fn(usize) -> String, tokens: usize) -> Vec<ChunkSummary> {
         let mut chunks = Vec::with_capacity(self.rows.len());
         let mut before = Totals::default();
         for (chunk, row) in self.rows.iter().enumerate() {
             let after = row.totals(chunk + 1);
             let nll = after.nll - before.nll;
             let log_ppl_ratio = after.log_ppl_ratio - before.log_ppl_ratio;
-            chunks.push(ChunkValues {
+            chunks.push(ChunkSummary {
                 chunk,
                 tokens_hash: hash(chunk),
                 tokens,
@@ -228,7 +229,7 @@ pub fn running_estimates(stdout: &str, chunks: usize) -> Result<Vec<f64>> {
 }
 
 /// Gives each chunk the reference's loss from its `running_ppl`, in place of the clipped one.
-pub fn unclip_reference(chunks: &mut [ChunkValues], running_ppl: &[f64]) {
+pub fn unclip_reference(chunks: &mut [ChunkSummary], running_ppl: &[f64]) {
     let mut total_before = 0.0;
     for (index, (chunk, ppl)) in chunks.iter_mut().zip(running_ppl).enumerate() {
         let total = (index + 1) as f64 * ppl.ln();
@@ -285,7 +286,7 @@ pub fn has_timings(stderr: &str) -> bool {
 }
 
 /// Tokens a second in prefill and in decoding.
-pub fn speeds(stderr: &str) -> Result<(f64, f64)> {
+pub fn speeds(stderr: &str) -> Result<Rates> {
     let rate = |line: &regex::Regex| {
         line.captures(stderr)
             .and_then(|found| positive(&found[1]))
@@ -293,7 +294,7 @@ pub fn speeds(stderr: &str) -> Result<(f64, f64)> {
     };
     let prefill = rate(pattern!(r"prompt eval time =.* (\S+) tokens per second"))?;
     let decode = rate(pattern!(r":\s+eval time =.* (\S+) tokens per second"))?;
-    Ok((prefill, decode))
+    Ok(Rates { prefill, decode })
 }
 
 /// The GPUs that a program says it uses, each once, as `name: description`.

@@ -1,0 +1,123 @@
+//! Which backend a command gets, from what the user named and what the run needs.
+
+use super::{BackendKind, Need};
+use anyhow::{Result, bail, ensure};
+use std::path::PathBuf;
+use std::time::Duration;
+use strum::VariantArray;
+
+/// The Python REFRACT has these, so its scripts may name them.
+const ABSENT_BACKENDS: [&str; 3] = ["mlx", "vllm", "sglang"];
+
+/// A value of `--backend`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum BackendChoice {
+    /// llama.cpp's programs if any are named, else the linked llama.cpp.
+    #[default]
+    Auto,
+    Named(BackendKind),
+    Absent(&'static str),
+}
+
+impl BackendChoice {
+    pub fn all() -> Vec<Self> {
+        let mut all = vec![Self::Auto];
+        all.extend(BackendKind::VARIANTS.iter().copied().map(Self::Named));
+        all.extend(ABSENT_BACKENDS.map(Self::Absent));
+        all
+    }
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Named(kind) => kind.name(),
+            Self::Absent(name) => name,
+        }
+    }
+}
+
+/// What the user said about the backend.
+#[derive(Clone, Debug, Default)]
+pub struct BackendOptions {
+    pub choice: BackendChoice,
+    pub bin_dir: Option<PathBuf>,
+    /// For one run of a program.
+    pub timeout: Option<Duration>,
+}
+
+/// The backend that a run will use.
+pub struct ChosenBackend {
+    pub kind: BackendKind,
+    /// The folder with llama.cpp's programs, for variants that name none.
+    pub bin_dir: Option<PathBuf>,
+    /// Why the build in `LLAMA_CPP_BIN_DIR` will not run, if it will not.
+    pub build_passed_over: Option<String>,
+}
+
+impl BackendOptions {
+    /// `spec_names_programs` says whether any variant has `bin=`.
+    pub fn choose(&self, spec_names_programs: bool, needs: &[Need]) -> Result<ChosenBackend> {
+        let inherited = inherited_bin_dir();
+        let beyond_programs = first_unmet(needs, BackendKind::Llamacpp);
+        let kind = match self.choice {
+            BackendChoice::Named(kind) => kind,
+            BackendChoice::Absent(name) => {
+                bail!(
+                    "this refract has no {name} backend; use native or llamacpp, with a GGUF model"
+                )
+            }
+            BackendChoice::Auto if self.bin_dir.is_some() || spec_names_programs => {
+                BackendKind::Llamacpp
+            }
+            BackendChoice::Auto if inherited.is_some() && beyond_programs.is_none() => {
+                BackendKind::Llamacpp
+            }
+            BackendChoice::Auto => BackendKind::Native,
+        };
+        if let Some(need) = first_unmet(needs, kind) {
+            bail!(
+                "{} needs the native backend, since {} cannot do it; drop it, or use --backend native",
+                need.in_words(),
+                kind.driver().in_words()
+            );
+        }
+        if kind == BackendKind::Llamacpp {
+            return Ok(ChosenBackend {
+                kind,
+                bin_dir: self.bin_dir.clone().or(inherited),
+                build_passed_over: None,
+            });
+        }
+        ensure!(
+            self.bin_dir.is_none() && self.timeout.is_none(),
+            "--bin-dir and --timeout are for llama.cpp's programs; drop them, or use --backend llamacpp"
+        );
+        let build_passed_over = match (self.choice, inherited, beyond_programs) {
+            (BackendChoice::Auto, Some(folder), Some(need)) => Some(format!(
+                "the build in LLAMA_CPP_BIN_DIR ({}) is not tested, since {} needs the linked llama.cpp; \
+                 unset the variable or pass --backend native if that is what you mean",
+                folder.display(),
+                need.in_words()
+            )),
+            _ => None,
+        };
+        Ok(ChosenBackend {
+            kind,
+            bin_dir: None,
+            build_passed_over,
+        })
+    }
+}
+
+fn first_unmet(needs: &[Need], kind: BackendKind) -> Option<Need> {
+    let capabilities = kind.driver().capabilities();
+    needs
+        .iter()
+        .copied()
+        .find(|need| !need.is_met_by(capabilities))
+}
+
+fn inherited_bin_dir() -> Option<PathBuf> {
+    let folder = std::env::var_os("LLAMA_CPP_BIN_DIR")?;
+    (!folder.is_empty()).then(|| folder.into())
+}

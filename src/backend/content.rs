@@ -1,0 +1,111 @@
+//! What a backend is given to measure.
+
+use crate::input::{Chunk, Question};
+use serde::{Deserialize, Serialize};
+
+/// The input of one measurement.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Content {
+    Passage(Passage),
+    Group(Group),
+    Stems(Stems),
+}
+
+/// A stretch of the corpus that is measured as one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Passage {
+    pub chunks: Vec<Chunk>,
+    /// The text that the chunks were cut from, for a backend that tokenizes it itself.
+    pub text: Option<String>,
+}
+
+/// Prompts that are decoded together.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    pub questions: Vec<Question>,
+    /// The most tokens in an answer.
+    pub n_predict: usize,
+}
+
+/// Texts that are continued one after another. Neighbours that start alike share that work.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stems {
+    pub stems: Vec<Stem>,
+    /// The most tokens that the model writes after each. With 0, it only scores the given continuations.
+    pub n_predict: usize,
+    /// A regular expression. The model may stop once what it has written matches.
+    pub stop_pattern: Option<String>,
+}
+
+/// The start of a text, and the ways of going on whose probability is wanted.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stem {
+    pub tokens: Vec<u32>,
+    pub continuations: Vec<Vec<u32>>,
+}
+
+impl Stems {
+    /// The most tokens that follow any stem, written or given.
+    pub fn longest_continuation(&self) -> usize {
+        let given = self.stems.iter().flat_map(|stem| &stem.continuations);
+        given.map(Vec::len).fold(self.n_predict, usize::max)
+    }
+}
+
+impl Content {
+    /// The chunks of the corpus in it.
+    pub fn chunks(&self) -> &[Chunk] {
+        match self {
+            Self::Passage(passage) => &passage.chunks,
+            Self::Group(_) | Self::Stems(_) => &[],
+        }
+    }
+
+    /// The length of each sequence that is prefilled.
+    pub fn prefill_lengths(&self) -> Vec<usize> {
+        match self {
+            Self::Passage(passage) => passage
+                .chunks
+                .iter()
+                .map(|chunk| chunk.tokens.len())
+                .collect(),
+            Self::Group(group) => group
+                .questions
+                .iter()
+                .map(|question| question.tokens.len())
+                .collect(),
+            Self::Stems(stems) => stems.stems.iter().map(|stem| stem.tokens.len()).collect(),
+        }
+    }
+
+    /// The most steps that are decoded after that.
+    pub fn decode_steps(&self) -> usize {
+        match self {
+            Self::Passage(_) => 0,
+            Self::Group(group) => group.n_predict,
+            Self::Stems(stems) => stems.n_predict,
+        }
+    }
+
+    /// The most positions at which two sides' predictions are compared.
+    pub fn compared_positions(&self) -> usize {
+        match self {
+            Self::Passage(passage) => passage
+                .chunks
+                .iter()
+                .map(|chunk| chunk.positions().len())
+                .sum(),
+            Self::Group(group) => group.questions.len() * group.n_predict,
+            Self::Stems(_) => 0,
+        }
+    }
+
+    /// How deep in the context it goes. A stem counts without the few tokens after it.
+    pub fn depth(&self) -> usize {
+        let longest = self.prefill_lengths().into_iter().max().unwrap_or(0);
+        match self {
+            Self::Passage(_) | Self::Stems(_) => longest,
+            Self::Group(group) => longest + group.n_predict,
+        }
+    }
+}

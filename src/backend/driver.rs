@@ -1,0 +1,119 @@
+//! The half of a backend that needs no model loaded.
+
+use super::{Backend, Capabilities, Content};
+use crate::disk::pinned::PinnedFile;
+use crate::llama::{self, Model};
+use crate::model::ModelFile;
+use crate::spec::Variant;
+use anyhow::Result;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// Says what a backend can do, finds and checks what would run a variant, and opens it.
+pub trait Driver {
+    fn capabilities(&self) -> Capabilities;
+
+    /// What messages call it.
+    fn in_words(&self) -> &'static str;
+
+    /// Ends the phrase "... KLD" in a report.
+    fn kld_method(&self, exact: bool) -> &'static str;
+
+    /// Finds what runs this variant. Variants with the same `bin` and environment share the result.
+    fn find(&self, _variant: &Variant) -> Result<Installation> {
+        Ok(Installation::default())
+    }
+
+    /// Refuses a variant that it could not run as it is written.
+    fn check(
+        &self,
+        installation: &Installation,
+        model: &ModelFile,
+        variant: &Variant,
+    ) -> Result<()>;
+
+    /// For one of llama.cpp's variables that a variant sets: a warning or an error, if it would do nothing.
+    fn check_variable(&self, installation: &Installation, name: &str) -> Result<Option<String>>;
+
+    /// Refuses a corpus of which it would be asked to score too few tokens at once.
+    fn check_scored_tokens(&self, _tokens: usize) -> Result<()> {
+        Ok(())
+    }
+
+    /// The devices that it finds on this machine, given a variant's own `environment`.
+    fn devices(
+        &self,
+        installation: &Installation,
+        environment: &BTreeMap<String, String>,
+    ) -> Result<Vec<String>>;
+
+    /// About how much disk the reference takes to record this.
+    fn recorded_bytes(&self, content: &Content, vocabulary: usize, exact: bool) -> u64;
+
+    /// A model of which at least the vocabulary is loaded, to tokenize a run's inputs.
+    fn load_tokenizer(&self, file: &ModelFile) -> Result<Rc<Model>> {
+        llama::tokenizer::load(file)
+    }
+
+    fn open(&self, launch: Launch) -> Result<Box<dyn Backend>>;
+
+    /// What `selftest` shows of it.
+    fn survey(&self, installation: &Installation) -> Result<Vec<Fact>>;
+}
+
+/// What a driver found to run a variant with. The default is refract itself, with nothing beside it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Installation {
+    /// Goes into the store key, so it must change with anything that can change a logit.
+    pub identity: String,
+    /// Files that must stay as they are during a run.
+    pub pins: Vec<PinnedFile>,
+    /// Only the driver that made it knows its type.
+    details: serde_json::Value,
+}
+
+impl Installation {
+    pub(super) fn new(
+        identity: String,
+        pins: Vec<PinnedFile>,
+        details: &impl Serialize,
+    ) -> Result<Self> {
+        Ok(Self {
+            identity,
+            pins,
+            details: serde_json::to_value(details)?,
+        })
+    }
+
+    pub(super) fn details<T: DeserializeOwned>(&self) -> Result<T> {
+        Ok(T::deserialize(&self.details)?)
+    }
+}
+
+/// All that it takes to open a variant.
+pub struct Launch<'a> {
+    pub installation: &'a Installation,
+    /// The weights, after any recipe.
+    pub file: ModelFile,
+    pub variant: Variant,
+    pub threads: usize,
+    pub timeout: Option<Duration>,
+}
+
+/// One line about a backend.
+pub struct Fact {
+    pub name: &'static str,
+    pub value: String,
+}
+
+impl Fact {
+    pub fn new(name: &'static str, value: impl Into<String>) -> Self {
+        Self {
+            name,
+            value: value.into(),
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! What a backend's measurements give. The store holds these.
+
+use super::Effective;
+use crate::stats::sketch::Comparison;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
+
+/// How a variant really runs.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Description {
+    pub effective: Effective,
+    /// One for each setting that had no effect, or a bad one.
+    pub warnings: Vec<String>,
+    /// Under a RAM budget: the weights that do not fit, which a batch that touches them all must read.
+    pub streamed_bytes: Option<u64>,
+}
+
+/// What the reference says of a passage, beside what it gives its recorder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RecordedCorpus {
+    /// llama-perplexity's final estimate.
+    pub ppl: Option<Printed>,
+    /// Its estimate after each chunk, which no base file has clipped.
+    pub running_ppl: Vec<f64>,
+}
+
+/// A passage compared with the reference, in as much detail as the backend has.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum CorpusScores {
+    /// For each chunk, every scored position.
+    Tokens(Vec<Vec<Comparison>>),
+    Summary(Summary),
+}
+
+/// The figures of a backend that compares by itself.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Summary {
+    /// Under llama-perplexity's own labels.
+    pub figures: BTreeMap<String, Printed>,
+    pub chunks: Vec<ChunkSummary>,
+    /// The step in which it printed the running means behind `chunks`.
+    pub resolution: f64,
+}
+
+/// A figure as a program printed it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Printed {
+    pub value: f64,
+    /// llama-perplexity's ±, which takes tokens to be independent.
+    pub standard_error: Option<f64>,
+}
+
+/// Means over one chunk's scored tokens.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[schemars(rename = "ChunkValues")]
+pub struct ChunkSummary {
+    pub chunk: usize,
+    pub tokens_hash: String,
+    pub tokens: usize,
+    pub kld: f64,
+    pub nll: f64,
+    pub nll_reference: f64,
+    /// The same from llama-perplexity's base file, whose clipping lowers it. Protocol 1 has only that one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nll_reference_clipped: Option<f64>,
+    pub same_top_pct: f64,
+    /// Of delta p as a share, not a percentage.
+    pub mean_square_dp: f64,
+    pub max_kld: Option<f64>,
+}
+
+/// A greedy answer to one prompt, or a model's own choices along the reference's answer.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Answer {
+    /// The likeliest token at each step, the closing one included.
+    pub tokens: Vec<u32>,
+    /// Without the closing token. Empty when following the reference's tokens.
+    pub text: String,
+    /// Whether the backend gave only text, so that the tokens are our own cut of it.
+    pub retokenized: bool,
+    /// As the reference: the frame that holds each step's sketch.
+    pub frames: Vec<usize>,
+    /// When following the reference's tokens: each step's divergence.
+    pub klds: Option<Vec<f64>>,
+}
+
+/// What a model made of one stem.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Continued {
+    Written {
+        text: String,
+        /// Whether the model ended the text itself.
+        ended: bool,
+        /// Of each given continuation, in nats. Empty without teacher forcing.
+        log_probs: Vec<f64>,
+    },
+    Failed(String),
+}

@@ -1,0 +1,87 @@
+//! What the linked llama.cpp can do, and what it refuses.
+
+use super::Native;
+use crate::backend::description::reads_variable;
+use crate::backend::{
+    Backend, Capabilities, Content, CorpusUnit, Detail, Driver, Fact, Installation, Launch,
+};
+use crate::disk::digest;
+use crate::ggml::KV_TYPES;
+use crate::llama::{self, Load, Model, compatibility};
+use crate::model::ModelFile;
+use crate::spec::Variant;
+use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+/// About what one position's sketch takes in the store.
+const SKETCH_BYTES: usize = 3400;
+
+pub struct NativeDriver;
+
+impl Driver for NativeDriver {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            detail: Detail::WholeLogits,
+            teacher_forcing: true,
+            corpus_unit: CorpusUnit::Chunk,
+            paging: true,
+        }
+    }
+
+    fn in_words(&self) -> &'static str {
+        "the linked llama.cpp"
+    }
+
+    fn kld_method(&self, exact: bool) -> &'static str {
+        if exact { "exact" } else { "sketched" }
+    }
+
+    fn check(&self, _: &Installation, model: &ModelFile, variant: &Variant) -> Result<()> {
+        compatibility::check_native(model, variant)
+    }
+
+    fn check_variable(&self, _: &Installation, name: &str) -> Result<Option<String>> {
+        ensure!(
+            reads_variable(&[digest::this_program()?], name)?,
+            "this build never reads {name}; drop it, or run the fork that does with --bin-dir"
+        );
+        Ok(None)
+    }
+
+    fn devices(&self, _: &Installation, _: &BTreeMap<String, String>) -> Result<Vec<String>> {
+        Ok(vec![llama::hardware()?])
+    }
+
+    fn recorded_bytes(&self, content: &Content, vocabulary: usize, exact: bool) -> u64 {
+        let whole_row = if exact {
+            vocabulary * size_of::<f32>()
+        } else {
+            0
+        };
+        content.compared_positions() as u64 * (SKETCH_BYTES + whole_row) as u64
+    }
+
+    /// All of the header is read here, so that a crash on it is told from one on the text.
+    fn load_tokenizer(&self, file: &ModelFile) -> Result<Rc<Model>> {
+        let load = |depth| Model::load(file.path(), &Variant::default(), depth);
+        load(Load::Simulated).or_else(|_| load(Load::Vocabulary))
+    }
+
+    fn open(&self, launch: Launch) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(Native::new(
+            launch.file,
+            launch.variant,
+            launch.threads,
+        )))
+    }
+
+    fn survey(&self, _: &Installation) -> Result<Vec<Fact>> {
+        Ok(vec![
+            Fact::new("llama.cpp", llama::version()),
+            Fact::new("cache types", KV_TYPES.join(" ")),
+            Fact::new("devices", llama::hardware()?),
+            Fact::new("CPU features", llama::cpu_features()?.join(" ")),
+        ])
+    }
+}
