@@ -1,0 +1,106 @@
+//! Comparing two results on the chunks that both ran.
+
+use super::Kld;
+use crate::backend::ChunkSummary;
+use crate::input::Chunk;
+use crate::input::distinct::Unit;
+use crate::stats::Estimate;
+use crate::stats::interval::Mean;
+use std::collections::HashMap;
+
+/// What a chunk is known by in any run, wherever it stands there.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct ChunkIdentity {
+    tokens_hash: String,
+    scored_tokens: usize,
+}
+
+impl ChunkIdentity {
+    pub fn of_scored(chunk: &ChunkSummary) -> Self {
+        Self {
+            tokens_hash: chunk.tokens_hash.clone(),
+            scored_tokens: chunk.tokens,
+        }
+    }
+
+    pub fn of_planned(chunk: &Chunk) -> Self {
+        Self {
+            tokens_hash: chunk.identity(),
+            scored_tokens: chunk.positions().len(),
+        }
+    }
+}
+
+/// One chunk in two results.
+pub struct Pair<'a> {
+    pub ours: &'a ChunkSummary,
+    pub theirs: &'a ChunkSummary,
+}
+
+impl Pair<'_> {
+    /// Its weight in a mean.
+    pub fn tokens(&self) -> f64 {
+        self.ours.tokens as f64
+    }
+}
+
+/// The chunks with the same tokens on both sides, each once.
+pub fn pairs<'a>(ours: &'a Kld, theirs: &'a Kld) -> Vec<Pair<'a>> {
+    let mut unpaired = HashMap::new();
+    for chunk in &theirs.per_chunk {
+        unpaired.insert(ChunkIdentity::of_scored(chunk), chunk);
+    }
+    let pair = |ours| {
+        let theirs = unpaired.remove(&ChunkIdentity::of_scored(ours))?;
+        Some(Pair { ours, theirs })
+    };
+    ours.per_chunk.iter().filter_map(pair).collect()
+}
+
+/// The chunks of one run that its floor ran too.
+pub(super) fn floor_pairs<'a>(ours: &'a Kld, floor: &'a Kld) -> Vec<Pair<'a>> {
+    let by_place: HashMap<_, _> = floor
+        .per_chunk
+        .iter()
+        .map(|chunk| (chunk.chunk, chunk))
+        .collect();
+    let pair = |ours: &'a ChunkSummary| {
+        let theirs = *by_place.get(&ours.chunk)?;
+        let is_same = ChunkIdentity::of_scored(ours) == ChunkIdentity::of_scored(theirs);
+        is_same.then_some(Pair { ours, theirs })
+    };
+    ours.per_chunk.iter().filter_map(pair).collect()
+}
+
+/// The mean of `ours - factor x theirs` in KLD, chunk by chunk. `None` if they share no chunk.
+pub fn difference(ours: &Kld, theirs: &Kld, factor: f64) -> Option<Mean> {
+    let pairs = pairs(ours, theirs);
+    if pairs.is_empty() {
+        return None;
+    }
+    let differences = pairs
+        .iter()
+        .map(|pair| (pair.ours.kld - factor * pair.theirs.kld, pair.tokens()));
+    let resolution = ours.resolution.unwrap_or(0.0) + theirs.resolution.unwrap_or(0.0);
+    Some(Mean::weighted(differences).widened(resolution))
+}
+
+/// `None` when the floor is 0, or lost in a program's rounding.
+pub(super) fn floor_multiple(kld: &Kld, floor: &Kld) -> Option<Estimate> {
+    if floor.mean.value <= floor.resolution.unwrap_or(0.0) {
+        return None;
+    }
+    let totals = |pair: &Pair| {
+        (
+            pair.ours.kld * pair.tokens(),
+            pair.theirs.kld * pair.tokens(),
+        )
+    };
+    multiple(floor_pairs(kld, floor).iter().map(totals).collect())
+}
+
+/// From each unit's total KLD and the floor's, how many times the floor's it is over all.
+pub(in crate::axis) fn multiple(totals: Vec<(f64, f64)>) -> Option<Estimate> {
+    let floor_total: f64 = totals.iter().map(|(_, floor)| floor).sum();
+    (floor_total > 0.0).then(|| Mean::ratio(totals).multiplicative())
+}
