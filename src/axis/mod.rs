@@ -1,50 +1,141 @@
-//! Each axis turns a backend's raw measurements into its part of the record.
+//! The axes: each is one way of asking how far a candidate is from the reference.
+//!
+//! An axis's folder holds its inputs, its work, its figures, its part of the record and its
+//! sections of a report, behind [`Axis`] and [`Findings`]. This file lists the axes. Everything
+//! else goes through them in a loop.
 
-pub mod doubts;
-pub mod haystack;
 pub mod kld;
-mod kld_breakdown;
-pub mod material;
 pub mod needle;
-pub mod perturb;
 pub mod perturbation;
-mod preparing;
 pub mod trajectory;
 
-pub use material::Material;
-pub use preparing::{Host, Inputs, Prepared, prepare};
+mod audit;
+mod choices;
+mod composite;
+mod figure;
+mod interface;
+mod preparation;
+pub mod prompts;
+mod protocol;
+mod result;
+mod sections;
+mod settings;
+mod work;
 
-use crate::input::Pieces;
-use crate::record::{Axis, Band, Candidate, Scores, pairing};
-use crate::spec::settings::Settings;
+pub use audit::{Tolerance, agree};
+pub use choices::{Choices, ChunkCount};
+pub use figure::{
+    Bound, Column, Declared, Evidence, Figure, FigureKind, LimitKind, Limitable, Row, Terms,
+};
+pub use interface::{Axis, Findings, Likeness};
+pub use preparation::{Host, Inputs, Prepared, prepare};
+pub use protocol::{PROTOCOL, Protocol, is_known_protocol};
+pub use result::AxisResult;
+pub use sections::{DetailTable, Lineup, Named, NamedFrame, Scope};
+pub use settings::Settings;
+pub use work::{Action, Coverage, Experiment, Measured, Portion, PortionId, Role, Side, Step};
 
-/// What every axis needs to know of the run.
-#[derive(Clone, Copy)]
-pub struct Basis<'a> {
-    pub material: &'a Material,
-    pub pieces: &'a Pieces,
-    pub settings: &'a Settings,
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use strum::{IntoStaticStr, VariantArray};
+
+/// The axes, by the names that `--axes` and records use, in the order in which they are shown.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    clap::ValueEnum,
+    IntoStaticStr,
+    VariantArray,
+)]
+#[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
+pub enum AxisName {
+    Kld,
+    Trajectory,
+    Needle,
+    Perturbation,
 }
 
-impl Basis<'_> {
-    fn scores(&self) -> Scores {
-        Scores::current(self.settings.seed)
+impl AxisName {
+    /// What runs unless axes are chosen.
+    pub const USUAL: [Self; 2] = [Self::Kld, Self::Trajectory];
+
+    /// The one place that leads from an axis's name to its code.
+    pub fn axis(self) -> &'static dyn Axis {
+        match self {
+            Self::Kld => &kld::KldAxis,
+            Self::Trajectory => &trajectory::TrajectoryAxis,
+            Self::Needle => &needle::NeedleAxis,
+            Self::Perturbation => &perturbation::PerturbationAxis,
+        }
+    }
+
+    pub fn all() -> impl Iterator<Item = Self> {
+        Self::VARIANTS.iter().copied()
+    }
+
+    pub fn name(self) -> &'static str {
+        self.into()
     }
 }
 
-pub fn add_composite(candidate: &mut Candidate, basis: Basis) {
-    candidate.composite = basis.scores().composite(candidate);
-    candidate.band = candidate
-        .composite
-        .map(|composite| Band::of(composite.value));
+// A later axis needs `#[serde(default)]` here, since earlier records lack it.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Results {
+    pub kld: AxisResult<kld::Kld>,
+    pub trajectory: AxisResult<trajectory::Trajectory>,
+    pub needle: AxisResult<needle::Needle>,
+    pub perturbation: AxisResult<perturbation::Perturbation>,
 }
 
-pub fn add_floor_multiples(candidate: &mut Candidate, floor: &Candidate) {
-    if let (Axis::Ok(kld), Some(floor)) = (&mut candidate.kld, floor.kld.ok()) {
-        kld.floor_multiple = pairing::floor_multiple(kld, floor);
+/// A run's texts as tokens, which every variant is given. An axis that does not run has none.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Material {
+    pub corpus: kld::CutCorpus,
+    pub prompts: prompts::Prompts,
+    /// The trials of each length.
+    pub needles: Vec<Vec<needle::Trial>>,
+    pub twins: Vec<perturbation::Twin>,
+}
+
+/// The flags that belong to one axis.
+#[derive(Clone, Default, clap::Args)]
+pub struct AxisFlags {
+    #[command(flatten)]
+    pub needle: needle::NeedleFlags,
+}
+
+// The settings that those flags give. A later axis needs `#[serde(default)]` here too.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AxisSettings {
+    pub needle: needle::NeedleGrid,
+}
+
+/// The contents of the files that those flags name.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct AxisInputs {
+    pub haystack: Option<String>,
+}
+
+impl AxisFlags {
+    fn settings(&self, trained_ctx: usize) -> AxisSettings {
+        AxisSettings {
+            needle: self.needle.grid(trained_ctx),
+        }
     }
-    if let (Axis::Ok(trajectory), Some(floor)) = (&mut candidate.trajectory, floor.trajectory.ok())
-    {
-        trajectory.floor_multiple = pairing::decode_floor_multiple(trajectory, floor);
+
+    fn read_inputs(&self) -> Result<AxisInputs> {
+        Ok(AxisInputs {
+            haystack: self.needle.read_haystack()?,
+        })
     }
 }

@@ -33,6 +33,14 @@ pub fn firsts<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<b
         .collect()
 }
 
+/// The indices of the units that no equal one came before.
+pub fn places_of_firsts<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<usize> {
+    let numbered = firsts(units).into_iter().enumerate();
+    numbered
+        .filter_map(|(index, is_first)| is_first.then_some(index))
+        .collect()
+}
+
 /// Drops each unit that equals an earlier one, and returns a warning if there was any.
 ///
 /// `noun` is a plural, such as "prompts".

@@ -24,7 +24,6 @@ impl Pieces {
 
     /// A vocabulary in which token `i` is `texts[i]`, and which adds no opening token.
     #[cfg(test)]
-    #[allow(dead_code)]
     pub fn of_texts(texts: &[&str]) -> Self {
         Self {
             bytes: texts.iter().map(|text| text.as_bytes().to_vec()).collect(),

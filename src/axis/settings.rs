@@ -1,0 +1,60 @@
+//! Everything about a run other than its variants and its texts.
+
+use super::{AxisName, AxisSettings};
+use crate::backend::{BackendKind, Capabilities};
+use crate::input::cutting::Chunking;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// How a run measures.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Settings {
+    pub backend: BackendKind,
+    pub axes: Vec<AxisName>,
+    /// Tokens in a chunk.
+    pub ctx: usize,
+    /// Tokens of plain text that a chunk prefills before scoring starts.
+    pub depth: usize,
+    /// Chunks asked for; null for all.
+    pub chunks: Option<usize>,
+    pub n_predict: usize,
+    pub seed: u64,
+    pub exact: bool,
+    pub floor: bool,
+    pub threads: usize,
+    /// The context at which memory is reported.
+    pub at_ctx: usize,
+    pub raw: bool,
+    pub parse_special: bool,
+    pub chat_template_kwargs: serde_json::Map<String, serde_json::Value>,
+    #[serde(flatten)]
+    pub of_axes: AxisSettings,
+    pub per_token: bool,
+    pub speed: bool,
+    /// Whether candidates also answer freely, past their first divergence.
+    pub free_answers: bool,
+}
+
+impl Settings {
+    pub fn runs(&self, axis: AxisName) -> bool {
+        self.axes.contains(&axis)
+    }
+
+    /// The axes that run, in their usual order.
+    pub fn running_axes(&self) -> impl Iterator<Item = AxisName> {
+        AxisName::all().filter(|&axis| self.runs(axis))
+    }
+
+    pub fn capabilities(&self) -> Capabilities {
+        self.backend.driver().capabilities()
+    }
+
+    pub fn chunking(&self) -> Chunking {
+        Chunking {
+            ctx: self.ctx,
+            depth: self.depth,
+            chunks: self.chunks,
+            parse_special: self.parse_special,
+        }
+    }
+}
