@@ -2,24 +2,35 @@
 
 use super::Candidate;
 
+#[derive(Clone, Copy, PartialEq)]
+struct Cost {
+    memory: u64,
+    kld: f64,
+}
+
+/// For each candidate, whether it is on the front. Equal ones share their place.
 pub fn front(candidates: &[Candidate]) -> Vec<bool> {
-    let mut points: Vec<_> = candidates
-        .iter()
-        .enumerate()
-        .filter_map(|(index, candidate)| {
-            Some((
-                candidate.memory_bytes()?,
-                candidate.mean_kld()?.value,
+    let mut smallest_first = Vec::new();
+    for (index, candidate) in candidates.iter().enumerate() {
+        if let (Some(memory), Some(kld)) = (candidate.memory_bytes(), candidate.mean_kld()) {
+            smallest_first.push((
                 index,
-            ))
-        })
-        .collect();
-    points.sort_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1)));
-    let (mut front, mut best) = (vec![false; candidates.len()], (0, f64::INFINITY));
-    for (memory, kld, index) in points {
-        if kld < best.1 || (memory, kld) == best {
-            (front[index], best) = (true, (memory, kld));
+                Cost {
+                    memory,
+                    kld: kld.value,
+                },
+            ));
         }
     }
-    front
+    smallest_first.sort_by(|(_, a), (_, b)| a.memory.cmp(&b.memory).then(a.kld.total_cmp(&b.kld)));
+
+    let mut is_on_front = vec![false; candidates.len()];
+    let mut closest: Option<Cost> = None;
+    for (index, cost) in smallest_first {
+        if closest.is_none_or(|closest| cost.kld < closest.kld || cost == closest) {
+            is_on_front[index] = true;
+            closest = Some(cost);
+        }
+    }
+    is_on_front
 }

@@ -6,15 +6,26 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Verdict {
-    Gate(Gate),
-    Pick(Pick),
+    Gate(GateVerdict),
+    Pick(PickVerdict),
 }
 
 /// In order of gravity.
 #[derive(
-    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema,
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Serialize,
+    Deserialize,
+    JsonSchema,
+    strum::IntoStaticStr,
 )]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Pass,
     Inconclusive,
@@ -23,12 +34,13 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn name(self) -> &'static str {
-        ["pass", "inconclusive", "fail"][self as usize]
+        self.into()
     }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Gate {
+#[schemars(rename = "Gate")]
+pub struct GateVerdict {
     pub outcome: Outcome,
     /// Whether `--on-inconclusive` decided the outcome.
     pub settled: bool,
@@ -64,7 +76,8 @@ pub struct Check {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
-pub struct Pick {
+#[schemars(rename = "Pick")]
+pub struct PickVerdict {
     /// Null when nothing is known to qualify.
     pub label: Option<String>,
     pub outcome: Outcome,
