@@ -1,0 +1,103 @@
+//! The last frame of each entry.
+
+use crate::backend::{self, Continued};
+use serde::{Deserialize, Serialize};
+
+/// A chunk is all in its sketches. The first release still wants this field.
+#[derive(Default, Serialize)]
+pub struct Chunk {
+    ppl: (),
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Answer {
+    tokens: Vec<u32>,
+    text: String,
+    retokenized: bool,
+    /// For each step, its sketch's place among the entry's frames.
+    frames: Vec<usize>,
+    klds: Option<Vec<f64>>,
+}
+
+impl From<backend::Answer> for Answer {
+    fn from(answer: backend::Answer) -> Self {
+        let backend::Answer {
+            tokens,
+            text,
+            retokenized,
+            frames,
+            klds,
+        } = answer;
+        Self {
+            tokens,
+            text,
+            retokenized,
+            frames,
+            klds,
+        }
+    }
+}
+
+impl From<Answer> for backend::Answer {
+    fn from(answer: Answer) -> Self {
+        let Answer {
+            tokens,
+            text,
+            retokenized,
+            frames,
+            klds,
+        } = answer;
+        Self {
+            tokens,
+            text,
+            retokenized,
+            frames,
+            klds,
+        }
+    }
+}
+
+/// One needle trial.
+#[derive(Serialize, Deserialize)]
+pub enum Attempt {
+    Answered {
+        text: String,
+        ended: bool,
+        log_prob: Option<f64>,
+    },
+    Failed(String),
+}
+
+impl From<Continued> for Attempt {
+    fn from(continued: Continued) -> Self {
+        match continued {
+            Continued::Written {
+                text,
+                ended,
+                log_probs,
+            } => Self::Answered {
+                text,
+                ended,
+                log_prob: log_probs.first().copied(),
+            },
+            Continued::Failed(error) => Self::Failed(error),
+        }
+    }
+}
+
+impl From<Attempt> for Continued {
+    fn from(attempt: Attempt) -> Self {
+        match attempt {
+            Attempt::Answered {
+                text,
+                ended,
+                log_prob,
+            } => Self::Written {
+                text,
+                ended,
+                log_probs: Vec::from_iter(log_prob),
+            },
+            Attempt::Failed(error) => Self::Failed(error),
+        }
+    }
+}
