@@ -3,10 +3,11 @@
 mod commands;
 mod scripts;
 
-use super::executor::{Failure, Transcript};
-use super::job::{Measure, WORKLOAD_FILE};
-use super::workload::Workload;
+use super::Failure;
+use super::transcript::Transcript;
 use crate::failure::{Broke, OrBroke};
+use crate::run::environment;
+use crate::run::job::MeasureJob;
 use crate::wording::count;
 use crate::{interrupt, notice};
 use anyhow::{Result, bail};
@@ -49,27 +50,24 @@ pub fn device_choice(arguments: &[String]) -> Vec<String> {
         "SBATCH_CLUSTERS",
         "SLURM_CLUSTERS",
     ];
-    let set = variables
-        .iter()
-        .filter_map(|name| Some(format!("{name}={}", std::env::var(name).ok()?)));
-    arguments
-        .iter()
-        .filter(|argument| !chooses_none.is_match(argument))
-        .cloned()
-        .chain(set)
-        .collect()
+    let mut choice = arguments.to_vec();
+    choice.retain(|argument| !chooses_none.is_match(argument));
+    choice.extend(environment::assignments(&variables));
+    // Results from a cluster are never taken for this machine's.
+    choice.push("slurm".into());
+    choice
 }
 
-/// The first `leading` jobs are the reference's, which all others wait for.
+/// The first `reference_jobs` jobs are the reference's, which all others wait for.
 pub fn run(
-    jobs: &[Measure],
-    leading: usize,
+    jobs: &[MeasureJob],
+    reference_jobs: usize,
     folder: &Path,
     arguments: &[String],
     bar: &ProgressBar,
 ) -> Result<Vec<Option<Failure>>> {
     crate::disk::let_outlive_owner(folder)?;
-    let workload: Workload = serde_json::from_slice(&std::fs::read(folder.join(WORKLOAD_FILE))?)?;
+
     for (index, job) in jobs.iter().enumerate() {
         // A log of an earlier look would be taken for this task's.
         let _ = std::fs::remove_file(scripts::log_path(folder, index));
@@ -77,10 +75,9 @@ pub fn run(
     }
     let mut queue = Queue {
         jobs,
-        leading,
+        reference_jobs,
         folder,
         arguments,
-        threads: workload.settings.threads,
         bar,
         arrays: Vec::new(),
         submitted: 0,
@@ -107,11 +104,10 @@ struct Array {
 
 /// The jobs on their way through Slurm. Whatever is still in its queue is cancelled when this is dropped.
 struct Queue<'a> {
-    jobs: &'a [Measure],
-    leading: usize,
+    jobs: &'a [MeasureJob],
+    reference_jobs: usize,
     folder: &'a Path,
     arguments: &'a [String],
-    threads: usize,
     bar: &'a ProgressBar,
     arrays: Vec<Array>,
     /// How many jobs, from the first on.
@@ -156,16 +152,16 @@ impl Queue<'_> {
 
     fn is_done(&self, index: usize) -> bool {
         let job = &self.jobs[index];
-        job.tasks
+        job.measurements
             .iter()
-            .all(|task| job.store.seems_to_have(&task.key))
+            .all(|measurement| job.store.seems_to_have(&measurement.key))
     }
 
     fn has_reference_failed(&self) -> bool {
         let mut of_reference = self
             .arrays
             .iter()
-            .filter(|array| array.jobs.start < self.leading);
+            .filter(|array| array.jobs.start < self.reference_jobs);
         of_reference
             .any(|array| array.is_settled && !array.jobs.clone().all(|index| self.is_done(index)))
     }
@@ -174,9 +170,9 @@ impl Queue<'_> {
     fn submit_what_fits(&mut self) -> Result<()> {
         let mut most = ARRAY_SIZE;
         while self.submitted < self.jobs.len() {
-            let is_reference = self.submitted < self.leading;
+            let is_reference = self.submitted < self.reference_jobs;
             let end = if is_reference {
-                self.leading
+                self.reference_jobs
             } else {
                 self.jobs.len()
             };
@@ -196,19 +192,19 @@ impl Queue<'_> {
 
     /// The flags that make cells wait for the reference. `None` while it is unclear how it ended.
     fn dependency(&self) -> Option<Vec<String>> {
-        if self.submitted < self.leading {
+        if self.submitted < self.reference_jobs {
             return Some(Vec::new());
         }
         let of_reference = self
             .arrays
             .iter()
-            .filter(|array| array.jobs.start < self.leading);
+            .filter(|array| array.jobs.start < self.reference_jobs);
         match of_reference
             .filter(|array| array.left_queue.is_none())
             .collect::<Vec<_>>()[..]
         {
             [only] => Some(only.id.as_dependency()),
-            [] if (0..self.leading).all(|index| self.is_done(index)) => Some(Vec::new()),
+            [] if (0..self.reference_jobs).all(|index| self.is_done(index)) => Some(Vec::new()),
             _ => None,
         }
     }
@@ -217,11 +213,11 @@ impl Queue<'_> {
         let mut words = vec![
             "--parsable".into(),
             "--output=/dev/null".into(),
-            format!("--cpus-per-task={}", self.threads),
+            format!("--cpus-per-task={}", self.jobs[range.start].threads),
             format!("--array=0-{}", range.len() - 1),
             format!(
                 "--job-name=refract-{}",
-                if range.start < self.leading {
+                if range.start < self.reference_jobs {
                     "reference"
                 } else {
                     "cells"
@@ -235,7 +231,7 @@ impl Queue<'_> {
     }
 
     fn note_submitted(&mut self, id: ArrayId, jobs: Range<usize>) {
-        let what = if jobs.start < self.leading {
+        let what = if jobs.start < self.reference_jobs {
             "the reference".into()
         } else {
             count(jobs.len(), "task")
@@ -355,11 +351,12 @@ impl Queue<'_> {
         ));
         if !self.bar.is_hidden() {
             let stored = self.jobs.iter().flat_map(|job| {
-                job.tasks
+                job.measurements
                     .iter()
-                    .filter(|task| job.store.seems_to_have(&task.key))
+                    .filter(|measurement| job.store.seems_to_have(&measurement.key))
             });
-            self.bar.set_position(stored.map(|task| task.cost).sum());
+            self.bar
+                .set_position(stored.map(|measurement| measurement.cost).sum());
         }
     }
 
@@ -374,7 +371,11 @@ impl Queue<'_> {
 
     fn failure_of(&self, index: usize) -> Option<Failure> {
         let job = &self.jobs[index];
-        if job.tasks.iter().all(|task| job.store.has(&task.key)) {
+        if job
+            .measurements
+            .iter()
+            .all(|measurement| job.store.has(&measurement.key))
+        {
             return None;
         }
         let ending = match self.states.get(&index).map(String::as_str) {
@@ -386,7 +387,7 @@ impl Queue<'_> {
             }
             Some(state) => format!("its Slurm task ended as {state}; the same command submits only what is missing"),
         };
-        let mut failure = self.transcript(index).failure(&ending);
+        let mut failure = self.transcript(index).into_failure(&ending);
         // Slurm stops a task with a signal, which the worker reports as an interruption.
         if failure.reason.starts_with("interrupted") {
             failure.reason = ending;

@@ -1,8 +1,8 @@
 //! The files through which a Slurm task gets its job and leaves its log.
 
 use crate::run::environment;
-use crate::run::executor::variables;
-use crate::run::job::{Job, Measure};
+use crate::run::executor::variables_of;
+use crate::run::job::{Job, MeasureJob};
 use crate::wording::command_line;
 use anyhow::Result;
 use std::collections::BTreeMap;
@@ -20,10 +20,10 @@ pub fn log_path(folder: &Path, index: usize) -> PathBuf {
 
 /// Writes `INDEX.json` and `INDEX.sh`. The script sets every variable that is in the store key itself, since
 /// `--export=NONE` passes none on.
-pub fn write(folder: &Path, index: usize, measure: &Measure) -> Result<()> {
+pub fn write(folder: &Path, index: usize, measure: &MeasureJob) -> Result<()> {
     let job = Job::Measure(Box::new(measure.clone()));
     let file = folder.join(format!("{index}.json"));
-    std::fs::write(&file, serde_json::to_vec(&job)?)?;
+    job.write(&file)?;
 
     let mut settings: BTreeMap<String, String> = environment::kept();
     settings.extend(
@@ -35,7 +35,7 @@ pub fn write(folder: &Path, index: usize, measure: &Measure) -> Result<()> {
         "REFRACT_CACHE".into(),
         crate::disk::cache_folder()?.to_string_lossy().into(),
     );
-    settings.extend(variables(&job));
+    settings.extend(variables_of(&job));
     let settings = settings
         .into_iter()
         .map(|(name, value)| format!("{name}={value}"));

@@ -1,6 +1,6 @@
 //! `sbatch`, `squeue` and `scancel`, and what they print.
 
-use crate::run::executor::without_overrides;
+use crate::run::executor::clean_command;
 use crate::wording::last_lines;
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
@@ -31,7 +31,7 @@ impl ArrayId {
 }
 
 fn ask(program: &str, arguments: &[String]) -> Result<String> {
-    let mut command = without_overrides(program);
+    let mut command = clean_command(program);
     // These filter what is listed or cancelled, and so would hide our own jobs.
     let names = std::env::vars_os().map(|(name, _)| name);
     for name in
