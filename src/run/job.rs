@@ -1,24 +1,30 @@
 //! What a worker is given, and what it says back.
 
-use super::plan::Subject;
+use super::resolver::ResolvedVariant;
 use super::store::Store;
-use super::workload::Slot;
-use crate::axis::Inputs;
+use crate::axis::{Experiment, Inputs, Settings};
+use crate::backend::{Batching, Content, Demand};
 use crate::disk::pinned::PinnedFile;
-use crate::failure::Described;
+use crate::failure::{Broke, Described};
 use crate::spec::Variant;
-use crate::spec::settings::Settings;
+use anyhow::{Context, Result};
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::borrow::Cow;
+use std::fs::File;
+use std::io::{BufReader, BufWriter, Write};
+use std::path::{Path, PathBuf};
 
 /// Beside the job files, which all share it.
-pub const WORKLOAD_FILE: &str = "workload.json";
-const MARK: &str = "@refract ";
+const WORKLOAD_FILE: &str = "workload.json";
+/// Starts each line of a worker's output that is a message.
+const MESSAGE_MARK: &str = "@refract ";
 
+/// The whole life of one worker.
 #[derive(Serialize, Deserialize)]
 pub enum Job {
-    Prepare(Box<Prepare>),
-    Measure(Box<Measure>),
+    Tokenize(Box<TokenizeJob>),
+    Measure(Box<MeasureJob>),
     /// Only shows whether llama.cpp survives this model's header.
     TryLoading {
         model: PathBuf,
@@ -26,68 +32,162 @@ pub enum Job {
     },
 }
 
+impl Job {
+    pub fn write(&self, file: &Path) -> Result<()> {
+        hand_over(self, file)
+    }
+
+    pub fn read(file: &Path) -> Result<Self> {
+        read_handed_over(file)
+    }
+}
+
 #[derive(Serialize, Deserialize)]
-pub struct Prepare {
+pub struct TokenizeJob {
     pub model: PathBuf,
     pub shards: Vec<PinnedFile>,
     pub inputs: Inputs,
     pub settings: Settings,
     pub store: Store,
+    /// Of its result.
     pub key: String,
     /// Of the corpus's census, which runs with another number of chunks share.
     pub census_key: String,
 }
 
+/// Measurements of one variant.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Measure {
+pub struct MeasureJob {
+    /// What its progress bar says.
     pub title: String,
-    pub subject: Subject,
+    pub variant: ResolvedVariant,
+    pub threads: usize,
     pub store: Store,
-    pub tasks: Vec<Task>,
+    pub measurements: Vec<Measurement>,
 }
 
-impl Measure {
+impl MeasureJob {
     pub fn cost(&self) -> u64 {
-        self.tasks.iter().map(|task| task.cost).sum()
+        self.measurements
+            .iter()
+            .map(|measurement| measurement.cost)
+            .sum()
     }
 }
 
+/// What gives one entry of the store.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Task {
+pub struct Measurement {
     pub key: String,
-    pub work: Work,
+    pub operation: Operation,
+    /// Roughly in tokens, for progress bars.
     pub cost: u64,
 }
 
-/// Reference files store `Keep` and `Answer`.
+/// Portions are named by their places in the workload.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub enum Work {
+pub enum Operation {
     Describe,
     Speed,
-    /// As the reference.
-    Keep(Slot),
-    Compare {
-        slot: Slot,
-        reference: String,
-        in_one_piece: bool,
+    Record {
+        portion: usize,
     },
-    /// Freely, with nothing to compare with.
-    Answer(Slot),
+    Compare {
+        portion: usize,
+        /// The key of what the reference recorded.
+        reference: String,
+        batching: Batching,
+    },
+    Answer {
+        portion: usize,
+    },
 }
 
-impl Work {
-    pub fn slot(&self) -> Option<Slot> {
+impl Operation {
+    pub fn portion(&self) -> Option<usize> {
         match self {
             Self::Describe | Self::Speed => None,
-            Self::Keep(slot) | Self::Compare { slot, .. } | Self::Answer(slot) => Some(*slot),
+            Self::Record { portion } | Self::Compare { portion, .. } | Self::Answer { portion } => {
+                Some(*portion)
+            }
         }
     }
 }
 
-/// One line of a worker's output. All other lines are its log.
+/// What all measuring jobs of a run share.
 #[derive(Serialize, Deserialize)]
+pub struct Workload<'a> {
+    pub settings: Settings,
+    pub portions: Vec<SharedPortion<'a>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SharedPortion<'a> {
+    pub in_words: String,
+    pub content: Cow<'a, Content>,
+}
+
+impl<'a> Workload<'a> {
+    pub fn of(experiment: &'a Experiment) -> Self {
+        let portions = experiment.portions().iter().map(|portion| SharedPortion {
+            in_words: portion.in_words.clone(),
+            content: Cow::Borrowed(&portion.content),
+        });
+        Self {
+            settings: experiment.settings.clone(),
+            portions: portions.collect(),
+        }
+    }
+
+    pub fn write_into(&self, folder: &Path) -> Result<()> {
+        hand_over(self, &folder.join(WORKLOAD_FILE))
+    }
+
+    pub fn read_from(folder: &Path) -> Result<Self> {
+        read_handed_over(&folder.join(WORKLOAD_FILE))
+    }
+
+    pub fn demand(&self) -> Demand<'_> {
+        Demand {
+            at_ctx: self.settings.at_ctx,
+            chunk_ctx: self.settings.ctx,
+            contents: self
+                .portions
+                .iter()
+                .map(|portion| &*portion.content)
+                .collect(),
+        }
+    }
+}
+
+fn hand_over(value: &impl Serialize, path: &Path) -> Result<()> {
+    let write = || -> std::io::Result<()> {
+        let mut out = BufWriter::new(File::create(path)?);
+        serde_json::to_writer(&mut out, value)?;
+        out.flush()
+    };
+    write().with_context(|| {
+        format!(
+            "cannot write {}; free some disk space and run the command again",
+            path.display()
+        )
+    })
+}
+
+fn read_handed_over<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let file = File::open(path).with_context(|| {
+        Broke(format!(
+            "{} vanished during the run; run the command again",
+            path.display()
+        ))
+    })?;
+    Ok(serde_json::from_reader(BufReader::new(file))?)
+}
+
+/// One line of a worker's output. All other lines are its log.
+#[derive(Clone, Serialize, Deserialize)]
 pub enum Message {
-    /// The cost of the job's tasks that are done.
+    /// The cost of the job's measurements that are done.
     Progress(u64),
     Doing(String),
     Failed {
@@ -97,14 +197,14 @@ pub enum Message {
 }
 
 impl Message {
-    pub fn send(&self) {
-        use std::io::Write;
-        // llama.cpp's log may have left a line open. If the parent is gone, nobody needs the message.
-        let _ = std::io::stdout()
-            .write_all(format!("\n{MARK}{}\n", serde_json::json!(self)).as_bytes());
+    pub fn send(self) {
+        // llama.cpp's log may have left a line open.
+        let line = format!("\n{MESSAGE_MARK}{}\n", serde_json::json!(self));
+        // If the parent is gone, nobody needs the message.
+        let _ = std::io::stdout().write_all(line.as_bytes());
     }
 
     pub fn parse(line: &str) -> Option<Self> {
-        serde_json::from_str(line.strip_prefix(MARK)?).ok()
+        serde_json::from_str(line.strip_prefix(MESSAGE_MARK)?).ok()
     }
 }

@@ -3,93 +3,102 @@
 pub mod cache;
 mod environment;
 mod executor;
+mod grid;
+pub mod in_process;
 mod job;
+mod naming;
+mod outlook;
 mod plan;
-pub mod portable;
+mod provenance;
+pub mod reference_file;
+mod request;
+mod resolver;
 mod results;
-mod slurm;
+mod schedule;
+pub mod selftest;
 mod store;
-mod tasks;
+#[cfg(test)]
+pub mod testing;
+#[cfg(test)]
+mod tests;
 mod tokenizing;
 pub mod trial_load;
 pub mod worker;
-mod workload;
 
 pub use executor::Executor;
-pub use plan::{MAX_CELLS, Request};
-pub use tasks::Extent;
+pub use grid::Grid;
+pub use outlook::Outlook;
+pub use request::{Asked, Request, locate_model};
 
-use crate::axis::Prepared;
+use crate::axis::{Coverage, Experiment, Prepared, Role, Settings, kld};
+use crate::backend::CorpusUnit;
+use crate::disk::{self, Scratch};
 use crate::failure::Broke;
-use crate::input::distinct::Unit;
-use crate::input::{Chunk, Pieces};
+use crate::input::corpus;
 use crate::notice;
-use crate::record::pairing::{ChunkIdentity, ChunkSet};
+use crate::record::pairing::ChunkSet;
 use crate::record::{Record, Status};
-use crate::spec::settings::{AxisName, BackendKind, Settings};
+use crate::spec::Variant;
 use crate::stats::sequential;
-use crate::wording::{size, without_home};
+use crate::wording::without_home;
 use anyhow::{Result, bail};
 use executor::Failure;
-use job::{Measure, Work};
+use job::{MeasureJob, Workload};
 use plan::Plan;
 use std::collections::{HashMap, HashSet};
+use std::path::Path;
 use store::Store;
-use tasks::Role;
-use workload::Workload;
 
+/// A reference and its candidates, which are measured as far as they are asked to be.
 pub struct Run {
     request: Request,
     plan: Plan,
     store: Store,
-    workload: Workload,
-    pieces: Pieces,
-    corpus_hashes: crate::input::corpus::Hashes,
+    experiment: Experiment,
+    corpus_hashes: corpus::Hashes,
     /// Holds job files, and the whole store under `--no-cache`.
-    scratch: crate::disk::Scratch,
-    reached: HashMap<Role, Extent>,
+    scratch: Scratch,
+    /// How far each role has been asked to go.
+    reached: HashMap<Role, Coverage>,
     failures: HashMap<Role, Failure>,
+    /// The chunks that this run's workers decoded.
     chunk_passes: usize,
-}
-
-/// What a run would do for one variant.
-#[derive(serde::Serialize)]
-pub struct Outlook {
-    pub name: String,
-    pub unsupported: Option<String>,
-    pub tasks: usize,
-    pub stored: usize,
-    pub disk_bytes: u64,
 }
 
 impl Run {
     /// Checks everything that can be checked without inference, and tokenizes the inputs.
-    pub fn start(mut request: Request) -> Result<Self> {
+    pub fn start(request: Request) -> Result<Self> {
+        Self::start_with(request, tokenizing::prepared)
+    }
+
+    fn start_with(
+        mut request: Request,
+        tokenize: impl FnOnce(tokenizing::Texts) -> Result<Prepared>,
+    ) -> Result<Self> {
         let plan = Plan::new(&mut request)?;
-        let scratch = crate::disk::Scratch::new()?;
-        let store = Store::at(if request.no_cache {
-            scratch.path().join("store")
+        let scratch = Scratch::new()?;
+        let store = if request.no_cache {
+            Store::at(scratch.path().join(cache::STORE))
         } else {
-            crate::disk::cache_subfolder(cache::STORE)?
-        });
+            Store::at(disk::cache_subfolder(cache::STORE)?)
+        };
         let corpus_hashes = request.inputs.corpus.hashes();
-        let mut to_tokenize = request.settings.clone();
+        let mut settings = request.settings.clone();
         if request.reference_file.is_some() {
-            to_tokenize.axes.clear();
+            // The file holds the tokens, so only the vocabulary is wanted.
+            settings.axes.clear();
         }
-        let inputs = std::mem::take(&mut request.inputs);
         let Prepared {
             mut material,
             pieces,
-            program_text,
             warnings,
-        } = tokenizing::prepared(
-            inputs,
-            &plan.reference_model,
-            &to_tokenize,
-            &store,
-            scratch.path(),
-        )?;
+        } = tokenize(tokenizing::Texts {
+            inputs: std::mem::take(&mut request.inputs),
+            model: &plan.reference_model,
+            settings,
+            store: &store,
+            scratch: scratch.path(),
+        })?;
         request.warnings.extend(warnings);
         if let Some(file) = &request.reference_file {
             material = file.material(
@@ -99,26 +108,21 @@ impl Run {
                 &mut request.warnings,
             )?;
         }
-        let workload = Workload::new(material, program_text, request.settings.clone());
+        let experiment = Experiment::new(material, pieces, request.settings.clone());
+        let trained_ctx = plan.reference_model.trained_context();
         request
             .warnings
-            .extend(workload.beyond_training(plan.reference_model.trained_context()));
+            .extend(warning_beyond_training(&experiment, trained_ctx));
         // Now, while stopping still saves the whole run.
-        request
-            .warnings
-            .iter()
-            .map(|warning| without_home(warning))
-            .for_each(notice::warn);
-        std::fs::write(
-            scratch.path().join(job::WORKLOAD_FILE),
-            serde_json::to_vec(&workload)?,
-        )?;
+        for warning in &request.warnings {
+            notice::warn(without_home(warning));
+        }
+        Workload::of(&experiment).write_into(scratch.path())?;
         Ok(Self {
             request,
             plan,
             store,
-            workload,
-            pieces,
+            experiment,
             corpus_hashes,
             scratch,
             reached: HashMap::new(),
@@ -131,32 +135,54 @@ impl Run {
         &self.request.settings
     }
 
+    /// The numbers of all its cells.
     pub fn cells(&self) -> Vec<usize> {
         (0..self.plan.cells.len()).collect()
     }
 
-    /// `None` for programs, which tokenize the text themselves.
-    pub fn planned_chunks(&self) -> Option<ChunkSet> {
-        let identity = |chunk: &Chunk| ChunkIdentity {
-            tokens_hash: chunk.identity(),
-            scored_tokens: chunk.positions().len(),
+    /// Adds a candidate to a run that has started, as a search does. Returns the cell's number.
+    pub fn add_cell(&mut self, variant: Variant) -> Result<usize> {
+        let Experiment {
+            material, pieces, ..
+        } = &self.experiment;
+        let scored_text = || {
+            material
+                .corpus
+                .chunks
+                .iter()
+                .map(|chunk| pieces.text(&chunk.tokens))
+                .collect()
         };
-        let is_native = self.settings().backend == BackendKind::Native;
-        is_native.then(|| ChunkSet::whole(self.workload.material.chunks.iter().map(identity)))
+        let warnings = self
+            .plan
+            .add_cells(vec![variant], &self.request, &scored_text)?;
+        self.request.warnings.extend(warnings);
+        Ok(self.plan.cells.len() - 1)
     }
 
-    pub fn full_extent(&self) -> Extent {
-        Extent {
-            chunks: self.workload.order.len(),
+    fn measures_single_chunks(&self) -> bool {
+        self.settings().capabilities().corpus_unit == CorpusUnit::Chunk
+    }
+
+    /// `None` for a backend that tokenizes the text itself.
+    pub fn planned_chunks(&self) -> Option<ChunkSet> {
+        let chunks = &self.experiment.material.corpus.chunks;
+        self.measures_single_chunks()
+            .then(|| ChunkSet::planned(chunks))
+    }
+
+    fn full_coverage(&self) -> Coverage {
+        Coverage {
+            chunks: kld::planned_chunks(&self.experiment),
             other_axes: true,
             speed: self.settings().speed,
         }
     }
 
-    /// The numbers of chunks after which a verdict may be sought. Programs run a cell whole.
+    /// The numbers of chunks after which a verdict may be sought.
     pub fn looks(&self, early_stop: bool) -> Vec<usize> {
-        let planned = self.full_extent().chunks;
-        if early_stop && self.settings().backend == BackendKind::Native {
+        let planned = self.full_coverage().chunks;
+        if early_stop && self.measures_single_chunks() {
             sequential::looks(planned)
         } else {
             vec![planned]
@@ -167,18 +193,13 @@ impl Run {
     pub fn measure_until(
         &mut self,
         early_stop: bool,
-        mut is_sure: impl FnMut(&Record) -> Result<bool>,
+        mut is_sure: impl FnMut(&Record) -> bool,
     ) -> Result<Record> {
         self.vet()?;
+        let full = self.full_coverage();
         for chunks in self.looks(early_stop) {
-            self.measure(
-                &self.cells(),
-                Extent {
-                    chunks,
-                    ..self.full_extent()
-                },
-            )?;
-            if chunks < self.full_extent().chunks && is_sure(&self.record()?)? {
+            self.measure(&self.cells(), Coverage { chunks, ..full })?;
+            if chunks < full.chunks && is_sure(&self.record()?) {
                 break;
             }
         }
@@ -186,122 +207,56 @@ impl Run {
     }
 
     pub fn measure_all(&mut self) -> Result<Record> {
-        self.measure_until(false, |_| Ok(false))
+        self.measure_until(false, |_| false)
     }
 
-    /// Asks llama.cpp about the variants before any inference, where a refusal or a cost should come first.
+    /// Asks llama.cpp about the variants before any inference, so that a refusal or a cost comes first.
     fn vet(&mut self) -> Result<()> {
-        let paged = self
-            .plan
-            .subjects()
-            .any(|subject| subject.variant.placement.ram.is_some());
-        if !(self.request.all_must_run || paged) {
+        if !self.request.all_must_run && !self.plan.has_ram_budget() {
             return Ok(());
         }
-        self.measure(&self.cells(), Extent::default())?;
-        for role in self.roles(&self.cells()) {
-            match self.failures.get(&role) {
-                Some(failure)
-                    if failure.status == Status::Unsupported
-                        && (self.request.all_must_run || role == Role::Reference) =>
-                {
-                    bail!("{}: {}", self.name(role), failure.reason)
-                }
-                _ => {}
-            }
-            if let Some(streamed) = self
-                .description(role)?
-                .and_then(|description| description.streamed_bytes)
+        self.measure(&self.cells(), Coverage::default())?;
+        for role in roles(&self.cells()) {
+            let must_run = self.request.all_must_run || role == Role::Reference;
+            if let Some(failure) = self.failures.get(&role)
+                && failure.status == Status::Unsupported
+                && must_run
             {
-                let reads = self
-                    .batches_by_axis(role)
-                    .into_iter()
-                    .map(|(axis, batches)| {
-                        format!("{} for {}", size(streamed * batches), axis.name())
-                    });
-                notice::note(format!(
-                    "once loaded, {} will read about {}",
-                    self.name(role),
-                    reads.collect::<Vec<_>>().join(", ")
-                ));
+                bail!("{}: {}", self.plan.name_of(role), failure.reason);
+            }
+            if let Some(forecast) = self.forecast_of_reads(role)? {
+                notice::note(forecast);
             }
         }
         Ok(())
     }
 
-    fn roles(&self, cells: &[usize]) -> Vec<Role> {
-        [Role::Reference, Role::Floor]
-            .into_iter()
-            .chain(cells.iter().map(|&cell| Role::Cell(cell)))
-            .collect()
-    }
-
-    fn name(&self, role: Role) -> String {
-        match role {
-            Role::Reference => "the reference".into(),
-            Role::Floor => "the floor".into(),
-            Role::Cell(cell) => self.plan.cells[cell].variant.title(),
-        }
-    }
-
-    /// Brings these cells, and the reference and floor with them, at least as far as `extent`.
-    pub fn measure(&mut self, cells: &[usize], extent: Extent) -> Result<()> {
-        let (mut jobs, mut owners, mut queued) =
-            (Vec::<Measure>::new(), Vec::new(), HashSet::new());
-        for role in self.roles(cells) {
-            let extent = self
-                .reached
-                .get(&role)
-                .map_or(extent, |reached| reached.union(extent));
-            self.reached.insert(role, extent);
+    /// Brings these cells, and the reference and floor with them, at least as far as `coverage`.
+    pub fn measure(&mut self, cells: &[usize], coverage: Coverage) -> Result<()> {
+        let mut jobs = Vec::new();
+        let mut owners = Vec::new();
+        for role in roles(cells) {
+            self.reached
+                .insert(role, self.coverage_of(role).union(coverage));
             if self.failures.contains_key(&role) || self.failures.contains_key(&Role::Reference) {
                 continue;
             }
             if let (Role::Reference, Some(file)) = (role, &self.request.reference_file) {
-                file.import(
-                    &self.store,
-                    self.works(role, extent)
-                        .into_iter()
-                        .map(|work| (self.key(role, &work), work)),
-                    &self.workload,
-                )?;
+                let steps = self.keyed_reference_steps(self.coverage_of(role));
+                file.import(&steps, &self.store, self.settings().seed)?;
             }
-            for (subject, task) in self.tasks(role, extent) {
-                if self.store.has(&task.key) || !queued.insert((role, task.key.clone())) {
-                    continue;
-                }
-                match jobs
-                    .last_mut()
-                    .filter(|job| owners.last() == Some(&role) && job.subject.key == subject.key)
-                {
-                    Some(job) => job.tasks.push(task),
-                    None => {
-                        jobs.push(Measure {
-                            title: self.name(role),
-                            subject: subject.clone(),
-                            store: self.store.clone(),
-                            tasks: vec![task],
-                        });
-                        owners.push(role);
-                    }
-                }
-            }
+            jobs.extend(self.jobs_for_missing(role));
+            owners.resize(jobs.len(), role);
         }
-        let leading = owners
+        let reference_jobs = owners
             .iter()
-            .take_while(|role| **role == Role::Reference)
+            .filter(|role| **role == Role::Reference)
             .count();
         let failures = self
             .request
             .executor
-            .run(&jobs, leading, self.scratch.path())?;
-        let finished = jobs
-            .iter()
-            .flat_map(|job| &job.tasks)
-            .filter(|task| self.store.has(&task.key));
-        self.chunk_passes += finished
-            .map(|task| task.work.slot().map_or(0, |slot| slot.chunks().len()))
-            .sum::<usize>();
+            .run(&jobs, reference_jobs, self.scratch.path())?;
+        self.chunk_passes += self.chunks_finished(&jobs);
         for (role, failure) in owners.into_iter().zip(failures) {
             if let Some(failure) = failure {
                 self.failures.entry(role).or_insert(failure);
@@ -310,77 +265,86 @@ impl Run {
         Ok(())
     }
 
-    pub fn outlook(&self) -> Vec<Outlook> {
-        let mut counted = HashSet::new();
-        let outlook = |role| {
-            let tasks = self.tasks(role, self.full_extent());
-            let missing: Vec<_> = tasks
-                .iter()
-                .filter(|(_, task)| !self.store.has(&task.key))
-                .collect();
-            let vocabulary = self.plan.reference_model.vocabulary().len();
-            let results: u64 = missing
-                .iter()
-                .map(|(_, task)| self.workload.stored_bytes(&task.work, vocabulary))
-                .sum();
-            let weights = missing
-                .first()
-                .map(|(subject, _)| &subject.weights)
-                .filter(|weights| counted.insert(weights.identity.clone()));
-            let unsupported = if let Role::Cell(cell) = role {
-                self.plan.cells[cell].subject.as_ref().err().cloned()
-            } else {
-                None
-            };
-            Outlook {
-                name: self.name(role),
-                unsupported,
-                tasks: tasks.len(),
-                stored: tasks.len() - missing.len(),
-                disk_bytes: results + weights.map_or(0, |weights| weights.bytes_to_make()),
+    fn coverage_of(&self, role: Role) -> Coverage {
+        self.reached.get(&role).copied().unwrap_or_default()
+    }
+
+    /// What the store lacks of a role's measurements: one job for each variant that makes them.
+    fn jobs_for_missing(&self, role: Role) -> Vec<MeasureJob> {
+        let mut jobs: Vec<MeasureJob> = Vec::new();
+        let mut queued = HashSet::new();
+        for scheduled in self.schedule(role, self.coverage_of(role)) {
+            let key = &scheduled.measurement.key;
+            if self.store.has(key) || !queued.insert(key.clone()) {
+                continue;
             }
-        };
-        self.roles(&self.cells())
-            .into_iter()
-            .map(outlook)
-            .filter(|outlook| outlook.tasks > 0 || outlook.unsupported.is_some())
-            .collect()
+            match jobs
+                .iter_mut()
+                .find(|job| job.variant.key == scheduled.variant.key)
+            {
+                Some(job) => job.measurements.push(scheduled.measurement),
+                None => jobs.push(MeasureJob {
+                    title: self.plan.name_of(role),
+                    variant: scheduled.variant.clone(),
+                    threads: self.settings().threads,
+                    store: self.store.clone(),
+                    measurements: vec![scheduled.measurement],
+                }),
+            }
+        }
+        jobs
+    }
+
+    fn chunks_finished(&self, jobs: &[MeasureJob]) -> usize {
+        let mut chunks = 0;
+        for measurement in jobs.iter().flat_map(|job| &job.measurements) {
+            if let Some(place) = measurement.operation.portion()
+                && self.store.has(&measurement.key)
+            {
+                chunks += self.experiment.portions()[place].content.chunks().len();
+            }
+        }
+        chunks
     }
 
     /// Runs the reference over all inputs, and writes it as one file.
-    pub fn save_reference(&mut self, path: &std::path::Path) -> Result<()> {
-        self.measure(&[], self.full_extent())?;
+    pub fn save_reference(&mut self, path: &Path) -> Result<()> {
+        self.measure(&[], self.full_coverage())?;
         if let Some(failure) = self.failures.get(&Role::Reference) {
             bail!(Broke(format!(
                 "the reference failed, so it was not saved: {}",
                 failure.reason
             )));
         }
-        let works = self
-            .works(Role::Reference, self.full_extent())
-            .into_iter()
-            .filter(|work| work.slot().is_some());
-        let entries: Vec<(String, Work)> = works
-            .map(|work| (self.key(Role::Reference, &work), work))
-            .collect();
-        portable::save(
-            path,
-            self.record()?,
-            &self.plan.reference_model,
-            &self.workload.material,
-            &self.store,
-            &entries,
-        )
+        let contents = reference_file::ToSave {
+            record: self.record()?,
+            model: &self.plan.reference_model,
+            material: &self.experiment.material,
+            steps: &self.keyed_reference_steps(self.full_coverage()),
+            store: &self.store,
+        };
+        contents.write(path)
     }
+}
 
-    fn batches_by_axis(&self, role: Role) -> Vec<(AxisName, u64)> {
-        let mut batches = std::collections::BTreeMap::new();
-        for (subject, task) in self.tasks(role, self.full_extent()) {
-            if let Some(slot) = task.work.slot() {
-                *batches.entry(slot.axis(self.settings())).or_default() +=
-                    self.workload.batches(slot, subject.variant.micro_batch());
-            }
-        }
-        batches.into_iter().collect()
-    }
+/// The reference first, since all others depend on it.
+fn roles(cells: &[usize]) -> Vec<Role> {
+    let mut roles = vec![Role::Reference, Role::Floor];
+    roles.extend(cells.iter().copied().map(Role::Cell));
+    roles
+}
+
+fn warning_beyond_training(experiment: &Experiment, trained_ctx: Option<usize>) -> Option<String> {
+    let trained_ctx = trained_ctx?;
+    let depths = experiment
+        .portions()
+        .iter()
+        .map(|portion| portion.content.depth());
+    let deepest = depths.max()?;
+    (deepest > trained_ctx).then(|| {
+        format!(
+            "this run reaches {deepest} tokens, past the {trained_ctx} that the model was trained \
+             on; there the reference itself may be unreliable"
+        )
+    })
 }

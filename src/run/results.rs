@@ -1,96 +1,78 @@
-//! The merge: stored measurements become the record.
+//! Stored measurements become the record.
 
-use super::job::Work;
-use super::tasks::Role;
-use super::worker::Described;
-use super::{Extent, Run, environment};
-use crate::axis::{self, Basis, doubts};
-use crate::backend::{Answer, Attempt, Description};
-use crate::disk::digest;
-use crate::record::{
-    Axis, Candidate, ModelIdentity, PROTOCOL, Provenance, Record, Reference, SCHEMA, Status,
-    TextIdentity,
-};
+use super::job::Operation;
+use super::naming::FLOOR_NAME;
+use super::schedule::speed_key;
+use super::worker::DescribedVariant;
+use super::{Executor, Run};
+use crate::axis::{Measured, PROTOCOL, Results, Role, Side, Step};
+use crate::backend::Speed;
+use crate::record::{Candidate, Record, Reference, SCHEMA, Status};
 use crate::spec::Variant;
-use crate::spec::settings::AxisName;
-use crate::wording::{count, without_home};
+use crate::wording::without_home;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use std::collections::{BTreeSet, HashMap, HashSet};
 
-/// From names and their warnings to each warning once, after the names that it concerns.
-fn each_once(named: &[(String, String)]) -> Vec<String> {
-    let mut names = HashMap::<_, Vec<&str>>::new();
-    named
-        .iter()
-        .for_each(|(name, warning)| names.entry(warning).or_default().push(name));
-    let first_mentions = named
-        .iter()
-        .filter_map(|(_, warning)| Some((names.remove(warning)?, warning)));
-    first_mentions
-        .map(|(names, warning)| match names.len() {
-            ..=4 => format!("{}: {warning}", names.join(", ")),
-            all => format!("{} and {} more: {warning}", names[..3].join(", "), all - 3),
-        })
-        .collect()
+/// A warning that more sides share lists only the first few.
+const MOST_NAMES: usize = 4;
+
+/// A warning about one side.
+struct SideWarning {
+    name: String,
+    text: String,
 }
 
-fn identity_of(model: &crate::model::ModelFile) -> Result<ModelIdentity> {
-    Ok(ModelIdentity {
-        name: model.name(),
-        sha256: model.hash()?,
-        architecture: model.architecture().into(),
-        parameters: model.parameters(),
-        trained_ctx: model.trained_context(),
-        quantized: model.is_quantized(),
-    })
+impl SideWarning {
+    fn all(name: &str, texts: Vec<String>) -> impl Iterator<Item = Self> {
+        texts.into_iter().map(move |text| Self {
+            name: name.into(),
+            text,
+        })
+    }
 }
 
 impl Run {
-    fn basis(&self) -> Basis<'_> {
-        Basis {
-            material: &self.workload.material,
-            pieces: &self.pieces,
-            settings: self.settings(),
+    /// The run as far as it has been measured.
+    pub fn record(&self) -> Result<Record> {
+        let mut side_warnings = Vec::new();
+        if let Some(described) = self.described(Role::Reference)? {
+            side_warnings.extend(SideWarning::all(
+                "the reference",
+                described.description.warnings,
+            ));
         }
-    }
-
-    fn result<T: DeserializeOwned>(&self, role: Role, work: &Work) -> Result<T> {
-        Ok(self.store.get(&self.key(role, work))?.0)
-    }
-
-    fn is_stored(&self, role: Role, work: &Work) -> bool {
-        self.subject(role).is_some() && self.store.has(&self.key(role, work))
-    }
-
-    fn if_stored<T: DeserializeOwned>(&self, role: Role, work: &Work) -> Result<Option<T>> {
-        self.is_stored(role, work)
-            .then(|| self.result(role, work))
-            .transpose()
-    }
-
-    fn joined<T: DeserializeOwned>(
-        &self,
-        role: Role,
-        works: impl IntoIterator<Item = Work>,
-    ) -> Result<Vec<T>> {
-        Ok(works
-            .into_iter()
-            .map(|work| self.result::<Vec<T>>(role, &work))
-            .collect::<Result<Vec<_>>>()?
-            .into_iter()
-            .flatten()
-            .collect())
-    }
-
-    pub(super) fn description(&self, role: Role) -> Result<Option<Description>> {
-        Ok(self
-            .if_stored::<Described>(role, &Work::Describe)?
-            .map(|described| described.description))
-    }
-
-    fn extent(&self, role: Role) -> Extent {
-        self.reached.get(&role).copied().unwrap_or_default()
+        let floor = self.floor()?;
+        let mut candidates = Vec::new();
+        for (index, cell) in self.plan.cells.iter().enumerate() {
+            let mut warnings = Vec::new();
+            let mut candidate = self.candidate(Role::Cell(index), &cell.variant, &mut warnings)?;
+            if let Some(floor) = floor.as_ref().and_then(Candidate::sound_results) {
+                candidate.results.relate_to_floor(floor);
+            }
+            side_warnings.extend(SideWarning::all(&candidate.name, warnings));
+            candidates.push(candidate);
+        }
+        let mut warnings = self.request.warnings.clone();
+        warnings.extend(each_once(&side_warnings));
+        if !self.failures.contains_key(&Role::Reference) {
+            if let Some(reason) = floor.as_ref().and_then(|floor| floor.reason.as_ref()) {
+                warnings.push(format!("the floor could not be measured: {reason}"));
+            }
+            warnings.extend(self.doubts_about_reference(&candidates)?);
+            warnings.extend(self.doubts_about_equal_figures(&candidates));
+        }
+        Ok(Record {
+            schema: SCHEMA.into(),
+            protocol: PROTOCOL,
+            provenance: self.provenance()?,
+            settings: self.settings().clone(),
+            reference: self.reference()?,
+            floor,
+            candidates,
+            verdict: None,
+            warnings: fit_to_publish(&warnings),
+        })
     }
 
     /// One cell as far as it has been measured, without the floor beside it.
@@ -102,373 +84,261 @@ impl Run {
         )
     }
 
+    fn if_stored<T: DeserializeOwned>(&self, key: Option<String>) -> Result<Option<T>> {
+        match key {
+            Some(key) if self.store.has(&key) => self.store.get(&key).map(Some),
+            _ => Ok(None),
+        }
+    }
+
+    pub(super) fn described(&self, role: Role) -> Result<Option<DescribedVariant>> {
+        let resolved = self.plan.resolved(role);
+        self.if_stored(resolved.map(|resolved| self.description_key(resolved)))
+    }
+
+    /// Only where this run asked for it, so that a record does not depend on earlier runs.
+    fn speed(&self, role: Role) -> Result<Option<Speed>> {
+        if !self.coverage_of(role).speed {
+            return Ok(None);
+        }
+        self.if_stored(self.plan.resolved(role).map(speed_key))
+    }
+
+    fn reference(&self) -> Result<Reference> {
+        if let Some(file) = &self.request.reference_file {
+            return Ok(file.reference());
+        }
+        let Candidate { label, name, .. } = Candidate::unmeasured(&self.request.reference);
+        let described = self.described(Role::Reference)?;
+        Ok(Reference {
+            label,
+            name,
+            effective: described.map(|described| described.description.effective),
+            speed: self.speed(Role::Reference)?,
+        })
+    }
+
+    fn floor(&self) -> Result<Option<Candidate>> {
+        if let Some(resolved) = self.plan.resolved(Role::Floor) {
+            let micro_batch = resolved.variant.micro_batch();
+            let variant = self
+                .request
+                .reference
+                .with_micro_batch(micro_batch)
+                .named(FLOOR_NAME);
+            return self
+                .candidate(Role::Floor, &variant, &mut Vec::new())
+                .map(Some);
+        }
+        let saved = self
+            .request
+            .reference_file
+            .as_ref()
+            .and_then(|file| file.record()?.floor.as_ref());
+        Ok(match saved {
+            Some(floor) if self.settings().floor => {
+                Some(floor.restated(None, self.experiment.protocol()))
+            }
+            _ => None,
+        })
+    }
+
     fn candidate(
         &self,
         role: Role,
         variant: &Variant,
         warnings: &mut Vec<String>,
     ) -> Result<Candidate> {
-        if let Role::Cell(cell) = role
-            && let Err(reason) = &self.plan.cells[cell].subject
-        {
-            return Ok(Candidate::unmeasured(
-                variant,
-                Status::Unsupported,
-                Some(reason.clone()),
-            ));
+        let mut candidate = Candidate::unmeasured(variant);
+        if let Some(reason) = self.plan.refusal(role) {
+            candidate.mark(Status::Unsupported, reason.clone());
+            return Ok(candidate);
         }
-        let mut candidate = Candidate::unmeasured(variant, Status::Ok, None);
-        if let Some(Described {
+        if let Some(DescribedVariant {
             description,
             ternary,
-        }) = self.if_stored(role, &Work::Describe)?
+        }) = self.described(role)?
         {
-            (candidate.effective, candidate.ternary) = (Some(description.effective), ternary);
+            candidate.effective = Some(description.effective);
+            candidate.ternary = ternary;
             warnings.extend(description.warnings);
         }
         if let Some(failure) = self.failures.get(&Role::Reference) {
-            return Ok(Candidate {
-                status: Status::Failed,
-                reason: Some(format!("the reference failed: {}", failure.reason)),
-                log: failure.log.clone(),
-                ..candidate
-            });
+            candidate.mark(
+                Status::Failed,
+                format!("the reference failed: {}", failure.reason),
+            );
+            candidate.log = failure.log.clone();
+            return Ok(candidate);
         }
         if let Some(failure) = self.failures.get(&role) {
-            (candidate.status, candidate.reason, candidate.log) = (
-                failure.status,
-                Some(failure.reason.clone()),
-                failure.log.clone(),
-            );
+            candidate.mark(failure.status, failure.reason.clone());
+            candidate.log = failure.log.clone();
         }
         if candidate.status != Status::Unsupported {
-            self.fill_axes(role, &mut candidate);
+            self.summarise_axes(role, &mut candidate);
         }
         if candidate.is_ok() {
-            candidate.speed = if self.extent(role).speed {
-                self.if_stored(role, &Work::Speed)?
-            } else {
-                None
-            };
+            candidate.speed = self.speed(role)?;
             warnings.extend(self.read_stamps(role, &mut candidate)?);
         }
-        axis::add_composite(&mut candidate, self.basis());
-        warnings.extend(doubts::about_candidate(&candidate));
+        candidate.add_composite(self.experiment.protocol());
+        warnings.extend(candidate.results.doubts());
         Ok(candidate)
     }
 
-    /// A cell that failed keeps the axes that it finished.
-    fn fill_axes(&self, role: Role, candidate: &mut Candidate) {
-        let (extent, basis, known_cause) =
-            (self.extent(role), self.basis(), candidate.reason.clone());
-        let runs = |axis| extent.other_axes && self.settings().runs(axis);
-        let mut first_error = None;
-        let mut failed = |error: anyhow::Error| {
-            first_error
-                .get_or_insert(known_cause.clone().unwrap_or(format!("{error:#}")))
-                .clone()
-        };
-        if extent.chunks > 0 {
-            let parts = self
-                .corpus_works(role, extent.chunks)
-                .into_iter()
-                .map(|work| {
-                    Ok((
-                        work.slot().iter().flat_map(|slot| slot.chunks()).collect(),
-                        self.result(role, &work)?,
-                    ))
-                });
-            let planned = if role == Role::Floor {
-                self.corpus_works(role, extent.chunks)
-                    .iter()
-                    .filter_map(Work::slot)
-                    .map(|slot| slot.chunks().len())
-                    .sum()
-            } else {
-                self.workload.order.len()
-            };
-            let kld = parts
-                .collect::<Result<_>>()
-                .and_then(|parts| axis::kld::summarise(parts, planned, basis));
-            candidate.kld = kld.map_or_else(
-                |error| Axis::Failed {
-                    reason: failed(error),
-                },
-                Axis::Ok,
-            );
-        }
-        if runs(AxisName::Trajectory) {
-            let summarise = || {
-                let free: Option<Vec<Answer>> = self
-                    .answers_freely(role)
-                    .then(|| self.joined(role, self.own_answer_works(role)))
-                    .transpose()?;
-                axis::trajectory::summarise(
-                    &self.reference_answers()?,
-                    &self.joined(role, self.followed_works(role))?,
-                    free.as_deref(),
-                    basis,
-                )
-            };
-            candidate.trajectory = summarise().map_or_else(
-                |error| Axis::Failed {
-                    reason: failed(error),
-                },
-                Axis::Ok,
-            );
-        }
-        if runs(AxisName::Needle) {
-            let attempts =
-                |role| self.joined::<Attempt>(role, self.workload.needle_slots().map(Work::Answer));
-            let summarise =
-                || axis::needle::summarise(&attempts(Role::Reference)?, &attempts(role)?, basis);
-            candidate.needle = summarise().unwrap_or_else(|error| Axis::Failed {
-                reason: failed(error),
-            });
-        }
-        if runs(AxisName::Perturbation) {
-            let answers = |role| {
-                self.joined::<Answer>(
-                    role,
-                    self.own_answer_works(role)
-                        .into_iter()
-                        .chain(self.workload.twin_slots().map(Work::Answer)),
-                )
-            };
-            let summarise = || {
-                Ok(axis::perturbation::summarise(
-                    &answers(Role::Reference)?,
-                    &answers(role)?,
-                    basis,
-                ))
-            };
-            candidate.perturbation = summarise().unwrap_or_else(|error| Axis::Failed {
-                reason: failed(error),
-            });
-        }
-        if first_error.is_some() {
-            (candidate.status, candidate.reason) = (Status::Failed, first_error);
-        }
+    fn with_measured<T>(&self, role: Role, read: impl FnOnce(&Measured) -> T) -> T {
+        read(&Measured {
+            experiment: &self.experiment,
+            side: Side {
+                role,
+                coverage: self.coverage_of(role),
+            },
+            lookup: &|role, step: &Step| self.store.result_json(&self.key(role, step)),
+        })
     }
 
-    fn reference_answers(&self) -> Result<Vec<Answer>> {
-        self.joined(Role::Reference, self.followed_works(Role::Reference))
+    /// A cell that failed keeps the axes that it finished. The others give its first failure.
+    fn summarise_axes(&self, role: Role, candidate: &mut Candidate) {
+        for name in self.experiment.covered_axes(self.coverage_of(role)) {
+            let summarised = self.with_measured(role, |measured| {
+                name.axis().summarise(measured, &mut candidate.results)
+            });
+            if let Err(error) = summarised {
+                let reason = candidate
+                    .reason
+                    .take()
+                    .unwrap_or_else(|| format!("{error:#}"));
+                candidate.results.fail(name, reason.clone());
+                candidate.mark(Status::Failed, reason);
+            }
+        }
     }
 
     /// Adds the pager's counts, and warns if another device or build than the reference's had a part.
     fn read_stamps(&self, role: Role, candidate: &mut Candidate) -> Result<Option<String>> {
-        let is_plain = self.request.executor == super::Executor::Local
-            && self
-                .subject(role)
-                .is_none_or(|subject| subject.variant.placement.ram.is_none());
-        if is_plain || !self.reached.contains_key(&role) {
+        let is_paged = self
+            .plan
+            .resolved(role)
+            .is_some_and(|resolved| resolved.variant.placement.ram.is_some());
+        let is_on_cluster = matches!(self.request.executor, Executor::Slurm(_));
+        if !(is_paged || is_on_cluster) || !self.reached.contains_key(&role) {
             return Ok(None);
         }
-        let reference = self
-            .store
-            .open(&self.key(Role::Reference, &Work::Describe))
-            .ok()
-            .map(|(_, stamp)| stamp.origin);
-        let mut others = BTreeSet::new();
-        for (_, task) in self.tasks(role, self.extent(role)) {
-            let (_, stamp) = self.store.open(&task.key)?;
+        let origin_of_description = self.origin_of_references_description();
+        let mut mismatches = BTreeSet::new();
+        for scheduled in self.schedule(role, self.coverage_of(role)) {
+            let stamp = self.store.stamp(&scheduled.measurement.key)?;
             if let Some(counts) = stamp.pager {
-                candidate.pager = Some(candidate.pager.unwrap_or_default().plus(counts));
+                *candidate.pager.get_or_insert_default() += counts;
             }
-            let kept = if let Work::Compare { reference, .. } = &task.work {
-                Some(self.store.open(reference)?.1.origin)
-            } else {
-                reference.clone()
+            let theirs = match &scheduled.measurement.operation {
+                Operation::Compare { reference, .. } => self.store.stamp(reference)?.origin,
+                _ => origin_of_description.clone(),
             };
-            others.extend(
-                kept.filter(|kept| !kept.is_empty() && *kept != stamp.origin)
-                    .map(|kept| (stamp.origin, kept)),
-            );
+            if !theirs.is_empty() && theirs != stamp.origin {
+                mismatches.insert(format!(
+                    "it ran on {} but the reference on {theirs}, so some drift may be theirs; pin \
+                     both with --slurm-arg",
+                    stamp.origin
+                ));
+            }
         }
-        Ok(others.first().map(|(ours, theirs)| format!("it ran on {ours} but the reference on {theirs}, so some drift may be theirs; pin both with --slurm-arg")))
+        Ok(mismatches.pop_first())
     }
 
-    pub fn record(&self) -> Result<Record> {
-        let mut warnings = self.request.warnings.clone();
-        let mut of_sides = Vec::new();
-        let mut named = |name: &str, found: Vec<String>| {
-            of_sides.extend(found.into_iter().map(|warning| (name.to_string(), warning)))
-        };
-        let saved = self
-            .request
-            .reference_file
-            .as_ref()
-            .and_then(|file| file.saved());
-        let description = self.description(Role::Reference)?;
-        named(
-            "the reference",
-            description
-                .iter()
-                .flat_map(|description| description.warnings.clone())
-                .collect(),
-        );
-        let reference = match &self.request.reference_file {
-            Some(file) => file.reference(),
-            None => {
-                let Candidate { label, name, .. } =
-                    Candidate::unmeasured(&self.request.reference, Status::Ok, None);
-                let speed = if self.extent(Role::Reference).speed {
-                    self.if_stored(Role::Reference, &Work::Speed)?
-                } else {
-                    None
-                };
-                Reference {
-                    label,
-                    name,
-                    effective: description.map(|description| description.effective),
-                    speed,
-                }
-            }
-        };
-        let floor = match &self.plan.floor {
-            Some(floor) => Some(
-                self.candidate(
-                    Role::Floor,
-                    &self
-                        .request
-                        .reference
-                        .named(super::plan::FLOOR_NAME)
-                        .with_micro_batch(floor.variant.micro_batch()),
-                    &mut Vec::new(),
-                )?,
-            ),
-            None => {
-                let floor = saved
-                    .and_then(|saved| saved.floor.as_ref())
-                    .filter(|_| self.settings().floor);
-                floor.map(|floor| crate::record::restated(floor, None, self.settings().seed))
-            }
-        };
-        let mut candidates = Vec::new();
-        for (index, cell) in self.plan.cells.iter().enumerate() {
-            let mut found = Vec::new();
-            let mut candidate = self.candidate(Role::Cell(index), &cell.variant, &mut found)?;
-            if let Some(floor) = floor.as_ref().filter(|floor| floor.is_ok()) {
-                axis::add_floor_multiples(&mut candidate, floor);
-            }
-            named(&candidate.name, found);
-            candidates.push(candidate);
-        }
-        warnings.extend(each_once(&of_sides));
-        if !self.failures.contains_key(&Role::Reference) {
-            warnings.extend(
-                floor
-                    .iter()
-                    .filter_map(|floor| floor.reason.as_ref())
-                    .map(|reason| format!("the floor could not be measured: {reason}")),
-            );
-            warnings.extend(self.doubts(&candidates)?);
-        }
-        let mut seen = HashSet::new();
-        let warnings = warnings
+    /// Empty if it is not known.
+    fn origin_of_references_description(&self) -> String {
+        let resolved = self.plan.resolved(Role::Reference);
+        let stamp =
+            resolved.and_then(|resolved| self.store.stamp(&self.description_key(resolved)).ok());
+        stamp.unwrap_or_default().origin
+    }
+
+    fn doubts_about_reference(&self, candidates: &[Candidate]) -> Result<Vec<String>> {
+        let results: Vec<&Results> = candidates
             .iter()
-            .map(|warning| without_home(warning))
-            .filter(|warning| seen.insert(warning.clone()))
+            .map(|candidate| &candidate.results)
             .collect();
-        Ok(Record {
-            schema: SCHEMA.into(),
-            protocol: PROTOCOL,
-            provenance: self.provenance()?,
-            settings: self.settings().clone(),
-            reference,
-            floor,
-            candidates,
-            verdict: None,
-            warnings,
-        })
-    }
-
-    fn doubts(&self, candidates: &[Candidate]) -> Result<Vec<String>> {
-        let mut found = Vec::from_iter(doubts::about_reference(candidates));
-        if self.request.reference_file.is_none() {
-            found.extend(doubts::about_twins(
-                &self.request.reference,
-                &self
-                    .plan
-                    .cells
-                    .iter()
-                    .map(|cell| &cell.variant)
-                    .zip(candidates)
-                    .collect::<Vec<_>>(),
-            ));
-        }
-        if self.extent(Role::Reference).other_axes && self.settings().runs(AxisName::Trajectory) {
-            let unfinished =
-                axis::trajectory::unfinished_thoughts(&self.reference_answers()?, self.basis());
-            found.extend((unfinished > 0).then(|| format!(
-                "the reference never finished thinking in {}, so only its reasoning is compared there; raise --n-predict, or pass --chat-template-kwargs '{{\"enable_thinking\":false}}'",
-                count(unfinished, "answer")
-            )));
-        }
-        Ok(found)
-    }
-
-    fn provenance(&self) -> Result<Provenance> {
-        let model = &self.plan.reference_model;
-        let material = &self.workload.material;
-        let scored_files = material.origins.iter().map(|origin| origin.file.as_str());
-        let corpus = TextIdentity {
-            name: without_home(&crate::input::corpus::name_of(scored_files)),
-            sha256: self.corpus_hashes.sha256.clone(),
-            earlier_sha256: self.corpus_hashes.earlier_sha256.clone(),
-            tokens: material.corpus_tokens,
-        };
-        let asked = material
-            .questions
-            .iter()
-            .map(|question| match &question.prompt.context {
-                Some(conversation) => serde_json::json!(conversation),
-                None => question.prompt.text.as_str().into(),
+        let mut doubts = Vec::new();
+        for name in self
+            .experiment
+            .covered_axes(self.coverage_of(Role::Reference))
+        {
+            let found = self.with_measured(Role::Reference, |measured| {
+                name.axis().doubts_about_reference(measured, &results)
             });
-        let prompts = TextIdentity {
-            name: self.request.prompts_name.clone(),
-            sha256: digest::of_value(&asked.collect::<Vec<_>>()),
-            earlier_sha256: None,
-            tokens: Some(
-                material
-                    .questions
-                    .iter()
-                    .map(|question| question.tokens.len())
-                    .sum(),
-            ),
-        };
-        let mut provenance = Provenance {
-            refract: env!("CARGO_PKG_VERSION").into(),
-            created: humantime::format_rfc3339_seconds(std::time::SystemTime::now()).to_string(),
-            command: self.request.command.clone(),
-            model: identity_of(model)?,
-            tested_model: None,
-            no_cache: self.request.no_cache,
-            corpus: (!material.chunks.is_empty()).then_some(corpus),
-            prompts: (!material.questions.is_empty()).then_some(prompts),
-            environment: environment::kept()
-                .into_iter()
-                .map(|(name, value)| (name, without_home(&value)))
-                .collect(),
-            chunk_passes: self.chunk_passes,
-            reference_file_sha256: self
-                .request
-                .reference_file
-                .as_ref()
-                .map(|file| file.sha256.clone()),
-        };
-        if let Some(file) = &self.request.reference_file {
-            file.stamp(&mut provenance);
+            doubts.extend(found?);
         }
-        let named = &self.request.model;
-        let is_tested = self
-            .plan
-            .cells
-            .iter()
-            .any(|cell| cell.variant.source.model.is_none());
-        if is_tested && named.hash()? != provenance.model.sha256 {
-            provenance.tested_model = Some(identity_of(named)?);
-        }
-        Ok(provenance)
+        Ok(doubts)
     }
+
+    /// Different settings that give the very same figures had no effect.
+    fn doubts_about_equal_figures(&self, candidates: &[Candidate]) -> Vec<String> {
+        let mut doubts = Vec::new();
+        if self.request.reference_file.is_some() {
+            return doubts;
+        }
+        let mut first_with_figures = HashMap::new();
+        for (cell, candidate) in self.plan.cells.iter().zip(candidates) {
+            // Without KLD, equal figures are no surprise.
+            if candidate.results.kld.ok().is_none() {
+                continue;
+            }
+            let (other_variant, other_name) = if candidate.results.has_the_references_logits() {
+                (&self.request.reference, "the reference")
+            } else {
+                // A setting can act in decoding alone, so every axis that ran must agree.
+                let first = first_with_figures.entry(candidate.results.fingerprint());
+                *first.or_insert((&cell.variant, candidate.name.as_str()))
+            };
+            if meant_to_matter(other_variant) != meant_to_matter(&cell.variant) {
+                doubts.push(format!(
+                    "{} gives exactly the figures of {other_name}, so what sets them apart had no \
+                     effect on what was measured",
+                    candidate.name
+                ));
+            }
+        }
+        doubts
+    }
+}
+
+/// A variant without the keys that are meant to change no figure.
+fn meant_to_matter(variant: &Variant) -> Variant {
+    let mut essence = variant.unlabelled();
+    essence.placement.ram = None;
+    essence
+}
+
+/// Each warning once, after the names of the sides that it concerns.
+fn each_once(warnings: &[SideWarning]) -> Vec<String> {
+    let mut names_by_text = HashMap::<&str, Vec<&str>>::new();
+    for SideWarning { name, text } in warnings {
+        names_by_text.entry(text).or_default().push(name);
+    }
+    let mut merged = Vec::new();
+    for SideWarning { text, .. } in warnings {
+        if let Some(names) = names_by_text.remove(text.as_str()) {
+            merged.push(format!("{}: {text}", listed(&names)));
+        }
+    }
+    merged
+}
+
+fn listed(names: &[&str]) -> String {
+    if names.len() <= MOST_NAMES {
+        return names.join(", ");
+    }
+    let (shown, rest) = names.split_at(MOST_NAMES - 1);
+    format!("{} and {} more", shown.join(", "), rest.len())
+}
+
+/// Without repeats, and without the home folder.
+fn fit_to_publish(warnings: &[String]) -> Vec<String> {
+    let mut seen = HashSet::new();
+    let published = warnings.iter().map(|warning| without_home(warning));
+    published
+        .filter(|warning| seen.insert(warning.clone()))
+        .collect()
 }

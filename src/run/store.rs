@@ -1,16 +1,17 @@
 //! Finished measurements, each in a file named by the key of all that went into it.
 //!
-//! An entry's frames are its sketches, if any, then its result and its stamp, both in JSON.
+//! An entry's frames are its sketches, if any, then its result and its stamp, both in JSON. Every
+//! key holds the hash of refract itself, so no release reads another's entries.
 
-use crate::backend::Kept;
+use crate::backend::{PagerCounts, Recording};
 use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::digest;
 use crate::failure::OrBroke;
-use crate::llama::pager::Counts;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
+use std::time::SystemTime;
 
 const FORMAT: Format = Format {
     magic: b"RFRTSTOR",
@@ -23,12 +24,30 @@ pub struct Store {
     folder: PathBuf,
 }
 
+/// How an entry came about.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stamp {
     /// The device and build that measured it; empty if that is not known.
     pub origin: String,
     pub attachment_sha256: Option<String>,
-    pub pager: Option<Counts>,
+    pub pager: Option<PagerCounts>,
+}
+
+/// One open entry.
+pub struct Entry {
+    pub frames: Reader,
+    /// How many of its first frames are sketches.
+    pub sketches: usize,
+}
+
+impl Entry {
+    pub fn result<T: DeserializeOwned>(&self) -> Result<T> {
+        self.frames.get_json(self.sketches)
+    }
+
+    fn stamp(&self) -> Result<Stamp> {
+        self.frames.get_json(self.sketches + 1)
+    }
 }
 
 impl Store {
@@ -40,6 +59,7 @@ impl Store {
         self.folder.join(&key[..2]).join(format!("{key}.entry"))
     }
 
+    /// Where a program may write a file that belongs to an entry.
     pub fn attachment(&self, key: &str) -> PathBuf {
         self.path(key).with_extension("base")
     }
@@ -51,36 +71,53 @@ impl Store {
 
     /// Whether the entry is there and undamaged. A damaged one is overwritten when it is computed again.
     pub fn has(&self, key: &str) -> bool {
-        let Ok((reader, stamp)) = self.open(key) else {
+        let Ok(entry) = self.open(key) else {
+            return false;
+        };
+        let Ok(stamp) = entry.stamp() else {
             return false;
         };
         // Pruning goes by last use. In a cache that others own this fails, and costs nothing.
-        let _ = reader.file().set_modified(std::time::SystemTime::now());
-        stamp.attachment_sha256.is_none_or(|hash| {
-            digest::of_file(&self.attachment(key)).is_ok_and(|found| found == hash)
-        })
+        let _ = entry.frames.file().set_modified(SystemTime::now());
+        match stamp.attachment_sha256 {
+            Some(expected) => {
+                digest::of_file(&self.attachment(key)).is_ok_and(|found| found == expected)
+            }
+            None => true,
+        }
     }
 
-    pub fn open(&self, key: &str) -> Result<(Reader, Stamp)> {
-        let reader = Reader::open(&self.path(key), &FORMAT)
+    pub fn open(&self, key: &str) -> Result<Entry> {
+        let frames = Reader::open(&self.path(key), &FORMAT)
             .context(
                 "a stored result vanished or was damaged during the run; run the command again",
             )
             .or_broke()?;
-        let stamp = reader.get_json(reader.frames().wrapping_sub(1))?;
-        Ok((reader, stamp))
-    }
-
-    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<(T, Stamp)> {
-        let (reader, stamp) = self.open(key)?;
-        Ok((reader.get_json(reader.frames().wrapping_sub(2))?, stamp))
-    }
-
-    pub fn kept<T: DeserializeOwned>(&self, key: &str) -> Result<Kept<T>> {
-        let (frames, _) = self.open(key)?;
-        Ok(Kept {
-            result: frames.get_json(frames.frames().wrapping_sub(2))?,
+        ensure!(frames.frames() >= 2, "a stored result is incomplete");
+        Ok(Entry {
+            sketches: frames.frames() - 2,
             frames,
+        })
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<T> {
+        self.open(key)?.result()
+    }
+
+    pub fn result_json(&self, key: &str) -> Result<Vec<u8>> {
+        let entry = self.open(key)?;
+        entry.frames.bytes(entry.sketches)
+    }
+
+    pub fn stamp(&self, key: &str) -> Result<Stamp> {
+        self.open(key)?.stamp()
+    }
+
+    pub fn recording<T: DeserializeOwned>(&self, key: &str) -> Result<Recording<T>> {
+        let entry = self.open(key)?;
+        Ok(Recording {
+            result: entry.result()?,
+            frames: entry.frames,
             attachment: self.attachment(key),
         })
     }

@@ -1,28 +1,39 @@
 //! Tokenizing runs in a worker too, since llama.cpp's tokenizer can crash on odd text.
 
-use super::executor::{self, Ending, Failure};
-use super::job::{Job, Message, Prepare};
+use super::executor::{Ending, Failure, local};
+use super::job::{Job, Message, TokenizeJob};
 use super::store::{Stamp, Store};
 use super::trial_load;
-use crate::axis::{Inputs, Prepared};
+use crate::axis::{self, AxisName, Host, Inputs, Prepared, Settings};
 use crate::disk::{digest, pinned};
 use crate::failure::Broke;
-use crate::input::{self, Census};
-use crate::llama::{Load, Model, tokenizer};
+use crate::input::corpus::Corpus;
+use crate::input::{Census, usable_bytes};
 use crate::model::ModelFile;
-use crate::spec::settings::{AxisName, BackendKind, Settings};
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use serde::Serialize;
 use std::cell::RefCell;
 use std::path::Path;
 
-/// The inputs as tokens, from the store or from a worker. `scratch` takes the worker's job.
-pub fn prepared(
-    mut inputs: Inputs,
-    model: &ModelFile,
-    settings: &Settings,
-    store: &Store,
-    scratch: &Path,
-) -> Result<Prepared> {
+/// What is to be tokenized, and where the work can be kept.
+pub struct Texts<'a> {
+    pub inputs: Inputs,
+    pub model: &'a ModelFile,
+    pub settings: Settings,
+    pub store: &'a Store,
+    /// Takes the worker's job.
+    pub scratch: &'a Path,
+}
+
+/// The inputs as tokens, from the store or from a worker.
+pub fn prepared(texts: Texts) -> Result<Prepared> {
+    let Texts {
+        mut inputs,
+        model,
+        settings,
+        store,
+        scratch,
+    } = texts;
     // These settings change no token, and so stay out of the key.
     let settings = Settings {
         threads: 1,
@@ -31,14 +42,14 @@ pub fn prepared(
         exact: false,
         speed: false,
         per_token: false,
-        ..settings.clone()
+        ..settings
     };
     if !settings.runs(AxisName::Kld) {
-        inputs.corpus = Default::default();
+        inputs.corpus = Corpus::default();
     }
     inputs
         .corpus
-        .keep_start(input::usable_bytes(model, &settings.chunking()));
+        .keep_start(usable_bytes(model, &settings.chunking()));
     let census_key = digest::of_value(&(
         digest::of_this_program()?,
         model.hash()?,
@@ -48,9 +59,9 @@ pub fn prepared(
         settings.ctx,
         settings.parse_special,
     ));
-    let key = digest::of_value(&(&census_key, &inputs.prompts, &inputs.haystack, &settings));
+    let key = digest::of_value(&(&census_key, &inputs.prompts, &inputs.of_axes, &settings));
     if !store.has(&key) {
-        let job = Job::Prepare(Box::new(Prepare {
+        let job = Job::Tokenize(Box::new(TokenizeJob {
             model: model.path().into(),
             shards: model.pins()?.to_vec(),
             inputs,
@@ -59,19 +70,19 @@ pub fn prepared(
             key: key.clone(),
             census_key,
         }));
-        if let Some(failure) = executor::run_here(&job, &scratch.join("prepare.json"), |_| {})? {
+        if let Some(failure) = local::run(&job, &scratch.join("prepare.json"), |_| {})? {
             return Err(explained(failure, model));
         }
     }
-    Ok(store.get(&key)?.0)
+    store.get(&key)
 }
 
 fn explained(failure: Failure, model: &ModelFile) -> anyhow::Error {
     let reason = &failure.reason;
     let message = match (failure.ending, &failure.doing) {
-        (Ending::Refused, _) => return anyhow::anyhow!(failure.reason),
-        (Ending::Broke, _) => failure.reason,
+        (Ending::Refused, _) => return anyhow!(failure.reason),
         (Ending::Crashed, None) => return trial_load::refusal(model, &failure),
+        (Ending::Broke, _) => failure.reason,
         (Ending::Crashed, Some(text)) => format!(
             "llama.cpp crashed while tokenizing {text} ({reason}); look there for a very long run of one character"
         ),
@@ -84,39 +95,36 @@ fn explained(failure: Failure, model: &ModelFile) -> anyhow::Error {
 }
 
 /// The worker's side.
-pub fn carry_out(job: &Prepare) -> Result<()> {
+pub fn carry_out(job: &TokenizeJob) -> Result<()> {
     let file = ModelFile::open_pinned(&job.model, &job.shards)?;
-    let model = match job.settings.backend {
-        // All of the header is read here, so that a crash on it is told from one on the text.
-        BackendKind::Native => Model::load(file.path(), &Default::default(), Load::Simulated)
-            .or_else(|_| Model::load(file.path(), &Default::default(), Load::Vocabulary))?,
-        BackendKind::Llamacpp => tokenizer::load(&file)?,
-    };
+    let model = job.settings.backend.driver().load_tokenizer(&file)?;
     let host = WorkerHost {
         job,
         file: &file,
         announced: RefCell::default(),
     };
-    let prepared = crate::axis::prepare(&file, model.vocab(), &job.inputs, &job.settings, &host)?;
+    let prepared = axis::prepare(&file, model.vocab(), &job.inputs, &job.settings, &host)?;
     host.store(&job.key, &prepared)
 }
 
 struct WorkerHost<'a> {
-    job: &'a Prepare,
+    job: &'a TokenizeJob,
     file: &'a ModelFile,
+    /// What the parent was last told.
     announced: RefCell<String>,
 }
 
 impl WorkerHost<'_> {
-    fn store(&self, key: &str, result: &impl serde::Serialize) -> Result<()> {
+    fn store(&self, key: &str, result: &impl Serialize) -> Result<()> {
         pinned::check_all_untouched(self.file.pins()?)?;
         self.job.store.put(key, |frames| {
-            frames.push_json(result).map(|()| Stamp::default())
+            frames.push_json(result)?;
+            Ok(Stamp::default())
         })
     }
 }
 
-impl crate::axis::Host for WorkerHost<'_> {
+impl Host for WorkerHost<'_> {
     fn announce(&self, what: &str) {
         if *self.announced.borrow() != what {
             self.announced.replace(what.into());
@@ -125,11 +133,11 @@ impl crate::axis::Host for WorkerHost<'_> {
     }
 
     fn census(&self, take: &dyn Fn() -> Result<Census>) -> Result<Census> {
-        let Prepare {
+        let TokenizeJob {
             store, census_key, ..
         } = self.job;
         if store.has(census_key) {
-            return Ok(store.get(census_key)?.0);
+            return store.get(census_key);
         }
         let census = take()?;
         self.store(census_key, &census)?;

@@ -1,28 +1,29 @@
-//! The child process that runs one variant, so that whatever llama.cpp does to it costs only that cell.
+//! The child process that runs one variant, so that whatever llama.cpp does costs only that cell.
 
-use super::job::{Job, Measure, Message, Task, WORKLOAD_FILE, Work};
+use super::job::{Job, MeasureJob, Measurement, Message, Operation, Workload};
 use super::store::Stamp;
-use super::workload::{Slot, Workload};
-use crate::backend::native::Native;
-use crate::backend::programs::Programs;
-use crate::backend::{Backend, Description, Keep, Progress};
+use super::{tokenizing, trial_load};
+use crate::backend::{Backend, Batching, Content, Description, Launch, Progress, Recorder};
 use crate::disk::container::Writer;
-use crate::disk::{digest, pinned};
-use crate::failure::{self, Broke, Unsupported};
-use crate::llama::{self, Context, Load, Model, Shape, tokenizer};
-use crate::spec::Variant;
+use crate::disk::pinned::{self, PinnedFile};
+use crate::disk::{self, digest};
+use crate::failure::{Broke, Described, Unsupported};
+use crate::stats::NonFiniteLogit;
 use crate::weights::ternary::Ternary;
-use anyhow::{Context as _, Result, ensure};
-use serde::de::DeserializeOwned;
+use crate::{interrupt, sys};
+use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 use std::path::Path;
 use std::time::Duration;
 
 /// Time to stop a program and remove temporary files, before the worker ends wherever it is.
 const GRACE: Duration = Duration::from_millis(1500);
+const INTERRUPTED_EXIT_CODE: i32 = 130;
 
+/// What the store holds of how a variant runs.
 #[derive(Serialize, Deserialize)]
-pub(super) struct Described {
+pub(super) struct DescribedVariant {
     pub description: Description,
     pub ternary: Option<Ternary>,
 }
@@ -30,203 +31,244 @@ pub(super) struct Described {
 /// Returns whether the whole job is done. Unless `detached`, the worker ends when its stdin does.
 pub fn main(job_file: &Path, detached: bool) -> bool {
     if !detached {
-        std::thread::spawn(|| {
-            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
-            crate::interrupt::set(true);
-            std::thread::sleep(GRACE);
-            crate::sys::exit_now(130);
-        });
+        std::thread::spawn(exit_when_stdin_closes);
     }
-    let Err(error) = carry_out(job_file) else {
-        return true;
-    };
+    match carry_out(job_file) {
+        Ok(()) => true,
+        Err(error) => {
+            message_of(&error).send();
+            false
+        }
+    }
+}
+
+pub(super) fn message_of(error: &anyhow::Error) -> Message {
     Message::Failed {
-        error: failure::Described::of(&error),
+        error: Described::of(error),
         unsupported: error.is::<Unsupported>(),
     }
-    .send();
-    false
+}
+
+fn exit_when_stdin_closes() {
+    let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+    interrupt::set(true);
+    std::thread::sleep(GRACE);
+    sys::exit_now(INTERRUPTED_EXIT_CODE);
 }
 
 fn carry_out(job_file: &Path) -> Result<()> {
-    match read_handed_over(job_file)? {
-        Job::Prepare(job) => super::tokenizing::carry_out(&job),
-        Job::Measure(job) => measure(
-            &job,
-            &read_handed_over(&job_file.with_file_name(WORKLOAD_FILE))?,
-        ),
-        Job::TryLoading { model, variant } => try_loading(&model, &variant),
+    match Job::read(job_file)? {
+        Job::Tokenize(job) => tokenizing::carry_out(&job),
+        Job::TryLoading { model, variant } => trial_load::carry_out(&model, &variant),
+        Job::Measure(job) => {
+            let workload = Workload::read_from(disk::folder_of(job_file))?;
+            rayon::ThreadPoolBuilder::new()
+                .num_threads(job.threads)
+                .build_global()?;
+            measure(&job, &workload, &Message::send)
+        }
     }
 }
 
-fn read_handed_over<T: DeserializeOwned>(path: &Path) -> Result<T> {
-    let file = std::fs::File::open(path).with_context(|| {
-        Broke(format!(
-            "{} vanished during the run; run the command again",
-            path.display()
-        ))
-    })?;
-    Ok(serde_json::from_reader(std::io::BufReader::new(file))?)
-}
-
-fn try_loading(path: &Path, variant: &Variant) -> Result<()> {
-    let model = Model::load(path, variant, Load::Simulated)?;
-    model.vocab().prompt("A short text.\n")?;
-    Context::new(&model, variant, Shape::single(256, 1, 1)).map(drop)
-}
-
-fn measure(job: &Measure, workload: &Workload) -> Result<()> {
-    let subject = &job.subject;
-    let threads = workload.settings.threads;
-    ensure!(
-        digest::of_this_program()? == subject.program_sha256,
-        Broke("refract itself was replaced during the run; run the command again".into())
-    );
-    rayon::ThreadPoolBuilder::new()
-        .num_threads(threads)
-        .build_global()?;
-    if subject.weights.bytes_to_make() > 0 {
-        Message::Doing(format!("making the weights of {}", job.title)).send();
-    }
-    let (file, weight_warnings) = subject
-        .weights
-        .ensure(threads, subject.variant.placement.ram)?;
-    Message::Doing(job.title.clone()).send();
-    let mut inputs = file.pins()?.to_vec();
-    inputs.extend(pinned::confirm_all(&subject.passed_files)?);
-    let mut hardware = vec![llama::hardware()?];
-    if let Some(build) = &subject.build {
-        inputs.extend(pinned::confirm_all(&build.pins)?);
-        hardware.extend(build.devices(&Default::default())?);
-    }
-    let variant = subject.variant.clone();
-    let backend: Box<dyn Backend> = match subject.build.clone() {
-        Some(build) => Box::new(Programs {
-            build,
-            tokenizer: tokenizer::load(&file)?,
-            file,
-            variant,
-            threads,
-            timeout: subject.timeout,
-        }),
-        None => Box::new(Native::new(file, variant, threads)),
-    };
-    let origin = format!(
-        "{} with refract build {}",
-        hardware.join("; "),
-        &subject.program_sha256[..12]
-    );
-    let mut worker = Worker {
-        job,
-        workload,
-        backend,
-        weight_warnings,
-    };
-    let mut done = 0;
-    for task in &job.tasks {
-        crate::interrupt::check()?;
+/// Puts the result of each of the job's measurements into the store.
+pub(super) fn measure(job: &MeasureJob, workload: &Workload, send: &dyn Fn(Message)) -> Result<()> {
+    let mut worker = Worker::start(job, workload, send)?;
+    let mut cost_done = 0;
+    for measurement in &job.measurements {
+        interrupt::check()?;
+        let progress = &mut |share: f64| {
+            let part = share.min(1.0) * measurement.cost as f64;
+            send(Message::Progress(cost_done + part as u64));
+        };
         // Another run that shares the store may have got there first.
-        if !job.store.has(&task.key) {
-            job.store.put(&task.key, |frames| {
-                let performed = worker.perform(task, frames, &mut |share| {
-                    Message::Progress(done + (share.min(1.0) * task.cost as f64) as u64).send()
-                });
-                // A file that changed is the cause of any error too.
-                pinned::check_all_untouched(&inputs)?;
-                performed.map_err(|error| placed(error, task, workload))?;
-                let attachment_sha256 = matches!(task.work, Work::Keep(Slot::FirstChunks(_)))
-                    .then(|| digest::of_file(&job.store.attachment(&task.key)))
-                    .transpose()?;
-                Ok(Stamp {
-                    origin: origin.clone(),
-                    attachment_sha256,
-                    pager: worker.backend.take_pager_counts(),
-                })
+        if !job.store.has(&measurement.key) {
+            job.store.put(&measurement.key, |frames| {
+                worker.fill_entry(measurement, frames, progress)
             })?;
         }
-        done += task.cost;
-        Message::Progress(done).send();
+        cost_done += measurement.cost;
+        send(Message::Progress(cost_done));
     }
     Ok(())
 }
 
-/// Says where in the inputs a non-finite logit came up.
-fn placed(error: anyhow::Error, task: &Task, workload: &Workload) -> anyhow::Error {
-    match task.work.slot() {
-        Some(slot) if error.is::<crate::stats::NonFiniteLogit>() => {
-            error.context(format!("in {}", workload.describe(slot)))
-        }
-        _ => error,
-    }
-}
-
 struct Worker<'a> {
-    job: &'a Measure,
-    workload: &'a Workload,
+    job: &'a MeasureJob,
+    workload: &'a Workload<'a>,
     backend: Box<dyn Backend>,
+    /// From making the weights.
     weight_warnings: Vec<String>,
+    /// Every file that the results depend on.
+    inputs: Vec<PinnedFile>,
+    /// For the stamps.
+    origin: String,
 }
 
-impl Worker<'_> {
-    fn perform(&mut self, task: &Task, frames: &mut Writer, progress: Progress) -> Result<()> {
-        let (workload, store, backend) = (self.workload, &self.job.store, &mut self.backend);
-        let on_corpus = task
-            .work
-            .slot()
-            .is_some_and(|slot| !slot.chunks().is_empty());
-        let mut keep = Keep {
-            frames,
-            attachment: store.attachment(&task.key),
-            exact: workload.settings.exact,
-            seed: workload.settings.seed,
-        };
-        let result = match &task.work {
-            Work::Describe => {
-                let mut description =
-                    backend.describe(workload.settings.at_ctx, &workload.shapes())?;
-                description
-                    .warnings
-                    .extend(self.weight_warnings.iter().cloned());
-                serde_json::to_vec(&Described {
-                    description,
-                    ternary: self.job.subject.weights.ternary_report(),
-                })
-            }
-            Work::Speed => serde_json::to_vec(&backend.speed()?),
-            Work::Keep(slot) if on_corpus => serde_json::to_vec(&backend.record_corpus(
-                &workload.passage(*slot),
-                &mut keep,
-                progress,
-            )?),
-            Work::Keep(slot) => serde_json::to_vec(&backend.answer(
-                &workload.group(*slot),
-                Some(&mut keep),
-                progress,
-            )?),
-            Work::Compare {
-                slot, reference, ..
-            } if on_corpus => serde_json::to_vec(&backend.score_corpus(
-                &workload.passage(*slot),
-                &store.kept(reference)?,
-                progress,
-            )?),
-            Work::Compare {
-                slot,
-                reference,
-                in_one_piece,
-            } => serde_json::to_vec(&backend.follow(
-                &workload.group(*slot),
-                &store.kept(reference)?,
-                *in_one_piece,
-                progress,
-            )?),
-            Work::Answer(Slot::Needles(length)) => serde_json::to_vec(
-                &backend.retrieve(&workload.material.needles[*length], progress)?,
-            ),
-            Work::Answer(slot) => {
-                serde_json::to_vec(&backend.answer(&workload.group(*slot), None, progress)?)
-            }
-        };
-        frames.push_bytes(&result?)
+impl<'a> Worker<'a> {
+    fn start(job: &'a MeasureJob, workload: &'a Workload, send: &dyn Fn(Message)) -> Result<Self> {
+        let resolved = &job.variant;
+        ensure!(
+            digest::of_this_program()? == resolved.program_sha256,
+            Broke("refract itself was replaced during the run; run the command again".into())
+        );
+        if resolved.weights.bytes_to_make() > 0 {
+            send(Message::Doing(format!(
+                "making the weights of {}",
+                job.title
+            )));
+        }
+        let (file, weight_warnings) = resolved
+            .weights
+            .ensure(job.threads, resolved.variant.placement.ram)?;
+        send(Message::Doing(job.title.clone()));
+
+        let mut inputs = file.pins()?.to_vec();
+        inputs.extend(pinned::confirm_all(&resolved.passed_files)?);
+        inputs.extend(pinned::confirm_all(&resolved.installation.pins)?);
+        let driver = resolved.backend.driver();
+        // This process has the variant's environment already.
+        let devices = driver.devices(&resolved.installation, &BTreeMap::new())?;
+        let backend = driver.open(Launch {
+            installation: &resolved.installation,
+            file,
+            variant: resolved.variant.clone(),
+            threads: job.threads,
+            timeout: resolved.timeout,
+        })?;
+        let origin = format!(
+            "{} with refract build {:.12}",
+            devices.join("; "),
+            resolved.program_sha256
+        );
+        Ok(Self {
+            job,
+            workload,
+            backend,
+            weight_warnings,
+            inputs,
+            origin,
+        })
     }
+
+    fn fill_entry(
+        &mut self,
+        measurement: &Measurement,
+        frames: &mut Writer,
+        progress: Progress,
+    ) -> Result<Stamp> {
+        let performed = self.perform(measurement, frames, progress);
+        // A file that changed is the cause of any error too.
+        pinned::check_all_untouched(&self.inputs)?;
+        let result = performed.map_err(|error| self.with_place(error, measurement))?;
+        frames.push_bytes(&result)?;
+        let attachment = self.job.store.attachment(&measurement.key);
+        let mut attachment_sha256 = None;
+        if attachment.exists() {
+            attachment_sha256 = Some(digest::of_file(&attachment)?);
+        }
+        Ok(Stamp {
+            origin: self.origin.clone(),
+            attachment_sha256,
+            pager: self.backend.take_pager_counts(),
+        })
+    }
+
+    /// Says where in the inputs a non-finite logit came up.
+    fn with_place(&self, error: anyhow::Error, measurement: &Measurement) -> anyhow::Error {
+        match measurement.operation.portion() {
+            Some(portion) if error.is::<NonFiniteLogit>() => {
+                error.context(format!("in {}", self.workload.portions[portion].in_words))
+            }
+            _ => error,
+        }
+    }
+
+    /// Returns the result as JSON.
+    fn perform(
+        &mut self,
+        measurement: &Measurement,
+        frames: &mut Writer,
+        progress: Progress,
+    ) -> Result<Vec<u8>> {
+        let workload = self.workload;
+        let content = |portion: &usize| &*workload.portions[*portion].content;
+        match &measurement.operation {
+            Operation::Describe => json(&self.describe()?),
+            Operation::Speed => json(&self.backend.speed()?),
+            Operation::Record { portion } => {
+                let mut recorder = Recorder {
+                    frames,
+                    attachment: self.job.store.attachment(&measurement.key),
+                    exact: workload.settings.exact,
+                    seed: workload.settings.seed,
+                };
+                self.record(content(portion), &mut recorder, progress)
+            }
+            Operation::Compare {
+                portion,
+                reference,
+                batching,
+            } => self.compare(content(portion), reference, *batching, progress),
+            Operation::Answer { portion } => self.answer(content(portion), progress),
+        }
+    }
+
+    fn describe(&mut self) -> Result<DescribedVariant> {
+        let mut description = self.backend.describe(&self.workload.demand())?;
+        description
+            .warnings
+            .extend_from_slice(&self.weight_warnings);
+        Ok(DescribedVariant {
+            description,
+            ternary: self.job.variant.weights.ternary_report(),
+        })
+    }
+
+    fn record(
+        &mut self,
+        content: &Content,
+        recorder: &mut Recorder,
+        progress: Progress,
+    ) -> Result<Vec<u8>> {
+        match content {
+            Content::Passage(passage) => {
+                json(&self.backend.record_corpus(passage, recorder, progress)?)
+            }
+            Content::Group(group) => json(&self.backend.answer(group, Some(recorder), progress)?),
+            Content::Stems(_) => bail!("stems can only be answered"),
+        }
+    }
+
+    fn compare(
+        &mut self,
+        content: &Content,
+        reference_key: &str,
+        batching: Batching,
+        progress: Progress,
+    ) -> Result<Vec<u8>> {
+        let store = &self.job.store;
+        match content {
+            Content::Passage(passage) => {
+                let reference = store.recording(reference_key)?;
+                json(&self.backend.score_corpus(passage, &reference, progress)?)
+            }
+            Content::Group(group) => {
+                let reference = store.recording(reference_key)?;
+                json(&self.backend.follow(group, &reference, batching, progress)?)
+            }
+            Content::Stems(_) => bail!("stems can only be answered"),
+        }
+    }
+
+    fn answer(&mut self, content: &Content, progress: Progress) -> Result<Vec<u8>> {
+        match content {
+            Content::Passage(_) => bail!("a passage can only be recorded or compared"),
+            Content::Group(group) => json(&self.backend.answer(group, None, progress)?),
+            Content::Stems(stems) => json(&self.backend.continue_stems(stems, progress)?),
+        }
+    }
+}
+
+fn json(result: &impl Serialize) -> Result<Vec<u8>> {
+    Ok(serde_json::to_vec(result)?)
 }

@@ -1,0 +1,44 @@
+//! Gets one variant ready for a command that runs it in its own process, such as `chat`.
+
+use super::trial_load;
+use crate::llama::{self, compatibility, pager};
+use crate::model::ModelFile;
+use crate::model::tokenizer_settings::warning_of_missing_splitter;
+use crate::notice;
+use crate::spec::Variant;
+use crate::weights::Weights;
+use anyhow::Result;
+
+/// Sets how many threads this process's own parallel work takes.
+pub fn start_thread_pool(threads: usize) {
+    // It fails only if the pool has been started before.
+    let _ = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build_global();
+}
+
+/// Sets the variant's variables, checks it, and gives its weights, made from `source` if need be.
+pub fn prepare(source: ModelFile, variant: &Variant, threads: usize) -> Result<ModelFile> {
+    let placement = &variant.placement;
+    for (name, value) in &placement.env {
+        llama::environment::set_for_process(name, value)?;
+    }
+    compatibility::check_native(&source, variant)?;
+    trial_load::check(&source, variant)?;
+    let warnings = [
+        warning_of_missing_splitter(&source),
+        placement.ram.and_then(pager::shortage),
+    ];
+    for warning in warnings.iter().flatten() {
+        notice::warn(warning);
+    }
+    start_thread_pool(threads);
+    if !variant.recipe.makes_weights() {
+        return Ok(source);
+    }
+    let (made, warnings) = Weights::of(&source, &variant.recipe)?.ensure(threads, placement.ram)?;
+    for warning in warnings {
+        notice::warn(warning);
+    }
+    Ok(made)
+}

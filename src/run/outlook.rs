@@ -1,0 +1,117 @@
+//! What a run is going to cost, told before it runs.
+
+use super::job::Operation;
+use super::schedule::Scheduled;
+use super::{Run, roles};
+use crate::axis::{AxisName, Role};
+use crate::backend::Content;
+use crate::wording::size;
+use anyhow::Result;
+use serde::Serialize;
+use std::collections::{BTreeMap, HashSet};
+
+/// About what one compared position takes in the store.
+const COMPARISON_BYTES: u64 = 190;
+
+/// What a run would do for one variant.
+#[derive(Serialize)]
+pub struct Outlook {
+    pub name: String,
+    /// Why it cannot run.
+    pub unsupported: Option<String>,
+    /// Its measurements.
+    pub tasks: usize,
+    /// Those of them that the store has.
+    pub stored: usize,
+    /// For the others, and for weights that are still to be made.
+    pub disk_bytes: u64,
+}
+
+impl Run {
+    pub fn outlook(&self) -> Vec<Outlook> {
+        let mut counted_weights = HashSet::new();
+        let mut outlooks = Vec::new();
+        for role in roles(&self.cells()) {
+            let schedule = self.schedule(role, self.full_coverage());
+            let unsupported = self.plan.refusal(role).cloned();
+            if schedule.is_empty() && unsupported.is_none() {
+                continue;
+            }
+            let is_missing = |scheduled: &&Scheduled| !self.store.has(&scheduled.measurement.key);
+            let missing: Vec<&Scheduled> = schedule.iter().filter(is_missing).collect();
+            let mut disk_bytes = missing
+                .iter()
+                .map(|scheduled| self.bytes_to_store(scheduled))
+                .sum();
+            if let Some(Scheduled { variant, .. }) = missing.first()
+                && counted_weights.insert(&variant.weights.identity)
+            {
+                disk_bytes += variant.weights.bytes_to_make();
+            }
+            outlooks.push(Outlook {
+                name: self.plan.name_of(role),
+                unsupported,
+                tasks: schedule.len(),
+                stored: schedule.len() - missing.len(),
+                disk_bytes,
+            });
+        }
+        outlooks
+    }
+
+    fn content_of(&self, scheduled: &Scheduled) -> Option<&Content> {
+        let place = scheduled.measurement.operation.portion()?;
+        Some(&self.experiment.portions()[place].content)
+    }
+
+    fn bytes_to_store(&self, scheduled: &Scheduled) -> u64 {
+        let Some(content) = self.content_of(scheduled) else {
+            return 0;
+        };
+        if let Operation::Record { .. } = scheduled.measurement.operation {
+            let settings = self.settings();
+            let vocabulary = self.plan.reference_model.vocabulary().len();
+            return settings
+                .backend
+                .driver()
+                .recorded_bytes(content, vocabulary, settings.exact);
+        }
+        content.compared_positions() as u64 * COMPARISON_BYTES
+    }
+
+    /// For a variant under a RAM budget: how much each axis will make it read.
+    pub(super) fn forecast_of_reads(&self, role: Role) -> Result<Option<String>> {
+        let described = self.described(role)?;
+        let Some(per_batch) = described.and_then(|described| described.description.streamed_bytes)
+        else {
+            return Ok(None);
+        };
+        let mut reads = Vec::new();
+        for (axis, batches) in self.batches_by_axis(role) {
+            reads.push(format!(
+                "{} for {}",
+                size(per_batch * batches as u64),
+                axis.name()
+            ));
+        }
+        Ok(Some(format!(
+            "once loaded, {} will read about {}",
+            self.plan.name_of(role),
+            reads.join(", ")
+        )))
+    }
+
+    fn batches_by_axis(&self, role: Role) -> BTreeMap<AxisName, usize> {
+        let mut batches = BTreeMap::new();
+        for scheduled in self.schedule(role, self.full_coverage()) {
+            let (Some(axis), Some(content)) = (scheduled.axis, self.content_of(&scheduled)) else {
+                continue;
+            };
+            let micro_batch = scheduled.variant.variant.micro_batch();
+            let lengths = content.prefill_lengths().into_iter();
+            let prefills: usize = lengths.map(|length| length.div_ceil(micro_batch)).sum();
+            *batches.entry(axis).or_default() += prefills + content.decode_steps();
+        }
+        batches
+    }
+}

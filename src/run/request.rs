@@ -1,0 +1,201 @@
+//! From what the user asked for to a request that a run can start on.
+
+use super::Executor;
+use super::reference_file::ReferenceFile;
+use crate::axis::{AxisName, Choices, Inputs, Settings};
+use crate::backend::{BackendOptions, Need};
+use crate::model::{self, ModelFile};
+use crate::spec::Variant;
+use crate::spec::config::with_home;
+use crate::wording::file_name;
+use anyhow::{Context, Result, bail};
+use std::path::PathBuf;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// What the user asked for, with the texts read but no model found yet.
+pub struct Asked {
+    pub model: Option<String>,
+    pub reference: Variant,
+    pub reference_file: Option<PathBuf>,
+    pub saves_reference: bool,
+    /// What variants take unless they set it themselves.
+    pub shared: Variant,
+    pub choices: Choices,
+    pub inputs: Inputs,
+    pub backend: BackendOptions,
+    pub threads: usize,
+    pub no_cache: bool,
+    /// As it was typed.
+    pub command: String,
+    pub warnings: Vec<String>,
+}
+
+/// All that a run starts from.
+pub struct Request {
+    /// For variants that name none of their own.
+    pub model: Rc<ModelFile>,
+    pub reference: Variant,
+    pub reference_file: Option<ReferenceFile>,
+    /// The cells that it starts with.
+    pub candidates: Vec<Variant>,
+    /// What variants take unless they set it themselves.
+    pub shared: Variant,
+    pub settings: Settings,
+    pub inputs: Inputs,
+    pub prompts_name: String,
+    /// Whether a candidate that cannot run is an error rather than an `unsupported` cell.
+    pub all_must_run: bool,
+    /// Why a build that was named will not run, if one will not.
+    pub build_passed_over: Option<String>,
+    pub no_cache: bool,
+    /// For one run of a program.
+    pub timeout: Option<Duration>,
+    pub executor: Executor,
+    pub command: String,
+    pub warnings: Vec<String>,
+}
+
+/// The model that `-m` names, downloaded or imported if need be.
+pub fn locate_model(name: Option<&str>) -> Result<ModelFile> {
+    let name = name.context("no model was given; add -m MODEL")?;
+    model::locate(&with_home(name))
+}
+
+impl Asked {
+    /// Without `axes`, it runs those of the reference file, or else the usual ones.
+    pub fn into_request(
+        mut self,
+        candidates: Vec<Variant>,
+        axes: Option<Vec<AxisName>>,
+    ) -> Result<Request> {
+        let variants: Vec<&Variant> = candidates.iter().chain([&self.reference]).collect();
+        let names_programs = variants.iter().any(|variant| variant.source.bin.is_some());
+        let backend = self
+            .backend
+            .choose(names_programs, &self.needs(&variants))?;
+        self.shared.source.bin = backend.bin_dir;
+        self.warnings.extend(backend.build_passed_over.clone());
+        self.warnings
+            .extend(variants.into_iter().filter_map(Variant::swallowed_setting));
+
+        let reference_file = self
+            .reference_file
+            .as_deref()
+            .map(ReferenceFile::open)
+            .transpose()?;
+        let model = locate_model(self.model.as_deref())?;
+        let trained_ctx = model.trained_context();
+        let mut settings = self
+            .choices
+            .settings(backend.kind, self.threads, trained_ctx);
+        if let Some(file) = &reference_file {
+            settings = self.settings_under(file, &settings, axes.as_deref())?;
+        }
+        if let Some(axes) = axes {
+            settings.axes = axes;
+        }
+        self.warnings
+            .extend(self.choices.warnings(&settings, trained_ctx));
+        if settings.runs(AxisName::Kld) {
+            backend
+                .kind
+                .driver()
+                .check_scored_tokens(fewest_scored_tokens(&settings))?;
+        }
+        Ok(Request {
+            model: Rc::new(model),
+            reference: self.reference,
+            reference_file,
+            candidates,
+            shared: self.shared,
+            settings,
+            inputs: self.inputs,
+            prompts_name: self
+                .choices
+                .prompts
+                .as_deref()
+                .map_or("embedded".into(), file_name),
+            all_must_run: true,
+            build_passed_over: backend.build_passed_over,
+            no_cache: self.no_cache,
+            timeout: self.backend.timeout,
+            executor: Executor::Local,
+            command: self.command,
+            warnings: self.warnings,
+        })
+    }
+
+    fn needs(&self, variants: &[&Variant]) -> Vec<Need> {
+        let mut needs = Vec::new();
+        let has_budget = |variant: &Variant| variant.placement.ram.is_some();
+        if has_budget(&self.shared) || variants.iter().copied().any(has_budget) {
+            needs.push(Need::RamBudget);
+        }
+        needs.extend(self.choices.needs());
+        if self.saves_reference {
+            needs.push(Need::SaveReference);
+        }
+        if self.reference_file.is_some() {
+            needs.push(Need::ReferenceFile);
+        }
+        if self.inputs.corpus.has_conversations() {
+            needs.push(Need::Conversations);
+        }
+        needs
+    }
+
+    /// A reference file fixes the protocol: a flag may repeat it, or ask for less.
+    fn settings_under(
+        &self,
+        file: &ReferenceFile,
+        ours: &Settings,
+        axes: Option<&[AxisName]>,
+    ) -> Result<Settings> {
+        let mut fixed = file.settings(ours);
+        self.choices.check_against(ours, &fixed)?;
+        for &axis in axes.unwrap_or_default() {
+            if !fixed.runs(axis) {
+                bail!(
+                    "the reference file does not hold the {} axis; save it again with that axis",
+                    axis.name()
+                );
+            }
+        }
+        if self.choices.chunks.is_some() {
+            fixed.chunks = ours.chunks;
+        }
+        Ok(fixed)
+    }
+}
+
+/// The fewest that any side may score: the floor has as few as 4 chunks, and a whole corpus 2.
+fn fewest_scored_tokens(settings: &Settings) -> usize {
+    let per_chunk = settings.ctx - 1 - settings.depth;
+    let chunks = settings.chunks.map_or(2, |chunks| chunks.min(4));
+    per_chunk.saturating_mul(chunks)
+}
+
+impl Request {
+    /// A verdict must be on the build that was named.
+    pub fn insist_on_named_build(&self) -> Result<()> {
+        match &self.build_passed_over {
+            Some(why) => bail!("{why}"),
+            None => Ok(()),
+        }
+    }
+
+    /// Lets the cells of a grid fail one by one, and says where they run.
+    pub fn for_grid(mut self, executor: Executor) -> Self {
+        self.all_must_run = false;
+        self.executor = executor;
+        self
+    }
+
+    /// Makes every side run afresh, with no floor, to see whether figures repeat.
+    pub fn for_repeating(mut self) -> Self {
+        self.no_cache = true;
+        self.settings.floor = false;
+        self
+    }
+}

@@ -1,0 +1,194 @@
+//! Resolves a variant to its weights, what will run them, and its key in the store.
+
+use super::reference_file::ReferenceFile;
+use super::{Executor, Request, environment};
+use crate::axis::AxisName;
+use crate::backend::{BackendKind, Installation};
+use crate::disk::digest;
+use crate::disk::pinned::PinnedFile;
+use crate::failure::Described;
+use crate::interrupt;
+use crate::llama::compatibility::check_same_vocabulary;
+use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
+use crate::model::{self, ModelFile};
+use crate::spec::{Recipe, Variant};
+use crate::weights::{Weights, ternary};
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
+
+/// One variant with all that a worker needs to run it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ResolvedVariant {
+    /// With the shared settings, and without its label.
+    pub variant: Variant,
+    pub weights: Weights,
+    pub backend: BackendKind,
+    pub installation: Installation,
+    pub timeout: Option<Duration>,
+    /// Files that the variant's flags and variables name.
+    pub passed_files: Vec<PinnedFile>,
+    /// The hash of the refract that made the key, which a worker must be too.
+    pub program_sha256: String,
+    /// Of everything about the variant and the machine that can change a logit.
+    pub key: String,
+}
+
+/// Gives the text that the run scores. It is seldom needed, and may be long.
+pub type ScoredText<'a> = &'a dyn Fn() -> String;
+
+/// Remembers what many cells share.
+pub struct Resolver {
+    pub reference_model: Rc<ModelFile>,
+    pub warnings: Vec<String>,
+    /// The part of the key that all variants share.
+    common_key: String,
+    models: Memo<Rc<ModelFile>>,
+    weights: Memo<Weights>,
+    installations: Memo<Installation>,
+    devices: Memo<Vec<String>>,
+}
+
+impl Resolver {
+    pub fn new(request: &Request) -> Result<Self> {
+        let common_key = digest::of_value(&(
+            digest::of_this_program()?,
+            request.settings.backend,
+            request.executor.device_choice(),
+            request.settings.threads,
+            environment::kept(),
+        ));
+        let mut models = Memo::new();
+        Ok(Self {
+            reference_model: source_model(&mut models, &request.reference, request)?,
+            warnings: Vec::new(),
+            common_key,
+            models,
+            weights: Memo::new(),
+            installations: Memo::new(),
+            devices: Memo::new(),
+        })
+    }
+
+    pub fn resolve(
+        &mut self,
+        typed: &Variant,
+        request: &Request,
+        scored_text: ScoredText,
+    ) -> Result<ResolvedVariant> {
+        let driver = request.settings.backend.driver();
+        let variant = typed.over(&request.shared).unlabelled();
+        let environment = variant.environment();
+        let model = source_model(&mut self.models, &variant, request)?;
+        let installation = self
+            .installations
+            .get_or_make(&(&variant.source.bin, &environment), || {
+                driver.find(&variant)
+            })?;
+        driver.check(&installation, &model, &variant)?;
+        let weights = self.weights_of(&model, &variant.recipe, request, scored_text)?;
+        for name in environment
+            .keys()
+            .filter(|name| environment::concerns_llama(name))
+        {
+            if let Some(warning) = driver.check_variable(&installation, name)? {
+                self.warnings.push(format!("{}: {warning}", typed.title()));
+            }
+        }
+        let passed_files = passed_files(&variant)?;
+        let devices = match request.executor {
+            // A cluster's devices are unknown until its jobs run, so entries are stamped with them.
+            Executor::Slurm(_) => Vec::new(),
+            _ => self
+                .devices
+                .get_or_make(&(&installation.identity, &environment), || {
+                    driver.devices(&installation, &environment)
+                })?,
+        };
+        let key = digest::of_value(&(
+            &self.common_key,
+            &weights.identity,
+            variant.runtime_keys(),
+            &installation.identity,
+            devices,
+            Vec::from_iter(passed_files.iter().map(|file| &file.sha256)),
+        ));
+        Ok(ResolvedVariant {
+            variant,
+            weights,
+            backend: request.settings.backend,
+            installation,
+            timeout: request.timeout,
+            passed_files,
+            program_sha256: digest::of_this_program()?,
+            key,
+        })
+    }
+
+    fn weights_of(
+        &mut self,
+        model: &ModelFile,
+        recipe: &Recipe,
+        request: &Request,
+        scored_text: ScoredText,
+    ) -> Result<Weights> {
+        self.weights.get_or_make(&(model.path(), recipe), || {
+            check_same_vocabulary(&self.reference_model, model)?;
+            let saved = request
+                .reference_file
+                .as_ref()
+                .and_then(ReferenceFile::tokenizer);
+            let reference_tokenizer =
+                saved.unwrap_or_else(|| TokenizerSettings::of(&self.reference_model));
+            self.warnings
+                .extend(TokenizerSettings::of(model).warning(&reference_tokenizer, &model.name()));
+            self.warnings.extend(warning_of_missing_splitter(model));
+            if recipe.ternary_pct.is_some() && request.settings.runs(AxisName::Kld) {
+                let options = ternary::Options::of_recipe(recipe)?;
+                self.warnings.extend(options.overlap_with(&scored_text())?);
+            }
+            Weights::of(model, recipe)
+        })
+    }
+}
+
+fn source_model(
+    known: &mut Memo<Rc<ModelFile>>,
+    variant: &Variant,
+    request: &Request,
+) -> Result<Rc<ModelFile>> {
+    match &variant.source.model {
+        Some(name) => known.get_or_make(name, || model::locate(name).map(Rc::new)),
+        None => Ok(request.model.clone()),
+    }
+}
+
+/// A flag that is passed on may name a file, such as an adapter, whose contents then matter.
+fn passed_files(variant: &Variant) -> Result<Vec<PinnedFile>> {
+    let placement = &variant.placement;
+    let values = placement.passed_on.values().chain(placement.env.values());
+    PinnedFile::all(values.map(Path::new).filter(|path| path.is_file()))
+}
+
+/// Results that are worked out once, errors included.
+struct Memo<T>(HashMap<String, Result<T, Described>>);
+
+impl<T: Clone> Memo<T> {
+    fn new() -> Self {
+        Self(HashMap::new())
+    }
+
+    fn get_or_make(
+        &mut self,
+        key: &impl std::fmt::Debug,
+        make: impl FnOnce() -> Result<T>,
+    ) -> Result<T> {
+        let entry = self.0.entry(format!("{key:?}"));
+        let result = entry.or_insert_with(|| make().map_err(|error| Described::of(&error)));
+        interrupt::check()?;
+        result.clone().map_err(Described::into_error)
+    }
+}
