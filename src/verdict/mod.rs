@@ -1,7 +1,17 @@
-//! Judging measurements: the gate and `pick`.
+//! Judging measurements: the gate, `pick`, and whether runs repeat.
 
-pub mod baseline;
-pub mod figure;
-pub mod gate;
-pub mod judging;
+mod baseline;
+mod check;
+mod criterion;
+mod judging;
 pub mod pick;
+pub mod rivals;
+mod rules;
+pub mod spread;
+#[cfg(test)]
+mod tests;
+
+pub use baseline::Baseline;
+pub use criterion::Criterion;
+pub use judging::{Purpose, judged};
+pub use rules::{Limit, Rules};

@@ -1,0 +1,167 @@
+//! One limit on one candidate: pass, fail or inconclusive, by the interval.
+//!
+//! What was not measured never passes.
+
+use super::Limit;
+use crate::axis::{Bound, Evidence};
+use crate::record::{Candidate, Check, Outcome};
+use crate::stats::sequential::{deciding_interval, units_to_decide};
+use std::ops::RangeInclusive;
+
+impl Check {
+    /// A maximum, which fails until something is known.
+    pub(super) fn open(candidate: &Candidate, id: &str, figure: &str, limit: f64) -> Self {
+        let note = match &candidate.reason {
+            Some(reason) if !candidate.is_ok() => {
+                format!("the cell is {}: {reason}", candidate.status.name())
+            }
+            _ => "it was not measured".into(),
+        };
+        Self {
+            candidate: candidate.name.clone(),
+            label: candidate.label.to_string(),
+            id: id.into(),
+            figure: figure.into(),
+            at_most: true,
+            limit,
+            value: None,
+            interval: None,
+            margin: None,
+            outcome: Outcome::Fail,
+            note: Some(note),
+            chunks_to_decide: None,
+        }
+    }
+
+    /// Sets an outcome that the interval did not give.
+    pub(super) fn overrule(&mut self, outcome: Outcome, why: impl Into<String>) {
+        self.outcome = outcome;
+        self.note = Some(why.into());
+    }
+
+    fn decide_on_interval(&mut self, value: f64, [low, high]: [f64; 2]) {
+        let worst_margin = if self.at_most {
+            self.limit - high
+        } else {
+            low - self.limit
+        };
+        let best_margin = if self.at_most {
+            self.limit - low
+        } else {
+            high - self.limit
+        };
+        if ![value, worst_margin, best_margin]
+            .into_iter()
+            .all(f64::is_finite)
+        {
+            self.note = Some("its value is not finite".into());
+            return;
+        }
+        self.value = Some(value);
+        self.interval = Some([low, high]);
+        self.margin = Some(worst_margin);
+        self.note = None;
+        self.outcome = if worst_margin >= 0.0 {
+            Outcome::Pass
+        } else if best_margin < 0.0 {
+            Outcome::Fail
+        } else {
+            Outcome::Inconclusive
+        };
+    }
+
+    fn decide_on_value(&mut self, value: f64) {
+        self.decide_on_interval(value, [value; 2]);
+        self.interval = None;
+    }
+
+    /// `possible` is the figure's own range.
+    pub(super) fn decide(&mut self, evidence: &Evidence, possible: RangeInclusive<f64>) {
+        let Evidence {
+            estimate,
+            units,
+            error_rate,
+            scale,
+            ..
+        } = *evidence;
+        let Some(interval) = deciding_interval(&estimate, units, error_rate, scale) else {
+            // A bare value can fail, but never pass.
+            self.decide_on_value(estimate.value);
+            let why = format!(
+                "it has no interval, which takes two distinct {} and, for a percentile, the native backend",
+                evidence.unit
+            );
+            return self.overrule(self.outcome.max(Outcome::Inconclusive), why);
+        };
+        let interval = interval.map(|end| end.clamp(*possible.start(), *possible.end()));
+        self.decide_on_interval(estimate.value, interval);
+        if self.outcome == Outcome::Inconclusive {
+            self.say_what_would_decide(evidence);
+        }
+        if let Some(chunks) = evidence.chunks_for_tail {
+            self.wait_for_tail(chunks);
+        }
+    }
+
+    fn say_what_would_decide(&mut self, evidence: &Evidence) {
+        let unit = evidence.unit;
+        let needed = units_to_decide(
+            &evidence.estimate,
+            evidence.units,
+            self.limit,
+            evidence.scale,
+        );
+        let Some(units) = needed else {
+            self.note = Some(format!(
+                "it is too close to the limit for any practical number of {unit} to decide"
+            ));
+            return;
+        };
+        self.chunks_to_decide = evidence.chunks_per_unit.map(|chunks| chunks * units);
+        let count = self.chunks_to_decide.unwrap_or(units);
+        self.note = Some(format!("about {count} {unit} would decide it"));
+    }
+
+    /// With too few tokens beyond it, a percentile may be far higher than its interval says.
+    fn wait_for_tail(&mut self, chunks: usize) {
+        let needs_more_anyway = self.chunks_to_decide.is_some_and(|needed| needed >= chunks);
+        if self.outcome == Outcome::Fail || needs_more_anyway {
+            return;
+        }
+        let why = format!("too few tokens lie beyond it; about {chunks} chunks would decide it");
+        self.overrule(Outcome::Inconclusive, why);
+        self.chunks_to_decide = Some(chunks);
+    }
+}
+
+impl Limit {
+    pub(super) fn check(self, candidate: &Candidate, floor: Option<&Candidate>) -> Check {
+        let criterion = self.criterion;
+        let mut check = Check::open(
+            candidate,
+            criterion.terms.id,
+            criterion.terms.name,
+            self.value,
+        );
+        check.at_most = criterion.at_most();
+        if !candidate.is_ok() {
+            return check;
+        }
+        if let Some(value) = criterion.exact(candidate) {
+            check.decide_on_value(value);
+        } else if let Some(evidence) = criterion.evidence(candidate, floor) {
+            let possible = match criterion.terms.bound {
+                Bound::AtLeastOutOf100 => 0.0..=100.0,
+                // A program's rounding can put a KLD just below 0.
+                Bound::AtMost | Bound::AtLeast => evidence.estimate.low().min(0.0)..=f64::MAX,
+            };
+            check.decide(&evidence, possible);
+        }
+        if check.outcome != Outcome::Fail
+            && let Some(defect) = criterion.defect(candidate)
+        {
+            check.overrule(Outcome::Fail, defect);
+        }
+        check
+    }
+}

@@ -1,0 +1,122 @@
+//! The smallest variant under a KLD, or the most faithful under a memory, measuring no more than
+//! it takes.
+
+mod paste;
+mod search;
+mod sizing;
+
+pub use paste::Program;
+
+use super::{Criterion, Limit};
+use crate::axis::Coverage;
+use crate::record::{Candidate, Outcome, PickVerdict, Record, Verdict};
+use crate::run::Run;
+use anyhow::Result;
+use search::Search;
+
+/// The K and V types that are tried unless others are given.
+pub const USUAL_CACHES: [[&str; 2]; 8] = [
+    ["f16", "f16"],
+    ["q8_0", "q8_0"],
+    ["q8_0", "q5_1"],
+    ["q8_0", "q4_0"],
+    ["q5_1", "q5_1"],
+    ["q5_0", "q5_0"],
+    ["q4_1", "q4_1"],
+    ["q4_0", "q4_0"],
+];
+
+/// A context this many times deeper than any measured deserves a warning.
+const FAR_BEYOND: usize = 4;
+
+/// What is to be chosen.
+#[derive(Clone, Copy)]
+pub struct Goal {
+    /// With it, the smallest variant wins; without, the most faithful.
+    pub max_kld: Option<f64>,
+    pub max_memory: Option<u64>,
+    pub early_stop: bool,
+    /// What will run the choice.
+    pub program: Program,
+}
+
+/// What a search came to.
+struct Found {
+    choice: Option<Candidate>,
+    /// The labels of cells that might have won with more chunks.
+    undecided: Vec<String>,
+    reason: String,
+}
+
+impl Found {
+    fn nothing(reason: String) -> Self {
+        Self {
+            choice: None,
+            undecided: Vec::new(),
+            reason,
+        }
+    }
+}
+
+/// The run's record, with the choice as its verdict.
+pub fn pick(run: &mut Run, goal: Goal) -> Result<Record> {
+    let at_ctx = run.settings().at_ctx;
+    let cells = run.cells();
+    let limit = goal.max_kld.map(|value| Limit {
+        criterion: Criterion::MEAN_KLD,
+        value,
+    });
+    let mut search = Search {
+        looks: run.looks(goal.early_stop),
+        run,
+    };
+    let described = search.measure(&cells, Coverage::default())?;
+    let found = match (
+        sizing::smallest_first(&described, goal.max_memory, at_ctx),
+        limit,
+    ) {
+        (Err(why_none), _) => Found::nothing(why_none),
+        (Ok(fitting), Some(limit)) => search.smallest_under(limit, &fitting)?,
+        (Ok(fitting), None) => search.most_faithful(fitting)?,
+    };
+    let mut record = run.record()?;
+    record.warnings.extend(warning_of_depth(&record));
+    record
+        .warnings
+        .extend(limit.and_then(|limit| limit.warning_if_below_floor(record.floor.as_ref())));
+    record.verdict = Some(Verdict::Pick(verdict(found, goal.program, at_ctx)));
+    Ok(record)
+}
+
+fn verdict(found: Found, program: Program, at_ctx: usize) -> PickVerdict {
+    let Found {
+        choice,
+        undecided,
+        reason,
+    } = found;
+    let outcome = match choice {
+        Some(_) => Outcome::Pass,
+        None if undecided.is_empty() => Outcome::Fail,
+        None => Outcome::Inconclusive,
+    };
+    PickVerdict {
+        label: choice.as_ref().map(|choice| choice.label.to_string()),
+        outcome,
+        reason,
+        undecided,
+        settings: choice.and_then(|choice| program.settings(&choice.effective?, at_ctx)),
+    }
+}
+
+fn warning_of_depth(record: &Record) -> Option<String> {
+    let at_ctx = record.settings.at_ctx;
+    let depth = record.klds().map(|kld| kld.depth[1]).max()?;
+    // The last scored position predicts the chunk's last token, and positions start at 0.
+    let measured_ctx = depth + 2;
+    (at_ctx > FAR_BEYOND * measured_ctx).then(|| {
+        format!(
+            "the choice is for {at_ctx} tokens, but KLD was measured only to a depth of {depth}; \
+             damage can grow with depth, so check it with --depth"
+        )
+    })
+}
