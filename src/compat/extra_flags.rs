@@ -1,52 +1,72 @@
 //! `REFRACT_LLAMA_EXTRA_FLAGS`: llama.cpp's flags for every variant.
 
 use crate::spec::Variant;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use std::str::FromStr;
 
+const VARIABLE: &str = "REFRACT_LLAMA_EXTRA_FLAGS";
 /// These change no logit.
 const HARMLESS: &[&str] = &["no-mmap", "mmap", "mlock", "no-warmup", "no-perf"];
 
-/// The shared settings, and the number of threads.
-pub fn extra_flags(text: &str) -> Result<(Variant, Option<usize>)> {
-    let mut words = shlex::split(text)
-        .context("a quote is never closed")?
-        .into_iter()
-        .peekable();
-    let (mut pairs, mut threads) = (Vec::<String>::new(), None);
-    let mut overrides = Vec::new();
-    while let Some(flag) = words.next() {
-        let key = flag
-            .strip_prefix('-')
-            .with_context(|| format!("`{flag}` is not a flag"))?
-            .trim_start_matches('-');
-        let value = words
-            .next_if(|word| !word.starts_with('-') || word.parse::<f64>().is_ok())
-            .unwrap_or_default();
-        match key {
-            "t" | "threads" => {
-                threads = Some(
-                    value
-                        .parse()
-                        .ok()
-                        .filter(|count| (1..=1024).contains(count))
-                        .context("-t takes a number of threads")?,
-                )
-            }
-            "ot" | "override-tensor" => overrides.push(value),
-            "cmoe" | "cpu-moe" => pairs.push("n-cpu-moe=512".into()),
-            "no-repack" | "nr" => pairs.push("repack=0".into()),
-            "fa" | "flash-attn" if value.is_empty() => {}
-            _ if HARMLESS.contains(&key) => {}
-            _ => pairs.push(format!("{key}=\"{}\"", value.replace('"', "\"\""))),
-        }
+/// What those flags set.
+#[derive(Debug)]
+pub struct ExtraFlags {
+    pub shared: Variant,
+    pub threads: Option<usize>,
+}
+
+impl ExtraFlags {
+    pub fn from_environment() -> Result<Self> {
+        std::env::var(VARIABLE)
+            .unwrap_or_default()
+            .parse()
+            .context(VARIABLE)
     }
-    let mut shared: Variant = pairs.join(",").parse()?;
-    shared.placement.override_tensor = (!overrides.is_empty()).then(|| overrides.join(","));
-    ensure!(
-        Variant::default().over(&shared) == shared,
-        "it sets something that belongs to one variant, such as a cache type; put that in --candidate or --reference"
-    );
-    Ok((shared, threads))
+}
+
+impl FromStr for ExtraFlags {
+    type Err = anyhow::Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let words = shlex::split(text).context("a quote is never closed")?;
+        let mut words = words.into_iter().peekable();
+        let mut settings: Vec<String> = Vec::new();
+        let mut overrides = Vec::new();
+        let mut threads = None;
+        while let Some(flag) = words.next() {
+            ensure!(flag.starts_with('-'), "`{flag}` is not a flag");
+            let value = words.next_if(|word| is_value(word)).unwrap_or_default();
+            match flag.trim_start_matches('-') {
+                "t" | "threads" => threads = Some(thread_count(&value)?),
+                "ot" | "override-tensor" => overrides.push(value),
+                "cmoe" | "cpu-moe" => settings.push("n-cpu-moe=512".into()),
+                "no-repack" | "nr" => settings.push("repack=0".into()),
+                "fa" | "flash-attn" if value.is_empty() => {}
+                key if HARMLESS.contains(&key) => {}
+                key => settings.push(format!("{key}=\"{}\"", value.replace('"', "\"\""))),
+            }
+        }
+        let mut shared: Variant = settings.join(",").parse()?;
+        shared.placement.override_tensor = (!overrides.is_empty()).then(|| overrides.join(","));
+        ensure!(
+            Variant::default().over(&shared) == shared,
+            "it sets something that belongs to one variant, such as a cache type; put that in \
+             --candidate or --reference"
+        );
+        Ok(Self { shared, threads })
+    }
+}
+
+/// A negative number is no flag.
+fn is_value(word: &str) -> bool {
+    !word.starts_with('-') || word.parse::<f64>().is_ok()
+}
+
+fn thread_count(text: &str) -> Result<usize> {
+    match text.parse() {
+        Ok(count @ 1..=1024) => Ok(count),
+        _ => bail!("-t takes a number of threads"),
+    }
 }
 
 #[cfg(test)]
@@ -55,24 +75,25 @@ mod tests {
 
     #[test]
     fn known_flags_become_keys_and_others_are_passed_on() {
-        let (shared, threads) =
-            extra_flags("-ngl -1 -ncmoe 32 --no-mmap -t 2 -ts '1,1' --rope-scale 2 -fa on")
-                .unwrap();
+        let text = "-ngl -1 -ncmoe 32 --no-mmap -t 2 -ts '1,1' --rope-scale 2 -fa on";
+        let extra: ExtraFlags = text.parse().unwrap();
         assert_eq!(
-            (shared.to_string().as_str(), threads),
-            (
-                r#"ctk=f16,ctv=f16,ngl=-1,n-cpu-moe=32,tensor-split="1,1",rope-scale=2"#,
-                Some(2)
-            )
+            extra.shared.to_string(),
+            r#"ctk=f16,ctv=f16,ngl=-1,n-cpu-moe=32,tensor-split="1,1",rope-scale=2"#
         );
-        assert!(extra_flags("-ctk q4_0").is_err());
+        assert_eq!(extra.threads, Some(2));
+    }
+
+    #[test]
+    fn a_cache_type_is_refused() {
+        assert!("-ctk q4_0".parse::<ExtraFlags>().is_err());
+    }
+
+    #[test]
+    fn tensor_overrides_add_up() {
+        let extra: ExtraFlags = "-ot a=CPU -ot b=CPU".parse().unwrap();
         assert_eq!(
-            extra_flags("-ot a=CPU -ot b=CPU")
-                .unwrap()
-                .0
-                .placement
-                .override_tensor
-                .unwrap(),
+            extra.shared.placement.override_tensor.unwrap(),
             "a=CPU,b=CPU"
         );
     }

@@ -1,9 +1,23 @@
-//! The Python REFRACT's environment and report layout, translated at the edge.
+//! The Python REFRACT's flags, environment and report layout, translated at the edge.
 
 mod extra_flags;
+mod flags;
 mod foreign;
 mod layout;
+mod rerun;
 
-pub use extra_flags::extra_flags;
+pub use extra_flags::ExtraFlags;
+pub use flags::{LegacyFlags, prepare_for_layout};
 pub use foreign::Foreign;
-pub use layout::{FLOOR_MIN, report};
+pub use layout::report;
+pub use rerun::score_of_rerun;
+
+use crate::axis::AxisName;
+
+/// The axes that it has, with their keys in its reports, in the order in which it writes them.
+const THEIR_AXES: [(AxisName, &str); 4] = [
+    (AxisName::Trajectory, "gtm"),
+    (AxisName::Kld, "kld"),
+    (AxisName::Needle, "rniah"),
+    (AxisName::Perturbation, "plad"),
+];
