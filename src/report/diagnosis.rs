@@ -1,115 +1,110 @@
 //! Which axis suffers, and what to try next.
 
+use crate::axis::AxisName;
+use crate::ggml::TensorType;
 use crate::record::{Candidate, Record, pairing};
-use crate::spec::Variant;
-use crate::spec::settings::AxisName;
-use crate::wording::significant;
+use crate::spec::{Variant, is_float_type};
+use crate::stats::median;
+use crate::wording::{count, significant};
 use std::collections::HashMap;
 
 /// Points below the floor's score at which an axis is said to suffer.
 const SUFFERING: f64 = 10.0;
+/// K and V are said to differ when the log of their costs' ratio is larger than this.
+const NOTABLE_LOG_RATIO: f64 = 0.2;
 
 pub fn findings(record: &Record) -> Option<String> {
     match &record.candidates[..] {
-        [only] => weakest_axis(only, record.floor.as_ref()),
+        [only] => {
+            let axis = weakest_axis(only, record.floor.as_ref())?;
+            let symptom = axis.axis().declared().symptom;
+            Some(format!("{symptom} {}", advice(only.label.variant()?)))
+        }
         cells => k_against_v(cells),
     }
 }
 
-fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<String> {
-    let loss = |axis| {
-        Some((
-            floor
-                .and_then(|floor| floor.score(axis))
-                .map_or(100.0, |floor| floor.value)
-                - candidate.score(axis)?.high(),
-            axis,
-        ))
-    };
-    let (_, axis) = AxisName::ALL
+fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<AxisName> {
+    let mut suffering = Vec::new();
+    for axis in AxisName::all() {
+        let Some(score) = candidate.score(axis) else {
+            continue;
+        };
+        let of_floor = floor.and_then(|floor| floor.results.score(axis));
+        let sure_loss = of_floor.map_or(100.0, |score| score.value) - score.high();
+        if sure_loss > SUFFERING {
+            suffering.push((axis, sure_loss));
+        }
+    }
+    let (weakest, _) = suffering
         .into_iter()
-        .filter_map(loss)
-        .filter(|(loss, _)| *loss > SUFFERING && candidate.is_ok())
-        .max_by(|a, b| a.0.total_cmp(&b.0))?;
-    let symptom = match axis {
-        AxisName::Kld => "The KLD axis suffers most: the next-token distribution itself has moved.",
-        AxisName::Trajectory => {
-            "The trajectory axis suffers most: greedy answers leave the reference's early, though they need not be worse."
-        }
-        AxisName::Needle => "The needle axis suffers most: facts deep in the context get lost.",
-        AxisName::Perturbation => {
-            "The perturbation axis suffers most: small changes to a prompt move the answers more than they should."
-        }
-    };
-    let variant: Variant = candidate.label.parse().ok()?;
-    let is_quantized = |name: &str| !["f32", "f16", "bf16"].contains(&name);
-    let advice = match (
-        is_quantized(&variant.cache.k_type),
-        is_quantized(&variant.cache.v_type),
-    ) {
-        _ if variant.cache.rotation_disabled == Some(true) => "Try it with rotation on.",
-        (true, true) if variant.cache.k_type != "q8_0" => {
+        .max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    Some(weakest)
+}
+
+fn advice(variant: &Variant) -> &'static str {
+    let cache = &variant.cache;
+    let has_other_weights = variant.recipe.makes_weights() || variant.source.model.is_some();
+    match [&cache.k_type, &cache.v_type].map(|name| !is_float_type(name)) {
+        _ if cache.rotation_disabled == Some(true) => "Try it with rotation on.",
+        [true, true] if cache.k_type != "q8_0" => {
             "Try ctk=q8_0 first, or sweep --ctk and --ctv to see which side costs more."
         }
-        (false, false)
-            if variant.recipe.quant.is_some()
-                || variant.source.model.is_some()
-                || variant.recipe.ternary_pct.is_some() =>
-        {
-            "Try weights with more bits."
-        }
-        (false, false) => {
+        [false, false] if has_other_weights => "Try weights with more bits.",
+        [false, false] => {
             "The cache is not quantized, so look at the build and the other settings."
         }
         _ => "`refract kv diff --attribute` shows which layers need more bits.",
-    };
-    Some(format!("{symptom} {advice}"))
+    }
 }
 
 /// Compares each cell with its mirror image, which takes the same memory.
 fn k_against_v(cells: &[Candidate]) -> Option<String> {
-    let variants: Vec<(Variant, &Candidate)> = cells
+    let mut by_spec = HashMap::new();
+    for cell in cells.iter().filter(|cell| cell.is_ok()) {
+        if let Some(variant) = cell.label.variant() {
+            by_spec.insert(variant.to_string(), cell);
+        }
+    }
+    let ratios: Vec<f64> = cells
         .iter()
-        .filter(|cell| cell.is_ok())
-        .filter_map(|cell| Some((cell.label.parse::<Variant>().ok()?, cell)))
+        .filter_map(|cell| cost_of_coarser_k(cell, &by_spec))
         .collect();
-    let by_spec: HashMap<String, &Candidate> = variants
-        .iter()
-        .map(|(variant, cell)| (variant.to_string(), *cell))
-        .collect();
-    let bits = |name: &str| crate::ggml::TensorType::named(name).map(|kind| kind.bits());
-    let ratios: Vec<f64> = variants
-        .iter()
-        .filter_map(|(variant, cell)| {
-            let mirror = by_spec.get(
-                &variant
-                    .with_cache_types(&variant.cache.v_type, &variant.cache.k_type)
-                    .to_string(),
-            )?;
-            let ratio = cell.mean_kld()?.value / mirror.mean_kld()?.value;
-            (bits(&variant.cache.k_type)? < bits(&variant.cache.v_type)?
-                && ratio > 0.0
-                && ratio.is_finite())
-            .then(|| {
-                if pairing::indistinguishable(cell, mirror) {
-                    1.0
-                } else {
-                    ratio
-                }
-            })
-        })
-        .collect();
-    let typical = (!ratios.is_empty())
-        .then(|| crate::stats::median(ratios.clone()))
-        .filter(|typical| typical.ln().abs() > 0.2)?;
+    if ratios.is_empty() {
+        return None;
+    }
+    let pairs = count(ratios.len(), "mirrored pair");
+    let typical = median(ratios);
+    if typical.ln().abs() <= NOTABLE_LOG_RATIO {
+        return None;
+    }
     let [more, less] = if typical > 1.0 {
         ["K", "V"]
     } else {
         ["V", "K"]
     };
     Some(format!(
-        "{more} is hurting more than {less}: giving {more} the smaller of two types costs {} times the KLD of giving it to {less} (the median of {}). Keep the bits in {more}.",
-        significant(typical.max(typical.recip()), 2),
-        crate::wording::count(ratios.len(), "mirrored pair")
+        "{more} is hurting more than {less}: giving {more} the smaller of two types costs {} times \
+         the KLD of giving it to {less} (the median of {pairs}). Keep the bits in {more}.",
+        significant(typical.max(typical.recip()), 2)
     ))
+}
+
+/// For a cell whose K has fewer bits than its V: its KLD over that of its mirror image.
+fn cost_of_coarser_k(cell: &Candidate, by_spec: &HashMap<String, &Candidate>) -> Option<f64> {
+    let variant = cell.label.variant()?;
+    let cache = &variant.cache;
+    let k_bits = TensorType::named(&cache.k_type)?.bits();
+    let v_bits = TensorType::named(&cache.v_type)?.bits();
+    let mirrored = variant.with_cache_types(&cache.v_type, &cache.k_type);
+    let mirror = by_spec.get(&mirrored.to_string())?;
+    let ratio = cell.mean_kld()?.value / mirror.mean_kld()?.value;
+    if k_bits >= v_bits || !ratio.is_finite() || ratio <= 0.0 {
+        return None;
+    }
+    Some(if pairing::indistinguishable(cell, mirror) {
+        1.0
+    } else {
+        ratio
+    })
 }

@@ -2,7 +2,7 @@
 
 use crate::document::html::escaped;
 use crate::document::{THREE_DIGITS, interval};
-use crate::record::{Candidate, Check, Outcome, Pick, Record, Status, Verdict};
+use crate::record::{Candidate, Check, Outcome, PickVerdict, Record, Status, Verdict};
 use crate::wording::printable;
 
 /// Why a test did not pass.
@@ -60,7 +60,7 @@ impl TestCase {
         }
     }
 
-    fn of_pick(pick: &Pick) -> Self {
+    fn of_pick(pick: &PickVerdict) -> Self {
         Self {
             class: "pick".into(),
             name: "a variant qualifies".into(),
@@ -133,7 +133,7 @@ pub fn render(record: &Record) -> String {
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n");
     xml += &format!(
         "  <testsuite name=\"refract {}\" tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n",
-        as_text(&record.provenance.subject().name),
+        as_text(&record.provenance.model_under_test().name),
         cases.len(),
         count(Problem::Failure),
         count(Problem::Error),

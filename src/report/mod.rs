@@ -1,22 +1,25 @@
-//! Everything that people read. Each report is first a document, which every format renders.
+//! What reports say. Each is first a document, which every format renders.
 
+mod cache_maps;
 mod charts;
 pub mod compare;
 mod details;
 pub mod diagnosis;
 pub mod folder;
+mod frames;
 mod junit;
 pub mod kv;
+pub mod outlook;
 pub mod profile;
+pub mod repeatability;
+pub mod selftest;
 mod summary;
 pub mod ternary;
-mod verdict;
+pub mod verdict;
 
-pub use verdict::blocks as verdict_blocks;
-
-use crate::document::{Block, Document, frame::Frame, html, markdown, plot};
+use crate::document::frame::Frame;
+use crate::document::{Block, Document, html, markdown, plot};
 use crate::record::Record;
-use crate::record::frames::{self, variants};
 use anyhow::Result;
 use folder::OutputFile;
 
@@ -24,66 +27,65 @@ use folder::OutputFile;
 const MOST_REASONS: usize = 20;
 
 /// What a tired person reads in ten seconds.
-pub fn brief(record: &Record) -> Result<Document> {
-    let mut blocks = summary::blocks(record, &variants(record)?);
-    blocks.extend(record.verdict.iter().flat_map(verdict_blocks));
-    Ok(Document {
+pub fn brief(record: &Record) -> Document {
+    let mut blocks = summary::blocks(record);
+    blocks.extend(verdict_blocks(record));
+    Document {
         title: title(record),
         blocks,
-    })
+    }
 }
 
-pub fn full(record: &Record) -> Result<Document> {
-    let variants = variants(record)?;
-    let mut blocks: Vec<Block> = record.verdict.iter().flat_map(verdict_blocks).collect();
+/// All that a page shows.
+pub fn full(record: &Record) -> Document {
+    let mut blocks = verdict_blocks(record);
     // A terminal ends with the verdict, and a page opens with it.
-    let lead = blocks
+    if let Some(lead) = blocks
         .iter()
         .position(|block| matches!(block, Block::Lead(_)))
-        .unwrap_or(0);
-    blocks.rotate_left(lead);
-    blocks.extend(summary::blocks(record, &variants));
+    {
+        blocks.rotate_left(lead);
+    }
+    blocks.extend(summary::blocks(record));
     blocks.extend(Block::titled_list("Warnings", record.warnings.clone()));
-    blocks.extend(
-        charts::plots(record, &variants)
-            .into_iter()
-            .map(Block::Plot),
-    );
+    blocks.extend(charts::plots(record, cache_maps::plots(record)));
     blocks.extend(details::blocks(record));
-    Ok(Document {
+    Document {
         title: title(record),
         blocks,
-    })
+    }
+}
+
+fn verdict_blocks(record: &Record) -> Vec<Block> {
+    record.verdict.iter().flat_map(verdict::blocks).collect()
 }
 
 fn title(record: &Record) -> String {
     format!(
         "What compression costs {}",
-        record.provenance.subject().name
+        record.provenance.model_under_test().name
     )
 }
 
 /// The record, and every format of it.
 pub fn files(record: &Record) -> Result<Vec<OutputFile>> {
-    let mut files = vec![OutputFile::new(
-        "run.json",
-        serde_json::to_string(record)? + "\n",
-    )];
-    files.extend(document_files(&full(record)?, "report")?);
+    let json = serde_json::to_string(record)? + "\n";
+    let mut files = vec![OutputFile::new("run.json", json)];
+    files.extend(document_files(&full(record), "report")?);
     files.extend(all_frame_files(record)?);
     files.push(OutputFile::new("junit.xml", junit::render(record)));
     Ok(files)
 }
 
-pub fn all_frame_files(record: &Record) -> Result<Vec<OutputFile>> {
-    let mut files = frame_files(&variants(record)?, "variants")?;
-    for (name, frame) in frames::details(record)? {
-        files.extend(frame_files(&frame, name)?);
+fn all_frame_files(record: &Record) -> Result<Vec<OutputFile>> {
+    let mut files = Vec::new();
+    for named in frames::all(record)? {
+        files.extend(frame_files(&named.frame, named.name)?);
     }
     Ok(files)
 }
 
-pub fn frame_files(frame: &Frame, name: &str) -> Result<Vec<OutputFile>> {
+fn frame_files(frame: &Frame, name: &str) -> Result<Vec<OutputFile>> {
     Ok(vec![
         OutputFile::new(format!("{name}.parquet"), frame.to_parquet()?),
         OutputFile::new(format!("{name}.csv"), frame.to_csv()?),
@@ -98,11 +100,12 @@ pub fn document_files(document: &Document, name: &str) -> Result<Vec<OutputFile>
     ];
     for block in &document.blocks {
         if let Block::Plot(plot) = block {
+            let stem = &plot.name;
             files.push(OutputFile::new(
-                format!("{}.svg", plot.name),
+                format!("{stem}.svg"),
                 plot.svg(plot::Size::File)?,
             ));
-            files.push(OutputFile::new(format!("{}.png", plot.name), plot.png()?));
+            files.push(OutputFile::new(format!("{stem}.png"), plot.png()?));
         }
     }
     Ok(files)

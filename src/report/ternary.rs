@@ -2,6 +2,8 @@
 
 use crate::document::plot::{Body, Lines, Plot, Series};
 use crate::document::{Block, Cell, FIVE_DIGITS, ONE_DECIMAL, THREE_DIGITS, WHOLE};
+use crate::record::Verdict;
+use crate::weights::ternary::Needs;
 use crate::weights::ternary::speed::{Projected, Speeds, Timing};
 use crate::weights::ternary::{LayerCost, LayerFit, Sampled, Ternary};
 use crate::wording::{count, size};
@@ -116,6 +118,32 @@ fn ranking_plot(ranking: &[LayerCost]) -> Plot {
             ..Lines::default()
         }),
     )
+}
+
+/// The report of `ternary --no-score`.
+pub fn unscored(ternary: &Ternary, verdict: Option<&Verdict>) -> Vec<Block> {
+    let mut blocks = Vec::from_iter(layers(ternary));
+    blocks.push(headline(ternary));
+    blocks.extend(plots(ternary).into_iter().map(Block::Plot));
+    if let Some(verdict) = verdict {
+        blocks.extend(super::verdict::blocks(verdict));
+    }
+    blocks
+}
+
+/// The report of `ternary --dry-run`.
+pub fn forecast(needs: &Needs, experts_type: &str, source_bytes: u64) -> Block {
+    Block::Text(format!(
+        "{} of {} MoE layers would become {experts_type} (llama.cpp runs it on: {}). The output, \
+         and so the disk needed, is about {}, against the source's {}. Converting needs up to {} \
+         of memory.",
+        needs.ternary_layers,
+        needs.moe_layers,
+        needs.devices,
+        size(needs.output_bytes),
+        size(source_bytes),
+        size(needs.memory_bytes)
+    ))
 }
 
 /// The report of `ternary --sample`.

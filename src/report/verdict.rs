@@ -1,92 +1,101 @@
-//! What `gate` and `pick` concluded.
+//! What `gate` and `pick` concluded. The conclusion comes last, where a terminal leaves it in view.
 
-use crate::document::{Block, Cell, FIVE_DIGITS, Format, THREE_DIGITS};
-use crate::record::{Outcome, Verdict};
+use super::MOST_REASONS;
+use crate::document::{Block, Cell, FIVE_DIGITS, THREE_DIGITS};
+use crate::record::{Check, GateVerdict, Outcome, PickVerdict, Verdict};
+
+/// From here up, a value is a ratio near 1 or a score near 100, and needs more digits.
+const MORE_DIGITS_FROM: f64 = 0.9;
 
 pub fn blocks(verdict: &Verdict) -> Vec<Block> {
     match verdict {
-        Verdict::Gate(gate) => {
-            let several = gate
-                .checks
-                .iter()
-                .any(|check| check.candidate != gate.checks[0].candidate);
-            let rows = gate.checks.iter().map(|check| {
-                let format: Format = if check.value >= Some(0.9) {
-                    FIVE_DIGITS
-                } else {
-                    THREE_DIGITS
-                };
-                vec![
-                    if several {
-                        check.candidate.as_str()
-                    } else {
-                        ""
-                    }
-                    .into(),
-                    (&check.figure).into(),
-                    format!(
-                        "{} {}",
-                        if check.at_most { "<=" } else { ">=" },
-                        check.limit
-                    )
-                    .into(),
-                    Cell::number(check.value, format),
-                    Cell::interval(check.interval, format),
-                    Cell::number(check.margin, THREE_DIGITS),
-                    check.outcome.name().into(),
-                ]
-            });
-            let notes: Vec<String> = gate
-                .checks
-                .iter()
-                .filter_map(|check| {
-                    Some(format!(
-                        "{}, {}: {}",
-                        check.candidate,
-                        check.figure,
-                        check.note.as_ref()?
-                    ))
-                })
-                .take(super::MOST_REASONS)
-                .collect();
-            let settled = if gate.settled {
-                " (it was inconclusive, and --on-inconclusive settled it)"
-            } else {
-                ""
-            };
-            let mut blocks = vec![Block::table(
-                &[
-                    "Variant",
-                    "Limit on",
-                    "Limit",
-                    "Value",
-                    "Deciding interval",
-                    "Margin",
-                    "Outcome",
-                ],
-                rows,
-            )];
-            blocks.extend((!notes.is_empty()).then_some(Block::List(notes)));
-            let mut lead = format!("Gate: {}{settled}", gate.outcome.name().to_uppercase());
-            if !gate.not_judged.is_empty() {
-                lead += &format!(". Not judged: {}.", gate.not_judged.join("; "));
-            }
-            blocks.push(Block::Lead(lead));
-            blocks
-        }
-        Verdict::Pick(pick) => {
-            let lead = match (&pick.label, pick.outcome) {
-                (Some(label), _) => format!("Pick {label}: {}.", pick.reason),
-                (_, Outcome::Inconclusive) => format!("Inconclusive: {}.", pick.reason),
-                _ => format!("Nothing qualifies: {}.", pick.reason),
-            };
-            let mut blocks = Block::titled_list(
-                "Left undecided; more --chunks might choose one",
-                pick.undecided.clone(),
-            );
-            blocks.push(Block::Lead(lead));
-            blocks.extend(pick.settings.clone().map(Block::Code));
-            blocks
-        }
+        Verdict::Gate(gate) => of_gate(gate),
+        Verdict::Pick(pick) => of_pick(pick),
     }
+}
+
+fn of_gate(gate: &GateVerdict) -> Vec<Block> {
+    let mut blocks = vec![table(&gate.checks)];
+    let notes: Vec<String> = gate
+        .checks
+        .iter()
+        .filter_map(note)
+        .take(MOST_REASONS)
+        .collect();
+    if !notes.is_empty() {
+        blocks.push(Block::List(notes));
+    }
+    let mut lead = format!("Gate: {}", gate.outcome.name().to_uppercase());
+    if gate.settled {
+        lead += " (it was inconclusive, and --on-inconclusive settled it)";
+    }
+    if !gate.not_judged.is_empty() {
+        lead += &format!(". Not judged: {}.", gate.not_judged.join("; "));
+    }
+    blocks.push(Block::Lead(lead));
+    blocks
+}
+
+fn table(checks: &[Check]) -> Block {
+    let has_several_candidates = checks
+        .iter()
+        .any(|check| check.candidate != checks[0].candidate);
+    let row = |check: &Check| {
+        let name = if has_several_candidates {
+            &check.candidate
+        } else {
+            ""
+        };
+        let relation = if check.at_most { "<=" } else { ">=" };
+        let needs_more_digits = check.value.is_some_and(|value| value >= MORE_DIGITS_FROM);
+        let format = if needs_more_digits {
+            FIVE_DIGITS
+        } else {
+            THREE_DIGITS
+        };
+        vec![
+            Cell::from(name),
+            Cell::from(&check.figure),
+            Cell::from(format!("{relation} {}", check.limit)),
+            Cell::number(check.value, format),
+            Cell::interval(check.interval, format),
+            Cell::number(check.margin, THREE_DIGITS),
+            Cell::from(check.outcome.name()),
+        ]
+    };
+    let head = [
+        "Variant",
+        "Limit on",
+        "Limit",
+        "Value",
+        "Deciding interval",
+        "Margin",
+        "Outcome",
+    ];
+    Block::table(&head, checks.iter().map(row))
+}
+
+fn note(check: &Check) -> Option<String> {
+    Some(format!(
+        "{}, {}: {}",
+        check.candidate,
+        check.figure,
+        check.note.as_ref()?
+    ))
+}
+
+fn of_pick(pick: &PickVerdict) -> Vec<Block> {
+    let reason = &pick.reason;
+    let lead = match (&pick.label, pick.outcome) {
+        (Some(label), _) => format!("Pick {label}: {reason}."),
+        (None, Outcome::Inconclusive) => format!("Inconclusive: {reason}."),
+        (None, _) => format!("Nothing qualifies: {reason}."),
+    };
+    let mut blocks = Block::titled_list(
+        "Left undecided; more --chunks might choose one",
+        pick.undecided.clone(),
+    );
+    blocks.push(Block::Lead(lead));
+    blocks.extend(pick.settings.clone().map(Block::Code));
+    blocks
 }

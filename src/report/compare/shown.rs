@@ -1,0 +1,124 @@
+//! A comparison as a document and as frames.
+
+use super::{Comparison, Row};
+use crate::axis::AxisName;
+use crate::document::frame::{Columns, Frame};
+use crate::document::{BYTES, Block, Cell, Document, ONE_DECIMAL, THREE_DIGITS};
+use crate::record::Status;
+use crate::report::folder::OutputFile;
+use crate::report::frames::score_column;
+use crate::report::{all_frame_files, charts, frame_files};
+use crate::stats::Estimate;
+use crate::wording::count;
+use anyhow::Result;
+
+impl Comparison {
+    pub fn document(&self) -> Document {
+        let mut blocks = vec![Block::Lead(self.lead()), self.table()];
+        blocks.extend(Block::titled_list("Warnings", self.warnings.clone()));
+        if let Some(merged) = &self.merged {
+            // A map of cache types would mix the runs up.
+            blocks.extend(charts::plots(merged, Vec::new()));
+        }
+        Document {
+            title: "Runs compared".into(),
+            blocks,
+        }
+    }
+
+    fn lead(&self) -> String {
+        let differences = self.rows.iter().filter_map(|row| row.paired_difference);
+        let paired: Vec<Estimate> = differences
+            .filter(|difference| difference.ci95.is_some())
+            .collect();
+        if paired.is_empty() {
+            return format!(
+                "{}, none of which can be paired with the first run's.",
+                count(self.rows.len(), "result")
+            );
+        }
+        let higher = paired
+            .iter()
+            .filter(|difference| difference.low() > 0.0)
+            .count();
+        let lower = paired
+            .iter()
+            .filter(|difference| difference.high() < 0.0)
+            .count();
+        format!(
+            "Paired with the first run, mean KLD is higher in {higher}, lower in {lower} and not told apart in {} of {}.",
+            paired.len() - higher - lower,
+            count(paired.len(), "result")
+        )
+    }
+
+    fn table(&self) -> Block {
+        let axes: Vec<String> = axes_shown_by_score().map(heading).collect();
+        let mut head = vec![
+            "Run",
+            "Variant",
+            "Memory",
+            "Mean KLD\n(95% interval)",
+            "Less the first run's\n(paired)",
+        ];
+        head.extend(axes.iter().map(String::as_str));
+        head.extend(["Composite", "Band"]);
+        Block::table(&head, self.rows.iter().map(cells))
+    }
+
+    /// Its own frame, and those of all our runs together.
+    pub fn frame_files(&self) -> Result<Vec<OutputFile>> {
+        let mut files = frame_files(&self.frame()?, "comparison")?;
+        if let Some(merged) = &self.merged {
+            files.extend(all_frame_files(merged)?);
+        }
+        Ok(files)
+    }
+
+    fn frame(&self) -> Result<Frame> {
+        let mut columns = Columns::of(&self.rows)
+            .with("run", |row| row.run.clone())
+            .with("name", |row| row.name.clone())
+            .with("status", |row| row.status.name().to_string())
+            .with("memory_bytes", |row| row.memory_bytes)
+            .estimate("kld", |row| row.kld)
+            .estimate("paired_difference", |row| row.paired_difference);
+        for axis in AxisName::all() {
+            columns = columns.estimate(score_column(axis), |row| row.scores[&axis]);
+        }
+        columns
+            .estimate("composite", |row| row.composite)
+            .with("band", |row| row.band.clone())
+            .frame()
+    }
+}
+
+/// KLD is shown as itself.
+fn axes_shown_by_score() -> impl Iterator<Item = AxisName> {
+    AxisName::all().filter(|axis| *axis != AxisName::Kld)
+}
+
+fn heading(axis: AxisName) -> String {
+    let (initial, rest) = axis.name().split_at(1);
+    initial.to_uppercase() + rest
+}
+
+fn cells(row: &Row) -> Vec<Cell> {
+    let score_cell =
+        |score: Option<Estimate>| Cell::number(score.map(|score| score.value), ONE_DECIMAL);
+    let mut cells = vec![
+        Cell::from(&row.run),
+        Cell::from(&row.name),
+        Cell::number(row.memory_bytes.map(|bytes| bytes as f64), BYTES),
+        Cell::estimate(row.kld, THREE_DIGITS),
+        Cell::estimate(row.paired_difference, THREE_DIGITS),
+    ];
+    cells.extend(axes_shown_by_score().map(|axis| score_cell(row.scores[&axis])));
+    cells.push(score_cell(row.composite));
+    cells.push(match (&row.band, row.status) {
+        (Some(band), _) => Cell::from(band),
+        (None, Status::Ok) => Cell::default(),
+        (None, status) => Cell::from(status.name()),
+    });
+    cells
+}

@@ -1,0 +1,42 @@
+//! What `selftest` shows.
+
+use crate::document::{Block, Document};
+use crate::run::selftest::{Check, Selftest};
+use serde_json::{Value, json};
+
+pub fn json(selftest: &Selftest) -> Value {
+    let facts = selftest
+        .facts
+        .iter()
+        .map(|fact| (fact.name, fact.value.as_str()));
+    json!({
+        "passed": selftest.passed(),
+        "found": facts.collect::<Value>(),
+        "checks": selftest.checks,
+    })
+}
+
+pub fn document(selftest: &Selftest) -> Document {
+    let facts = selftest
+        .facts
+        .iter()
+        .map(|fact| format!("{}: {}", fact.name, fact.value));
+    let lead = if selftest.passed() {
+        "This backend can be trusted to measure."
+    } else {
+        "The self-test failed."
+    };
+    Document {
+        title: String::new(),
+        blocks: vec![
+            Block::List(facts.collect()),
+            Block::List(selftest.checks.iter().map(line).collect()),
+            Block::Lead(lead.into()),
+        ],
+    }
+}
+
+fn line(check: &Check) -> String {
+    let outcome = if check.passed { "ok" } else { "FAILED" };
+    format!("{outcome}: {}", check.text)
+}

@@ -1,0 +1,73 @@
+//! The conclusion and the main table.
+
+mod several;
+mod single;
+
+use super::{MOST_REASONS, diagnosis, ternary};
+use crate::axis::{AxisName, Scope};
+use crate::document::Block;
+use crate::record::Record;
+
+pub fn blocks(record: &Record) -> Vec<Block> {
+    let mut blocks = match &record.candidates[..] {
+        [only] => single::blocks(record, only),
+        _ => several::blocks(record),
+    };
+    blocks.extend(record.first_ternary().map(ternary::headline));
+    if record.candidates.len() > 1 {
+        blocks.extend(Block::titled_list("Without a result", reasons(record)));
+    }
+    blocks.extend(diagnosis::findings(record).map(Block::Text));
+    blocks.extend(scope(record).map(Block::Note));
+    blocks
+}
+
+fn reasons(record: &Record) -> Vec<String> {
+    let mut reasons = Vec::new();
+    for cell in record.candidates.iter().filter(|cell| !cell.is_ok()) {
+        reasons.push(format!(
+            "{} ({}): {}",
+            cell.name,
+            cell.status.name(),
+            cell.reason_or_nothing()
+        ));
+    }
+    if reasons.len() > MOST_REASONS {
+        let more = reasons.drain(MOST_REASONS..).count();
+        reasons.push(format!(
+            "and {more} more, each with its reason in the record"
+        ));
+    }
+    reasons
+}
+
+/// What the figures rest on, and so where they stop being known.
+fn scope(record: &Record) -> Option<String> {
+    let provenance = &record.provenance;
+    let scope = Scope {
+        candidates: record.results(),
+        corpus_name: provenance
+            .corpus
+            .as_ref()
+            .map(|corpus| corpus.name.as_str()),
+        n_predict: record.settings.n_predict,
+    };
+    let parts: Vec<String> = AxisName::all()
+        .filter_map(|name| name.axis().scope(&scope))
+        .collect();
+    if parts.is_empty() {
+        return None;
+    }
+    let models = match &provenance.tested_model {
+        Some(tested) => format!(
+            "{}, against a reference from {}",
+            tested.name, provenance.model.name
+        ),
+        None => provenance.model.name.clone(),
+    };
+    let mut note = format!("Measured on {models}: {}.", parts.join("; "));
+    if record.floor.is_some() {
+        note += " The floor is the reference against itself in another batch shape: drift of that size is only rounding.";
+    }
+    Some(note)
+}

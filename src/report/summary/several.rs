@@ -1,0 +1,252 @@
+//! The summary of a run with several candidates: a row for each, the closest first.
+
+use crate::axis::{AxisName, Column, kld};
+use crate::backend::Effective;
+use crate::document::{Block, Cell, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, WHOLE};
+use crate::record::{Candidate, Record, pairing, pareto};
+use crate::stats::Estimate;
+use crate::wording::{count, significant, size};
+
+const MIB: Format = |bytes| significant(bytes / 1_048_576.0, 2);
+
+/// A candidate that has a result, or the floor.
+struct Row<'a> {
+    side: &'a Candidate,
+    is_floor: bool,
+    is_on_front: bool,
+    /// Whether it cannot be told from the row above.
+    is_tied: bool,
+}
+
+pub fn blocks(record: &Record) -> Vec<Block> {
+    let mut rows = ranked(&record.candidates);
+    if rows.is_empty() {
+        let variants = count(record.candidates.len(), "variant");
+        return vec![Block::Lead(format!("None of the {variants} has a result."))];
+    }
+    let closest_first: Vec<&Candidate> = rows.iter().map(|row| row.side).collect();
+    let varying = Varying {
+        weights: varies(&closest_first, |cell| {
+            Some(cell.effective.as_ref()?.weight_bytes)
+        }),
+        chunks: varies(&closest_first, |cell| Some(cell.kld()?.chunks)),
+    };
+    if let Some(side) = &record.floor {
+        rows.push(Row {
+            side,
+            is_floor: true,
+            is_on_front: false,
+            is_tied: false,
+        });
+    }
+    vec![
+        Block::Lead(lead(record, &closest_first)),
+        table(&rows, varying, record.settings.at_ctx),
+        Block::Note(key(record, closest_first[0], varying)),
+    ]
+}
+
+fn ranked(candidates: &[Candidate]) -> Vec<Row<'_>> {
+    let mut rows = Vec::new();
+    for (side, is_on_front) in candidates.iter().zip(pareto::front(candidates)) {
+        if side.has_result() {
+            rows.push(Row {
+                side,
+                is_floor: false,
+                is_on_front,
+                is_tied: false,
+            });
+        }
+    }
+    rows.sort_by(|a, b| {
+        let by_loss = a.side.loss().total_cmp(&b.side.loss());
+        by_loss.then(a.side.memory_bytes().cmp(&b.side.memory_bytes()))
+    });
+    for place in 1..rows.len() {
+        rows[place].is_tied = pairing::indistinguishable(rows[place].side, rows[place - 1].side);
+    }
+    rows
+}
+
+/// What gets columns only if the candidates differ in it.
+#[derive(Clone, Copy)]
+struct Varying {
+    weights: bool,
+    chunks: bool,
+}
+
+fn varies<T: PartialEq>(cells: &[&Candidate], value: fn(&Candidate) -> T) -> bool {
+    cells.iter().any(|cell| value(cell) != value(cells[0]))
+}
+
+fn lead(record: &Record, closest_first: &[&Candidate]) -> String {
+    let Some(best) = closest_first.iter().find(|cell| cell.loss() != 0.0) else {
+        return no_loss_found(record, closest_first);
+    };
+    let figure = if best.mean_kld().is_some() {
+        "mean KLD"
+    } else {
+        "the composite score"
+    };
+    let lowest = loss_in_words(best);
+    let highest = loss_in_words(closest_first[closest_first.len() - 1]);
+    let range = if lowest == highest {
+        format!("is {lowest}")
+    } else {
+        format!("runs from {lowest} to {highest}")
+    };
+    format!("Against {}, {figure} {range}.", record.reference.name)
+}
+
+fn loss_in_words(cell: &Candidate) -> String {
+    let figure = match (cell.mean_kld(), cell.composite) {
+        (Some(kld), _) => THREE_DIGITS(kld.value),
+        (None, Some(composite)) => ONE_DECIMAL(composite.value),
+        (None, None) => "not measured".into(),
+    };
+    match cell.memory_bytes() {
+        Some(bytes) => format!("{figure} for {} ({})", cell.name, size(bytes)),
+        None => format!("{figure} for {}", cell.name),
+    }
+}
+
+/// Only equal logits are an exact match. Full marks on a few prompts or needles are much less.
+fn no_loss_found(record: &Record, measured: &[&Candidate]) -> String {
+    let reference = &record.reference.name;
+    if measured
+        .iter()
+        .all(|cell| cell.results.has_the_references_logits())
+    {
+        return format!("Every variant that was measured matches {reference} exactly.");
+    }
+    if measured.iter().all(|cell| cell.mean_kld().is_some()) {
+        return format!(
+            "Against {reference}, no variant that was measured shows any KLD on the corpus."
+        );
+    }
+    let axes: Vec<&str> = record
+        .settings
+        .axes
+        .iter()
+        .map(|axis| axis.name())
+        .collect();
+    format!(
+        "Against {reference}, every variant that was measured scores 100 on what ran ({}); KLD on \
+         a corpus was not measured.",
+        axes.join(", ")
+    )
+}
+
+/// A table that is built column by column, so that a heading stands beside its cells.
+struct TableBuilder<'a> {
+    rows: &'a [Row<'a>],
+    head: Vec<&'static str>,
+    cells: Vec<Vec<Cell>>,
+}
+
+impl TableBuilder<'_> {
+    fn add(&mut self, heading: &'static str, cell_of: impl Fn(&Row) -> Cell) {
+        self.head.push(heading);
+        for (row, cells) in self.rows.iter().zip(&mut self.cells) {
+            cells.push(cell_of(row));
+        }
+    }
+
+    fn add_estimate(
+        &mut self,
+        heading: &'static str,
+        format: Format,
+        read: impl Fn(&Candidate) -> Option<Estimate>,
+    ) {
+        self.add(heading, |row| {
+            Cell::number(read(row.side).map(|estimate| estimate.value), format)
+        });
+    }
+
+    fn add_declared(&mut self, column: &Column) {
+        let read = |side: &Candidate| side.figure(&column.figure);
+        if column.is_interval {
+            self.add(column.heading, |row| {
+                let ends = read(row.side).and_then(|estimate| estimate.ci95);
+                Cell::interval(ends, column.format)
+            });
+        } else {
+            self.add_estimate(column.heading, column.format, read);
+        }
+    }
+
+    /// The floor is no variant that anyone would run, so its cell stays empty.
+    fn add_for_candidates(
+        &mut self,
+        heading: &'static str,
+        format: Format,
+        read: impl Fn(&Candidate) -> Option<f64>,
+    ) {
+        self.add(heading, |row| {
+            if row.is_floor {
+                Cell::default()
+            } else {
+                Cell::number(read(row.side), format)
+            }
+        });
+    }
+
+    fn add_size(&mut self, heading: &'static str, bytes: impl Fn(&Effective) -> Option<u64>) {
+        self.add_for_candidates(heading, MIB, |cell| {
+            Some(bytes(cell.effective.as_ref()?)? as f64)
+        });
+    }
+}
+
+fn table(rows: &[Row], varying: Varying, at_ctx: usize) -> Block {
+    let mut table = TableBuilder {
+        rows,
+        head: Vec::new(),
+        cells: vec![Vec::new(); rows.len()],
+    };
+    table.add("Variant", |row| Cell::from(&row.side.name));
+    table.add("", marks);
+    table.add_size("Memory\nMiB", |effective| effective.memory_bytes);
+    for column in AxisName::all().flat_map(|name| name.axis().declared().columns) {
+        table.add_declared(column);
+    }
+    if varying.weights {
+        table.add_size("Weights\nMiB", |effective| Some(effective.weight_bytes));
+        table.add_for_candidates("Bits/\nweight", TWO_DECIMALS, |cell| {
+            Some(cell.effective.as_ref()?.bits_per_weight)
+        });
+    }
+    table.add_size("KV\nMiB", |effective| Some(effective.kv_bytes?.at(at_ctx)));
+    table.add_size("Buffers\nMiB", |effective| effective.buffer_bytes);
+    table.add_estimate("Prefill\ntok/s", WHOLE, Candidate::prefill_speed);
+    table.add_estimate("Decode\ntok/s", ONE_DECIMAL, Candidate::decode_speed);
+    if varying.chunks {
+        table.add_for_candidates("Chunks", WHOLE, |cell| {
+            Some(cell.figure(&kld::CHUNK_COUNT)?.value)
+        });
+    }
+    Block::table(&table.head, table.cells)
+}
+
+fn marks(row: &Row) -> Cell {
+    let front = if row.is_on_front { "*" } else { "" };
+    let tie = if row.is_tied { "=" } else { "" };
+    Cell::from(format!("{front}{tie}"))
+}
+
+fn key(record: &Record, first: &Candidate, varying: Varying) -> String {
+    let mut key = format!(
+        "* on the Pareto front; = a paired test cannot tell it from the row above. Memory is at {} tokens",
+        record.settings.at_ctx
+    );
+    if let Some(effective) = &first.effective
+        && !varying.weights
+    {
+        key += &format!(
+            ", with {} of weights ({:.2} bits each)",
+            size(effective.weight_bytes),
+            effective.bits_per_weight
+        );
+    }
+    key + "."
+}

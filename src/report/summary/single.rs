@@ -1,0 +1,145 @@
+//! The summary of a run with one candidate: a row for each figure.
+
+use crate::axis::AxisName;
+use crate::axis::kld::Kld;
+use crate::document::{Block, Cell, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DIGITS, interval};
+use crate::record::{Candidate, Record};
+use crate::stats::Estimate;
+use crate::wording::size;
+
+pub fn blocks(record: &Record, candidate: &Candidate) -> Vec<Block> {
+    if let Some(reason) = &candidate.reason {
+        let lead = format!(
+            "{} has no result ({}).",
+            candidate.name,
+            candidate.status.name()
+        );
+        return vec![Block::Lead(lead), Block::Code(reason.clone())];
+    }
+    let mut blocks = vec![Block::Lead(lead(record, candidate))];
+    let rows = rows(candidate, record.floor.as_ref());
+    if !rows.is_empty() {
+        blocks.push(Block::table(
+            &["Figure", "Value", "95% interval", "Floor"],
+            rows,
+        ));
+    }
+    let remarks = candidate
+        .results
+        .findings()
+        .filter_map(|findings| findings.remark());
+    blocks.extend(remarks.map(Block::Text));
+    blocks.extend(memory(record, candidate).map(Block::Text));
+    blocks
+}
+
+fn lead(record: &Record, candidate: &Candidate) -> String {
+    let subject = format!("Against {}, {}", record.reference.name, candidate.name);
+    match (candidate.kld(), candidate.composite) {
+        (Some(kld), _) => format!("{subject} has {}.", kld_in_words(kld)),
+        (None, Some(composite)) => format!(
+            "{subject} scores {} of 100; KLD on a corpus was not measured.",
+            ONE_DECIMAL(composite.value)
+        ),
+        (None, None) => format!("{subject} has no score on any axis."),
+    }
+}
+
+fn kld_in_words(kld: &Kld) -> String {
+    let mut words = format!("a mean KLD of {}", THREE_DIGITS(kld.mean.value));
+    if let Some([low, high]) = kld.mean.ci95
+        && low < high
+    {
+        words += &format!(" (95% interval {})", interval([low, high], THREE_DIGITS));
+    }
+    if let Some(multiple) = kld.floor_multiple
+        && kld.mean.value > 0.0
+    {
+        words += &format!(", {} times the floor", TWO_DIGITS(multiple.value));
+    }
+    words
+}
+
+fn rows(candidate: &Candidate, floor: Option<&Candidate>) -> Vec<Vec<Cell>> {
+    let mut rows = Vec::new();
+    for declared in AxisName::all().flat_map(|name| name.axis().declared().rows) {
+        let floor = if declared.shows_floor { floor } else { None };
+        let read = |side: &Candidate| side.figure(&declared.figure);
+        rows.extend(row(
+            declared.heading,
+            read,
+            declared.format,
+            candidate,
+            floor,
+        ));
+    }
+    let composite = match candidate.band {
+        Some(band) => format!("Composite: {}", band.name()),
+        None => "Composite".into(),
+    };
+    rows.extend(row(
+        &composite,
+        |side| side.composite,
+        ONE_DECIMAL,
+        candidate,
+        floor,
+    ));
+    rows.extend(row(
+        "Prefill (tokens/s)",
+        Candidate::prefill_speed,
+        THREE_DIGITS,
+        candidate,
+        floor,
+    ));
+    rows.extend(row(
+        "Decode (tokens/s)",
+        Candidate::decode_speed,
+        THREE_DIGITS,
+        candidate,
+        floor,
+    ));
+    rows
+}
+
+/// `None` if the candidate lacks the figure.
+fn row(
+    heading: &str,
+    read: impl Fn(&Candidate) -> Option<Estimate>,
+    format: Format,
+    candidate: &Candidate,
+    floor: Option<&Candidate>,
+) -> Option<Vec<Cell>> {
+    let estimate = read(candidate)?;
+    let of_floor = floor.and_then(read).map(|estimate| estimate.value);
+    Some(vec![
+        Cell::from(heading),
+        Cell::number(estimate.value, format),
+        Cell::interval(estimate.ci95, format),
+        Cell::number(of_floor, format),
+    ])
+}
+
+fn memory(record: &Record, candidate: &Candidate) -> Option<String> {
+    let effective = candidate.effective.as_ref()?;
+    let total = size(effective.memory_bytes?);
+    if let Some(counts) = candidate.pager {
+        return Some(format!(
+            "Within its RAM budget of {total}, the pager read {}.",
+            size(counts.bytes_read)
+        ));
+    }
+    let at_ctx = record.settings.at_ctx;
+    let mut parts = vec![format!("weights {}", size(effective.weight_bytes))];
+    if let Some(kv_bytes) = effective.kv_bytes {
+        parts.push(format!("KV cache {}", size(kv_bytes.at(at_ctx))));
+    }
+    if let Some(bytes) = effective.buffer_bytes {
+        parts.push(format!("buffers {}", size(bytes)));
+    }
+    let mut sentence = format!("Memory at {at_ctx} tokens: {total} ({})", parts.join(", "));
+    let reference = record.reference.effective.as_ref();
+    if let Some(bytes) = reference.and_then(|reference| reference.memory_bytes) {
+        sentence += &format!(", against the reference's {}", size(bytes));
+    }
+    Some(sentence + ".")
+}
