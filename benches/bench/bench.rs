@@ -3,7 +3,7 @@
 use crate::ratio::timed;
 use anyhow::{Context, Result, ensure};
 use refract::internals::model::{self, ModelFile};
-use refract::internals::{llama, spec};
+use refract::internals::{llama, sys};
 use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -50,7 +50,7 @@ pub fn number(value: &Value) -> Result<f64> {
 impl Bench {
     /// Also prints what machine this is.
     pub fn new() -> Result<Self> {
-        let threads = spec::settings::default_threads();
+        let threads = sys::usable_physical_cores();
         let hardware = llama::hardware()?;
         let features = llama::cpu_features()?.join(" ");
         println!("{hardware}; {threads} threads; {features}");

@@ -3,16 +3,15 @@
 use crate::bench::Q4;
 use crate::ratio::timed;
 use anyhow::Result;
-use refract::internals::axis::{self, Inputs, Material};
-use refract::internals::backend::native::{Native, decode_group, group_shape};
-use refract::internals::backend::{Backend, Group, Keep, Kept, Passage, RecordedCorpus};
+use refract::internals::axis::{self, Inputs, Material, Settings};
+use refract::internals::backend::native::{Native, answers::decode_group, shapes};
+use refract::internals::backend::{Backend, Group, Passage, RecordedCorpus, Recorder, Recording};
 use refract::internals::disk::container::{Format, Reader, Writer};
 use refract::internals::generate::{Engine, Options};
 use refract::internals::input::{corpus, prompts};
 use refract::internals::llama::{Context, Load, Model, Shape};
 use refract::internals::model::ModelFile;
 use refract::internals::spec::Variant;
-use refract::internals::spec::settings::Settings;
 use refract::internals::stats::arg_max;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -78,14 +77,14 @@ impl Workload {
     }
 
     pub fn without_corpus(mut self) -> Self {
-        self.material.chunks.clear();
+        self.material.corpus.chunks.clear();
         self
     }
 
     /// Times the reference's and the candidate's batches.
     pub fn limit(&self) -> Result<Limit> {
         let group = Group {
-            questions: self.material.questions.clone(),
+            questions: self.material.prompts.questions.clone(),
             n_predict: self.settings.n_predict,
         };
         let mut answers = vec![Vec::new(); group.questions.len()];
@@ -108,7 +107,7 @@ impl Workload {
         let ctx = self.settings.ctx;
         let shape = Shape::single(ctx, ctx / 2, self.settings.threads);
         let mut context = Context::new(model, variant, shape)?;
-        for chunk in &self.material.chunks {
+        for chunk in &self.material.corpus.chunks {
             context.clear();
             context.feed(0, &chunk.tokens, 0, &chunk.positions(), |_, _| Ok(()))?;
         }
@@ -124,7 +123,7 @@ impl Workload {
         group: &Group,
         answers: &mut [Vec<u32>],
     ) -> Result<()> {
-        let shape = group_shape(group, self.settings.threads);
+        let shape = shapes::of_group(group, self.settings.threads);
         let mut context = Context::new(model, variant, shape)?;
         decode_group(&mut context, group, &mut |_| {}, |step, prompts, rows| {
             let mut chosen = Vec::with_capacity(prompts.len());
@@ -147,7 +146,7 @@ impl Workload {
         };
         for variant in reference_and_candidate()? {
             let mut engine = Engine::open(&self.file, &variant, 512, 1, self.settings.threads)?;
-            for question in &self.material.questions {
+            for question in &self.material.prompts.questions {
                 // No prompt may reuse the start of the one before it.
                 engine.assume(Vec::new(), Vec::new());
                 engine.generate(&question.tokens, &options, &mut |_| true)?;
@@ -159,14 +158,14 @@ impl Workload {
     /// Times the native backend as it records the first chunk in `scratch`, and then scores it.
     pub fn time_split(&self, scratch: &Path) -> Result<TimeSplit> {
         let passage = Passage {
-            chunks: self.material.chunks[..1].to_vec(),
+            chunks: self.material.corpus.chunks[..1].to_vec(),
             text: None,
         };
         let mut reference = self.backend()?;
         let mut candidate = self.backend()?;
         let whole = timed(|| {
-            let kept = record(&mut reference, &passage, scratch)?;
-            candidate.score_corpus(&passage, &kept, &mut |_| {})
+            let recording = record(&mut reference, &passage, scratch)?;
+            candidate.score_corpus(&passage, &recording, &mut |_| {})
         })?;
         let llama_cpp_seconds = (reference.busy() + candidate.busy()).as_secs_f64();
         Ok(TimeSplit {
@@ -181,22 +180,22 @@ impl Workload {
     }
 }
 
-/// Runs the reference over the passage, and opens what it kept for a candidate to score against.
+/// Runs the reference over the passage, and opens what it recorded for a candidate to score against.
 fn record(
     reference: &mut Native,
     passage: &Passage,
     scratch: &Path,
-) -> Result<Kept<RecordedCorpus>> {
+) -> Result<Recording<RecordedCorpus>> {
     let mut frames = Writer::create(scratch, &SCRATCH_FORMAT)?;
-    let mut keep = Keep {
+    let mut recorder = Recorder {
         frames: &mut frames,
         attachment: PathBuf::new(),
         exact: false,
         seed: 1,
     };
-    let result = reference.record_corpus(passage, &mut keep, &mut |_| {})?;
+    let result = reference.record_corpus(passage, &mut recorder, &mut |_| {})?;
     frames.finish_unsynced()?;
-    Ok(Kept {
+    Ok(Recording {
         result,
         frames: Reader::open(scratch, &SCRATCH_FORMAT)?,
         attachment: PathBuf::new(),

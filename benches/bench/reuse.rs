@@ -1,38 +1,35 @@
 //! Reusing and restoring a KV cache, each against computing it afresh.
 
 use crate::bench::{Bench, DENSE, MIB, MOE, number};
-use crate::ratio::Target::AtLeast;
-use crate::ratio::{Target, Timed, print_ratio, timed};
+use crate::ratio::Target::{self, AtLeast};
+use crate::ratio::{Timed, print_ratio, timed};
 use anyhow::{Result, ensure};
-use refract::internals::axis::haystack::{self, ANSWER_ROOM, Trial};
-use refract::internals::backend::native::needle::retrieve;
-use refract::internals::llama::{Context, Model, Shape};
+use refract::internals::axis::needle::{self, NeedleGrid, Trial, haystack};
+use refract::internals::backend::native::shapes;
+use refract::internals::backend::native::stems::{Reuse, continue_all};
+use refract::internals::llama::{Context, Model};
 use refract::internals::spec::Variant;
-use refract::internals::spec::settings::NeedleGrid;
 use serde_json::Value;
 use std::rc::Rc;
 use std::time::Instant;
 
 const HAYSTACK_TOKENS: usize = 4096;
 
-/// Whether a trial starts from what the trial before it left in the cache.
-#[derive(Clone, Copy, PartialEq)]
-enum Haystack {
-    Reused,
-    Afresh,
-}
-
 /// Gives the answers, and prints the time of each trial.
 fn run_trials(
     bench: &Bench,
     model: &Rc<Model>,
     trials: &[Trial],
-    haystack: Haystack,
+    reuse: Reuse,
 ) -> Result<Timed<Value>> {
-    let shape = Shape::single(HAYSTACK_TOKENS + ANSWER_ROOM, ANSWER_ROOM, bench.threads);
+    let stems = needle::stems(trials);
+    let shape = shapes::of_stems(&stems, bench.threads);
     let mut context = Context::new(model, &Variant::default(), shape)?;
-    let reuse = haystack == Haystack::Reused;
-    let label = if reuse { "reused" } else { "afresh" };
+    let label = if reuse == Reuse::SharedStart {
+        "reused"
+    } else {
+        "afresh"
+    };
     let mut trial_started = Instant::now();
     let mut print_trial = |_| {
         let seconds = trial_started.elapsed().as_secs_f64();
@@ -40,7 +37,7 @@ fn run_trials(
         println!("    {label} trial: {seconds:.1} s");
     };
     timed(|| {
-        let attempts = retrieve(&mut context, trials, reuse, &mut print_trial)?;
+        let attempts = continue_all(&mut context, &stems, reuse, &mut print_trial)?;
         Ok(serde_json::to_value(attempts)?)
     })
 }
@@ -54,8 +51,8 @@ pub fn needle(bench: &Bench) -> Result<()> {
     };
     let model = Model::open(&bench.model(DENSE, None)?, &Variant::default())?;
     let trials = haystack::trials(None, model.vocab(), None, &grid, 42)?.concat();
-    let reused = run_trials(bench, &model, &trials, Haystack::Reused)?;
-    let afresh = run_trials(bench, &model, &trials, Haystack::Afresh)?;
+    let reused = run_trials(bench, &model, &trials, Reuse::SharedStart)?;
+    let afresh = run_trials(bench, &model, &trials, Reuse::Nothing)?;
     ensure!(reused.value == afresh.value, "reuse changed an answer");
     print_ratio(
         "afresh over reused, s",

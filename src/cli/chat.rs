@@ -1,12 +1,13 @@
 //! `refract chat`.
 
+use super::Exit;
 use super::generation::{Conversing, Generation, stream};
 use super::machine::Runtime;
 use super::output::{json, print};
-use super::{Exit, MOST_TOKENS, whole};
 use crate::generate::Generated;
 use crate::generate::chat::{Session, Settings};
 use crate::llama::pager::Policy;
+use crate::spec::flag::{MOST_TOKENS, whole};
 use crate::wording::size;
 use crate::{interrupt, notice};
 use anyhow::Result;

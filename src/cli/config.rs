@@ -114,7 +114,7 @@ fn anchored(value: &str, argument: &Arg, folder: &Path) -> Result<String> {
         Some("FILE" | "DIR" | "PATH") => anchored_path(value, folder),
         Some("MODEL") => anchored_model(value, folder),
         Some("SPEC") => {
-            let mut variant = super::spec(value)?;
+            let mut variant = crate::spec::flag::spec(value)?;
             variant.anchor(folder);
             variant.to_string()
         }

@@ -1,10 +1,12 @@
 //! `refract fetch`.
 
-use super::machine::{Machine, locate};
+use super::Exit;
+use super::machine::Machine;
 use super::output::print;
-use super::{Exit, path};
 use crate::model::wikitext;
+use crate::run::locate_model;
 use crate::spec::Variant;
+use crate::spec::flag::path;
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
@@ -36,7 +38,7 @@ impl Fetch {
     pub fn run(self) -> Result<Exit> {
         let file = match (&self.model, &self.quant) {
             (None, _) => self.wikitext()?,
-            (Some(model), None) => locate(Some(model))?.path().into(),
+            (Some(model), None) => locate_model(Some(model))?.path().into(),
             (Some(model), Some(quant)) => self.quantized(model, quant)?,
         };
         print(&format!("{}\n", file.display()))?;
@@ -54,7 +56,7 @@ impl Fetch {
         let mut variant = Variant::default();
         variant.recipe.imatrix = self.imatrix.clone();
         variant.set("quant", quant)?;
-        let source = locate(Some(model))?;
+        let source = locate_model(Some(model))?;
         let (quantized, _) = Machine::default().weights(source, &variant)?;
         Ok(quantized.path().into())
     }

@@ -1,60 +1,37 @@
 //! `refract gate`.
 
-use super::limits::{Limits, axes_for};
+use super::Exit;
+use super::limits::Limits;
 use super::measuring::Measuring;
 use super::output::Output;
-use super::{Exit, path};
-use crate::record;
+use crate::record::{self, Record};
 use crate::spec::Variant;
-use crate::verdict::figure::Figure;
-use crate::verdict::judging::{Purpose, judged};
+use crate::spec::flag::{path, spec};
+use crate::verdict::{Criterion, Purpose, Rules, judged};
 use anyhow::{Result, ensure};
-use clap::Args;
+use clap::{Args, Id};
 use std::path::PathBuf;
 
-const FIXED_BY_A_SAVED_RUN: &[&str] = &[
-    "model",
-    "candidate",
-    "reference",
-    "reference_file",
-    "save_reference",
-    "corpus",
-    "prompts",
-    "axes",
-    "full",
-    "chunks",
-    "ctx",
-    "depth",
-    "n_predict",
-    "seed",
-    "exact",
-    "raw",
-    "chat_template",
-    "chat_template_kwargs",
-    "parse_special",
-    "needle_lengths",
-    "needle_depths",
-    "needle_trials",
-    "haystack",
-    "at_ctx",
-    "no_cache",
-    "bin_dir",
-    "timeout",
-    "ram",
-    "ngl",
-    "ub",
-    "n_cpu_moe",
-    "override_tensor",
-    "tensor_split",
-];
+/// The measuring flags that a saved run tolerates, so that one config can serve both uses.
+const HARMLESS_BESIDE_A_SAVED_RUN: [&str; 5] =
+    ["no_floor", "speed", "per_token", "backend", "threads"];
+
+fn fixed_by_a_saved_run() -> Vec<Id> {
+    let measuring = Measuring::augment_args(clap::Command::new("measuring"));
+    let mut fixed = vec![Id::from("candidate")];
+    fixed.extend(measuring.get_arguments().map(|flag| flag.get_id().clone()));
+    fixed.retain(|id| !HARMLESS_BESIDE_A_SAVED_RUN.contains(&id.as_str()));
+    fixed
+}
 
 #[derive(Args)]
 pub struct Gate {
     /// A saved run to judge, with no model
-    #[arg(value_name = "RUN.json", value_parser = path, conflicts_with_all = FIXED_BY_A_SAVED_RUN)]
+    #[arg(value_name = "RUN.json", value_parser = path)]
+    #[arg(conflicts_with_all = fixed_by_a_saved_run())]
     run: Option<PathBuf>,
     /// The variant to measure; repeatable
-    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
+    #[arg(long, value_name = "SPEC", value_parser = spec)]
     candidate: Vec<Variant>,
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]
@@ -77,40 +54,29 @@ impl Gate {
             !rules.is_empty(),
             "a gate needs a limit; add one, such as --max-kld 0.005 or --baseline RUN.json"
         );
-        if let Some(file) = &self.run {
-            return self
-                .output
-                .publish(&judged(record::load(file)?, &rules, Purpose::Saved)?);
-        }
+        let record = match &self.run {
+            Some(file) => judged(record::load(file)?, &rules, Purpose::Saved)?,
+            None => judged(self.measure(&rules)?, &rules, Purpose::Gate)?,
+        };
+        self.output.publish(&record)
+    }
+
+    fn measure(&self, rules: &Rules) -> Result<Record> {
         ensure!(
             !self.candidate.is_empty(),
             "there is nothing to judge; give a saved RUN.json, or -m MODEL and --candidate SPEC"
         );
-        let is_limited =
-            |test: fn(Figure) -> bool| rules.limits.iter().any(|(figure, _)| test(*figure));
+        let choices = &self.measuring.choices;
         ensure!(
-            !(self.measuring.no_floor && is_limited(|figure| figure == Figure::FloorMultiple)),
+            !(choices.no_floor && rules.has_limit(Criterion::is_over_floor)),
             "--max-floor-multiple needs the floor; drop --no-floor"
         );
-        let mut request = self.measuring.request_for(
-            self.candidate.clone(),
-            Some(axes_for(&rules, self.measuring.chosen_axes())?),
-        )?;
-        request.settings.speed |= is_limited(Figure::is_speed);
+        let axes = rules.axes(choices.chosen_axes())?;
+        let mut request = self.measuring.request_on(axes, self.candidate.clone())?;
+        request.settings.speed |= rules.has_limit(Criterion::is_speed);
         request.insist_on_named_build()?;
-        let mut run = super::score::start(&self.measuring, request)?;
-        if let Some(baseline) = &rules.baseline {
-            let unmeasured = run.record()?;
-            baseline.check_comparable(&unmeasured)?;
-            if let Some(planned) = run.planned_chunks() {
-                baseline.check_chunks(&planned, &unmeasured)?;
-            }
-        }
-        let record =
-            run.measure_until(
-                !self.no_early_stop,
-                |record| Ok(!rules.is_undecided(record)),
-            )?;
-        self.output.publish(&judged(record, &rules, Purpose::Gate)?)
+        let mut run = self.measuring.start(request)?;
+        rules.check_run(&run)?;
+        run.measure_until(!self.no_early_stop, |record| rules.are_decided(record))
     }
 }

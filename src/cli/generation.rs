@@ -1,9 +1,9 @@
 //! The flags of generating text, which `chat`, `serve` and `kv restore` share.
 
 use super::output::print;
-use super::{MOST_TOKENS, path, whole};
 use crate::failure::OrBroke;
 use crate::generate::{ConversationSetup, Engine, Event, Generated, Options, Sampling};
+use crate::spec::flag::{MOST_TOKENS, path, whole};
 use crate::wording::printable_lines;
 use anyhow::Result;
 use clap::Args;

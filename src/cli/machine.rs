@@ -1,12 +1,11 @@
 //! Flags for how llama.cpp uses this machine, and for the one variant that a runtime command runs.
 
-use super::whole;
-use crate::model::{self, ModelFile};
-use crate::run::trial_load;
-use crate::spec::config::with_home;
+use crate::model::ModelFile;
+use crate::run::{in_process, locate_model};
+use crate::spec::flag::whole;
 use crate::spec::{Variant, quantity};
-use crate::weights::Weights;
-use anyhow::{Context, Result};
+use crate::sys;
+use anyhow::Result;
 use clap::Args;
 
 #[derive(Args, Clone, Default)]
@@ -19,13 +18,8 @@ pub struct Machine {
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
     pub ram: Option<u64>,
     /// Layers on the GPU (-ngl) [default: all]
-    #[arg(
-        long,
-        alias = "n-gpu-layers",
-        alias = "gpu-layers",
-        value_name = "N",
-        allow_negative_numbers = true
-    )]
+    #[arg(long, alias = "n-gpu-layers", alias = "gpu-layers", value_name = "N")]
+    #[arg(allow_negative_numbers = true)]
     ngl: Option<String>,
     /// Micro-batch size (-ub) [default: 512]
     #[arg(long, alias = "ubatch-size", value_name = "N")]
@@ -48,66 +42,36 @@ pub struct Machine {
 
 impl Machine {
     pub fn threads(&self) -> usize {
-        self.threads
-            .unwrap_or_else(crate::spec::settings::default_threads)
+        // A second thread on one core slows llama.cpp down.
+        self.threads.unwrap_or_else(sys::usable_physical_cores)
     }
 
+    /// What these flags set for every variant.
     pub fn shared(&self) -> Result<Variant> {
-        let mut shared = Variant::default();
-        shared.placement.ram = self.ram;
         let overrides = Some(self.override_tensor.join(",")).filter(|rules| !rules.is_empty());
-        for (key, value) in [
+        let settings = [
             ("ngl", &self.ngl),
             ("ub", &self.ub),
             ("n-cpu-moe", &self.n_cpu_moe),
             ("override-tensor", &overrides),
             ("tensor-split", &self.tensor_split),
-        ] {
-            value.iter().try_for_each(|value| shared.set(key, value))?;
+        ];
+        let mut shared = Variant::default();
+        shared.placement.ram = self.ram;
+        for (key, value) in settings {
+            if let Some(value) = value {
+                shared.set(key, value)?;
+            }
         }
         Ok(shared)
     }
 
-    /// For work in this process.
-    pub fn start_pool(&self) {
-        // It fails only if the pool has been started before.
-        let _ = rayon::ThreadPoolBuilder::new()
-            .num_threads(self.threads())
-            .build_global();
-    }
-
-    /// The variant's weights, made from `source` if need be, and the variant as it runs in this process.
+    /// The variant's weights, made from `source` if need be, and the variant as it runs here.
     pub fn weights(&self, source: ModelFile, variant: &Variant) -> Result<(ModelFile, Variant)> {
         let variant = variant.over(&self.shared()?);
-        for (name, value) in &variant.placement.env {
-            crate::llama::environment::set_for_process(name, value)?;
-        }
-        crate::llama::compatibility::check_native(&source, &variant)?;
-        trial_load::check(&source, &variant)?;
-        model::tokenizer_settings::warning_of_missing_splitter(&source)
-            .iter()
-            .for_each(crate::notice::warn);
-        variant
-            .placement
-            .ram
-            .and_then(crate::llama::pager::shortage)
-            .iter()
-            .for_each(crate::notice::warn);
-        self.start_pool();
-        if variant.recipe.quant.is_none() && variant.recipe.ternary_pct.is_none() {
-            return Ok((source, variant));
-        }
-        let (made, warnings) =
-            Weights::of(&source, &variant.recipe)?.ensure(self.threads(), variant.placement.ram)?;
-        warnings.iter().for_each(crate::notice::warn);
-        Ok((made, variant))
+        let file = in_process::prepare(source, &variant, self.threads())?;
+        Ok((file, variant))
     }
-}
-
-pub fn locate(model: Option<&str>) -> Result<ModelFile> {
-    model::locate(&with_home(
-        model.context("no model was given; add -m MODEL")?,
-    ))
 }
 
 #[derive(Args, Clone)]
@@ -123,11 +87,10 @@ pub struct Runtime {
 }
 
 impl Runtime {
+    /// The weights and the variant that these flags name.
     pub fn open(&self) -> Result<(ModelFile, Variant)> {
         let variant = self.kv.clone().unwrap_or_default();
-        self.machine.weights(
-            locate(variant.source.model.as_deref().or(self.model.as_deref()))?,
-            &variant,
-        )
+        let name = variant.source.model.as_deref().or(self.model.as_deref());
+        self.machine.weights(locate_model(name)?, &variant)
     }
 }

@@ -1,20 +1,20 @@
 //! The command line: one file for each command, which parses, calls and prints.
 
+mod backends;
 mod cache;
 mod chat;
 mod config;
+mod exit;
 mod fetch;
 mod gate;
 mod generation;
 mod grid;
 mod kv;
-mod legacy;
 mod limits;
 mod machine;
 mod measuring;
 mod output;
 mod overwriting;
-mod paste;
 mod pick;
 mod profile;
 mod repeatability;
@@ -25,23 +25,18 @@ mod serve;
 mod sweep;
 mod ternary;
 
-use crate::failure::{Interrupted, is_breakage};
-use crate::notice;
+use crate::input::template;
+use crate::run::worker;
+use crate::{interrupt, llama, record};
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use exit::Exit;
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(Clone, Copy, PartialEq)]
-enum Exit {
-    Done = 0,
-    Failed = 1,
-    Usage = 2,
-    Inconclusive = 3,
-    Broke = 4,
-    Interrupted = 130,
-}
+/// llama.cpp's flags of one dash and several letters, which clap would read as several flags.
+const SINGLE_DASH_FLAGS: [&str; 7] = ["-ngl", "-ub", "-ot", "-ts", "-ncmoe", "-ctk", "-ctv"];
 
 /// Measures what compressing a language model costs: KLD, perplexity and drift, each with an interval
 #[derive(Parser)]
@@ -66,22 +61,28 @@ enum Command {
     Demo(output::Output),
     /// Measure one candidate against the reference
     #[command(
-        after_help = "Example:\n  refract score -m model.gguf --candidate ctk=q8_0,ctv=q4_0 --out report"
+        after_help = "Example:\n  refract score -m model.gguf --candidate ctk=q8_0,ctv=q4_0 --out \
+                      report"
     )]
     Score(Box<score::Score>),
     /// Measure a grid of weights, K types and V types
     #[command(
-        after_help = "Example:\n  refract sweep -m model.gguf --ctk f16,q8_0,q4_0 --ctv f16,q8_0,q4_0 --out report"
+        after_help = "Example:\n  refract sweep -m model.gguf --ctk f16,q8_0,q4_0 --ctv \
+                      f16,q8_0,q4_0 --out report"
     )]
     Sweep(Box<sweep::Sweep>),
     /// Find the smallest variant under a KLD, or the most faithful one that fits in memory
     #[command(
-        after_help = "Examples:\n  refract pick -m model.gguf --max-kld 0.005\n  refract pick -m model.gguf --quant q8_0,q4_k_m --max-memory 8G --at-ctx 32768"
+        after_help = "Examples:\n  refract pick -m model.gguf --max-kld 0.005\n  refract pick -m \
+                      model.gguf --quant q8_0,q4_k_m --max-memory 8G --at-ctx 32768"
     )]
     Pick(Box<pick::Pick>),
     /// Pass or fail a candidate, or a saved run, against limits
     #[command(
-        after_help = "Examples:\n  refract gate -m model.gguf --candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005\n  refract gate new/run.json --baseline old/run.json --max-regression 10%\n\nExit codes: 0 pass, 1 fail, 2 bad input, 3 inconclusive, 4 the run broke"
+        after_help = "Examples:\n  refract gate -m model.gguf --candidate ctk=q8_0,ctv=q8_0 \
+                      --max-kld 0.005\n  refract gate new/run.json --baseline old/run.json \
+                      --max-regression 10%\n\nExit codes: 0 pass, 1 fail, 2 bad input, 3 \
+                      inconclusive, 4 the run broke"
     )]
     Gate(Box<gate::Gate>),
     /// Set saved runs side by side
@@ -94,7 +95,8 @@ enum Command {
     Report(saved::Report),
     /// Download or convert a model and print its path; with no model, WikiText-2
     #[command(
-        after_help = "Example:\n  refract fetch hf:HuggingFaceTB/SmolLM2-135M-Instruct --quant q8_0"
+        after_help = "Example:\n  refract fetch hf:HuggingFaceTB/SmolLM2-135M-Instruct --quant \
+                      q8_0"
     )]
     Fetch(fetch::Fetch),
     /// Check that a backend works, and that it tells a bad variant from the reference
@@ -102,7 +104,8 @@ enum Command {
     Selftest(selftest::Selftest),
     /// Score several times without the store, and report the spread
     #[command(
-        after_help = "Example:\n  refract repeatability -m model.gguf --candidate ctk=q4_0 --runs 4"
+        after_help = "Example:\n  refract repeatability -m model.gguf --candidate ctk=q4_0 --runs \
+                      4"
     )]
     Repeatability(Box<repeatability::Repeatability>),
     /// Show, prune or clear the cache
@@ -116,7 +119,8 @@ enum Command {
     Kv(Box<kv::Kv>),
     /// Talk to a model, within a RAM budget if need be
     #[command(
-        after_help = "Example:\n  refract chat -m model.gguf --ram 900MiB -p 'Why is the sky blue?' -n 128"
+        after_help = "Example:\n  refract chat -m model.gguf --ram 900MiB -p 'Why is the sky \
+                      blue?' -n 128"
     )]
     Chat(Box<chat::Chat>),
     /// Serve a model over OpenAI's API
@@ -126,12 +130,14 @@ enum Command {
     Serve(Box<serve::Serve>),
     /// Record which experts fire for each topic, or route a query to its topic
     #[command(
-        after_help = "Examples:\n  refract profile -m moe.gguf --out profile\n  refract profile --route 'Fix this Python function'"
+        after_help = "Examples:\n  refract profile -m moe.gguf --out profile\n  refract profile \
+                      --route 'Fix this Python function'"
     )]
     Profile(Box<profile::Profile>),
     /// Re-encode a mixture-of-experts model's experts as -1, 0 and +1, and score the result
     #[command(
-        after_help = "Example:\n  refract ternary -m moe.gguf -o ternary.gguf --share 25% --rest q8_0 --compare quant=q4_k_m"
+        after_help = "Example:\n  refract ternary -m moe.gguf -o ternary.gguf --share 25% --rest \
+                      q8_0 --compare quant=q4_k_m"
     )]
     Ternary(Box<ternary::Ternary>),
     /// Print a script of shell completions
@@ -151,115 +157,74 @@ enum Command {
 }
 
 pub fn main() -> ExitCode {
-    let exit = run().unwrap_or_else(|error| {
-        if let Some(usage) = error.downcast_ref::<clap::Error>() {
-            let _ = usage.print();
-            return if usage.use_stderr() {
-                Exit::Usage
-            } else {
-                Exit::Done
-            };
-        }
-        if crate::interrupt::raised() {
-            notice::note(Interrupted.to_string());
-            return Exit::Interrupted;
-        }
-        notice::note(format!("error: {error:#}"));
-        if is_breakage(&error) {
-            Exit::Broke
-        } else {
-            Exit::Usage
-        }
-    });
+    let exit = run().unwrap_or_else(|error| Exit::after_reporting(&error));
     ExitCode::from(exit as u8)
 }
 
 fn run() -> Result<Exit> {
-    let words = config::expanded(std::env::args_os().map(long_spelling).collect())?;
+    let typed = std::env::args_os().map(with_two_dashes).collect();
+    let words = config::expanded(typed)?;
     let mut definition = Cli::command();
     let matches = definition.try_get_matches_from_mut(words)?;
     let cli = Cli::from_arg_matches(&matches)?;
     overwriting::check(&definition, &matches)?;
-    crate::llama::log::set_echo(cli.verbose);
-    crate::interrupt::install()?;
-    crate::input::template::bound_all_rendering();
-    match cli.command {
-        Command::Demo(output) => sweep::demo(output),
-        Command::Score(command) => command.run(),
-        Command::Sweep(command) => command.run(),
-        Command::Pick(command) => command.run(),
-        Command::Gate(command) => command.run(),
-        Command::Compare(command) => command.run(),
-        Command::Report(command) => command.run(),
-        Command::Fetch(command) => command.run(),
-        Command::Selftest(command) => command.run(),
-        Command::Repeatability(command) => command.run(),
-        Command::Cache(command) => command.run(),
-        Command::Kv(command) => command.run(),
-        Command::Chat(command) => command.run(),
-        Command::Serve(command) => command.run(),
-        Command::Profile(command) => command.run(),
-        Command::Ternary(command) => command.run(),
-        Command::Completions { shell } => {
-            let mut script = Vec::new();
-            clap_complete::generate(shell, &mut Cli::command(), "refract", &mut script);
-            output::print(&String::from_utf8_lossy(&script)).map(|()| Exit::Done)
+    llama::log::set_echo(cli.verbose);
+    interrupt::install()?;
+    template::bound_all_rendering();
+    cli.command.run()
+}
+
+impl Command {
+    fn run(self) -> Result<Exit> {
+        match self {
+            Self::Demo(output) => sweep::demo(output),
+            Self::Score(command) => command.run(),
+            Self::Sweep(command) => command.run(),
+            Self::Pick(command) => command.run(),
+            Self::Gate(command) => command.run(),
+            Self::Compare(command) => command.run(),
+            Self::Report(command) => command.run(),
+            Self::Fetch(command) => command.run(),
+            Self::Selftest(command) => command.run(),
+            Self::Repeatability(command) => command.run(),
+            Self::Cache(command) => command.run(),
+            Self::Kv(command) => command.run(),
+            Self::Chat(command) => command.run(),
+            Self::Serve(command) => command.run(),
+            Self::Profile(command) => command.run(),
+            Self::Ternary(command) => command.run(),
+            Self::Completions { shell } => print(&completions(shell)),
+            Self::Schema => print(&record::json_schema()),
+            Self::RenderTemplate => template::serve_renderings().map(|()| Exit::Done),
+            Self::Worker { job, detached } => {
+                let has_finished = worker::main(&job, detached);
+                Ok(if has_finished {
+                    Exit::Done
+                } else {
+                    Exit::Broke
+                })
+            }
         }
-        Command::Schema => output::print(&crate::record::json_schema()).map(|()| Exit::Done),
-        Command::RenderTemplate => crate::input::template::serve_renderings().map(|()| Exit::Done),
-        Command::Worker { job, detached } => Ok(if crate::run::worker::main(&job, detached) {
-            Exit::Done
-        } else {
-            Exit::Broke
-        }),
     }
 }
 
-/// llama.cpp's flags of one dash and several letters, which clap would read as several flags.
-fn long_spelling(word: OsString) -> OsString {
-    let is_theirs = ["-ngl", "-ub", "-ot", "-ts", "-ncmoe", "-ctk", "-ctv"]
-        .iter()
-        .any(|flag| word == *flag);
-    if is_theirs {
-        format!("-{}", word.display()).into()
-    } else {
-        word
+fn print(text: &str) -> Result<Exit> {
+    output::print(text)?;
+    Ok(Exit::Done)
+}
+
+fn completions(shell: clap_complete::Shell) -> String {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "refract", &mut script);
+    String::from_utf8_lossy(&script).into()
+}
+
+fn with_two_dashes(word: OsString) -> OsString {
+    if SINGLE_DASH_FLAGS.iter().any(|flag| word == *flag) {
+        return format!("-{}", word.display()).into();
     }
+    word
 }
-
-/// The command as it was typed, for reproducing a run.
-fn typed_command() -> String {
-    let words = std::env::args_os()
-        .skip(1)
-        .map(|word| crate::wording::without_home(&word.to_string_lossy()));
-    crate::wording::command_line(["refract".to_string()].into_iter().chain(words))
-}
-
-fn path(text: &str) -> Result<PathBuf> {
-    anyhow::ensure!(
-        !text.is_empty(),
-        "the path is empty; name one, or check the variable that should hold it"
-    );
-    Ok(crate::spec::config::with_home(text).into())
-}
-
-/// An empty spec would stand for the reference itself.
-fn spec(text: &str) -> Result<crate::spec::Variant> {
-    anyhow::ensure!(
-        text.contains(|c: char| c != ',' && !c.is_whitespace()),
-        "the spec is empty; write one such as ctk=q8_0,ctv=q8_0, or check the variable that should hold it"
-    );
-    text.parse()
-}
-
-fn whole<const LEAST: usize, const MOST: usize>(text: &str) -> Result<usize> {
-    let number = crate::spec::quantity::tokens(text)
-        .ok()
-        .filter(|number| (LEAST..=MOST).contains(number));
-    number.ok_or_else(|| anyhow::anyhow!("it must be a whole number from {LEAST} to {MOST}"))
-}
-
-const MOST_TOKENS: usize = 1 << 24;
 
 #[cfg(test)]
 mod tests {
@@ -269,18 +234,11 @@ mod tests {
     fn every_command_is_consistent_and_has_an_example() {
         Cli::command().debug_assert();
         let root = Cli::command();
-        for command in root
-            .get_subcommands()
-            .chain(root.find_subcommand("kv").unwrap().get_subcommands())
-            .filter(|command| !command.is_hide_set())
-        {
-            assert!(
-                command
-                    .get_after_help()
-                    .is_some_and(|help| help.to_string().contains(command.get_name())),
-                "{}",
-                command.get_name()
-            );
+        let of_kv = root.find_subcommand("kv").unwrap().get_subcommands();
+        let commands = root.get_subcommands().chain(of_kv);
+        for command in commands.filter(|command| !command.is_hide_set()) {
+            let example = command.get_after_help().unwrap().to_string();
+            assert!(example.contains(command.get_name()), "{example}");
         }
     }
 }

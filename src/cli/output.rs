@@ -1,16 +1,18 @@
 //! Where results go: stdout, `--out`, and GitHub's step summary.
 
-use super::{Exit, path};
+use super::Exit;
 use crate::document::{Document, html, markdown, terminal};
 use crate::failure::OrBroke;
-use crate::record::{Outcome, Record, Status, Verdict};
+use crate::record::{Record, Status};
 use crate::report::folder::{self, OutputFile};
-use crate::{disk, notice, report};
+use crate::spec::flag::path;
+use crate::{compat, disk, notice, report};
 use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
-use std::io::Write;
-use std::path::PathBuf;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
+use std::path::{Path, PathBuf};
 
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Output")]
@@ -26,37 +28,36 @@ pub struct Output {
     pub html_out: Option<PathBuf>,
 }
 
-/// A reader that has left is no error.
+/// Writes to stdout. A reader that has left is no error.
 pub fn print(text: &str) -> Result<()> {
     let mut out = std::io::stdout();
-    match out.write_all(text.as_bytes()).and_then(|()| out.flush()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => {
-            Err(error).context("cannot write to stdout")
-        }
-        _ => Ok(()),
+    let written = out.write_all(text.as_bytes()).and_then(|()| out.flush());
+    match written {
+        Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
+        other => other.context("cannot write to stdout"),
     }
 }
 
-/// Files come first, so that a full or stalled stdout costs none. A result that could not be saved is still shown.
-fn save_then_print(saved: Result<()>, text: &str) -> Result<()> {
-    let printed = print(text);
-    saved.and(printed).or_broke()
-}
-
+/// Indented, and with a final line break.
 pub fn json(value: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(value)? + "\n")
 }
 
-pub fn exit_for(outcome: Outcome) -> Exit {
-    match outcome {
-        Outcome::Pass => Exit::Done,
-        Outcome::Fail => Exit::Failed,
-        Outcome::Inconclusive => Exit::Inconclusive,
-    }
+/// Writes a run's one candidate in the Python REFRACT's layout.
+pub fn write_legacy_report(file: &Path, record: &Record, rerun: Option<f64>) -> Result<()> {
+    let report = compat::report(record, rerun, report::diagnosis::findings(record));
+    disk::write(file, json(&report)?)
 }
 
 impl Output {
-    /// Any result but a run's record. Its files are called `name`.
+    pub fn stdout_only(json: bool) -> Self {
+        Self {
+            json,
+            ..Self::default()
+        }
+    }
+
+    /// Saves and prints any result but a run's record. Its files are called `name`.
     pub fn show(&self, name: &str, value: &impl Serialize, document: &Document) -> Result<Exit> {
         self.show_with(name, value, document, Vec::new())
     }
@@ -67,92 +68,98 @@ impl Output {
         name: &str,
         value: &impl Serialize,
         document: &Document,
-        mut files: Vec<OutputFile>,
+        files: Vec<OutputFile>,
     ) -> Result<Exit> {
-        let value = json(value)?;
-        let save = || {
-            if let Some(out) = &self.out {
-                files.push(OutputFile::new(format!("{name}.json"), value.as_str()));
-                files.extend(report::document_files(document, name)?);
-                folder::write(out, name, files)?;
-            }
-            self.html_out
-                .iter()
-                .try_for_each(|file| disk::write(file, html::render(document)?))
-        };
-        save_then_print(
-            save(),
-            &if self.json {
-                value.clone()
-            } else {
-                terminal::render(document)
-            },
-        )?;
+        let saved = self.save(name, &json(value)?, document, files);
+        self.print_after(saved, value, document)?;
         Ok(Exit::Done)
     }
 
-    pub fn render(&self, record: &Record) -> Result<()> {
-        let brief = report::brief(record)?;
-        let saved = self.save(record, &brief);
-        record.warnings.iter().for_each(notice::warn);
-        save_then_print(
-            saved,
-            &if self.json {
-                json(record)?
-            } else {
-                terminal::render(&brief)
-            },
-        )?;
+    fn save(
+        &self,
+        name: &str,
+        json: &str,
+        document: &Document,
+        mut files: Vec<OutputFile>,
+    ) -> Result<()> {
         if let Some(out) = &self.out {
+            files.push(OutputFile::new(format!("{name}.json"), json));
+            files.extend(report::document_files(document, name)?);
+            folder::write(out, name, files)?;
+        }
+        if let Some(file) = &self.html_out {
+            disk::write(file, html::render(document)?)?;
+        }
+        Ok(())
+    }
+
+    /// Files come first, so that a full or stalled stdout costs none. A result that could not be
+    /// `saved` is still shown.
+    fn print_after(
+        &self,
+        saved: Result<()>,
+        value: &impl Serialize,
+        document: &Document,
+    ) -> Result<()> {
+        let text = if self.json {
+            json(value)?
+        } else {
+            terminal::render(document)
+        };
+        let printed = print(&text);
+        saved.and(printed).or_broke()
+    }
+
+    /// Saves and prints a run.
+    pub fn render(&self, record: &Record) -> Result<()> {
+        let brief = report::brief(record);
+        let saved = self.save_record(record, &brief);
+        notice::warn_all(&record.warnings);
+        self.print_after(saved, record, &brief)?;
+        if let Some(out) = &self.out {
+            let page = out.join("report.html");
             notice::note(format!(
                 "wrote {} and the other formats beside it",
-                out.join("report.html").display()
+                page.display()
             ));
         }
         Ok(())
     }
 
+    /// As [`Self::render`], and gives the exit code that the run has earned.
     pub fn publish(&self, record: &Record) -> Result<Exit> {
         self.render(record)?;
-        let failed = record
-            .candidates
-            .iter()
-            .chain(&record.floor)
-            .find(|cell| cell.status == Status::Failed);
-        if let Some(cell) = failed {
+        if let Some(cell) = record.sides().find(|cell| cell.status == Status::Failed) {
             notice::note(format!(
                 "error: {} failed: {}",
                 cell.name,
-                cell.reason.as_deref().unwrap_or("")
+                cell.reason_or_nothing()
             ));
+            return Ok(Exit::Broke);
         }
-        Ok(match &record.verdict {
-            _ if failed.is_some() => Exit::Broke,
-            Some(Verdict::Gate(gate)) => exit_for(gate.outcome),
-            Some(Verdict::Pick(pick)) => exit_for(pick.outcome),
-            None => Exit::Done,
-        })
+        Ok(Exit::for_verdict(record.verdict.as_ref()))
     }
 
-    fn save(&self, record: &Record, brief: &Document) -> Result<()> {
+    fn save_record(&self, record: &Record, brief: &Document) -> Result<()> {
         if let Some(out) = &self.out {
             folder::write(out, folder::RUN, report::files(record)?)?;
         }
-        self.html_out
-            .iter()
-            .try_for_each(|file| disk::write(file, html::render(&report::full(record)?)?))?;
-        if let Some(summary) =
-            std::env::var_os("GITHUB_STEP_SUMMARY").filter(|path| !path.is_empty())
-        {
-            let appended = std::fs::OpenOptions::new()
-                .create(true)
-                .append(true)
-                .open(summary)
-                .and_then(|mut file| writeln!(file, "{}", markdown::render(brief)));
-            appended.unwrap_or_else(|error| {
-                notice::warn(format!("cannot append to GITHUB_STEP_SUMMARY: {error}"))
-            });
+        if let Some(file) = &self.html_out {
+            disk::write(file, html::render(&report::full(record))?)?;
+        }
+        if let Err(error) = append_to_step_summary(brief) {
+            notice::warn(format!("cannot append to GITHUB_STEP_SUMMARY: {error}"));
         }
         Ok(())
     }
+}
+
+/// Does nothing outside GitHub Actions.
+fn append_to_step_summary(brief: &Document) -> std::io::Result<()> {
+    let summary = std::env::var_os("GITHUB_STEP_SUMMARY").unwrap_or_default();
+    if summary.is_empty() {
+        return Ok(());
+    }
+    let mut file = File::options().create(true).append(true).open(summary)?;
+    writeln!(file, "{}", markdown::render(brief))
 }

@@ -1,11 +1,12 @@
 //! `refract profile`.
 
+use super::Exit;
 use super::machine::Runtime;
 use super::output::Output;
-use super::{Exit, MOST_TOKENS, path, whole};
 use crate::generate::profile::{Profile as ExpertProfile, Workload};
 use crate::generate::topics::{self, Classifier};
 use crate::input::prompts::{self, Prompt};
+use crate::spec::flag::{MOST_TOKENS, path, whole};
 use crate::{disk, notice, report};
 use anyhow::Result;
 use clap::Args;

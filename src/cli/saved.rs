@@ -1,14 +1,13 @@
 //! `refract report` and `refract compare`: the commands on saved runs.
 
+use super::Exit;
 use super::output::Output;
-use super::{Exit, path};
-use crate::compat::Foreign;
-use crate::record;
-use crate::report::compare::{Comparison, Run};
-use crate::wording::{file_name, without_home};
-use anyhow::{Context, Result};
+use crate::report::compare::Comparison;
+use crate::spec::flag::path;
+use crate::{notice, record};
+use anyhow::Result;
 use clap::Args;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Report {
@@ -22,9 +21,8 @@ pub struct Report {
 impl Report {
     /// Rendering succeeds whatever the run's own outcome was.
     pub fn run(self) -> Result<Exit> {
-        self.output
-            .render(&record::load(&self.run)?)
-            .map(|()| Exit::Done)
+        self.output.render(&record::load(&self.run)?)?;
+        Ok(Exit::Done)
     }
 }
 
@@ -37,50 +35,18 @@ pub struct Compare {
     output: Output,
 }
 
-fn short_name(file: &Path) -> String {
-    let named = file
-        .parent()
-        .filter(|folder| file.ends_with("run.json") && folder.file_name().is_some());
-    named.map_or(file_name(&file.with_extension("")), file_name)
-}
-
 impl Compare {
     pub fn run(self) -> Result<Exit> {
-        let runs = self.runs.iter().map(|file| {
-            let text = crate::disk::text::read(file, record::MAX_BYTES)?;
-            let run = Foreign::parse(&text).map_or_else(
-                || record::parse(&text).map(|record| Run::Ours(record.into())),
-                |report| Ok(Run::Foreign(report)),
-            );
-            let is_unique = self
-                .runs
-                .iter()
-                .filter(|other| short_name(other) == short_name(file))
-                .count()
-                == 1;
-            Ok((
-                if is_unique {
-                    short_name(file)
-                } else {
-                    without_home(&file.to_string_lossy())
-                },
-                run.with_context(|| file.display().to_string())?,
-            ))
-        });
-        let comparison = Comparison::of(&runs.collect::<Result<Vec<_>>>()?);
-        comparison
-            .warnings
-            .iter()
-            .filter(|_| self.output.json)
-            .for_each(crate::notice::warn);
+        let comparison = Comparison::of_files(&self.runs)?;
+        // Otherwise the document shows them.
+        if self.output.json {
+            notice::warn_all(&comparison.warnings);
+        }
         let mut frames = Vec::new();
         if self.output.out.is_some() {
-            frames = crate::report::frame_files(&comparison.frame()?, "comparison")?;
-            if let Some(merged) = &comparison.merged {
-                frames.extend(crate::report::all_frame_files(merged)?);
-            }
+            frames = comparison.frame_files()?;
         }
         self.output
-            .show_with("comparison", &comparison, &comparison.document()?, frames)
+            .show_with("comparison", &comparison, &comparison.document(), frames)
     }
 }

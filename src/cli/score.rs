@@ -1,13 +1,13 @@
 //! `refract score`.
 
 use super::Exit;
-use super::legacy::Legacy;
 use super::measuring::Measuring;
-use super::output::Output;
-use crate::failure::{Broke, OrBroke};
-use crate::run::{Request, Run};
+use super::output::{Output, write_legacy_report};
+use crate::compat::{self, LegacyFlags};
+use crate::failure::OrBroke;
+use crate::notice;
 use crate::spec::Variant;
-use crate::{compat, disk, notice};
+use crate::spec::flag::spec;
 use anyhow::{Result, ensure};
 use clap::Args;
 use std::path::PathBuf;
@@ -15,7 +15,7 @@ use std::path::PathBuf;
 #[derive(Args)]
 pub struct Score {
     /// The variant to measure, such as ctk=q8_0,ctv=q4_0 or quant=q4_k_m
-    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
+    #[arg(long, value_name = "SPEC", value_parser = spec)]
     candidate: Option<Variant>,
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]
@@ -25,93 +25,54 @@ pub struct Score {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    legacy: Legacy,
-}
-
-/// Starts a run, and saves its reference first if that was asked for.
-pub fn start(measuring: &Measuring, request: Request) -> Result<Run> {
-    let mut run = Run::start(request)?;
-    if let Some(file) = &measuring.save_reference {
-        run.save_reference(file).or_broke()?;
-        notice::note(format!(
-            "wrote the reference to {} ({})",
-            file.display(),
-            crate::wording::size(std::fs::metadata(file)?.len())
-        ));
-    }
-    Ok(run)
+    legacy: LegacyFlags,
 }
 
 impl Score {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(mut self) -> Result<Exit> {
         ensure!(
             self.candidate.is_some() || self.measuring.save_reference.is_some(),
             "no candidate was given; add one, such as --candidate ctk=q8_0,ctv=q8_0"
         );
-        let mut run = start(
-            &self.measuring,
-            self.legacy.request(
-                &self.measuring,
-                Vec::from_iter(self.candidate.clone()),
-                self.legacy.json_out.is_some(),
-            )?,
-        )?;
+        self.legacy.apply_to(&mut self.measuring.choices)?;
+        let mut request = self
+            .measuring
+            .request(Vec::from_iter(self.candidate.clone()))?;
+        if self.legacy.json_out.is_some() {
+            compat::prepare_for_layout(&mut request, &self.measuring.choices);
+        }
+        let mut run = self.measuring.start(request)?;
         if self.candidate.is_none() {
-            return if self.output.json || self.output.out.is_some() {
+            let wants_record = self.output.json || self.output.out.is_some();
+            return if wants_record {
                 self.output.publish(&run.record()?)
             } else {
                 Ok(Exit::Done)
             };
         }
-        let rerun = self
-            .legacy
-            .measure_floor
-            .then(|| self.rerun_reference())
-            .transpose()?;
+        let rerun = self.rerun_reference_if_asked()?;
         let record = run.measure_all()?;
-        let saved = match self
-            .legacy
-            .json_out
-            .as_ref()
-            .filter(|_| record.candidates[0].is_ok())
-        {
-            Some(file) => disk::write(file, super::legacy::report(&record, rerun)?).or_broke(),
-            None => Ok(()),
+        // A result that could not be saved is still shown.
+        let saved = match &self.legacy.json_out {
+            Some(file) if record.candidates[0].is_ok() => {
+                write_legacy_report(file, &record, rerun).or_broke()
+            }
+            _ => Ok(()),
         };
         let exit = self.output.publish(&record)?;
-        saved.map(|()| exit)
+        saved?;
+        Ok(exit)
     }
 
-    /// A stored result would hide the very thing that this looks for.
-    fn rerun_reference(&self) -> Result<f64> {
-        let mut request = self.legacy.request(
-            &self.measuring,
-            vec![self.measuring.reference.clone().unwrap_or_default()],
-            false,
-        )?;
-        (request.no_cache, request.settings.floor) = (true, false);
-        let itself = Run::start(request)?
-            .measure_all()?
-            .candidates
-            .swap_remove(0);
-        let score = itself
-            .composite
-            .ok_or_else(|| {
-                Broke(format!(
-                    "the reference's rerun failed: {}",
-                    itself.reason.unwrap_or_default()
-                ))
-            })?
-            .value;
-        ensure!(
-            score >= compat::FLOOR_MIN,
-            Broke(format!(
-                "the reference scores only {score:.2} against an identical rerun, so this build is not deterministic; try the CPU"
-            ))
-        );
+    fn rerun_reference_if_asked(&self) -> Result<Option<f64>> {
+        if !self.legacy.measure_floor {
+            return Ok(None);
+        }
+        let reference = self.measuring.reference.clone().unwrap_or_default();
+        let score = compat::score_of_rerun(self.measuring.request(vec![reference])?)?;
         notice::note(format!(
             "the reference scores {score:.2} against an identical rerun"
         ));
-        Ok(score)
+        Ok(Some(score))
     }
 }

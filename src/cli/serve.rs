@@ -1,11 +1,12 @@
 //! `refract serve`.
 
+use super::Exit;
 use super::generation::Conversing;
 use super::machine::Runtime;
-use super::{Exit, MOST_TOKENS, whole};
 use crate::failure::OrBroke;
 use crate::notice;
 use crate::serve::{Admission, Server, Settings};
+use crate::spec::flag::{MOST_TOKENS, whole};
 use anyhow::{Result, ensure};
 use axum::http::HeaderValue;
 use clap::Args;

@@ -1,23 +1,25 @@
 //! `refract ternary`: converts, and then scores and gates as any other variant.
 
+use super::Exit;
 use super::limits::Limits;
-use super::machine::locate;
 use super::measuring::Measuring;
-use super::output::{Output, exit_for};
-use super::{Exit, MOST_TOKENS, path, whole};
-use crate::document::{Block, Document, THREE_DIGITS};
+use super::output::Output;
+use crate::axis::AxisName;
+use crate::document::{Block, Document};
 use crate::model::ModelFile;
-use crate::record::{self, Candidate, Status, Verdict};
-use crate::report::{self, ternary as blocks};
-use crate::spec::settings::AxisName;
+use crate::notice;
+use crate::record::{Candidate, Verdict};
+use crate::report::ternary as shown;
+use crate::run::{Run, in_process, locate_model, trial_load};
+use crate::spec::flag::{MOST_TOKENS, path, spec, whole};
 use crate::spec::{Variant, quantity};
-use crate::verdict::gate::Rules;
-use crate::verdict::judging::{Purpose, judged};
-use crate::weights::ternary::{self, Options, Resources, Selection, speed};
-use crate::wording::size;
+use crate::verdict::{Criterion, Rules, rivals};
+use crate::weights::Resources;
+use crate::weights::ternary::{self, Options, Selection, speed};
 use anyhow::{Context, Result, ensure};
 use clap::Args;
-use serde_json::json;
+use serde_json::{Value, json};
+use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 #[derive(Args)]
@@ -32,19 +34,21 @@ pub struct Ternary {
     #[arg(long, value_name = "TYPE")]
     rest: Option<String>,
     /// Convert this share of the MoE layers, those that cost least first
-    #[arg(long, value_name = "PCT", value_parser = quantity::percent_up_to_100, conflicts_with_all = ["max_size", "layers"])]
+    #[arg(long, value_name = "PCT")]
+    #[arg(value_parser = quantity::percent_up_to_100, conflicts_with_all = ["max_size", "layers"])]
     share: Option<f64>,
     /// Convert as few layers as bring the file to this size
     #[arg(long, value_name = "SIZE", value_parser = quantity::size, conflicts_with = "layers")]
     max_size: Option<u64>,
     /// Convert these layers, such as 4,8-11
     #[arg(long, value_name = "N,N-N", value_delimiter = ',', value_parser = layer_range)]
-    layers: Vec<std::ops::RangeInclusive<usize>>,
+    layers: Vec<RangeInclusive<usize>>,
     /// Text to calibrate on [default: embedded]
     #[arg(long, value_name = "FILE", value_parser = path)]
     calibration: Option<PathBuf>,
     /// Tokens of it to use
-    #[arg(long, value_name = "N", value_parser = whole::<1, MOST_TOKENS>, default_value_t = ternary::DEFAULT_TOKENS)]
+    #[arg(long, value_name = "N")]
+    #[arg(value_parser = whole::<1, MOST_TOKENS>, default_value_t = ternary::DEFAULT_TOKENS)]
     calibration_tokens: usize,
     /// Least-squares scales alone: quick, and much worse
     #[arg(long, conflicts_with = "calibration_tokens")]
@@ -53,7 +57,7 @@ pub struct Ternary {
     #[arg(long, conflicts_with_all = ["compare", "baseline"])]
     no_score: bool,
     /// Score this variant of the source beside it, such as quant=q2_k; repeatable
-    #[arg(long, value_name = "SPEC", value_parser = super::spec)]
+    #[arg(long, value_name = "SPEC", value_parser = spec)]
     compare: Vec<Variant>,
     /// Print the output's size and the disk and memory needed, and write nothing
     #[arg(long, conflicts_with_all = ["sample", "bench"])]
@@ -65,13 +69,16 @@ pub struct Ternary {
     #[arg(long)]
     bench: bool,
     /// For --bench: another machine's memory bandwidth, in GB/s
-    #[arg(long, value_name = "GB/S", value_parser = bandwidth, requires = "bench", hide_short_help = true)]
+    #[arg(long, value_name = "GB/S")]
+    #[arg(value_parser = bandwidth, requires = "bench", hide_short_help = true)]
     memory_bandwidth: Option<f64>,
     /// For --bench: the bandwidth of the disk or PCIe link that experts load over, in GB/s
-    #[arg(long, alias = "disk-bandwidth", value_name = "GB/S", value_parser = bandwidth, requires = "bench", hide_short_help = true)]
+    #[arg(long, alias = "disk-bandwidth", value_name = "GB/S")]
+    #[arg(value_parser = bandwidth, requires = "bench", hide_short_help = true)]
     link_bandwidth: Option<f64>,
     /// For --bench: the share of misses that a prefetcher would foresee
-    #[arg(long, value_name = "PCT", value_parser = quantity::percent_up_to_100, default_value = "80%", hide_short_help = true)]
+    #[arg(long, value_name = "PCT")]
+    #[arg(value_parser = quantity::percent_up_to_100, default_value = "80%", hide_short_help = true)]
     prefetch_accuracy: f64,
     #[command(flatten)]
     measuring: Measuring,
@@ -81,213 +88,182 @@ pub struct Ternary {
     output: Output,
 }
 
-fn layer_range(text: &str) -> Result<std::ops::RangeInclusive<usize>> {
+fn layer_range(text: &str) -> Result<RangeInclusive<usize>> {
     let (first, last) = text.split_once('-').unwrap_or((text, text));
-    Some(whole::<0, 4096>(first)?..=whole::<0, 4096>(last)?)
-        .filter(|range| !range.is_empty())
-        .context("a range must ascend")
+    let range = whole::<0, 4096>(first)?..=whole::<0, 4096>(last)?;
+    ensure!(!range.is_empty(), "a range must ascend");
+    Ok(range)
 }
 
+/// From GB/s to bytes a second.
 fn bandwidth(text: &str) -> Result<f64> {
-    Some(1e9 * quantity::non_negative(text.to_lowercase().trim_end_matches("gb/s"))?)
-        .filter(|rate| (1.0..1e18).contains(rate))
-        .context("a bandwidth must be above 0")
+    let gigabytes = quantity::non_negative(text.to_lowercase().trim_end_matches("gb/s"))?;
+    let rate = 1e9 * gigabytes;
+    ensure!((1.0..1e18).contains(&rate), "a bandwidth must be above 0");
+    Ok(rate)
 }
 
 impl Ternary {
     pub fn run(self) -> Result<Exit> {
-        let selection = match self.max_size {
-            _ if !self.layers.is_empty() => {
-                Selection::Layers(self.layers.iter().cloned().flatten().collect())
-            }
-            Some(bytes) => Selection::MaxSize(bytes),
-            None => Selection::Share(self.share.unwrap_or(100.0)),
-        };
-        let calibration_tokens = if self.no_calibration {
-            0
-        } else {
-            self.calibration_tokens
-        };
-        let options = Options {
-            experts_type: self.kind.clone(),
-            rest: self.rest.clone(),
-            selection,
-            calibration: self.calibration.clone(),
-            calibration_tokens,
-        };
-        let (rules, resources) = (
-            self.limits.rules()?,
-            Resources {
-                threads: self.measuring.machine.threads(),
-                ram: self.measuring.machine.ram,
-            },
-        );
+        let rules = self.limits.rules()?;
+        let only_looks = self.dry_run || self.bench || self.sample.is_some();
         ensure!(
-            rules.is_empty() || !(self.dry_run || self.bench || self.sample.is_some()),
+            rules.is_empty() || !only_looks,
             "--dry-run, --sample and --bench give no verdict; drop them or the limits"
         );
-        self.measuring.machine.start_pool();
-        let header = self
-            .measuring
-            .model
-            .as_deref()
-            .map(Path::new)
-            .filter(|path| {
-                path.is_file() && (self.dry_run || (self.bench && self.target.is_none()))
-            });
-        let source = header.map_or_else(
-            || locate(self.measuring.model.as_deref()),
-            ModelFile::open_headers,
-        )?;
-        let needs = ternary::needs(&source, &options, resources.threads)?;
-        crate::run::trial_load::check(&source, &Variant::default())?;
-        let show = |value, blocks| {
-            self.output.show(
-                "ternary",
-                &value,
-                &Document {
-                    title: format!("Ternary experts for {}", source.name()),
-                    blocks,
-                },
-            )
-        };
+        let threads = self.resources().threads;
+        in_process::start_thread_pool(threads);
+        let source = self.open_source()?;
+        let needs = ternary::needs(&source, &self.options(), threads)?;
+        trial_load::check(&source, &Variant::default())?;
         if self.dry_run {
-            let said = format!(
-                "{} of {} MoE layers would become {} (llama.cpp runs it on: {}). The output, and so the disk needed, is about {}, against the source's {}. Converting needs up to {} of memory.",
-                needs.ternary_layers,
-                needs.moe_layers,
-                self.kind,
-                needs.devices,
-                size(needs.output_bytes),
-                size(source.weight_bytes()),
-                size(needs.memory_bytes)
-            );
-            return show(json!(needs), vec![Block::Text(said)]);
+            let forecast = shown::forecast(&needs, &self.kind, source.weight_bytes());
+            return self.show(&source, json!(needs), vec![forecast]);
         }
         if let Some(count) = self.sample {
-            let sampled = ternary::sample(&source, &options, count)?;
-            return show(json!({ "experts": sampled }), blocks::samples(&sampled));
+            let sampled = ternary::sample(&source, &self.options(), count)?;
+            return self.show(
+                &source,
+                json!({ "experts": sampled }),
+                shown::samples(&sampled),
+            );
         }
         if self.bench {
-            if let Some(target) = self.target.as_ref().filter(|target| !target.exists()) {
-                ternary::convert(&source, target, &options, resources)?;
-            }
-            let machine = speed::Machine {
-                memory_bandwidth: self.memory_bandwidth,
-                link_bandwidth: self.link_bandwidth,
-                prefetch_accuracy: self.prefetch_accuracy / 100.0,
-            };
-            let speeds = speed::measure(
-                &source,
-                self.target
-                    .as_deref()
-                    .map(ModelFile::open)
-                    .transpose()?
-                    .as_ref(),
-                &options,
-                machine,
-                resources,
-            )?;
-            return show(json!(speeds), blocks::speeds(&speeds));
+            return self.measure_speed(&source);
         }
         let target = self
             .target
             .as_ref()
             .context("no output was given; add -o OUT.gguf")?;
-        let mut ours = Variant::default().named("ternary");
-        ours.source.model = Some(target.to_string_lossy().into());
-        if !self.no_score {
-            return self.convert_and_score(&source, ours, &options, resources, &rules);
+        if self.no_score {
+            self.convert_only(&source, target, &rules)
+        } else {
+            self.convert_and_score(&source, target, &rules)
         }
-        let converted = ternary::convert(&source, target, &options, resources)?;
-        converted.warnings.iter().for_each(crate::notice::warn);
-        let verdict = (!rules.is_empty()).then(|| {
-            let unscored = Candidate {
-                ternary: Some(converted.clone()),
-                ..Candidate::unmeasured(&ours, Status::Ok, None)
-            };
-            rules.conclude(rules.limit_checks(&unscored, None))
-        });
-        let (exit, verdict) = (
-            verdict
-                .as_ref()
-                .map_or(Exit::Done, |gate| exit_for(gate.outcome)),
-            verdict.map(Verdict::Gate),
-        );
-        let parts = blocks::layers(&converted)
-            .into_iter()
-            .chain([blocks::headline(&converted)])
-            .chain(blocks::plots(&converted).into_iter().map(Block::Plot));
-        show(
-            json!({ "ternary": converted, "verdict": verdict }),
-            parts
-                .chain(verdict.iter().flat_map(report::verdict_blocks))
-                .collect(),
-        )
-        .map(|_| exit)
     }
 
-    fn convert_and_score(
-        &self,
-        source: &ModelFile,
-        ours: Variant,
-        options: &Options,
-        resources: Resources,
-        rules: &Rules,
-    ) -> Result<Exit> {
-        let mut axes = super::limits::axes_for(rules, self.measuring.chosen_axes())?;
+    fn options(&self) -> Options {
+        let selection = if !self.layers.is_empty() {
+            Selection::Layers(self.layers.iter().cloned().flatten().collect())
+        } else if let Some(bytes) = self.max_size {
+            Selection::MaxSize(bytes)
+        } else {
+            Selection::Share(self.share.unwrap_or(100.0))
+        };
+        Options {
+            experts_type: self.kind.clone(),
+            rest: self.rest.clone(),
+            selection,
+            calibration: self.calibration.clone(),
+            calibration_tokens: if self.no_calibration {
+                0
+            } else {
+                self.calibration_tokens
+            },
+        }
+    }
+
+    fn resources(&self) -> Resources {
+        let machine = &self.measuring.machine;
+        Resources {
+            threads: machine.threads(),
+            ram: machine.ram,
+        }
+    }
+
+    /// A file that holds only its header will do where no weights are read.
+    fn open_source(&self) -> Result<ModelFile> {
+        let name = self.measuring.model.as_deref();
+        let reads_no_weights = self.dry_run || (self.bench && self.target.is_none());
+        match name.map(Path::new) {
+            Some(path) if reads_no_weights && path.is_file() => ModelFile::open_headers(path),
+            _ => locate_model(name),
+        }
+    }
+
+    fn convert(&self, source: &ModelFile, target: &Path) -> Result<ternary::Ternary> {
+        ternary::convert(source, target, &self.options(), self.resources())
+    }
+
+    fn show(&self, source: &ModelFile, value: Value, blocks: Vec<Block>) -> Result<Exit> {
+        let title = format!("Ternary experts for {}", source.name());
+        self.output
+            .show("ternary", &value, &Document { title, blocks })
+    }
+
+    fn measure_speed(&self, source: &ModelFile) -> Result<Exit> {
+        let mut converted = None;
+        if let Some(target) = &self.target {
+            if !target.exists() {
+                self.convert(source, target)?;
+            }
+            converted = Some(ModelFile::open(target)?);
+        }
+        let machine = speed::Machine {
+            memory_bandwidth: self.memory_bandwidth,
+            link_bandwidth: self.link_bandwidth,
+            prefetch_accuracy: self.prefetch_accuracy / 100.0,
+        };
+        let speeds = speed::measure(
+            source,
+            converted.as_ref(),
+            &self.options(),
+            machine,
+            self.resources(),
+        )?;
+        self.show(source, json!(speeds), shown::speeds(&speeds))
+    }
+
+    fn convert_only(&self, source: &ModelFile, target: &Path, rules: &Rules) -> Result<Exit> {
+        let conversion = self.convert(source, target)?;
+        notice::warn_all(&conversion.warnings);
+        let mut verdict = None;
+        if !rules.is_empty() {
+            let mut unscored = Candidate::unmeasured(&variant_of(target));
+            unscored.ternary = Some(conversion.clone());
+            verdict = Some(Verdict::Gate(rules.judge_alone(&unscored)));
+        }
+        let blocks = shown::unscored(&conversion, verdict.as_ref());
+        self.show(
+            source,
+            json!({ "ternary": conversion, "verdict": verdict }),
+            blocks,
+        )?;
+        Ok(Exit::for_verdict(verdict.as_ref()))
+    }
+
+    fn convert_and_score(&self, source: &ModelFile, target: &Path, rules: &Rules) -> Result<Exit> {
+        let mut axes = rules.axes(self.measuring.choices.chosen_axes())?;
         if !axes.contains(&AxisName::Kld) {
             axes.insert(0, AxisName::Kld);
         }
-        let request = |candidates| self.measuring.request_for(candidates, Some(axes.clone()));
         // Whatever would stop the scoring must show before the conversion, not after it.
-        let rehearsal = request(self.compare.clone())?;
+        let rehearsal = self
+            .measuring
+            .request_on(axes.clone(), self.compare.clone())?;
         if !rules.is_empty() {
             rehearsal.insist_on_named_build()?;
         }
-        crate::run::Run::start(rehearsal)?;
-        let converted = ternary::convert(
-            source,
-            ours.source.model.as_deref().unwrap_or_default().as_ref(),
-            options,
-            resources,
-        )?;
-        let mut request = request([ours].into_iter().chain(self.compare.clone()).collect())?;
-        request.settings.speed |= rules.limits.iter().any(|(figure, _)| figure.is_speed());
-        request.warnings.extend(
-            converted
-                .warnings
-                .iter()
-                .cloned()
-                .chain(options.overlap_with(&request.inputs.corpus.joined())?),
-        );
-        let mut record = super::score::start(&self.measuring, request)?.measure_all()?;
-        record.candidates[0].ternary = Some(converted);
-        record.warnings.extend(
-            record.candidates[1..]
-                .iter()
-                .filter_map(|other| beats(other, &record.candidates[0]))
-                .collect::<Vec<_>>(),
-        );
-        if !rules.is_empty() {
-            // The limits are on the ternary model alone.
-            let others = record.candidates.split_off(1);
-            record = judged(record, rules, Purpose::Gate)?;
-            record.candidates.extend(others);
-        }
-        self.output.publish(&record)
+        Run::start(rehearsal)?;
+        let conversion = self.convert(source, target)?;
+
+        let mut candidates = vec![variant_of(target)];
+        candidates.extend_from_slice(&self.compare);
+        let mut request = self.measuring.request_on(axes, candidates)?;
+        request.settings.speed |= rules.has_limit(Criterion::is_speed);
+        request.warnings.extend_from_slice(&conversion.warnings);
+        let overlap = self
+            .options()
+            .overlap_with(&request.inputs.corpus.joined())?;
+        request.warnings.extend(overlap);
+        let mut record = self.measuring.start(request)?.measure_all()?;
+        record.candidates[0].ternary = Some(conversion);
+        self.output.publish(&rivals::judge_first(record, rules)?)
     }
 }
 
-fn beats(other: &Candidate, ours: &Candidate) -> Option<String> {
-    let figures = |cell: &Candidate| {
-        Some((
-            cell.effective.as_ref()?.weight_bytes,
-            cell.mean_kld()?.value,
-        ))
-    };
-    let ((bytes, kld), (our_bytes, our_kld)) = (figures(other)?, figures(ours)?);
-    (bytes <= our_bytes && kld < our_kld && !record::pairing::indistinguishable(other, ours)).then(|| {
-        format!("{} is both smaller ({} against {}) and closer (mean KLD {} against {}) than the ternary model; use it instead", other.name, size(bytes), size(our_bytes), THREE_DIGITS(kld), THREE_DIGITS(our_kld))
-    })
+fn variant_of(converted: &Path) -> Variant {
+    let mut variant = Variant::default().named("ternary");
+    variant.source.model = Some(converted.to_string_lossy().into());
+    variant
 }

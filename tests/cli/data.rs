@@ -1,8 +1,9 @@
 //! Users' own texts, conversations and scripts, and the answers that models give to them.
 
 use crate::sandbox::*;
-use refract::internals::axis::haystack::Trial;
-use refract::internals::backend::native::needle::retrieve;
+use refract::internals::axis::needle::{self, Trial};
+use refract::internals::backend::native::stems::{Reuse, continue_all};
+use refract::internals::backend::{Continued, Stem, Stems};
 use refract::internals::llama::{Context, Model, Shape};
 use serde_json::{Value, json};
 
@@ -113,13 +114,44 @@ fn reusing_the_haystack_changes_no_answer() {
     let variant = format!("{Q4},ub=64").parse().unwrap();
     let model = Model::open(&sandbox.open_model("m.gguf"), &variant).unwrap();
     let trials = [360, 200, 200, 40].map(trial_with_needle_at);
-    let [reused, afresh] = [true, false].map(|reuse| {
+    let stems = needle::stems(&trials);
+    let [reused, afresh] = [Reuse::SharedStart, Reuse::Nothing].map(|reuse| {
         let mut context = Context::new(&model, &variant, Shape::single(512, 24, 1)).unwrap();
-        let attempts = retrieve(&mut context, &trials, reuse, &mut |_| {}).unwrap();
-        json!(attempts)
+        json!(continue_all(&mut context, &stems, reuse, &mut |_| {}).unwrap())
     });
     assert_eq!(reused, afresh);
     assert_ne!(reused[0], reused[1], "the needle's place has no effect");
+}
+
+#[test]
+fn given_continuations_obey_the_chain_rule_in_any_order() {
+    let sandbox = Sandbox::new();
+    let variant = Default::default();
+    let model = Model::open(&sandbox.open_model("m.gguf"), &variant).unwrap();
+    let mut context = Context::new(&model, &variant, Shape::single(256, 2, 1)).unwrap();
+    let mut log_probs_after = |tokens: &[u32], continuations: &[&[u32]]| {
+        let stem = Stem {
+            tokens: tokens.into(),
+            continuations: continuations.iter().map(|tokens| tokens.to_vec()).collect(),
+        };
+        let stems = Stems {
+            stems: vec![stem],
+            n_predict: 0,
+            stop_pattern: None,
+        };
+        let mut results =
+            continue_all(&mut context, &stems, Reuse::SharedStart, &mut |_| {}).unwrap();
+        let Continued::Written { log_probs, .. } = results.remove(0) else {
+            panic!("it failed")
+        };
+        log_probs
+    };
+    let of_each = log_probs_after(&[300, 301], &[&[50, 51], &[60, 61], &[50], &[50, 51]]);
+    let of_second_token = log_probs_after(&[300, 301, 50], &[&[51]]);
+    assert_eq!(of_each[0], of_each[3]);
+    assert_ne!(of_each[0], of_each[1]);
+    let error = of_each[2] + of_second_token[0] - of_each[0];
+    assert!(error.abs() < 0.05, "{error}");
 }
 
 #[test]

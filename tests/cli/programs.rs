@@ -48,8 +48,8 @@ fn assert_logs_are_read(build: &str) {
     let readback = Readback::of(&completion_log);
     assert_eq!(readback.sections[0].k_type, "q4_0", "{build}");
     assert_eq!(readback.flash_attention, Some(true), "{build}");
-    let (prefill, decode) = output::speeds(&completion_log).unwrap();
-    assert_ne!(prefill, decode, "{build}");
+    let rates = output::speeds(&completion_log).unwrap();
+    assert_ne!(rates.prefill, rates.decode, "{build}");
 }
 
 fn assert_answer_is_read(build: &str) {

@@ -1,13 +1,14 @@
 //! `refract kv diff`.
 
 use super::Prompt;
+use crate::cli::Exit;
 use crate::cli::machine::Runtime;
 use crate::cli::output::Output;
-use crate::cli::{Exit, MOST_TOKENS, spec, whole};
 use crate::kv_state::{Runner, diff};
 use crate::model::ModelFile;
 use crate::report::kv as report;
 use crate::spec::Variant;
+use crate::spec::flag::{MOST_TOKENS, spec, whole};
 use anyhow::{Context, Result};
 use clap::Args;
 

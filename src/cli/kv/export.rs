@@ -1,11 +1,12 @@
 //! `refract kv export`.
 
-use crate::cli::machine::locate;
+use crate::cli::Exit;
 use crate::cli::output::print;
-use crate::cli::{Exit, path};
 use crate::kv_state::export::{self, KOrder};
 use crate::kv_state::file::Saved;
 use crate::report::kv as report;
+use crate::run::locate_model;
+use crate::spec::flag::path;
 use anyhow::{Result, ensure};
 use clap::Args;
 use std::path::PathBuf;
@@ -32,7 +33,7 @@ impl Export {
         let saved = Saved::open(&self.state)?;
         if let Some(model) = &self.model {
             ensure!(
-                saved.header.is_from(&locate(Some(model))?)?,
+                saved.header.is_from(&locate_model(Some(model))?)?,
                 "the state was saved from another model, {}; drop -m",
                 saved.header.model
             );

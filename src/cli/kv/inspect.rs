@@ -1,14 +1,14 @@
 //! `refract kv inspect`.
 
-use crate::cli::machine::locate;
+use crate::cli::Exit;
 use crate::cli::output::Output;
-use crate::cli::{Exit, path};
 use crate::kv_state::file::Saved;
 use crate::kv_state::shape::CacheShape;
 use crate::model::ModelFile;
 use crate::report::kv as report;
-use crate::run::trial_load;
+use crate::run::{locate_model, trial_load};
 use crate::spec::Variant;
+use crate::spec::flag::path;
 use anyhow::Result;
 use clap::Args;
 use std::path::{Path, PathBuf};
@@ -45,7 +45,7 @@ impl Inspect {
         let model = self.model.as_deref();
         match self.state.as_deref().or(model.map(Path::new)) {
             Some(path) if path.is_file() => ModelFile::open_headers(path),
-            _ => locate(model),
+            _ => locate_model(model),
         }
     }
 

@@ -7,9 +7,10 @@ mod restore;
 mod save;
 mod ttft;
 
+use super::Exit;
 use super::machine::Runtime;
-use super::{Exit, path};
 use crate::kv_state::Runner;
+use crate::spec::flag::path;
 use crate::{disk, input};
 use anyhow::Result;
 use clap::{Args, Subcommand};

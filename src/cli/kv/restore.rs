@@ -1,14 +1,16 @@
 //! `refract kv restore`.
 
 use super::Prompt;
+use crate::cli::Exit;
 use crate::cli::generation::{Generation, stream};
-use crate::cli::machine::{Runtime, locate};
+use crate::cli::machine::Runtime;
 use crate::cli::output::{json, print};
-use crate::cli::{Exit, path};
 use crate::kv_state::file::{Header, Saved};
 use crate::kv_state::{Runner, restoring};
 use crate::notice;
 use crate::report::kv as report;
+use crate::run::locate_model;
+use crate::spec::flag::path;
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
@@ -64,7 +66,7 @@ impl Restore {
         let Runtime { model, kv, machine } = &self.runtime;
         let model_in_spec = kv.as_ref().and_then(|kv| kv.source.model.as_ref());
         let named = model_in_spec.or(model.as_ref()).unwrap_or(&saved.model);
-        let source = locate(Some(named))?;
+        let source = locate_model(Some(named))?;
 
         let as_saved = saved.variant_on(&source)?;
         let (file, variant) = machine.weights(source, kv.as_ref().unwrap_or(&as_saved))?;

@@ -1,12 +1,13 @@
 //! `refract kv save`.
 
 use super::{Prompt, load};
+use crate::cli::Exit;
 use crate::cli::machine::Runtime;
 use crate::cli::output::{json, print};
-use crate::cli::{Exit, path};
 use crate::failure::OrBroke;
 use crate::kv_state::{LiveCache, file};
 use crate::report::kv as report;
+use crate::spec::flag::path;
 use anyhow::{Context, Result};
 use clap::Args;
 use std::path::PathBuf;

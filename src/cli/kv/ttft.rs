@@ -1,11 +1,12 @@
 //! `refract kv ttft`.
 
 use super::{Prompt, load};
+use crate::cli::Exit;
 use crate::cli::machine::Runtime;
 use crate::cli::output::Output;
-use crate::cli::{Exit, MOST_TOKENS, whole};
 use crate::kv_state::ttft;
 use crate::report::kv as report;
+use crate::spec::flag::{MOST_TOKENS, whole};
 use anyhow::Result;
 use clap::Args;
 use serde_json::json;

@@ -65,7 +65,7 @@ fn specs_and_flags() {
             let read_back: Variant = variant.to_string().parse().unwrap();
             assert_eq!(&read_back, variant);
         }
-        let flags = compat::extra_flags(flags);
+        let flags = flags.parse::<compat::ExtraFlags>();
         let tokens = spec::quantity::tokens(tokens);
         variant.is_ok() && flags.is_ok() && tokens.is_ok()
     });
@@ -125,7 +125,7 @@ fn sample_record() -> Record {
 
 fn page_of_record(text: &str) -> anyhow::Result<String> {
     let record = record::parse(text)?;
-    html::render(&report::full(&record)?)
+    html::render(&report::full(&record))
 }
 
 #[test]
@@ -138,8 +138,9 @@ fn records() {
 
 #[test]
 fn foreign_reports() {
-    let ours = sample_record();
-    let sound = compat::report(&ours, &ours.candidates[3], None, &[]).to_string();
+    let mut ours = sample_record();
+    ours.candidates.swap(0, 3);
+    let sound = compat::report(&ours, None, None).to_string();
     fuzz_text("foreign", &sound, |text| {
         compat::Foreign::parse(text).is_some()
     });
