@@ -1,0 +1,269 @@
+//! A backend whose every answer can be worked out by hand, for the tests of all that lies above.
+//!
+//! Its model predicts one of two tokens. A variant steers it with these variables:
+//!
+//! | `env.` | Default | Effect |
+//! |---|---|---|
+//! | `P` | 0.8 | The probability that it gives token 0, everywhere in a corpus |
+//! | `P_AFTER_1` | `P` | The same in a chunk that starts with token 1 |
+//! | `DIVERGE_AT` | never | From this step on it answers token 0, at a KLD of 1 |
+//! | `BRITTLE` | 0 | With 1, it adds a prompt's last token to each token of its answer |
+//! | `REACH` | any | The longest stem that it still continues rightly |
+//! | `KV_BYTES` | 1000 | What its cache takes for each token |
+//! | `SPEED` | 10 | Its tokens a second |
+//! | `FAIL_IN` | nothing | `describe`, `corpus` or `answers` |
+//!
+//! Otherwise it answers a prompt by repeating its tokens. Another micro-batch size than the
+//! default lowers `P` by 0.01, as if by rounding.
+
+use super::speed::{self, Rates};
+use super::{
+    Answer, Backend, Batching, Capabilities, Content, Continued, CorpusScores, CorpusUnit, Demand,
+    Description, Detail, Driver, Effective, Fact, Group, Installation, KvBytes, Launch, Passage,
+    Progress, RecordedCorpus, Recorder, Recording, Speed, Stem, Stems,
+};
+use crate::failure::Unsupported;
+use crate::input::{Chunk, Question};
+use crate::model::ModelFile;
+use crate::spec::{RecordedSpec, Variant};
+use crate::stats::sketch::Comparison;
+use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
+
+pub const WEIGHT_BYTES: u64 = 5000;
+const ROUNDING: f64 = 0.01;
+
+pub struct MockDriver;
+
+impl Driver for MockDriver {
+    fn capabilities(&self) -> Capabilities {
+        Capabilities {
+            detail: Detail::WholeLogits,
+            teacher_forcing: true,
+            corpus_unit: CorpusUnit::Chunk,
+            paging: false,
+        }
+    }
+
+    fn in_words(&self) -> &'static str {
+        "the mock"
+    }
+
+    fn kld_method(&self, _: bool) -> &'static str {
+        "mock"
+    }
+
+    fn check(&self, _: &Installation, _: &ModelFile, variant: &Variant) -> Result<()> {
+        variant.check_known_keys()
+    }
+
+    fn check_variable(&self, _: &Installation, name: &str) -> Result<Option<String>> {
+        Ok(Some(format!("the mock never reads {name}")))
+    }
+
+    fn devices(&self, _: &Installation, _: &BTreeMap<String, String>) -> Result<Vec<String>> {
+        Ok(vec!["pencil and paper".into()])
+    }
+
+    fn recorded_bytes(&self, content: &Content, _: usize, _: bool) -> u64 {
+        (content.chunks().len() * size_of::<f64>()) as u64
+    }
+
+    fn open(&self, launch: Launch) -> Result<Box<dyn Backend>> {
+        Ok(Box::new(Mock {
+            variant: launch.variant,
+        }))
+    }
+
+    fn survey(&self, _: &Installation) -> Result<Vec<Fact>> {
+        Ok(Vec::new())
+    }
+}
+
+struct Mock {
+    variant: Variant,
+}
+
+impl Mock {
+    fn variable(&self, name: &str, default: f64) -> f64 {
+        let value = self.variant.placement.env.get(name);
+        value.map_or(default, |value| value.parse().unwrap())
+    }
+
+    fn fail_if_in(&self, part: &str) -> Result<()> {
+        let failing = self.variant.placement.env.get("FAIL_IN");
+        ensure!(
+            failing.is_none_or(|failing| failing != part),
+            "it was told to fail in {part}"
+        );
+        Ok(())
+    }
+
+    fn probability_of_0(&self, chunk: &Chunk) -> f64 {
+        let mut probability = self.variable("P", 0.8);
+        if chunk.tokens[0] == 1 {
+            probability = self.variable("P_AFTER_1", probability);
+        }
+        if self.variant.placement.micro_batch.is_some() {
+            probability -= ROUNDING;
+        }
+        probability
+    }
+
+    fn has_diverged(&self, step: usize) -> bool {
+        step as f64 >= self.variable("DIVERGE_AT", f64::INFINITY)
+    }
+
+    fn answer_to(&self, question: &Question, n_predict: usize) -> Answer {
+        let prompt = &question.tokens;
+        let shift = self.variable("BRITTLE", 0.0) as u32 * prompt[prompt.len() - 1];
+        let token_at = |step| {
+            if self.has_diverged(step) {
+                0
+            } else {
+                prompt[step % prompt.len()] + shift
+            }
+        };
+        Answer {
+            tokens: (0..n_predict).map(token_at).collect(),
+            ..Answer::default()
+        }
+    }
+
+    /// The right continuation is written as its tokens' numbers.
+    fn continued(&self, stem: &Stem) -> Continued {
+        if stem.tokens.len() as f64 > self.variable("REACH", f64::INFINITY) {
+            return Continued::Written {
+                text: " unknown".into(),
+                ended: true,
+                log_probs: vec![-5.0],
+            };
+        }
+        Continued::Written {
+            text: stem.continuations[0].iter().map(u32::to_string).collect(),
+            ended: true,
+            log_probs: vec![-1.0],
+        }
+    }
+}
+
+/// Two sides' predictions at one position, from the probability that each gives token 0.
+fn compared(reference: f64, candidate: f64, next: u32) -> Comparison {
+    let of_next = |probability: f64| {
+        if next == 0 {
+            probability
+        } else {
+            1.0 - probability
+        }
+    };
+    let term = |p: f64, q: f64| p * (p / q).ln();
+    Comparison {
+        kld: term(reference, candidate) + term(1.0 - reference, 1.0 - candidate),
+        reference_log_prob: of_next(reference).ln(),
+        candidate_log_prob: of_next(candidate).ln(),
+        confidence: reference.max(1.0 - reference) as f32,
+        reference_top: u32::from(reference < 0.5),
+        candidate_top: u32::from(candidate < 0.5),
+    }
+}
+
+impl Backend for Mock {
+    fn describe(&mut self, demand: &Demand) -> Result<Description> {
+        self.fail_if_in("describe")
+            .map_err(|error| Unsupported(error.to_string()))?;
+        let mut effective = Effective {
+            spec: RecordedSpec::of(&self.variant),
+            model_path: "mock.gguf".into(),
+            weight_bytes: WEIGHT_BYTES,
+            kv_bytes: Some(KvBytes {
+                fixed: 0,
+                per_token: self.variable("KV_BYTES", 1000.0) as u64,
+            }),
+            buffer_bytes: Some(0),
+            ..Effective::default()
+        };
+        effective.memory_bytes = effective.unpaged_bytes(demand.at_ctx);
+        Ok(Description {
+            effective,
+            warnings: Vec::new(),
+            streamed_bytes: None,
+        })
+    }
+
+    fn speed(&mut self) -> Result<Speed> {
+        let rate = self.variable("SPEED", 10.0);
+        speed::repeated(|| {
+            Ok(Rates {
+                prefill: rate,
+                decode: rate,
+            })
+        })
+    }
+
+    fn record_corpus(
+        &mut self,
+        passage: &Passage,
+        recorder: &mut Recorder,
+        _: Progress,
+    ) -> Result<RecordedCorpus> {
+        self.fail_if_in("corpus")?;
+        for chunk in &passage.chunks {
+            recorder.frames.push(&self.probability_of_0(chunk))?;
+        }
+        Ok(RecordedCorpus::default())
+    }
+
+    fn score_corpus(
+        &mut self,
+        passage: &Passage,
+        reference: &Recording<RecordedCorpus>,
+        _: Progress,
+    ) -> Result<CorpusScores> {
+        self.fail_if_in("corpus")?;
+        let mut by_chunk = Vec::new();
+        for (frame, chunk) in passage.chunks.iter().enumerate() {
+            let theirs = reference.frames.get(frame)?;
+            let ours = self.probability_of_0(chunk);
+            let at = |position: usize| compared(theirs, ours, chunk.tokens[position + 1]);
+            by_chunk.push(chunk.positions().into_iter().map(at).collect());
+        }
+        Ok(CorpusScores::Tokens(by_chunk))
+    }
+
+    fn answer(
+        &mut self,
+        group: &Group,
+        _: Option<&mut Recorder>,
+        _: Progress,
+    ) -> Result<Vec<Answer>> {
+        self.fail_if_in("answers")?;
+        Ok(group
+            .questions
+            .iter()
+            .map(|question| self.answer_to(question, group.n_predict))
+            .collect())
+    }
+
+    fn follow(
+        &mut self,
+        group: &Group,
+        _: &Recording<Vec<Answer>>,
+        _: Batching,
+        progress: Progress,
+    ) -> Result<Vec<Answer>> {
+        let mut answers = self.answer(group, None, progress)?;
+        let kld_at = |step| f64::from(self.has_diverged(step));
+        for answer in &mut answers {
+            answer.klds = Some((0..group.n_predict).map(kld_at).collect());
+        }
+        Ok(answers)
+    }
+
+    fn continue_stems(&mut self, stems: &Stems, _: Progress) -> Result<Vec<Continued>> {
+        Ok(stems
+            .stems
+            .iter()
+            .map(|stem| self.continued(stem))
+            .collect())
+    }
+}

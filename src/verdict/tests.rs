@@ -1,0 +1,216 @@
+//! Gates and `pick` on the mock backend, whose KLDs are known.
+
+use super::pick::{Goal, Program, pick};
+use super::*;
+use crate::axis::AxisName;
+use crate::axis::kld::testing::assert_close;
+use crate::backend::mock::WEIGHT_BYTES;
+use crate::record::{GateVerdict, Outcome, PickVerdict, Record, Verdict};
+use crate::run::testing::{KLD_AT_0_4, KLD_AT_0_6, KLD_AT_0_79, MockSetup};
+use std::collections::HashSet;
+
+fn rules(flag: &str, value: f64) -> Rules {
+    let mut criteria = Criterion::all().into_iter();
+    let criterion = criteria
+        .find(|criterion| criterion.terms.flag == flag)
+        .unwrap();
+    Rules {
+        limits: vec![Limit { criterion, value }],
+        ..Rules::default()
+    }
+}
+
+fn gate(record: &Record, rules: &Rules) -> GateVerdict {
+    match judged(record.clone(), rules, Purpose::Gate)
+        .unwrap()
+        .verdict
+    {
+        Some(Verdict::Gate(verdict)) => verdict,
+        other => panic!("{other:?} is no gate"),
+    }
+}
+
+#[test]
+fn every_criterion_has_an_id_and_a_flag_of_its_own() {
+    let all = Criterion::all();
+    let ids: HashSet<&str> = all.iter().map(|criterion| criterion.terms.id).collect();
+    let flags: HashSet<&str> = all.iter().map(|criterion| criterion.terms.flag).collect();
+    assert_eq!(ids.len(), all.len());
+    assert_eq!(flags.len(), all.len());
+}
+
+#[test]
+fn the_interval_decides_and_not_the_value() {
+    // Of 0, k, 0, k the standard error is the mean over the root of 3, and t at 1% is 4.54070.
+    let record = MockSetup::on_chunks(4).record(&["env.P_AFTER_1=0.4"]);
+    let mean = KLD_AT_0_4 / 2.0;
+    let factor = (4.54070 / 3f64.sqrt()).exp();
+    let cases = [
+        (mean * factor * 1.01, Outcome::Pass),
+        (mean * factor * 0.99, Outcome::Inconclusive),
+        (mean / factor * 1.01, Outcome::Inconclusive),
+        (mean / factor * 0.99, Outcome::Fail),
+    ];
+    for (limit, outcome) in cases {
+        assert_eq!(
+            gate(&record, &rules("max-kld", limit)).outcome,
+            outcome,
+            "{limit}"
+        );
+    }
+}
+
+#[test]
+fn an_inconclusive_gate_can_be_settled_but_a_failed_one_cannot() {
+    let record = MockSetup::on_chunks(4).record(&["env.P_AFTER_1=0.4"]);
+    let lenient = |limit| Rules {
+        on_inconclusive: Some(Outcome::Pass),
+        ..rules("max-kld", limit)
+    };
+    let settled = gate(&record, &lenient(0.2));
+    assert_eq!(settled.outcome, Outcome::Pass);
+    assert!(settled.settled);
+    assert_eq!(gate(&record, &lenient(0.001)).outcome, Outcome::Fail);
+}
+
+#[test]
+fn what_was_not_measured_never_passes() {
+    let setup = MockSetup::on_chunks(4);
+    let without_answers = setup.record(&["env.P=0.6"]);
+    assert_eq!(
+        gate(&without_answers, &rules("max-decode-kld", 1e9)).outcome,
+        Outcome::Fail
+    );
+    let failed = setup.record(&["env.FAIL_IN=corpus"]);
+    assert_eq!(gate(&failed, &rules("max-kld", 1e9)).outcome, Outcome::Fail);
+    let of_one_chunk = MockSetup::on_chunks(1).record(&["env.P=0.6"]);
+    assert_eq!(
+        gate(&of_one_chunk, &rules("max-kld", 1e9)).outcome,
+        Outcome::Inconclusive
+    );
+}
+
+#[test]
+fn a_percentile_waits_for_five_tokens_beyond_it() {
+    let record = MockSetup::on_chunks(4).record(&["env.P=0.6"]);
+    let verdict = gate(&record, &rules("max-p99-kld", 1.0));
+    assert_eq!(verdict.outcome, Outcome::Inconclusive);
+    // That takes 500 tokens, and a chunk has 3.
+    assert_eq!(verdict.checks[0].chunks_to_decide, Some(167));
+}
+
+#[test]
+fn a_gate_names_the_axes_that_it_did_not_judge() {
+    let record = MockSetup::on(&[AxisName::Kld, AxisName::Needle]).record(&["env.P=0.6"]);
+    let verdict = gate(&record, &rules("max-kld", 1.0));
+    assert_eq!(
+        verdict.not_judged,
+        ["the needle axis (add --min-needle-score)"]
+    );
+}
+
+#[test]
+fn a_regression_is_what_lies_beyond_the_allowance_and_the_floor() {
+    let setup = MockSetup::on_chunks(4);
+    let baseline = Baseline {
+        record: setup.record(&["env.P=0.6"]),
+        max_regression_pct: 10.0,
+        max_reference_drift_pct: 1.0,
+    };
+    let rules = Rules {
+        baseline: Some(baseline),
+        ..Rules::default()
+    };
+    let worse = gate(&setup.record(&["env.P=0.4"]), &rules);
+    assert_eq!(worse.outcome, Outcome::Fail);
+    assert_close(
+        worse.checks[0].value.unwrap(),
+        KLD_AT_0_4 - 1.1 * KLD_AT_0_6 - KLD_AT_0_79,
+    );
+    assert_eq!(
+        gate(&setup.record(&["env.P=0.6"]), &rules).outcome,
+        Outcome::Pass
+    );
+}
+
+#[test]
+fn a_reference_that_has_moved_fails_a_baseline() {
+    let mut setup = MockSetup::on_chunks(4);
+    let baseline = Baseline {
+        record: setup.record(&["env.P=0.6"]),
+        max_regression_pct: 10.0,
+        max_reference_drift_pct: 1.0,
+    };
+    setup.reference = "env.P=0.64".parse().unwrap();
+    let rules = Rules {
+        baseline: Some(baseline),
+        ..Rules::default()
+    };
+    let verdict = gate(&setup.record(&["env.P=0.6"]), &rules);
+    assert_eq!(verdict.outcome, Outcome::Fail);
+    // Its perplexity went from 1 / 0.8 to 1 / 0.64.
+    assert_close(verdict.checks[1].value.unwrap(), 25.0);
+}
+
+/// From the smallest and coarsest to the largest and closest.
+const CELLS: [&str; 3] = [
+    "env.KV_BYTES=1,env.P=0.4",
+    "env.KV_BYTES=2,env.P=0.6",
+    "env.KV_BYTES=3,env.P=0.79",
+];
+
+struct Picked {
+    verdict: PickVerdict,
+    /// For each cell, the chunks that it was measured on.
+    chunks: Vec<usize>,
+}
+
+fn picked(cells: &[&str], max_kld: Option<f64>, max_memory: Option<u64>) -> Picked {
+    let setup = MockSetup::on_chunks(32);
+    let goal = Goal {
+        max_kld,
+        max_memory,
+        early_stop: true,
+        program: Program::LlamaCpp,
+    };
+    let record = pick(&mut setup.start(cells), goal).unwrap();
+    let chunks = record
+        .candidates
+        .iter()
+        .map(|cell| cell.kld().map_or(0, |kld| kld.chunks))
+        .collect();
+    let Some(Verdict::Pick(verdict)) = record.verdict else {
+        panic!("nothing was picked")
+    };
+    Picked { verdict, chunks }
+}
+
+#[test]
+fn pick_stops_at_the_smallest_cell_under_the_limit() {
+    let Picked { verdict, chunks } = picked(&CELLS, Some(0.1), None);
+    assert!(verdict.label.unwrap().ends_with(CELLS[1]));
+    assert_eq!(chunks, [8, 8, 0]);
+    assert_eq!(
+        picked(&CELLS, Some(1e-9), None).verdict.outcome,
+        Outcome::Fail
+    );
+}
+
+#[test]
+fn pick_takes_the_closest_cell_that_fits() {
+    let room_for_the_second = WEIGHT_BYTES + 2 * 256;
+    let Picked { verdict, chunks } = picked(&CELLS, None, Some(room_for_the_second));
+    assert!(verdict.label.unwrap().ends_with(CELLS[1]));
+    assert_eq!(chunks, [8, 8, 0]);
+    assert_eq!(
+        picked(&CELLS, None, Some(WEIGHT_BYTES)).verdict.outcome,
+        Outcome::Fail
+    );
+}
+
+#[test]
+fn the_faster_of_two_equal_cells_is_picked() {
+    let cells = ["env.P=0.6,env.SPEED=30", "env.P=0.601,env.SPEED=20"];
+    let verdict = picked(&cells, None, Some(u64::MAX)).verdict;
+    assert!(verdict.label.unwrap().ends_with(cells[0]));
+}
