@@ -40,8 +40,10 @@ impl<T> AxisResult<T> {
 
 /// An [`AxisResult`] of any axis.
 pub trait AnyResult {
+    /// As [`AxisResult::ok`].
     fn scored(&self) -> Option<&dyn Findings>;
     fn scored_mut(&mut self) -> Option<&mut dyn Findings>;
+    /// As [`AxisResult::ran`].
     fn findings(&self) -> Option<&dyn Findings>;
     fn fail(&mut self, reason: String);
 }
@@ -110,8 +112,16 @@ impl Results {
 
     /// Fails if any summary does not follow from the values of its units.
     pub fn audit(&self, floor: Option<&Self>, protocol: Protocol) -> Result<()> {
-        self.scored()
-            .try_for_each(|findings| findings.audit(floor, protocol))
+        for name in AxisName::all() {
+            let result = name.axis().result(self);
+            // Whatever its status says, a score that is there could be shown.
+            if let Some(findings) = result.findings()
+                && (result.scored().is_some() || findings.score().is_some())
+            {
+                findings.audit(floor, protocol)?;
+            }
+        }
+        Ok(())
     }
 
     /// Whether logits were compared with the reference's, and nothing that was measured differed.

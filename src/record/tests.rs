@@ -69,6 +69,17 @@ fn an_edited_figure_is_refused_by_name() {
 }
 
 #[test]
+fn a_status_of_uninformative_hides_no_edit() {
+    let mut edited = sound_json();
+    let candidate = &mut edited["candidates"][0];
+    candidate["kld"]["status"] = json!("uninformative");
+    candidate["kld"]["mean"]["value"] = json!(9.0);
+    candidate["composite"] = Value::Null;
+    candidate["band"] = Value::Null;
+    assert!(parse(&edited.to_string()).is_err());
+}
+
+#[test]
 fn a_label_that_only_a_later_release_can_read_is_kept_to_the_letter() {
     let mut saved = sound_json();
     saved["candidates"][0]["label"] = json!("experts=binary");
