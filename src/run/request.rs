@@ -2,7 +2,7 @@
 
 use super::Executor;
 use super::reference_file::ReferenceFile;
-use crate::axis::{AxisName, Choices, Inputs, Settings};
+use crate::axis::{AxisName, Choices, Inputs, Settings, kld};
 use crate::backend::{BackendOptions, Need};
 use crate::model::{self, ModelFile};
 use crate::spec::Variant;
@@ -101,7 +101,7 @@ impl Asked {
             backend
                 .kind
                 .driver()
-                .check_scored_tokens(fewest_scored_tokens(&settings))?;
+                .check_scored_tokens(kld::fewest_scored_tokens(&settings))?;
         }
         Ok(Request {
             model: Rc::new(model),
@@ -167,13 +167,6 @@ impl Asked {
         }
         Ok(fixed)
     }
-}
-
-/// The fewest that any side may score: the floor has as few as 4 chunks, and a whole corpus 2.
-fn fewest_scored_tokens(settings: &Settings) -> usize {
-    let per_chunk = settings.ctx - 1 - settings.depth;
-    let chunks = settings.chunks.map_or(2, |chunks| chunks.min(4));
-    per_chunk.saturating_mul(chunks)
 }
 
 impl Request {

@@ -21,21 +21,29 @@ pub struct CutCorpus {
     pub text: Option<String>,
 }
 
-impl CutCorpus {
-    /// Keeps only the `wanted` chunks of those that `file` held. Returns warnings.
-    pub(super) fn narrow(&mut self, wanted: Option<usize>, file: &str) -> Vec<String> {
-        let mut warnings = Vec::new();
-        let held = self.chunks.len();
-        let wanted = wanted.unwrap_or(held);
-        if wanted > held {
-            warnings.push(format!(
-                "{file} holds only {held} chunks; all of them are scored"
-            ));
-        }
-        self.chunks.truncate(wanted);
-        warnings.extend(distinct::warning_for(&self.chunks, "chunks"));
-        warnings
+/// Takes the `wanted` chunks of those that `file` holds. Returns warnings.
+pub(super) fn adopt(
+    saved: &CutCorpus,
+    corpus: &mut CutCorpus,
+    wanted: Option<usize>,
+    file: &str,
+) -> Vec<String> {
+    let mut warnings = Vec::new();
+    let held = saved.chunks.len();
+    let wanted = wanted.unwrap_or(held);
+    if wanted > held {
+        warnings.push(format!(
+            "{file} holds only {held} chunks; all of them are scored"
+        ));
     }
+    *corpus = CutCorpus {
+        chunks: saved.chunks[..wanted.min(held)].to_vec(),
+        origins: saved.origins.clone(),
+        tokens: saved.tokens,
+        text: None,
+    };
+    warnings.extend(distinct::warning_for(&corpus.chunks, "chunks"));
+    warnings
 }
 
 pub(super) fn prepare(preparation: &mut Preparation) -> Result<()> {

@@ -16,7 +16,7 @@ mod work;
 pub use corpus::CutCorpus;
 pub use declared::{CHUNK_COUNT, MEAN_LIMIT};
 pub use record::Kld;
-pub use work::{CHUNK, planned_chunks};
+pub use work::{CHUNK, fewest_scored_tokens, planned_chunks};
 
 use super::choices::flags_that_hold;
 use super::preparation::Preparation;
@@ -53,8 +53,7 @@ impl Axis for KldAxis {
         settings: &Settings,
         file: &str,
     ) -> Vec<String> {
-        material.corpus = saved.corpus.clone();
-        material.corpus.narrow(settings.chunks, file)
+        corpus::adopt(&saved.corpus, &mut material.corpus, settings.chunks, file)
     }
 
     fn portions(&self, material: &Material, settings: &Settings) -> Vec<Portion> {

@@ -84,22 +84,26 @@ impl ScoredChunk {
     }
 }
 
-fn from_tokens(chunks: &[ScoredChunk], planned: usize, experiment: &Experiment) -> Result<Kld> {
+fn distribution(chunks: &[ScoredChunk], protocol: Protocol) -> Distribution {
     let by_chunk =
         |value| -> Vec<Vec<f64>> { chunks.iter().map(|chunk| chunk.values(value)).collect() };
-    let klds = by_chunk(|token| token.kld);
+    let resamples = chunk_resamples(chunks.len(), protocol);
+    let kld = percentiles(&resamples, &by_chunk(|token| token.kld), 0.0..=f64::MAX);
     let shifts = by_chunk(|token| 100.0 * delta_p(token));
     let shift_sums = shifts
         .iter()
         .map(|chunk| (chunk.iter().sum(), chunk.len() as f64));
-    let resamples = chunk_resamples(chunks.len(), experiment.protocol());
-    let distribution = Distribution {
-        kld: percentiles(&resamples, &klds, 0.0..=f64::MAX),
+    Distribution {
+        kld,
         delta_p: percentiles(&resamples, &shifts, -100.0..=100.0),
         mean_delta_p: Mean::ratio(shift_sums)
             .symmetric()
             .with_ends_within(-100.0, 100.0),
-    };
+    }
+}
+
+fn from_tokens(chunks: &[ScoredChunk], planned: usize, experiment: &Experiment) -> Result<Kld> {
+    let distribution = distribution(chunks, experiment.protocol());
     let per_chunk = chunks
         .iter()
         .map(|chunk| chunk.summary(experiment))

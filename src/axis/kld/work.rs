@@ -78,16 +78,30 @@ pub fn planned_chunks(experiment: &Experiment) -> usize {
 /// The floor never counts as having stopped early.
 pub(super) fn planned_for(side: Side, experiment: &Experiment) -> usize {
     match side.role {
-        Role::Floor => covered_chunks(side),
+        Role::Floor => covered_chunks(side, experiment),
         Role::Reference | Role::Cell(_) => planned_chunks(experiment),
     }
 }
 
-fn covered_chunks(side: Side) -> usize {
+fn covered_chunks(side: Side, experiment: &Experiment) -> usize {
+    let chunks = match experiment.settings.capabilities().corpus_unit {
+        CorpusUnit::Chunk => side.coverage.chunks,
+        // Such a backend cannot stop half way.
+        CorpusUnit::WholeText => planned_chunks(experiment),
+    };
     match side.role {
-        Role::Floor => floor_chunks(side.coverage.chunks),
-        Role::Reference | Role::Cell(_) => side.coverage.chunks,
+        Role::Floor => floor_chunks(chunks),
+        Role::Reference | Role::Cell(_) => chunks,
     }
+}
+
+/// The fewest that any side may score, before the corpus is known. A whole corpus may be 2 chunks.
+pub fn fewest_scored_tokens(settings: &Settings) -> usize {
+    let per_chunk = settings.ctx - 1 - settings.depth;
+    let chunks = settings
+        .chunks
+        .map_or(2, |chunks| chunks.min(LEAST_FLOOR_CHUNKS));
+    per_chunk.saturating_mul(chunks)
 }
 
 pub(super) fn steps(side: Side, experiment: &Experiment) -> Vec<Step> {
@@ -99,7 +113,7 @@ pub(super) fn steps(side: Side, experiment: &Experiment) -> Vec<Step> {
         kind: FIRST_CHUNKS,
         number,
     };
-    let chunks = covered_chunks(side);
+    let chunks = covered_chunks(side, experiment);
     match experiment.settings.capabilities().corpus_unit {
         CorpusUnit::Chunk => {
             let ids = experiment.ids_of(CHUNK).take(chunks);
