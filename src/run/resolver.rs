@@ -57,7 +57,7 @@ impl Resolver {
         let common_key = digest::of_value(&(
             digest::of_this_program()?,
             request.settings.backend,
-            request.executor.device_choice(),
+            request.executor.device_choice()?,
             request.settings.threads,
             environment::kept(),
         ));

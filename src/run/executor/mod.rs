@@ -8,7 +8,7 @@ pub use transcript::{Ending, Failure};
 
 use super::environment;
 use super::job::{Job, MeasureJob};
-use crate::notice;
+use crate::{llama, notice};
 use anyhow::Result;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -26,12 +26,14 @@ pub enum Executor {
 }
 
 impl Executor {
-    /// What chooses the devices that its workers get, for the store key.
-    pub(super) fn device_choice(&self) -> Vec<String> {
-        match self {
-            Self::Slurm(arguments) => slurm::device_choice(arguments),
-            _ => environment::gpu_choice(),
+    /// What decides the devices and kernels that its workers get, for the store key.
+    pub(super) fn device_choice(&self) -> Result<Vec<String>> {
+        if let Self::Slurm(arguments) = self {
+            return Ok(slurm::device_choice(arguments));
         }
+        let mut choice = llama::cpu_features()?;
+        choice.extend(environment::gpu_choice());
+        Ok(choice)
     }
 
     /// Gives each job's failure, if it had one. `folder` holds the workload, and takes the job files.
