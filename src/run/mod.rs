@@ -1,4 +1,8 @@
 //! From a request to a record: the plan, the workers that carry it out, and the store between them.
+//!
+//! An axis names the `Step`s that a side needs. Each becomes a `Measurement`, which has a key in
+//! the store and an `Operation` that a worker can carry out knowing nothing of axes. One variant's
+//! missing measurements are one `Job`.
 
 pub mod cache;
 mod environment;
@@ -309,6 +313,8 @@ impl Run {
 
     /// Runs the reference over all inputs, and writes it as one file.
     pub fn save_reference(&mut self, path: &Path) -> Result<()> {
+        let steps = self.keyed_reference_steps(self.full_coverage());
+        reference_file::check_can_hold(&steps)?;
         self.measure(&[], self.full_coverage())?;
         if let Some(failure) = self.failures.get(&Role::Reference) {
             bail!(Broke(format!(
@@ -320,7 +326,7 @@ impl Run {
             record: self.record()?,
             model: &self.plan.reference_model,
             material: &self.experiment.material,
-            steps: &self.keyed_reference_steps(self.full_coverage()),
+            steps: &steps,
             store: &self.store,
         };
         contents.write(path)

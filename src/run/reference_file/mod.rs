@@ -36,6 +36,13 @@ pub struct KeyedStep {
     pub step: Step,
 }
 
+/// Before anything is measured: refuses steps that a file could not hold.
+pub(super) fn check_can_hold(steps: &[KeyedStep]) -> Result<()> {
+    steps
+        .iter()
+        .try_for_each(|keyed| v1::check_step(&keyed.step))
+}
+
 /// A measured reference.
 pub(super) struct ToSave<'a> {
     pub record: Record,
@@ -236,7 +243,12 @@ impl ReferenceFile {
             target.push_bytes(&frames.bytes(frame)?)?;
         }
         let result = frames.bytes(found.sketch_frames.end)?;
-        target.push_bytes(&found.entry.result_for_store(&result)?)
+        let damaged = || format!("{} is damaged; make it again", self.name);
+        let converted = found
+            .entry
+            .result_for_store(&result)
+            .with_context(damaged)?;
+        target.push_bytes(&converted)
     }
 
     fn sketch_chunk(

@@ -60,6 +60,11 @@ impl Work {
     }
 }
 
+/// Fails for a step that this version has no entry for.
+pub fn check_step(step: &Step) -> Result<()> {
+    Work::of(step).map(drop)
+}
+
 /// An entry, and where it lies in the file.
 pub struct Found<'a> {
     pub entry: &'a Entry,
@@ -74,7 +79,8 @@ impl Header {
         let mut first_frame: usize = 1;
         for entry @ &Entry(work, frames) in &self.entries {
             let next_entry = first_frame.saturating_add(frames);
-            if work == wanted {
+            // An entry without a frame for its result would be given its neighbour's.
+            if work == wanted && frames > 0 {
                 return Ok(Some(Found {
                     entry,
                     sketch_frames: first_frame..next_entry - 1,
