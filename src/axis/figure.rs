@@ -1,4 +1,8 @@
 //! How an axis declares its figures, for frames, tables and gates.
+//!
+//! A [`Figure`] is shown through a [`Row`] or a [`Column`]. A [`Limitable`] is one that a gate can
+//! limit: its [`Terms`] give the flag and the words, and its [`Evidence`] gives the interval. The
+//! gate gathers those of all axes, with a few of its own, as its criteria.
 
 use super::Results;
 use crate::document::Format;

@@ -7,7 +7,8 @@ use crate::document::plot::{Body, Lines, Mark, Plot, Series};
 use crate::stats::Estimate;
 use crate::wording::shortened;
 
-pub(super) const MEAN_KLD_LABEL: &str = "mean KLD (nats, log scale)";
+/// For the y axis of a plot.
+pub const MEAN_KLD_LABEL: &str = "mean KLD (nats, log scale)";
 
 /// A candidate's results, or the floor's.
 #[derive(Clone, Copy)]

@@ -1,6 +1,5 @@
 //! Reads the Python REFRACT's reports.
 
-use super::THEIR_AXES;
 use crate::axis::AxisName;
 use crate::wording::file_name;
 use regex::Captures;
@@ -9,6 +8,14 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 const SCHEMA_PREFIX: &str = "refract.report.";
+
+/// The axes that they have, with their keys.
+const THEIR_AXES: [(AxisName, &str); 4] = [
+    (AxisName::Kld, "kld"),
+    (AxisName::Trajectory, "gtm"),
+    (AxisName::Needle, "rniah"),
+    (AxisName::Perturbation, "plad"),
+];
 
 /// The figures of one of their reports.
 pub struct Foreign {

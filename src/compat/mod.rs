@@ -11,13 +11,3 @@ pub use flags::{LegacyFlags, prepare_for_layout};
 pub use foreign::Foreign;
 pub use layout::report;
 pub use rerun::score_of_rerun;
-
-use crate::axis::AxisName;
-
-/// The axes that it has, with their keys in its reports, in the order in which it writes them.
-const THEIR_AXES: [(AxisName, &str); 4] = [
-    (AxisName::Trajectory, "gtm"),
-    (AxisName::Kld, "kld"),
-    (AxisName::Needle, "rniah"),
-    (AxisName::Perturbation, "plad"),
-];

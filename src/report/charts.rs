@@ -1,7 +1,7 @@
 //! The plots of a run: KLD against memory, and then those of each axis.
 
 use super::ternary;
-use crate::axis::{AxisName, Lineup};
+use crate::axis::{AxisName, Lineup, MEAN_KLD_LABEL};
 use crate::document::Block;
 use crate::document::plot::{Body, Lines, Mark, Plot, Point, Series};
 use crate::record::{Candidate, Record, pareto};
@@ -104,7 +104,7 @@ fn kld_against_memory(record: &Record) -> Option<Plot> {
     Some(Plot::new(
         "kld-memory",
         format!("KLD against memory: {}", record.provenance.model.name),
-        [&x_label, "mean KLD (nats, log scale)"],
+        [&x_label, MEAN_KLD_LABEL],
         "Lower is more faithful, and left is smaller in weights, KV cache and buffers. Bars are 95% intervals.",
         Body::Lines(lines),
     ))

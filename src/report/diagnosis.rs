@@ -18,7 +18,10 @@ pub fn findings(record: &Record) -> Option<String> {
         [only] => {
             let axis = weakest_axis(only, record.floor.as_ref())?;
             let symptom = axis.axis().declared().symptom;
-            Some(format!("{symptom} {}", advice(only.label.variant()?)))
+            Some(match only.label.variant() {
+                Some(variant) => format!("{symptom} {}", advice(variant)),
+                None => symptom.into(),
+            })
         }
         cells => k_against_v(cells),
     }

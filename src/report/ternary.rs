@@ -109,7 +109,7 @@ fn ranking_plot(ranking: &[LayerCost]) -> Plot {
     Plot::new(
         "ternary-ranking",
         "What converting each layer alone costs",
-        ["layer", "mean KLD (nats, log scale)"],
+        ["layer", crate::axis::MEAN_KLD_LABEL],
         "With the plain encoder, on a little calibration text. The lowest are converted first.",
         Body::Lines(Lines {
             series: vec![Series::line("", costs)],

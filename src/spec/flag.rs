@@ -6,7 +6,7 @@ use anyhow::{Result, bail, ensure};
 use std::path::PathBuf;
 
 /// The largest number of tokens that any flag takes.
-pub const MOST_TOKENS: usize = 1 << 24;
+pub const MOST_TOKENS: usize = quantity::MAX_TOKENS;
 
 pub fn path(text: &str) -> Result<PathBuf> {
     ensure!(

@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 /// Each unit with its power of two, from the largest down.
 const BINARY_UNITS: [(&str, u32); 3] = [("GiB", 30), ("MiB", 20), ("KiB", 10)];
 const TOKENS_PER_K: usize = 1024;
-const MAX_TOKENS: usize = 1 << 24;
+pub const MAX_TOKENS: usize = 1 << 24;
 
 /// A size in bytes. Memory is sold in powers of two, so `8G`, `8GB`, `8GiB` and a bare `8` all
 /// mean 8 GiB.

@@ -32,7 +32,7 @@ impl Findings for Perturbation {
         self.score = Some(summary::score(&self.pairs, protocol));
     }
 
-    /// None: a pair holds no tokens, so equal texts do not show that two were the same.
+    /// Its pairs repeat only where prompts do, which the trajectory axis counts.
     fn counted_units(&self) -> usize {
         0
     }

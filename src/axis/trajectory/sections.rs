@@ -82,7 +82,7 @@ fn decode_kld(lineup: &Lineup) -> Option<Plot> {
 
 pub fn table_of_divergences(trajectory: &Trajectory) -> DetailTable {
     let mut earliest_first = Vec::from_iter(&trajectory.per_prompt);
-    earliest_first.sort_by_key(|prompt| prompt.agreeing_steps);
+    earliest_first.sort_by_key(|prompt| prompt.divergence.as_ref().map(|found| found.step));
     let mut rows = Vec::new();
     for prompt in earliest_first {
         let Some(divergence) = &prompt.divergence else {

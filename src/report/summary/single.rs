@@ -8,13 +8,16 @@ use crate::stats::Estimate;
 use crate::wording::size;
 
 pub fn blocks(record: &Record, candidate: &Candidate) -> Vec<Block> {
-    if let Some(reason) = &candidate.reason {
+    if !candidate.is_ok() {
         let lead = format!(
             "{} has no result ({}).",
             candidate.name,
             candidate.status.name()
         );
-        return vec![Block::Lead(lead), Block::Code(reason.clone())];
+        return vec![
+            Block::Lead(lead),
+            Block::Code(candidate.reason_or_nothing().into()),
+        ];
     }
     let mut blocks = vec![Block::Lead(lead(record, candidate))];
     let rows = rows(candidate, record.floor.as_ref());
