@@ -37,6 +37,7 @@ mod kv_state;
 mod llama;
 mod model;
 mod notice;
+mod pick;
 mod record;
 mod report;
 mod run;

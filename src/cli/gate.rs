@@ -76,7 +76,9 @@ impl Gate {
         request.settings.speed |= rules.has_limit(Criterion::is_speed);
         request.insist_on_named_build()?;
         let mut run = self.measuring.start(request)?;
-        rules.check_run(&run)?;
+        if let Some(baseline) = &rules.baseline {
+            baseline.check_ahead(&run.record()?, run.planned_chunks())?;
+        }
         run.measure_until(!self.no_early_stop, |record| rules.are_decided(record))
     }
 }

@@ -5,8 +5,8 @@ use super::grid::{GridFlags, show_dry_run};
 use super::measuring::Measuring;
 use super::output::Output;
 use crate::axis::AxisName;
+use crate::pick::{Goal, Program, USUAL_CACHES, pick};
 use crate::spec::quantity;
-use crate::verdict::pick::{Goal, Program, USUAL_CACHES, pick};
 use anyhow::{Result, ensure};
 use clap::Args;
 

@@ -58,9 +58,11 @@ impl Baseline {
         Ok(())
     }
 
-    /// Refuses a run whose `planned` chunks could not be paired.
-    pub(super) fn check_chunks(&self, planned: &ChunkSet, record: &Record) -> Result<()> {
-        if let Some(theirs) = ChunkSet::of(&self.record) {
+    /// Before any inference: refuses a run that could not be paired, by its record so far and,
+    /// where they are known, its `planned` chunks.
+    pub fn check_ahead(&self, record: &Record, planned: Option<ChunkSet>) -> Result<()> {
+        self.check_comparable(record)?;
+        if let (Some(planned), Some(theirs)) = (planned, ChunkSet::of(&self.record)) {
             let overlap = planned.overlap(&theirs);
             ensure!(
                 !overlap.is_too_small(),

@@ -135,7 +135,7 @@ impl Check {
 }
 
 impl Limit {
-    pub(super) fn check(self, candidate: &Candidate, floor: Option<&Candidate>) -> Check {
+    pub fn check(self, candidate: &Candidate, floor: Option<&Candidate>) -> Check {
         let criterion = self.criterion;
         let mut check = Check::open(
             candidate,

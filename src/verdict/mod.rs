@@ -1,10 +1,9 @@
-//! Judging measurements: the gate, `pick`, and whether runs repeat.
+//! Judging measurements: the gate, and whether runs repeat.
 
 mod baseline;
 mod check;
 mod criterion;
 mod judging;
-pub mod pick;
 pub mod rivals;
 mod rules;
 pub mod spread;

@@ -3,7 +3,6 @@
 use super::{Baseline, Criterion};
 use crate::axis::AxisName;
 use crate::record::{Candidate, Check, GateVerdict, Outcome, Record};
-use crate::run::Run;
 use crate::wording::significant;
 use anyhow::{Result, ensure};
 
@@ -16,7 +15,7 @@ pub struct Limit {
 
 impl Limit {
     /// If the reference itself would miss it, in another batch shape.
-    pub(super) fn warning_if_below_floor(self, floor: Option<&Candidate>) -> Option<String> {
+    pub fn warning_if_below_floor(self, floor: Option<&Candidate>) -> Option<String> {
         let Self {
             criterion,
             value: limit,
@@ -83,19 +82,6 @@ impl Rules {
             );
         }
         Ok(chosen)
-    }
-
-    /// Before any inference: refuses a run that could not be paired with the baseline.
-    pub fn check_run(&self, run: &Run) -> Result<()> {
-        let Some(baseline) = &self.baseline else {
-            return Ok(());
-        };
-        let unmeasured = run.record()?;
-        baseline.check_comparable(&unmeasured)?;
-        match run.planned_chunks() {
-            Some(planned) => baseline.check_chunks(&planned, &unmeasured),
-            None => Ok(()),
-        }
     }
 
     /// Whether more chunks could no longer change the verdict on this run.

@@ -1,11 +1,9 @@
-//! Gates and `pick` on the mock backend, whose KLDs are known.
+//! Gates on the mock backend, whose KLDs are known.
 
-use super::pick::{Goal, Program, pick};
 use super::*;
 use crate::axis::AxisName;
 use crate::axis::kld::testing::assert_close;
-use crate::backend::mock::WEIGHT_BYTES;
-use crate::record::{GateVerdict, Outcome, PickVerdict, Record, Verdict};
+use crate::record::{GateVerdict, Outcome, Record, Verdict};
 use crate::run::testing::{KLD_AT_0_4, KLD_AT_0_6, KLD_AT_0_79, MockSetup};
 use std::collections::HashSet;
 
@@ -150,67 +148,4 @@ fn a_reference_that_has_moved_fails_a_baseline() {
     assert_eq!(verdict.outcome, Outcome::Fail);
     // Its perplexity went from 1 / 0.8 to 1 / 0.64.
     assert_close(verdict.checks[1].value.unwrap(), 25.0);
-}
-
-/// From the smallest and coarsest to the largest and closest.
-const CELLS: [&str; 3] = [
-    "env.KV_BYTES=1,env.P=0.4",
-    "env.KV_BYTES=2,env.P=0.6",
-    "env.KV_BYTES=3,env.P=0.79",
-];
-
-struct Picked {
-    verdict: PickVerdict,
-    /// For each cell, the chunks that it was measured on.
-    chunks: Vec<usize>,
-}
-
-fn picked(cells: &[&str], max_kld: Option<f64>, max_memory: Option<u64>) -> Picked {
-    let setup = MockSetup::on_chunks(32);
-    let goal = Goal {
-        max_kld,
-        max_memory,
-        early_stop: true,
-        program: Program::LlamaCpp,
-    };
-    let record = pick(&mut setup.start(cells), goal).unwrap();
-    let chunks = record
-        .candidates
-        .iter()
-        .map(|cell| cell.kld().map_or(0, |kld| kld.chunks))
-        .collect();
-    let Some(Verdict::Pick(verdict)) = record.verdict else {
-        panic!("nothing was picked")
-    };
-    Picked { verdict, chunks }
-}
-
-#[test]
-fn pick_stops_at_the_smallest_cell_under_the_limit() {
-    let Picked { verdict, chunks } = picked(&CELLS, Some(0.1), None);
-    assert!(verdict.label.unwrap().ends_with(CELLS[1]));
-    assert_eq!(chunks, [8, 8, 0]);
-    assert_eq!(
-        picked(&CELLS, Some(1e-9), None).verdict.outcome,
-        Outcome::Fail
-    );
-}
-
-#[test]
-fn pick_takes_the_closest_cell_that_fits() {
-    let room_for_the_second = WEIGHT_BYTES + 2 * 256;
-    let Picked { verdict, chunks } = picked(&CELLS, None, Some(room_for_the_second));
-    assert!(verdict.label.unwrap().ends_with(CELLS[1]));
-    assert_eq!(chunks, [8, 8, 0]);
-    assert_eq!(
-        picked(&CELLS, None, Some(WEIGHT_BYTES)).verdict.outcome,
-        Outcome::Fail
-    );
-}
-
-#[test]
-fn the_faster_of_two_equal_cells_is_picked() {
-    let cells = ["env.P=0.6,env.SPEED=30", "env.P=0.601,env.SPEED=20"];
-    let verdict = picked(&cells, None, Some(u64::MAX)).verdict;
-    assert!(verdict.label.unwrap().ends_with(cells[0]));
 }

@@ -4,13 +4,15 @@
 mod paste;
 mod search;
 mod sizing;
+#[cfg(test)]
+mod tests;
 
 pub use paste::Program;
 
-use super::{Criterion, Limit};
 use crate::axis::Coverage;
 use crate::record::{Candidate, Outcome, PickVerdict, Record, Verdict};
 use crate::run::Run;
+use crate::verdict::{Criterion, Limit};
 use anyhow::Result;
 use search::Search;
 
