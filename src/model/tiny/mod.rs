@@ -1,6 +1,6 @@
 //! Tiny models with random weights, for `selftest` and for tests. llama.cpp runs them as any other.
 //!
-//! `families.rs` lists each family's metadata and tensors. This file fills and writes them.
+//! `families/` lists each family's metadata and tensors. This file fills and writes them.
 
 mod families;
 mod tokenizer;
@@ -19,12 +19,20 @@ use tokenizer::Tokenizer;
 const CONTEXT_LENGTH: u64 = 8192;
 const NORM_EPSILON: f32 = 1e-5;
 /// A matrix with one of these in its name stays f32, as a vector does.
-const F32_MATRICES: [&str; 4] = ["gate_inp", "ssm_conv1d", "ssm_a", "ssm_dt"];
+const F32_MATRICES: [&str; 8] = [
+    "gate_inp", ".conv.", "conv1d", "ssm_a", "ssm_d", "norm", ".bias", "_ape",
+];
 /// Weights are uniform within this much over the root of the row length. About √3, which keeps
 /// the variance of what passes through a matrix.
 const GAIN: f32 = 1.7;
 /// Larger for the output, so that some tokens are clearly likelier than others.
 const OUTPUT_GAIN: f32 = 4.0;
+/// Where answers end, the end token's logit varies this much more than the others. It is then the
+/// likeliest at about one step in ten.
+const END_GAIN: f32 = 2.6;
+/// How much of an expert is its own. Rounding now and then routes a token to another expert, and
+/// with wholly different ones that alone would lift the floor a thousandfold.
+const EXPERTS_OWN_SHARE: f32 = 0.1;
 
 /// The settings of a tiny model. The same settings always give the same bytes.
 #[derive(Clone, Debug)]
@@ -59,6 +67,21 @@ impl Default for Tiny {
 }
 
 impl Tiny {
+    /// The default model of a family, with enough layers to have each kind of them.
+    #[cfg(feature = "internals")]
+    pub fn of(family: Family) -> Self {
+        let default = Self::default();
+        Self {
+            family,
+            layers: if family.is_released() {
+                4
+            } else {
+                default.layers
+            },
+            ..default
+        }
+    }
+
     /// Writes `NAME.gguf`, or its shards, and returns the file to load.
     pub fn write(&self, folder: &Path, name: &str) -> Result<PathBuf> {
         let blueprint = self.family.blueprint(self);
@@ -106,6 +129,9 @@ impl Tiny {
         for &(name, count) in common_counts.iter().chain(&blueprint.counts) {
             metadata.set(key(name), count as u32);
         }
+        for (name, value) in &blueprint.others {
+            metadata.set(key(name), value.clone());
+        }
         metadata
     }
 
@@ -114,11 +140,12 @@ impl Tiny {
         let embeddings = [self.width, tokenizer.vocabulary_size()];
         let mut outside_layers = vec![
             part("token_embd.weight", embeddings),
-            part("output_norm.weight", [self.width]),
+            part(blueprint.output_norm, [self.width]),
         ];
         if !blueprint.ties_output {
             outside_layers.push(part("output.weight", embeddings));
         }
+        outside_layers.extend_from_slice(&blueprint.outside_layers);
 
         let mut tensors = Vec::new();
         for part in &outside_layers {
@@ -157,24 +184,58 @@ impl Tiny {
     }
 
     fn random_weights(&self, tensor: &Tensor) -> Vec<f32> {
-        let name = &tensor.name;
-        let gain = if name.starts_with("output.") {
-            OUTPUT_GAIN
-        } else {
-            GAIN
-        };
-        let reach = gain / (tensor.shape[0] as f32).sqrt();
-        let centre = if name.contains("norm") {
-            1.0
-        } else if name.ends_with("ssm_a") {
-            // A recurrent state decays only where this is negative.
-            -1.0
-        } else {
-            0.0
-        };
-        let mut rng = crate::seeded::stream(self.seed, name);
-        (0..tensor.values())
+        let centre = centre_of(&tensor.name);
+        let reach = self.reach_of(tensor);
+        let mut rng = crate::seeded::stream(self.seed, &tensor.name);
+        let mut weights: Vec<f32> = (0..tensor.values())
             .map(|_| centre + rng.random_range(-reach..reach))
-            .collect()
+            .collect();
+        if tensor.name == "output.weight" && self.family.is_released() {
+            let width = self.width as usize;
+            for weight in &mut weights[tokenizer::EOS_ID as usize * width..][..width] {
+                *weight *= END_GAIN;
+            }
+        }
+        if tensor.name.contains("_exps") && self.family.is_released() {
+            make_experts_alike(&mut weights, &tensor.shape);
+        }
+        weights
+    }
+
+    /// How far a tensor's weights lie from their centre, at most.
+    fn reach_of(&self, tensor: &Tensor) -> f32 {
+        let name = tensor.name.as_str();
+        let root_of_row = (tensor.shape[0] as f32).sqrt();
+        match name {
+            "output.weight" => OUTPUT_GAIN / root_of_row,
+            // The last token then weighs as much as all before it, so each step is a new draw.
+            "token_embd.weight" if self.family.is_released() => 1.0,
+            _ if name.ends_with("ssm_a") => (GAIN / root_of_row).min(0.5),
+            _ => GAIN / root_of_row,
+        }
+    }
+}
+
+/// Moves every expert most of the way to the first. The experts are the shape's last dimension.
+fn make_experts_alike(weights: &mut [f32], shape: &[u64]) {
+    let per_expert: u64 = shape[..shape.len() - 1].iter().product();
+    let (first, others) = weights.split_at_mut(per_expert as usize);
+    for (weight, &common) in others.iter_mut().zip(first.iter().cycle()) {
+        *weight = common + EXPERTS_OWN_SHARE * (*weight - common);
+    }
+}
+
+/// The value that a tensor's weights lie around.
+fn centre_of(name: &str) -> f32 {
+    if name == "rope_factors_long.weight" {
+        // Far from the short factors, so that using the wrong ones shows.
+        8.0
+    } else if name.contains("norm") || name.starts_with("rope_") || name.ends_with(".scale") {
+        1.0
+    } else if name.ends_with("ssm_a") {
+        // A recurrent state decays only where this is negative.
+        -1.0
+    } else {
+        0.0
     }
 }

@@ -8,7 +8,7 @@ pub const MAX_MERGES: usize = 53 * 26;
 /// The first tokens of the vocabulary.
 const MARKERS: [&str; 3] = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"];
 const BOS_ID: u32 = 0;
-const EOS_ID: u32 = 2;
+pub const EOS_ID: u32 = 2;
 /// How byte-level BPE spells a space.
 const SPACE: char = 'Ġ';
 const CHAT_TEMPLATE: &str = "\

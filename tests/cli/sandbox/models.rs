@@ -24,10 +24,7 @@ pub fn other_vocabulary() -> Tiny {
 
 /// The default model in another architecture.
 pub fn of_family(family: Family) -> Tiny {
-    Tiny {
-        family,
-        ..Tiny::default()
-    }
+    Tiny::of(family)
 }
 
 /// The default model with all its matrices in one type, such as `q4_0`.

@@ -1,83 +1,21 @@
-//! The metadata and tensors of each family of tiny models.
-//!
-//! To add a family, give it a variant of [`Family`] and a function that returns its [`Blueprint`].
-//! Keys and tensors are written in the order in which they are listed here.
+//! Families that each have one trait, and layers that are all much alike.
 
-use super::Tiny;
+use super::{Blueprint, Part, part};
+use crate::model::tiny::Tiny;
 
 /// How many routed experts a layer has, where it has any.
 const EXPERTS: u64 = 8;
 
-/// The architecture of a tiny model.
-#[derive(Clone, Copy, Debug, PartialEq)]
-#[cfg_attr(
-    not(feature = "internals"),
-    allow(dead_code, reason = "only tests use the other families")
-)]
-pub enum Family {
-    /// Attention and one feed-forward network in every layer.
-    Dense,
-    /// A dense first layer, then routed and shared experts.
-    Experts,
-    /// Every other layer has a sliding window of 32 tokens.
-    Window,
-    /// A recurrent state in place of attention.
-    Recurrent,
-    /// Eight routed experts for each token in every layer, and no other.
-    Granite,
-}
-
-impl Family {
-    pub(super) fn blueprint(self, tiny: &Tiny) -> Blueprint {
-        match self {
-            Self::Dense => dense(tiny),
-            Self::Experts => experts(tiny),
-            Self::Window => window(tiny),
-            Self::Recurrent => recurrent(tiny),
-            Self::Granite => granite(tiny),
-        }
-    }
-}
-
-/// What sets one family's files apart from the others'.
-pub struct Blueprint {
-    /// llama.cpp's name for the architecture, which also starts the keys of `scales` and `counts`.
-    pub architecture: &'static str,
-    /// The metadata that is written as f32.
-    pub scales: Vec<(&'static str, f32)>,
-    /// The metadata that is written as u32.
-    pub counts: Vec<(&'static str, u64)>,
-    /// Whether the token embeddings also serve as the output matrix.
-    pub ties_output: bool,
-    /// The tensors of each layer.
-    pub layers: Vec<Vec<Part>>,
-}
-
-/// A tensor's name, without any `blk.N.`, and its shape, with the row length first.
-#[derive(Clone)]
-pub struct Part {
-    pub name: &'static str,
-    pub shape: Vec<u64>,
-}
-
-pub fn part(name: &'static str, shape: impl Into<Vec<u64>>) -> Part {
-    Part {
-        name,
-        shape: shape.into(),
-    }
-}
-
-fn dense(tiny: &Tiny) -> Blueprint {
+pub fn dense(tiny: &Tiny) -> Blueprint {
     Blueprint {
         architecture: "llama",
-        scales: vec![],
         counts: transformer_counts(tiny),
-        ties_output: false,
         layers: vec![dense_layer(tiny.width); tiny.layers as usize],
+        ..Blueprint::default()
     }
 }
 
-fn experts(tiny: &Tiny) -> Blueprint {
+pub fn experts(tiny: &Tiny) -> Blueprint {
     let width = tiny.width;
     let mut counts = transformer_counts(tiny);
     counts.extend([
@@ -103,14 +41,13 @@ fn experts(tiny: &Tiny) -> Blueprint {
 
     Blueprint {
         architecture: "deepseek",
-        scales: vec![],
         counts,
-        ties_output: false,
         layers,
+        ..Blueprint::default()
     }
 }
 
-fn window(tiny: &Tiny) -> Blueprint {
+pub fn window(tiny: &Tiny) -> Blueprint {
     let width = tiny.width;
     let mut counts = transformer_counts(tiny);
     counts.push(("attention.sliding_window", 32));
@@ -125,14 +62,14 @@ fn window(tiny: &Tiny) -> Blueprint {
 
     Blueprint {
         architecture: "gemma2",
-        scales: vec![],
         counts,
         ties_output: true,
         layers: vec![layer; tiny.layers as usize],
+        ..Blueprint::default()
     }
 }
 
-fn recurrent(tiny: &Tiny) -> Blueprint {
+pub fn recurrent(tiny: &Tiny) -> Blueprint {
     const KERNEL: u64 = 4;
     const STATE: u64 = 16;
     const TIME_STEP_RANK: u64 = 8;
@@ -160,14 +97,13 @@ fn recurrent(tiny: &Tiny) -> Blueprint {
 
     Blueprint {
         architecture: "mamba",
-        scales: vec![],
         counts,
-        ties_output: false,
         layers: vec![layer; tiny.layers as usize],
+        ..Blueprint::default()
     }
 }
 
-fn granite(tiny: &Tiny) -> Blueprint {
+pub fn granite(tiny: &Tiny) -> Blueprint {
     let width = tiny.width;
     let mut counts = transformer_counts(tiny);
     counts.extend([("expert_count", EXPERTS), ("expert_used_count", EXPERTS)]);
@@ -180,12 +116,12 @@ fn granite(tiny: &Tiny) -> Blueprint {
         architecture: "granitemoe",
         scales: vec![("logit_scale", 1.0), ("residual_scale", 0.5)],
         counts,
-        ties_output: false,
         layers: vec![layer; tiny.layers as usize],
+        ..Blueprint::default()
     }
 }
 
-// The pieces that several families share.
+// The pieces that several of them share.
 
 fn transformer_counts(tiny: &Tiny) -> Vec<(&'static str, u64)> {
     let heads = tiny.width / tiny.head_size;
