@@ -9,53 +9,65 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 /// Beyond llama.cpp's own variables, those that a worker cannot do without.
-const NEEDED: [&str; 3] = ["HOME", "PATH", "LD_LIBRARY_PATH"];
+const NEEDED_VARIABLES: [&str; 3] = ["HOME", "PATH", "LD_LIBRARY_PATH"];
 
-/// A node's own profile may set variables that the key does not hold.
-const UNSET_LLAMAS: &str = r"for name in $(env | sed -nE 's/^((GGML|LLAMA|TURBO)_[A-Za-z0-9_]*)=.*/\1/p'); do unset $name; done";
+/// A line of shell. A node's own profile may set variables that the store key does not hold.
+const UNSET_LLAMA_VARIABLES: &str = concat!(
+    r"for name in $(env | sed -nE 's/^((GGML|LLAMA|TURBO)_[A-Za-z0-9_]*)=.*/\1/p'); ",
+    "do unset $name; done"
+);
 
+/// Where the worker of the job with this index prints to.
 pub fn log_path(folder: &Path, index: usize) -> PathBuf {
     folder.join(format!("{index}.log"))
 }
 
-/// Writes `INDEX.json` and `INDEX.sh`. The script sets every variable that is in the store key itself, since
-/// `--export=NONE` passes none on.
+/// Writes the job as `INDEX.json`, and the script that runs it as `INDEX.sh`.
 pub fn write(folder: &Path, index: usize, measure: &MeasureJob) -> Result<()> {
     let job = Job::Measure(Box::new(measure.clone()));
-    let file = folder.join(format!("{index}.json"));
-    job.write(&file)?;
+    let job_path = folder.join(format!("{index}.json"));
+    job.write(&job_path)?;
 
-    let mut settings: BTreeMap<String, String> = environment::kept();
-    settings.extend(
-        NEEDED
-            .iter()
-            .filter_map(|&name| Some((name.into(), std::env::var(name).ok()?))),
-    );
-    settings.insert(
-        "REFRACT_CACHE".into(),
-        crate::disk::cache_folder()?.to_string_lossy().into(),
-    );
-    settings.extend(variables_of(&job));
-    let settings = settings
-        .into_iter()
-        .map(|(name, value)| format!("{name}={value}"));
-    let program = std::env::current_exe()?;
-    let worker = [
-        &*program.to_string_lossy(),
-        "worker",
-        "--detached",
-        &file.to_string_lossy(),
-    ]
-    .map(String::from);
-    let command = command_line(settings.chain(worker));
+    let command = worker_command(&job, &job_path)?;
     let log = command_line([log_path(folder, index).to_string_lossy()]);
-    Ok(std::fs::write(
-        file.with_extension("sh"),
-        format!("{UNSET_LLAMAS}\nexec env {command} >{log} 2>&1\n"),
-    )?)
+    let script = format!("{UNSET_LLAMA_VARIABLES}\nexec env {command} >{log} 2>&1\n");
+    std::fs::write(job_path.with_extension("sh"), script)?;
+    Ok(())
 }
 
-/// What an array runs, whose task 0 is the job with the index `first`.
+/// The arguments of `env` that start the job's worker, quoted for the shell.
+fn worker_command(job: &Job, job_path: &Path) -> Result<String> {
+    let mut words = Vec::new();
+    for (name, value) in worker_variables(job)? {
+        words.push(format!("{name}={value}"));
+    }
+    let program = std::env::current_exe()?;
+    words.extend([
+        program.to_string_lossy().into(),
+        "worker".into(),
+        "--detached".into(),
+        job_path.to_string_lossy().into(),
+    ]);
+    Ok(command_line(words))
+}
+
+/// The script sets every variable that is in the store key itself, since `--export=NONE` passes
+/// none on.
+fn worker_variables(job: &Job) -> Result<BTreeMap<String, String>> {
+    let mut variables = environment::kept();
+    for name in NEEDED_VARIABLES {
+        if let Ok(value) = std::env::var(name) {
+            variables.insert(name.into(), value);
+        }
+    }
+    let cache = crate::disk::cache_folder()?;
+    variables.insert("REFRACT_CACHE".into(), cache.to_string_lossy().into());
+    variables.extend(variables_of(job));
+    Ok(variables)
+}
+
+/// The flag of sbatch that makes each task of an array run its script. Task 0 is the job with the
+/// index `first`.
 pub fn wrap_flag(folder: &Path, first: usize) -> String {
     let folder = command_line([folder.to_string_lossy()]);
     format!("--wrap=exec /bin/sh {folder}/$((SLURM_ARRAY_TASK_ID + {first})).sh")
