@@ -5,27 +5,19 @@ use crate::document::{THREE_DIGITS, interval};
 use crate::record::{Candidate, Check, Outcome, PickVerdict, Record, Status, Verdict};
 use crate::wording::printable;
 
-/// Why a test did not pass.
-#[derive(Clone, Copy, PartialEq)]
+/// Why a test did not pass. It is displayed as the name of its XML element.
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 enum Problem {
     Failure,
     Error,
     Skipped,
 }
 
-impl Problem {
-    fn element(self) -> &'static str {
-        match self {
-            Self::Failure => "failure",
-            Self::Error => "error",
-            Self::Skipped => "skipped",
-        }
-    }
-}
-
 struct TestCase {
     class: String,
     name: String,
+    /// `None` if it passed.
     problem: Option<Problem>,
     message: String,
 }
@@ -34,6 +26,7 @@ impl TestCase {
     fn of_check(check: &Check, gate_outcome: Outcome) -> Self {
         let problem = match check.outcome {
             Outcome::Pass => None,
+            // `--on-inconclusive` let the gate pass.
             Outcome::Inconclusive if gate_outcome == Outcome::Pass => Some(Problem::Skipped),
             _ => Some(Problem::Failure),
         };
@@ -61,27 +54,32 @@ impl TestCase {
     }
 
     fn of_pick(pick: &PickVerdict) -> Self {
+        let problem = match pick.outcome {
+            Outcome::Pass => None,
+            Outcome::Inconclusive | Outcome::Fail => Some(Problem::Failure),
+        };
         Self {
             class: "pick".into(),
             name: "a variant qualifies".into(),
-            problem: (pick.outcome != Outcome::Pass).then_some(Problem::Failure),
+            problem,
             message: pick.reason.clone(),
         }
     }
 
     fn to_xml(&self) -> String {
-        let message = as_text(&self.message);
-        let inner = match self.problem.map(Problem::element) {
+        let message = xml_text(&self.message);
+        let inner = match self.problem {
             // GitLab shows the body, and other readers the attribute.
             Some(element) => format!("<{element} message=\"{message}\">{message}</{element}>"),
             None => format!("<system-out>{message}</system-out>"),
         };
-        let class = as_text(&self.class);
-        let name = as_text(&self.name);
+        let class = xml_text(&self.class);
+        let name = xml_text(&self.name);
         format!("    <testcase classname=\"{class}\" name=\"{name}\">{inner}</testcase>\n")
     }
 }
 
+/// A check's outcome, with the value and the interval that led to it.
 fn findings(check: &Check) -> String {
     let mut text = check.outcome.name().to_string();
     if let Some(value) = check.value {
@@ -96,7 +94,8 @@ fn findings(check: &Check) -> String {
     text
 }
 
-fn as_text(text: &str) -> String {
+/// Text that is safe in an element and in an attribute.
+fn xml_text(text: &str) -> String {
     escaped(&printable(text))
 }
 
@@ -109,10 +108,8 @@ fn test_cases(record: &Record) -> Vec<TestCase> {
             .collect(),
         _ => record.candidates.iter().map(TestCase::of_cell).collect(),
     };
-    if let Some(floor) = record
-        .floor
-        .as_ref()
-        .filter(|floor| floor.status == Status::Failed)
+    if let Some(floor) = &record.floor
+        && floor.status == Status::Failed
     {
         cases.push(TestCase::of_cell(floor));
     }
@@ -122,23 +119,29 @@ fn test_cases(record: &Record) -> Vec<TestCase> {
     cases
 }
 
+fn opening_of_suite(record: &Record, cases: &[TestCase]) -> String {
+    let count = |problem| {
+        let with_problem = cases.iter().filter(|case| case.problem == Some(problem));
+        with_problem.count()
+    };
+    let model = xml_text(&record.provenance.model_under_test().name);
+    let tests = cases.len();
+    let failures = count(Problem::Failure);
+    let errors = count(Problem::Error);
+    let skipped = count(Problem::Skipped);
+    format!(
+        "  <testsuite name=\"refract {model}\" tests=\"{tests}\" failures=\"{failures}\" \
+         errors=\"{errors}\" skipped=\"{skipped}\">\n"
+    )
+}
+
+/// The record as a JUnit file of one test suite.
 pub fn render(record: &Record) -> String {
     let cases = test_cases(record);
-    let count = |problem| {
-        cases
-            .iter()
-            .filter(|case| case.problem == Some(problem))
-            .count()
-    };
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites>\n");
-    xml += &format!(
-        "  <testsuite name=\"refract {}\" tests=\"{}\" failures=\"{}\" errors=\"{}\" skipped=\"{}\">\n",
-        as_text(&record.provenance.model_under_test().name),
-        cases.len(),
-        count(Problem::Failure),
-        count(Problem::Error),
-        count(Problem::Skipped),
-    );
-    xml.extend(cases.iter().map(TestCase::to_xml));
+    xml += &opening_of_suite(record, &cases);
+    for case in &cases {
+        xml += &case.to_xml();
+    }
     xml + "  </testsuite>\n</testsuites>\n"
 }
