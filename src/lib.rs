@@ -1,6 +1,8 @@
-//! refract measures what compressing a language model costs. The library is only the command's entry point.
+//! refract measures what compressing a language model costs.
+//!
+//! The library is only the command's entry point.
 
-/// A regular expression that is compiled once.
+/// A `&Regex` for a constant pattern, which is compiled the first time that it is used.
 macro_rules! pattern {
     ($text:expr) => {{
         static PATTERN: std::sync::LazyLock<regex::Regex> =
@@ -10,8 +12,8 @@ macro_rules! pattern {
 }
 pub(crate) use pattern;
 
-/// Opens private modules under `internals` when that feature is on.
-macro_rules! modules {
+/// Makes the named private modules public as `internals::NAME`, when that feature is on.
+macro_rules! expose_as_internals {
     ($($name:ident)*) => {
         /// For this crate's own tests, benchmarks and fuzz targets. It promises nothing.
         #[cfg(feature = "internals")]
@@ -50,7 +52,7 @@ mod verdict;
 mod weights;
 mod wording;
 
-modules! {
+expose_as_internals! {
     axis backend compat disk document generate ggml input kv_state llama model record report seeded
     serve spec stats sys weights
 }

@@ -1,3 +1,5 @@
+//! The `refract` command. All of its code is in the library.
+
 fn main() -> std::process::ExitCode {
     refract::main()
 }

@@ -1,4 +1,6 @@
 //! What a record says of its run's inputs and machine.
+//!
+//! The doc comments of these types are published in the record's schema.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -62,7 +64,8 @@ pub struct TextIdentity {
 }
 
 impl TextIdentity {
-    /// A record of protocol 1, or one from its reference files, has the hash of that protocol.
+    /// Whether both stand for the same text. A record of protocol 1, or one made from its reference
+    /// files, has that protocol's hash, so `earlier_sha256` counts too.
     pub(super) fn is_same_text(&self, other: &Self) -> bool {
         self.sha256 == other.sha256
             || self.earlier_sha256.as_ref() == Some(&other.sha256)

@@ -1,4 +1,6 @@
 //! What `gate` and `pick` concluded.
+//!
+//! The doc comments of these types are published in the record's schema.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -33,6 +35,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// As the record spells it, such as `inconclusive`.
     pub fn name(self) -> &'static str {
         self.into()
     }
