@@ -45,11 +45,18 @@ pub struct Lines {
     /// step.
     pub log_y: bool,
     /// Values of x with their names, to mark in place of round numbers.
-    pub x_ticks: Vec<(f64, String)>,
+    pub x_ticks: Vec<Tick>,
     /// Whether x takes only whole numbers.
     pub whole_x: bool,
     /// The top of the band that shows what rounding alone would give.
     pub floor: Option<f64>,
+}
+
+/// A marked value on an axis.
+#[derive(Clone)]
+pub struct Tick {
+    pub value: f64,
+    pub label: String,
 }
 
 /// How a series is drawn.
@@ -74,9 +81,14 @@ pub struct Series {
 pub struct Point {
     pub x: f64,
     pub y: Estimate,
-    /// A rank, and a text to write beside the point. Where labels would collide, the lower rank
-    /// stays.
-    pub label: Option<(usize, String)>,
+    pub label: Option<Label>,
+}
+
+/// A text to write beside a point.
+pub struct Label {
+    /// Where labels would collide, the one of lower rank stays.
+    pub rank: usize,
+    pub text: String,
 }
 
 impl Series {
@@ -107,10 +119,26 @@ impl Series {
 pub struct Heat {
     pub columns: Vec<String>,
     pub rows: Vec<String>,
-    /// Row by row: a shade from 0 to 1, if there is a value, and a text.
-    pub cells: Vec<Vec<(Option<f64>, String)>>,
+    /// Row by row.
+    pub cells: Vec<Vec<HeatCell>>,
     /// What the lightest and the darkest shade stand for.
     pub ends: [String; 2],
+}
+
+/// One cell of a heat map.
+pub struct HeatCell {
+    /// From 0, the lightest, to 1. `None` if there is no value.
+    pub shade: Option<f64>,
+    pub text: String,
+}
+
+impl HeatCell {
+    pub fn without_text(shade: Option<f64>) -> Self {
+        Self {
+            shade,
+            text: String::new(),
+        }
+    }
 }
 
 /// Where a plot will be seen.

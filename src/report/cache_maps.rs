@@ -1,6 +1,6 @@
 //! Heat maps of KLD by K and V type: one for each set of variants that differ only in those.
 
-use crate::document::plot::{Body, Heat, Plot};
+use crate::document::plot::{Body, Heat, HeatCell, Plot};
 use crate::document::{THREE_DIGITS, TWO_DIGITS};
 use crate::ggml::TensorType;
 use crate::record::{Candidate, Record, Status};
@@ -93,14 +93,21 @@ impl Scale {
         })
     }
 
-    fn shade(&self, cell: Option<&Candidate>) -> (Option<f64>, String) {
+    fn shade(&self, cell: Option<&Candidate>) -> HeatCell {
         let Some(kld) = cell.and_then(Candidate::mean_kld) else {
             let has_failed = cell.is_some_and(|cell| cell.status == Status::Failed);
-            return (None, if has_failed { "failed" } else { "n/a" }.into());
+            let text = if has_failed { "failed" } else { "n/a" };
+            return HeatCell {
+                shade: None,
+                text: text.into(),
+            };
         };
         let above_least = (kld.value.max(self.least) / self.least).ln();
         let span = (self.most / self.least).ln().max(1e-9);
-        (Some(above_least / span), TWO_DIGITS(kld.value))
+        HeatCell {
+            shade: Some(above_least / span),
+            text: TWO_DIGITS(kld.value),
+        }
     }
 }
 

@@ -3,7 +3,7 @@
 use super::ternary;
 use crate::axis::{AxisName, Lineup, MEAN_KLD_LABEL};
 use crate::document::Block;
-use crate::document::plot::{Body, Lines, Mark, Plot, Point, Series};
+use crate::document::plot::{Body, Label, Lines, Mark, Plot, Point, Series};
 use crate::record::{Candidate, Record, pareto};
 use std::collections::BTreeMap;
 
@@ -124,7 +124,10 @@ fn memory_series(candidates: &[Candidate], unit: &MemoryUnit) -> Vec<Series> {
         }
         let rank = if is_on_front { 0 } else { 1 };
         let is_labelled = is_on_front || candidates.len() <= MOST_LABELLED;
-        let label = is_labelled.then(|| (rank, candidate.name.clone()));
+        let label = is_labelled.then(|| Label {
+            rank,
+            text: candidate.name.clone(),
+        });
         let group = candidate.group.as_deref().unwrap_or("");
         groups.entry(group).or_default().push(Point { x, y, label });
     }

@@ -1,6 +1,6 @@
 //! The report on which experts fire for each topic.
 
-use crate::document::plot::{Body, Heat, Plot};
+use crate::document::plot::{Body, Heat, HeatCell, Plot};
 use crate::document::{Block, Cell, Document, ONE_DECIMAL};
 use crate::generate::profile::{Firing, Profile};
 use crate::generate::topics::Route;
@@ -87,7 +87,7 @@ fn heat_map(firing: &Firing, experts_per_token: u64) -> Heat {
     let mut cells = Vec::new();
     for counts in firing.values() {
         let tokens = total_uses(counts) / experts_per_token as f64;
-        let unlabelled_share = |&uses: &u64| (Some(uses as f64 / tokens), String::new());
+        let unlabelled_share = |&uses: &u64| HeatCell::without_text(Some(uses as f64 / tokens));
         cells.push(counts.iter().map(unlabelled_share).collect());
     }
     Heat {

@@ -4,7 +4,7 @@ use super::record::{Bin, Breakdown, Slice, WorstToken};
 use crate::axis::sections::{Curve, CurvePlot, MEAN_KLD_LABEL, ending, side_columns, unit_rows};
 use crate::axis::{DetailTable, Lineup, Named, NamedFrame, Results, Scope};
 use crate::document::frame::Frame;
-use crate::document::plot::{Lines, Plot};
+use crate::document::plot::{Lines, Plot, Tick};
 use crate::document::{Cell, THREE_DIGITS};
 use crate::wording::count;
 use anyhow::Result;
@@ -50,12 +50,15 @@ fn place_of_percentile(pct: f64) -> f64 {
 
 fn tail(lineup: &Lineup) -> Option<Plot> {
     let tick = |pct: f64| {
-        let name = if pct == 100.0 {
+        let label = if pct == 100.0 {
             "max".into()
         } else {
             pct.to_string()
         };
-        (place_of_percentile(pct), name)
+        Tick {
+            value: place_of_percentile(pct),
+            label,
+        }
     };
     let plot = CurvePlot {
         name: "kld-tail",

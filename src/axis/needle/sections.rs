@@ -2,7 +2,7 @@
 
 use super::Needle;
 use crate::axis::{DetailTable, Lineup};
-use crate::document::plot::{Body, Heat, Plot};
+use crate::document::plot::{Body, Heat, HeatCell, Plot};
 use crate::document::{Cell, TWO_DECIMALS, WHOLE, with_interval};
 use crate::wording::shortened;
 
@@ -86,7 +86,10 @@ pub fn grid(lineup: &Lineup) -> Option<Plot> {
     ))
 }
 
-fn shaded(hits: usize, trials: usize) -> (Option<f64>, String) {
+fn shaded(hits: usize, trials: usize) -> HeatCell {
     let missed_share = (trials > 0).then(|| 1.0 - hits as f64 / trials as f64);
-    (missed_share, format!("{hits}/{trials}"))
+    HeatCell {
+        shade: missed_share,
+        text: format!("{hits}/{trials}"),
+    }
 }

@@ -3,11 +3,14 @@
 use super::{Change, Perturbation};
 use crate::axis::Lineup;
 use crate::axis::sections::{Curve, CurvePlot};
-use crate::document::plot::{Lines, Plot};
+use crate::document::plot::{Lines, Plot, Tick};
 use crate::stats::interval::Mean;
 
 pub fn added_drift(lineup: &Lineup) -> Option<Plot> {
-    let tick = |change: Change| (place_of(change), change.name().into());
+    let tick = |change: Change| Tick {
+        value: place_of(change),
+        label: change.name().into(),
+    };
     let plot = CurvePlot {
         name: "perturbation",
         title: "Added drift under small changes to the prompt",

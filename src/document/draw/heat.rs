@@ -54,8 +54,8 @@ pub fn draw(canvas: &Canvas<impl DrawingBackend>, heat: &Heat, room: Rect) -> Re
         if grid.has_room_to_name(row) {
             grid.draw_row_name(row, &row_names[row])?;
         }
-        for (column, (shade, text)) in cells.iter().enumerate() {
-            grid.draw_cell(grid.corner(row, column), *shade, text)?;
+        for (column, cell) in cells.iter().enumerate() {
+            grid.draw_cell(grid.corner(row, column), cell.shade, &cell.text)?;
         }
     }
     grid.draw_column_names(&heat.columns)
@@ -120,7 +120,7 @@ impl<'a, B: DrawingBackend> Grid<'a, B> {
         let cell_height = area.height() / heat.rows.len() as f64;
         let has_gaps = cell_width.min(cell_height) > SMALL_CELL;
 
-        let texts = heat.cells.iter().flatten().map(|(_, text)| text);
+        let texts = heat.cells.iter().flatten().map(|cell| &cell.text);
         let widest_text = canvas.widest(texts).max(1.0);
         // A text keeps two pixels from its cell's sides, and one from its top and bottom.
         let size_for_width = TEXT_SIZE * (cell_width - 4.0) / widest_text;

@@ -2,6 +2,7 @@
 
 use super::canvas::{Canvas, HALF_LINE, INK};
 use super::geometry::{Place, Rect};
+use crate::document::plot::Label;
 use anyhow::Result;
 use plotters::prelude::DrawingBackend;
 use plotters::style::text_anchor::HPos;
@@ -10,24 +11,22 @@ const MOST_LABELS: usize = 60;
 /// The distance between the dots that stand for a line when labels keep clear of it.
 const DOT_SPACING: f64 = 4.0;
 
-/// A text to write beside a point.
-pub struct Label<'a> {
-    /// Lower ranks are placed first.
-    pub rank: usize,
-    pub text: &'a str,
-    pub point: Place,
+/// A label, and the place of the point that it belongs to.
+struct Wanted<'a> {
+    label: &'a Label,
+    point: Place,
 }
 
 /// Collects labels, and what they must keep clear of, while a plot is drawn.
 #[derive(Default)]
 pub struct Labels<'a> {
-    wanted: Vec<Label<'a>>,
+    wanted: Vec<Wanted<'a>>,
     taken: Vec<Rect>,
 }
 
 impl<'a> Labels<'a> {
-    pub fn add(&mut self, label: Label<'a>) {
-        self.wanted.push(label);
+    pub fn add(&mut self, label: &'a Label, point: Place) {
+        self.wanted.push(Wanted { label, point });
     }
 
     pub fn keep_clear_of(&mut self, rect: Rect) {
@@ -54,15 +53,15 @@ impl<'a> Labels<'a> {
             right: plot_area.right + 10.0,
             ..plot_area
         };
-        self.wanted.sort_by_key(|label| label.rank);
-        for label in self.wanted.iter().take(MOST_LABELS) {
-            let text = canvas.fitted(label.text, plot_area.width() / 2.0);
+        self.wanted.sort_by_key(|wanted| wanted.label.rank);
+        for &Wanted { label, point } in self.wanted.iter().take(MOST_LABELS) {
+            let text = canvas.fitted(&label.text, plot_area.width() / 2.0);
             let is_free = |spot: &Rect| {
                 allowed.contains(spot) && self.taken.iter().all(|other| spot.is_clear_of(other))
             };
-            let spots = spots_beside(label.point, canvas.text_width(&text));
+            let spots = spots_beside(point, canvas.text_width(&text));
             if let Some(spot) = spots.into_iter().find(is_free) {
-                write_label(canvas, &text, spot, label.point)?;
+                write_label(canvas, &text, spot, point)?;
                 self.taken.push(spot);
             }
         }

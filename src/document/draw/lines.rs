@@ -2,9 +2,9 @@
 
 use super::canvas::{AxisLabel, Canvas, HALF_LINE, LABEL_GAP, RULE, SOFT};
 use super::geometry::{Place, Rect};
-use super::labels::{Label, Labels};
+use super::labels::Labels;
 use super::legend::{self, Symbol};
-use super::scale::{Scale, Tick};
+use super::scale::Scale;
 use super::series_style::{MARKER_RADIUS, SeriesStyle};
 use crate::document::plot::{Lines, Mark, Point, Series};
 use anyhow::Result;
@@ -90,15 +90,11 @@ fn all_points(lines: &Lines) -> impl Iterator<Item = &Point> {
 /// A scale that holds every point and named tick.
 fn x_scale(lines: &Lines) -> Scale {
     let mut values: Vec<f64> = all_points(lines).map(|point| point.x).collect();
-    let mut named_ticks = Vec::new();
-    for (value, label) in lines.x_ticks.iter().cloned() {
-        values.push(value);
-        named_ticks.push(Tick { value, label });
-    }
+    values.extend(lines.x_ticks.iter().map(|tick| tick.value));
     let least_step = if lines.whole_x { 1.0 } else { 0.0 };
     let mut scale = Scale::linear(&values, least_step);
-    if !named_ticks.is_empty() {
-        scale.ticks = named_ticks;
+    if !lines.x_ticks.is_empty() {
+        scale.ticks = lines.x_ticks.clone();
     }
     scale
 }
@@ -246,12 +242,8 @@ impl<'a, B: DrawingBackend> Chart<'a, B> {
             style.draw_marker(self.canvas, place)?;
 
             labels.keep_clear_of(Rect::around(place, MARKER_RADIUS));
-            if let Some((rank, text)) = &point.label {
-                labels.add(Label {
-                    rank: *rank,
-                    text,
-                    point: place,
-                });
+            if let Some(label) = &point.label {
+                labels.add(label, place);
             }
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! From values to shares of an axis, with round ticks.
 
+use crate::document::plot::Tick;
+
 /// A linear axis is divided into at most this many steps.
 const MOST_STEPS: f64 = 7.0;
 /// A linear axis never needs as many ticks, even with its padding.
@@ -23,12 +25,6 @@ pub struct Scale {
     range: Range,
     is_logarithmic: bool,
     pub ticks: Vec<Tick>,
-}
-
-/// A marked value on an axis.
-pub struct Tick {
-    pub value: f64,
-    pub label: String,
 }
 
 #[derive(Clone, Copy)]

@@ -1,7 +1,7 @@
 //! A candidate's cache against the reference's, by layer and head.
 
 use super::attribution;
-use crate::document::plot::{Body, Heat, Lines, Plot, Series};
+use crate::document::plot::{Body, Heat, HeatCell, Lines, Plot, Series};
 use crate::document::{Block, Cell, Document, FIVE_DIGITS, THREE_DIGITS};
 use crate::kv_state::Side;
 use crate::kv_state::diff::Diff;
@@ -128,7 +128,7 @@ fn heat_map(layers: &[&LayerDifference]) -> Heat {
         let shades = layers
             .iter()
             .map(|layer| head_error(layer, head).map(shade_of));
-        cells.push(shades.map(|shade| (shade, String::new())).collect());
+        cells.push(shades.map(HeatCell::without_text).collect());
     }
     Heat {
         columns: layers.iter().map(|one| one.layer.to_string()).collect(),
