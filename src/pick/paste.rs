@@ -1,7 +1,7 @@
 //! The settings that run `pick`'s choice in llama.cpp, Ollama or `refract serve`.
 
 use crate::backend::Effective;
-use crate::backend::programs::variant_flags;
+use crate::backend::programs::{Flag, variant_flags};
 use crate::spec::Variant;
 use crate::wording::{command_line, printable, without_home};
 use anyhow::{Result, ensure};
@@ -72,8 +72,8 @@ fn for_llama_server(model_path: &str, variant: &Variant, at_ctx: usize) -> Strin
         "llama-server -m {} -c {at_ctx}",
         shell_path(model_path)
     ));
-    for (flag, value) in variant_flags(variant) {
-        words.push(shell_word(&flag));
+    for Flag { name, value } in variant_flags(variant) {
+        words.push(shell_word(&name));
         words.extend(value.as_deref().map(shell_word));
     }
     words.join(" ")

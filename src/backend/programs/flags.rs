@@ -32,14 +32,24 @@ const ALL_LAYERS: i32 = 999;
 /// llama.cpp's default micro-batch, which a smaller batch would cut short.
 const LEAST_BATCH: usize = 512;
 
-/// What sets this variant apart from llama.cpp's defaults, as a recent build spells it: each flag
-/// with its value, if it takes one.
-pub fn variant_flags(variant: &Variant) -> Vec<(String, Option<String>)> {
+/// A flag of llama.cpp's programs.
+pub struct Flag {
+    /// With its dashes.
+    pub name: String,
+    /// `None` if it takes no value.
+    pub value: Option<String>,
+}
+
+/// What sets this variant apart from llama.cpp's defaults, as a recent build spells it.
+pub fn variant_flags(variant: &Variant) -> Vec<Flag> {
     let cache = &variant.cache;
     let placement = &variant.placement;
     let mut flags = Vec::new();
-    let mut set = |flag: &str, value: &dyn ToString| {
-        flags.push((flag.to_string(), Some(value.to_string())));
+    let mut set = |name: &str, value: &dyn ToString| {
+        flags.push(Flag {
+            name: name.into(),
+            value: Some(value.to_string()),
+        });
     };
 
     set("-ctk", &cache.k_type);
@@ -61,11 +71,16 @@ pub fn variant_flags(variant: &Variant) -> Vec<(String, Option<String>)> {
         set("-ts", split);
     }
     if !placement.repack {
-        flags.push(("--no-repack".into(), None));
+        flags.push(Flag {
+            name: "--no-repack".into(),
+            value: None,
+        });
     }
     for (key, value) in &placement.passed_on {
-        let value = (!value.is_empty()).then(|| value.clone());
-        flags.push((format!("--{key}"), value));
+        flags.push(Flag {
+            name: format!("--{key}"),
+            value: (!value.is_empty()).then(|| value.clone()),
+        });
     }
     flags
 }
@@ -73,8 +88,8 @@ pub fn variant_flags(variant: &Variant) -> Vec<(String, Option<String>)> {
 /// The variant's flags in this program's own spelling.
 fn spelled_for(program: &Program, variant: &Variant) -> Result<Vec<String>> {
     let mut words = Vec::new();
-    for (flag, value) in variant_flags(variant) {
-        let flag = accepted_spelling(program, &flag)?;
+    for Flag { name, value } in variant_flags(variant) {
+        let flag = accepted_spelling(program, &name)?;
         let is_bare_switch = flag == "-fa" && !program.flash_attention_takes_value;
         if !is_bare_switch {
             words.push(flag.into());
