@@ -7,6 +7,7 @@ pub use measuring::Workload;
 
 use super::Engine;
 use super::topics::{Classifier, Route};
+use crate::llama::pager::ExpertHint;
 use anyhow::Result;
 use std::collections::BTreeMap;
 
@@ -45,7 +46,7 @@ impl Profile {
     }
 
     /// Each layer and expert, with the uses that [`HINT_TOKENS`] tokens of a topic would give it.
-    fn expected_uses(&self, firing: &Firing) -> Vec<(usize, usize, f64)> {
+    fn expected_uses(&self, firing: &Firing) -> Vec<ExpertHint> {
         let experts_per_token = self.experts_per_token.clamp(1, MOST_EXPERTS) as f64;
         let mut expected = Vec::new();
         for (&layer, counts) in firing {
@@ -53,7 +54,11 @@ impl Profile {
             let tokens = layer_uses.max(1.0) / experts_per_token;
             for (expert, &count) in counts.iter().enumerate() {
                 let uses = HINT_TOKENS * count as f64 / tokens;
-                expected.push((layer, expert, uses));
+                expected.push(ExpertHint {
+                    layer,
+                    expert,
+                    uses,
+                });
             }
         }
         expected

@@ -80,18 +80,24 @@ fn use_experts(cache: &mut Cache, uses_by_unit: BTreeMap<usize, f64>) {
     cache.bring(&needed);
 }
 
+/// How often one expert is expected to be used.
+pub struct ExpertHint {
+    pub layer: usize,
+    pub expert: usize,
+    pub uses: f64,
+}
+
 /// Credits each expert with its expected uses, and starts reading the most used that fit.
-/// Each entry is a layer, an expert and those uses.
-pub fn warm(cache: &mut Cache, mut expected: Vec<(usize, usize, f64)>) {
-    expected.retain(|&(_, _, uses)| uses > 0.0);
-    expected.sort_by(|(_, _, uses), (_, _, other_uses)| other_uses.total_cmp(uses));
+pub fn warm(cache: &mut Cache, mut hints: Vec<ExpertHint>) {
+    hints.retain(|hint| hint.uses > 0.0);
+    hints.sort_by(|a, b| b.uses.total_cmp(&a.uses));
     let mut chosen = Vec::new();
     let mut bytes = 0;
-    for (layer, expert, uses) in expected {
-        let Some(unit) = cache.units.of_expert(layer, expert) else {
+    for hint in hints {
+        let Some(unit) = cache.units.of_expert(hint.layer, hint.expert) else {
             continue;
         };
-        cache.ranking.count_uses(unit, uses);
+        cache.ranking.count_uses(unit, hint.uses);
         bytes += cache.units.bytes(unit);
         if bytes <= cache.room {
             chosen.push(unit);

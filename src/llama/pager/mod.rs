@@ -25,6 +25,7 @@ mod units;
 
 pub use budget::streamed_bytes;
 pub use counts::Counts;
+pub use experts::ExpertHint;
 pub use machine::{disk_bandwidth, resident_bytes, shortage};
 pub use ranking::Policy;
 
@@ -136,11 +137,10 @@ impl Pager {
         self.cache.take_counts()
     }
 
-    /// A hint of which experts will be used: each entry is a layer, an expert and its expected
-    /// uses. Credits each with those uses, and reads the most used as far as there is room.
-    pub fn warm(&mut self, expected: Vec<(usize, usize, f64)>) -> Result<()> {
+    /// Credits each expert with its expected uses, and reads the most used as far as there is room.
+    pub fn warm(&mut self, hints: Vec<ExpertHint>) -> Result<()> {
         if let Schedule::Experts(_) = self.schedule {
-            experts::warm(&mut self.cache, expected);
+            experts::warm(&mut self.cache, hints);
         }
         self.cache.memory.wait_for_all()
     }
