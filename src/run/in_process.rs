@@ -6,7 +6,7 @@ use crate::model::ModelFile;
 use crate::model::tokenizer_settings::warning_of_missing_splitter;
 use crate::notice;
 use crate::spec::Variant;
-use crate::weights::Weights;
+use crate::weights::{Resources, Weights};
 use anyhow::Result;
 
 /// Sets how many threads this process's own parallel work takes.
@@ -36,9 +36,11 @@ pub fn prepare(source: ModelFile, variant: &Variant, threads: usize) -> Result<M
     if !variant.recipe.makes_weights() {
         return Ok(source);
     }
-    let (made, warnings) = Weights::of(&source, &variant.recipe)?.ensure(threads, placement.ram)?;
-    for warning in warnings {
-        notice::warn(warning);
-    }
-    Ok(made)
+    let resources = Resources {
+        threads,
+        ram: placement.ram,
+    };
+    let made = Weights::of(&source, &variant.recipe)?.ensure(resources)?;
+    notice::warn_all(&made.warnings);
+    Ok(made.file)
 }

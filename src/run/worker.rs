@@ -9,6 +9,7 @@ use crate::disk::pinned::{self, PinnedFile};
 use crate::disk::{self, digest};
 use crate::failure::{Broke, Described, Unsupported};
 use crate::stats::NonFiniteLogit;
+use crate::weights::Resources;
 use crate::weights::ternary::Ternary;
 use crate::{interrupt, sys};
 use anyhow::{Result, bail, ensure};
@@ -117,12 +118,13 @@ impl<'a> Worker<'a> {
                 job.title
             )));
         }
-        let (file, weight_warnings) = resolved
-            .weights
-            .ensure(job.threads, resolved.variant.placement.ram)?;
+        let weights = resolved.weights.ensure(Resources {
+            threads: job.threads,
+            ram: resolved.variant.placement.ram,
+        })?;
         send(Message::Doing(job.title.clone()));
 
-        let mut inputs = file.pins()?.to_vec();
+        let mut inputs = weights.file.pins()?.to_vec();
         inputs.extend(pinned::confirm_all(&resolved.passed_files)?);
         inputs.extend(pinned::confirm_all(&resolved.installation.pins)?);
         let driver = resolved.backend.driver();
@@ -130,7 +132,7 @@ impl<'a> Worker<'a> {
         let devices = driver.devices(&resolved.installation, &BTreeMap::new())?;
         let backend = driver.open(Launch {
             installation: &resolved.installation,
-            file,
+            file: weights.file,
             variant: resolved.variant.clone(),
             threads: job.threads,
             timeout: resolved.timeout,
@@ -144,7 +146,7 @@ impl<'a> Worker<'a> {
             job,
             workload,
             backend,
-            weight_warnings,
+            weight_warnings: weights.warnings,
             inputs,
             origin,
         })

@@ -46,6 +46,13 @@ pub struct Resources {
     pub ram: Option<u64>,
 }
 
+/// The file that holds a variant's weights.
+pub struct WeightsFile {
+    pub file: ModelFile,
+    /// From making it, whenever that was.
+    pub warnings: Vec<String>,
+}
+
 impl Weights {
     /// Checks the recipe and works out its identity, but makes nothing.
     pub fn of(source: &ModelFile, recipe: &Recipe) -> Result<Self> {
@@ -76,11 +83,13 @@ impl Weights {
         }
     }
 
-    /// The file, made if need be, and the warnings from making it.
-    pub fn ensure(&self, threads: usize, ram: Option<u64>) -> Result<(ModelFile, Vec<String>)> {
+    /// The file, made if need be.
+    pub fn ensure(&self, resources: Resources) -> Result<WeightsFile> {
         let Some(made) = &self.made else {
-            let file = ModelFile::open_pinned(&self.source, &self.shards)?;
-            return Ok((file, Vec::new()));
+            return Ok(WeightsFile {
+                file: ModelFile::open_pinned(&self.source, &self.shards)?,
+                warnings: Vec::new(),
+            });
         };
         let warnings = cached::ensure(&made.path, made.rough_bytes, |target| {
             let pinned_inputs = [&self.shards[..], &made.recipe_files].concat();
@@ -89,12 +98,13 @@ impl Weights {
                 source: &self.source,
                 target,
                 path_in_cache: &made.path,
-                resources: Resources { threads, ram },
+                resources,
             })?;
             pinned::check_all_untouched(&inputs)?;
             Ok(warnings)
         })?;
-        Ok((ModelFile::open(&made.path)?, warnings))
+        let file = ModelFile::open(&made.path)?;
+        Ok(WeightsFile { file, warnings })
     }
 
     /// What the conversion recorded, if these weights have been made with ternary experts.
