@@ -2,7 +2,7 @@
 
 use super::Exit;
 use super::generation::{Conversing, Generation, stream};
-use super::machine::Runtime;
+use super::machine::{Runnable, Runtime};
 use super::output::{json, print};
 use crate::generate::Generated;
 use crate::generate::chat::{Session, Settings};
@@ -50,7 +50,7 @@ pub struct Chat {
 impl Chat {
     pub fn run(self) -> Result<Exit> {
         let options = self.generation.options()?;
-        let (file, variant) = self.runtime.open()?;
+        let Runnable { file, variant } = self.runtime.open()?;
         let settings = Settings {
             setup: self.conversing.setup(),
             options,

@@ -57,7 +57,7 @@ impl Fetch {
         variant.recipe.imatrix = self.imatrix.clone();
         variant.set("quant", quant)?;
         let source = locate_model(Some(model))?;
-        let (quantized, _) = Machine::default().weights(source, &variant)?;
-        Ok(quantized.path().into())
+        let quantized = Machine::default().weights(source, &variant)?;
+        Ok(quantized.file.path().into())
     }
 }

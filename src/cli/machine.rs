@@ -8,6 +8,14 @@ use crate::sys;
 use anyhow::Result;
 use clap::Args;
 
+/// A variant that is ready to be loaded in this process.
+pub struct Runnable {
+    /// Its weights.
+    pub file: ModelFile,
+    /// With the machine's flags applied.
+    pub variant: Variant,
+}
+
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Machine")]
 pub struct Machine {
@@ -67,10 +75,10 @@ impl Machine {
     }
 
     /// The variant's weights, made from `source` if need be, and the variant as it runs here.
-    pub fn weights(&self, source: ModelFile, variant: &Variant) -> Result<(ModelFile, Variant)> {
+    pub fn weights(&self, source: ModelFile, variant: &Variant) -> Result<Runnable> {
         let variant = variant.over(&self.shared()?);
         let file = in_process::prepare(source, &variant, self.threads())?;
-        Ok((file, variant))
+        Ok(Runnable { file, variant })
     }
 }
 
@@ -88,7 +96,7 @@ pub struct Runtime {
 
 impl Runtime {
     /// The weights and the variant that these flags name.
-    pub fn open(&self) -> Result<(ModelFile, Variant)> {
+    pub fn open(&self) -> Result<Runnable> {
         let variant = self.kv.clone().unwrap_or_default();
         let name = variant.source.model.as_deref().or(self.model.as_deref());
         self.machine.weights(locate_model(name)?, &variant)

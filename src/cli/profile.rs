@@ -1,7 +1,7 @@
 //! `refract profile`.
 
 use super::Exit;
-use super::machine::Runtime;
+use super::machine::{Runnable, Runtime};
 use super::output::Output;
 use crate::generate::profile::{Profile as ExpertProfile, Workload};
 use crate::generate::topics::{self, Classifier};
@@ -91,7 +91,10 @@ impl Profile {
     }
 
     fn make_profile(&self, prompts: &[Prompt]) -> Result<Exit> {
-        let (model, variant) = self.runtime.open()?;
+        let Runnable {
+            file: model,
+            variant,
+        } = self.runtime.open()?;
         let workload = Workload {
             prompts,
             answer_tokens: self.n_predict,

@@ -2,7 +2,7 @@
 
 use super::Exit;
 use super::generation::Conversing;
-use super::machine::Runtime;
+use super::machine::{Runnable, Runtime};
 use crate::failure::OrBroke;
 use crate::notice;
 use crate::serve::{Admission, Server, Settings};
@@ -77,7 +77,7 @@ impl Serve {
             self.max_body <= LARGEST_BODY_BYTES,
             "--max-body is above 1 GiB, and a bare number means GiB; write it like 2MiB"
         );
-        let (file, variant) = self.runtime.open()?;
+        let Runnable { file, variant } = self.runtime.open()?;
         let settings = Settings {
             host: self.host,
             port: self.port,

@@ -2,10 +2,9 @@
 
 use super::Prompt;
 use crate::cli::Exit;
-use crate::cli::machine::Runtime;
+use crate::cli::machine::{Runnable, Runtime};
 use crate::cli::output::Output;
 use crate::kv_state::{Runner, diff};
-use crate::model::ModelFile;
 use crate::report::kv as report;
 use crate::spec::Variant;
 use crate::spec::flag::{MOST_TOKENS, spec, whole};
@@ -55,23 +54,24 @@ impl Diff {
             candidate.context("no candidate was given; add one, such as --kv ctk=q4_0,ctv=q4_0")?;
         diff::check_variants(&reference, &candidate)?;
 
-        let (reference_file, reference) = self.open(reference)?;
-        let (candidate_file, candidate) = self.open(candidate)?;
-        diff::check_models(&reference_file, &candidate_file)?;
+        let reference = self.open(reference)?;
+        let candidate = self.open(candidate)?;
+        diff::check_models(&reference.file, &candidate.file)?;
 
-        let reference = Runner::load(reference_file, reference, self.runtime.machine.threads())?;
+        let threads = self.runtime.machine.threads();
+        let reference = Runner::load(reference.file, reference.variant, threads)?;
         let prompt = self.prompt.text()?;
         let options = diff::Options {
             prompt: prompt.as_deref(),
             tokens: self.ctx,
             attribution_chunks: self.attribute.then_some(self.chunks),
         };
-        let diff = diff::compare(reference, candidate_file, candidate, &options)?;
+        let diff = diff::compare(reference, candidate.file, candidate.variant, &options)?;
         self.output.show("diff", &diff, &report::diff(&diff))
     }
 
     /// One side's weights, and its variant with the flags that both sides share.
-    fn open(&self, variant: Variant) -> Result<(ModelFile, Variant)> {
+    fn open(&self, variant: Variant) -> Result<Runnable> {
         let runtime = Runtime {
             kv: Some(variant),
             ..self.runtime.clone()

@@ -8,7 +8,7 @@ mod save;
 mod ttft;
 
 use super::Exit;
-use super::machine::Runtime;
+use super::machine::{Runnable, Runtime};
 use crate::kv_state::Runner;
 use crate::spec::flag::path;
 use crate::{disk, input};
@@ -81,6 +81,6 @@ impl Prompt {
 
 /// Loads the model and the variant that the flags name.
 fn load(runtime: &Runtime) -> Result<Runner> {
-    let (file, variant) = runtime.open()?;
+    let Runnable { file, variant } = runtime.open()?;
     Runner::load(file, variant, runtime.machine.threads())
 }

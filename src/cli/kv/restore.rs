@@ -3,7 +3,7 @@
 use super::Prompt;
 use crate::cli::Exit;
 use crate::cli::generation::{Generation, stream};
-use crate::cli::machine::Runtime;
+use crate::cli::machine::{Runnable, Runtime};
 use crate::cli::output::{json, print};
 use crate::kv_state::file::{Header, Saved};
 use crate::kv_state::{Runner, restoring};
@@ -69,7 +69,8 @@ impl Restore {
         let source = locate_model(Some(named))?;
 
         let as_saved = saved.variant_on(&source)?;
-        let (file, variant) = machine.weights(source, kv.as_ref().unwrap_or(&as_saved))?;
+        let Runnable { file, variant } =
+            machine.weights(source, kv.as_ref().unwrap_or(&as_saved))?;
         Runner::load(file, variant, machine.threads())
     }
 }
