@@ -1,8 +1,6 @@
 //! SHA-256 of values and files, in hexadecimal.
 
-pub use crate::sys::this_program;
-
-use crate::sys::FileStatus;
+use crate::sys::{self, FileStatus};
 use crate::{interrupt, notice, wording};
 use anyhow::{Context, Result};
 use serde::Serialize;
@@ -44,7 +42,7 @@ pub fn of_tokens(tokens: &[u32]) -> String {
 
 /// The hash of the running executable.
 pub fn of_this_program() -> Result<String> {
-    of_file(&this_program()?)
+    of_file(&sys::this_program()?)
 }
 
 /// The hash of a file's whole contents, remembered by size, inode and change time.

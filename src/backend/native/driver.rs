@@ -5,11 +5,11 @@ use crate::backend::description::reads_variable;
 use crate::backend::{
     Backend, Capabilities, Content, CorpusUnit, Detail, Driver, Fact, Installation, Launch,
 };
-use crate::disk::digest;
 use crate::ggml::KV_TYPES;
 use crate::llama::{self, Load, Model, compatibility};
 use crate::model::ModelFile;
 use crate::spec::Variant;
+use crate::sys;
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -43,7 +43,7 @@ impl Driver for NativeDriver {
 
     fn check_variable(&self, _: &Installation, name: &str) -> Result<Option<String>> {
         ensure!(
-            reads_variable(&[digest::this_program()?], name)?,
+            reads_variable(&[sys::this_program()?], name)?,
             "this build never reads {name}; drop it, or run the fork that does with --bin-dir"
         );
         Ok(None)

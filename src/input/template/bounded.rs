@@ -6,7 +6,6 @@
 //! rendering.
 
 use super::jinja::{Jinja, Refusal};
-use crate::disk::digest;
 use crate::failure::OrBroke;
 use crate::sys;
 use anyhow::{Context, Result, bail};
@@ -76,7 +75,7 @@ impl Process {
     }
 
     fn spawn() -> Result<Self> {
-        let mut command = Command::new(digest::this_program()?);
+        let mut command = Command::new(sys::this_program()?);
         command
             .arg("render-template")
             .stdin(Stdio::piped())

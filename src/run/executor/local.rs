@@ -2,11 +2,10 @@
 
 use super::transcript::Transcript;
 use super::{Ending, Failure, clean_command, variables_of};
-use crate::disk::{self, digest};
 use crate::failure::OrBroke;
 use crate::run::job::{Job, MeasureJob, Message};
 use crate::wording::{printable, shortened};
-use crate::{interrupt, llama, sys};
+use crate::{disk, interrupt, llama, sys};
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter};
@@ -71,7 +70,7 @@ pub fn run(
 }
 
 fn spawn(job: &Job, job_file: &Path, output: PipeWriter) -> Result<Child> {
-    let mut command = clean_command(digest::this_program()?);
+    let mut command = clean_command(sys::this_program()?);
     sys::set_program_name(&mut command, "refract");
     sys::lead_own_group(&mut command);
     command.arg("worker").arg(job_file);

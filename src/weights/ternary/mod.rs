@@ -19,7 +19,6 @@ mod rest;
 mod sizing;
 pub mod speed;
 
-pub use super::Resources;
 pub use conversion::convert;
 pub use options::{DEFAULT_TOKENS, Options, Selection};
 pub use outcome::{LayerCost, LayerFit, Ternary};

@@ -7,10 +7,11 @@ mod timing;
 pub use projection::Projected;
 pub use timing::Timing;
 
+use super::Options;
 use super::layout::Layout;
-use super::{Options, Resources};
 use crate::llama::pager;
 use crate::model::ModelFile;
+use crate::weights::Resources;
 use anyhow::Result;
 use projection::{TokenCost, Traffic};
 use serde::Serialize;
