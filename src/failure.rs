@@ -44,13 +44,13 @@ fn is_shortage_or_fault(error: &io::Error) -> bool {
 /// An error as plain data, which can be remembered or sent to another process.
 /// It keeps its exit code.
 #[derive(Clone, Debug, serde::Serialize, serde::Deserialize)]
-pub struct Described {
+pub struct SavedError {
     pub message: String,
     pub is_breakage: bool,
 }
 
-impl Described {
-    /// Describes an error, with all of its causes in the message.
+impl SavedError {
+    /// Saves an error, with all of its causes in the message.
     pub fn of(error: &anyhow::Error) -> Self {
         Self {
             message: format!("{error:#}"),

@@ -5,7 +5,7 @@ use super::store::Store;
 use crate::axis::{Experiment, Inputs, Settings};
 use crate::backend::{Batching, Content, Demand};
 use crate::disk::pinned::PinnedFile;
-use crate::failure::{Broke, Described};
+use crate::failure::{Broke, SavedError};
 use crate::spec::Variant;
 use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
@@ -191,7 +191,7 @@ pub enum Message {
     Progress(u64),
     Doing(String),
     Failed {
-        error: Described,
+        error: SavedError,
         unsupported: bool,
     },
 }

@@ -6,7 +6,7 @@ use crate::axis::AxisName;
 use crate::backend::{BackendKind, Installation};
 use crate::disk::digest;
 use crate::disk::pinned::PinnedFile;
-use crate::failure::Described;
+use crate::failure::SavedError;
 use crate::interrupt;
 use crate::llama::compatibility::check_same_vocabulary;
 use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
@@ -174,7 +174,7 @@ fn passed_files(variant: &Variant) -> Result<Vec<PinnedFile>> {
 }
 
 /// Results that are worked out once, errors included.
-struct Memo<T>(HashMap<String, Result<T, Described>>);
+struct Memo<T>(HashMap<String, Result<T, SavedError>>);
 
 impl<T: Clone> Memo<T> {
     fn new() -> Self {
@@ -187,8 +187,8 @@ impl<T: Clone> Memo<T> {
         make: impl FnOnce() -> Result<T>,
     ) -> Result<T> {
         let entry = self.0.entry(format!("{key:?}"));
-        let result = entry.or_insert_with(|| make().map_err(|error| Described::of(&error)));
+        let result = entry.or_insert_with(|| make().map_err(|error| SavedError::of(&error)));
         interrupt::check()?;
-        result.clone().map_err(Described::into_error)
+        result.clone().map_err(SavedError::into_error)
     }
 }

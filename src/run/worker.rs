@@ -7,7 +7,7 @@ use crate::backend::{Backend, Batching, Content, Description, Launch, Progress, 
 use crate::disk::container::Writer;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::disk::{self, digest};
-use crate::failure::{Broke, Described, Unsupported};
+use crate::failure::{Broke, SavedError, Unsupported};
 use crate::stats::NonFiniteLogit;
 use crate::weights::Resources;
 use crate::weights::ternary::Ternary;
@@ -45,7 +45,7 @@ pub fn main(job_file: &Path, detached: bool) -> bool {
 
 pub(super) fn message_of(error: &anyhow::Error) -> Message {
     Message::Failed {
-        error: Described::of(error),
+        error: SavedError::of(error),
         unsupported: error.is::<Unsupported>(),
     }
 }

@@ -1,6 +1,6 @@
 //! What a worker said, and what that tells of why it failed.
 
-use crate::failure::Described;
+use crate::failure::SavedError;
 use crate::llama;
 use crate::record::Status;
 use crate::run::job::Message;
@@ -38,7 +38,7 @@ pub enum Ending {
 #[derive(Default)]
 pub(super) struct Transcript {
     log: VecDeque<String>,
-    error: Option<Described>,
+    error: Option<SavedError>,
     is_unsupported: bool,
     doing: Option<String>,
 }
