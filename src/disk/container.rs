@@ -126,8 +126,7 @@ impl Reader {
         Ok((Self { file, frames }, view))
     }
 
-    /// How many frames there are.
-    pub fn frames(&self) -> usize {
+    pub fn frame_count(&self) -> usize {
         self.frames.len()
     }
 

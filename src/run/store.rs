@@ -93,9 +93,9 @@ impl Store {
                 "a stored result vanished or was damaged during the run; run the command again",
             )
             .or_broke()?;
-        ensure!(frames.frames() >= 2, "a stored result is incomplete");
+        ensure!(frames.frame_count() >= 2, "a stored result is incomplete");
         Ok(Entry {
-            sketches: frames.frames() - 2,
+            sketches: frames.frame_count() - 2,
             frames,
         })
     }
