@@ -99,7 +99,7 @@ impl BaseFile {
 
     /// Refuses a file of other dimensions. llama-perplexity would take any of them from the base
     /// file, or carry on regardless.
-    pub fn expect(&self, ctx: usize, vocabulary: usize, chunks: usize) -> Result<()> {
+    pub fn check_dimensions(&self, ctx: usize, vocabulary: usize, chunks: usize) -> Result<()> {
         ensure!(
             self.ctx == ctx && self.vocabulary == vocabulary && self.chunks() == chunks,
             "the base file has {} chunks of {} tokens over a vocabulary of {}, \
@@ -145,7 +145,11 @@ impl BaseFile {
     }
 
     /// Fills `target` with a base file of the first `chunks` chunks.
-    pub fn write_start(&self, chunks: usize, mut target: NamedTempFile) -> Result<NamedTempFile> {
+    pub fn write_first_chunks(
+        &self,
+        chunks: usize,
+        mut target: NamedTempFile,
+    ) -> Result<NamedTempFile> {
         let needed = length(self.ctx, self.vocabulary, chunks);
         disk::check_free_space(target.path(), needed, "the floor's base file")?;
 

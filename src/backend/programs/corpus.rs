@@ -19,7 +19,7 @@ struct Dimensions {
 
 impl Dimensions {
     fn check(&self, base: &Path) -> Result<()> {
-        BaseFile::open(base)?.expect(self.ctx, self.vocabulary, self.chunks)
+        BaseFile::open(base)?.check_dimensions(self.ctx, self.vocabulary, self.chunks)
     }
 }
 
@@ -82,7 +82,7 @@ impl Programs {
         let mut shortened = None;
         if dimensions.chunks < base.chunks() {
             let partial = disk::partial_beside(&reference.attachment)?;
-            shortened = Some(base.write_start(dimensions.chunks, partial)?);
+            shortened = Some(base.write_first_chunks(dimensions.chunks, partial)?);
         }
         let path = shortened
             .as_ref()
