@@ -29,8 +29,10 @@ pub struct ExpertShape {
     pub width: u64,
     /// The length of its inner activation.
     pub hidden: u64,
-    /// The type of the gate and up projections, then that of the down projection.
-    pub types: [TensorType; 2],
+    /// The type of the gate and up projections.
+    pub up_type: TensorType,
+    /// The type of the down projection.
+    pub down_type: TensorType,
 }
 
 /// The median time of one token through `layers` layers that each run `used` gated experts, drawn
@@ -64,13 +66,12 @@ struct Workload {
 
 impl Workload {
     fn new(shape: ExpertShape, layers: usize, used: usize, rng: &mut seeded::Rng) -> Result<Self> {
-        let [up_type, down_type] = shape.types;
         Ok(Self {
             shape,
             layers,
             used,
-            up_row: random_row(up_type, shape.width, rng)?,
-            down_row: random_row(down_type, shape.hidden, rng)?,
+            up_row: random_row(shape.up_type, shape.width, rng)?,
+            down_row: random_row(shape.down_type, shape.hidden, rng)?,
             input_row: random_row(TensorType::F32, shape.width, rng)?,
         })
     }
@@ -197,7 +198,8 @@ impl Arena {
     /// # Safety
     /// The arena must have room for the workload.
     unsafe fn add_graph(&self, workload: &Workload) -> (*mut ffi::ggml_cgraph, Vec<Tensor>) {
-        let [up_type, down_type] = workload.shape.types.map(TensorType::id);
+        let up_type = workload.shape.up_type.id();
+        let down_type = workload.shape.down_type.id();
         let width = workload.shape.width as i64;
         let hidden = workload.shape.hidden as i64;
         let pool = workload.pool() as i64;

@@ -56,7 +56,8 @@ fn a_split_quantized_model_converts_with_its_other_weights_untouched() {
     let sandbox = Sandbox::new();
     let split_and_quantized = Tiny {
         shards: 2,
-        types: ["q2_k", "q3_k"].map(|name| TensorType::named(name).unwrap()),
+        matrix_type: TensorType::named("q2_k").unwrap(),
+        down_type: TensorType::named("q3_k").unwrap(),
         ..experts()
     };
     let source = sandbox.model("k", split_and_quantized);

@@ -47,8 +47,10 @@ pub struct Tiny {
     pub merges: usize,
     /// How many files the model is split into.
     pub shards: u16,
-    /// The type of the matrices, and then that of the down projections among them.
-    pub types: [TensorType; 2],
+    /// The type of the matrices other than the down projections.
+    pub matrix_type: TensorType,
+    /// The type of the down projections.
+    pub down_type: TensorType,
 }
 
 impl Default for Tiny {
@@ -61,7 +63,8 @@ impl Default for Tiny {
             head_size: 64,
             merges: tokenizer::MAX_MERGES,
             shards: 1,
-            types: [TensorType::F16; 2],
+            matrix_type: TensorType::F16,
+            down_type: TensorType::F16,
         }
     }
 }
@@ -161,14 +164,13 @@ impl Tiny {
 
     fn tensor(&self, prefix: &str, part: &Part) -> Result<Tensor> {
         let Part { name, shape } = part;
-        let [matrix_type, down_type] = self.types;
         let stays_f32 = shape.len() == 1 || F32_MATRICES.iter().any(|word| name.contains(word));
         let kind = if stays_f32 {
             TensorType::F32
         } else if name.contains("down") {
-            down_type
+            self.down_type
         } else {
-            matrix_type
+            self.matrix_type
         };
         Tensor::planned(format!("{prefix}{name}"), shape.clone(), kind)
     }

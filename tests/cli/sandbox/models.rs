@@ -29,8 +29,10 @@ pub fn of_family(family: Family) -> Tiny {
 
 /// The default model with all its matrices in one type, such as `q4_0`.
 pub fn quantized_to(type_name: &str) -> Tiny {
+    let kind = TensorType::named(type_name).unwrap();
     Tiny {
-        types: [TensorType::named(type_name).unwrap(); 2],
+        matrix_type: kind,
+        down_type: kind,
         ..Tiny::default()
     }
 }

@@ -1,7 +1,6 @@
 //! What is timed on this machine: the experts' kernels, whole models, and memory.
 
 use crate::generate::{self, Engine, Generated, Sampling};
-use crate::ggml::TensorType;
 use crate::llama::kernel_timing::{ExpertShape, microseconds};
 use crate::llama::{Model, Shape, pager};
 use crate::model::ModelFile;
@@ -52,16 +51,21 @@ impl Timings {
         let first_layer = layout.layers.values().next();
         let projections = first_layer.context("there are no experts")?;
         let down = projections[projections.len() - 1];
-        let shape_in = |types: [TensorType; 2]| ExpertShape {
+        let source_shape = ExpertShape {
             width: down.shape[1],
             hidden: down.shape[0],
-            types,
+            up_type: projections[0].kind().unwrap_or(layout.kind),
+            down_type: down.kind().unwrap_or(layout.kind),
         };
-        let source_types = [projections[0], down].map(|of| of.kind().unwrap_or(layout.kind));
+        let ternary_shape = ExpertShape {
+            up_type: layout.kind,
+            down_type: layout.kind,
+            ..source_shape
+        };
         let source = converted.is_some().then_some(layout.source);
         Ok(Self {
-            source: time(layout, shape_in(source_types), source, threads)?,
-            ternary: time(layout, shape_in([layout.kind; 2]), converted, threads)?,
+            source: time(layout, source_shape, source, threads)?,
+            ternary: time(layout, ternary_shape, converted, threads)?,
         })
     }
 
@@ -92,7 +96,7 @@ fn time(
         decode_tokens_per_s = decode(&mut engine)?.decode_tokens_per_s;
     }
     Ok(Timing {
-        experts_type: shape.types[0].to_string(),
+        experts_type: shape.up_type.to_string(),
         expert_us: microseconds(shape, 1, 1, threads)?,
         chain_us: microseconds(shape, layout.layers.len(), layout.experts_used(), threads)?,
         decode_tokens_per_s,
