@@ -10,11 +10,13 @@ use std::rc::Rc;
 /// Loads a copy of the vocabulary alone, so that neither the architecture nor any tensor's type
 /// matters.
 pub fn load(model: &ModelFile) -> Result<Rc<Model>> {
-    let Metadata(entries) = &model.metadata;
+    let entries = &model.metadata.entries;
     let kept = entries
         .iter()
         .filter(|(key, _)| key.starts_with("tokenizer.") || key == "general.name");
-    load_vocabulary(Metadata(kept.cloned().collect()))
+    load_vocabulary(Metadata {
+        entries: kept.cloned().collect(),
+    })
 }
 
 fn load_vocabulary(mut metadata: Metadata) -> Result<Rc<Model>> {

@@ -19,7 +19,7 @@ pub struct TokenizerSettings(BTreeMap<String, String>);
 impl TokenizerSettings {
     pub fn of(model: &ModelFile) -> Self {
         let mut settings = BTreeMap::new();
-        for (key, value) in &model.metadata.0 {
+        for (key, value) in &model.metadata.entries {
             if key.starts_with("tokenizer.") && key != "tokenizer.ggml.tokens" {
                 settings.insert(key.clone(), in_short(value));
             }

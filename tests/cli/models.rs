@@ -33,7 +33,9 @@ fn ollamas_models_are_found_on_disk() {
     sandbox.refuses("fetch ollama:tiny:7b", "ollama pull tiny:7b");
 
     sandbox.with_header(OLLAMA_BLOB, |header| {
-        header.0.retain(|(key, _)| key != "tokenizer.ggml.pre");
+        header
+            .entries
+            .retain(|(key, _)| key != "tokenizer.ggml.pre");
     });
     let record = sandbox.json(&format!(
         "score -m ollama:Tiny -t 1 -c 64 --chunks 2 --axes kld --candidate {Q4}"

@@ -129,7 +129,7 @@ fn rotations(engine: &Engine) -> Vec<[u32; 2]> {
 
 fn rope_settings(file: &ModelFile) -> BTreeMap<String, f64> {
     let mut settings = BTreeMap::new();
-    for (key, value) in &file.metadata.0 {
+    for (key, value) in &file.metadata.entries {
         if key.contains(".rope.")
             && let Some(number) = value.as_number()
             && number.is_finite()

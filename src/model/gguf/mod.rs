@@ -21,11 +21,13 @@ pub struct Header {
 
 /// A header's keys and their values, in the order of the file.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Metadata(pub Vec<(String, Value)>);
+pub struct Metadata {
+    pub entries: Vec<(String, Value)>,
+}
 
 impl Metadata {
     pub fn get(&self, key: &str) -> Option<&Value> {
-        let (_, value) = self.0.iter().find(|(name, _)| name == key)?;
+        let (_, value) = self.entries.iter().find(|(name, _)| name == key)?;
         Some(value)
     }
 
@@ -42,8 +44,8 @@ impl Metadata {
     /// Adds a key at the end, and removes any earlier value of it.
     pub fn set(&mut self, key: impl Into<String>, value: impl Into<Value>) {
         let key = key.into();
-        self.0.retain(|(name, _)| *name != key);
-        self.0.push((key, value.into()));
+        self.entries.retain(|(name, _)| *name != key);
+        self.entries.push((key, value.into()));
     }
 
     /// Each tensor's data starts at a multiple of this many bytes.

@@ -45,7 +45,9 @@ impl Header {
             "it claims {tensor_count} tensors and {key_count} keys, so it is damaged; \
              download it again"
         );
-        let metadata = Metadata(reader.repeat(key_count, Reader::key_and_value)?);
+        let metadata = Metadata {
+            entries: reader.repeat(key_count, Reader::key_and_value)?,
+        };
         let mut tensors = reader.repeat(tensor_count, Reader::tensor)?;
 
         let alignment = metadata.alignment();

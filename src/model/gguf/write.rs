@@ -59,7 +59,7 @@ impl Writer {
 
 /// The tensors' offsets must count from the start of the data, as they do in a file.
 fn encode_header(metadata: &Metadata, tensors: &[Tensor]) -> Vec<u8> {
-    let Metadata(entries) = metadata;
+    let entries = &metadata.entries;
     let mut out = MAGIC.to_vec();
     out.extend(FORMAT_VERSION.to_le_bytes());
     out.extend((tensors.len() as u64).to_le_bytes());

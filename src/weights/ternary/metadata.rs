@@ -16,7 +16,7 @@ const FILE_TYPE_KEY: &str = "general.file_type";
 pub fn of_output(source: &Metadata) -> Metadata {
     let mut metadata = source.clone();
     let is_kept = |key: &str| !key.starts_with(SHARD_KEYS_PREFIX) && key != FILE_TYPE_KEY;
-    metadata.0.retain(|(key, _)| is_kept(key));
+    metadata.entries.retain(|(key, _)| is_kept(key));
     metadata.set(ENCODER_VERSION_KEY, ENCODER_VERSION);
     metadata
 }
