@@ -1,12 +1,13 @@
 //! Which layers need more bits: rounds one layer's K or V at a time in an otherwise f16 run.
 
+use super::Runner;
 use super::tensors::rotate;
-use super::{Runner, Side};
 use crate::ggml::TensorType;
 use crate::input::Chunk;
 use crate::llama::graph::{Node, Observer};
 use crate::llama::readback::Readback;
 use crate::llama::{Context, Shape};
+use crate::model::Side;
 use crate::stats::Estimate;
 use crate::weights::probe::Probes;
 use anyhow::{Context as _, Result, ensure};

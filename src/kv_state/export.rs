@@ -1,9 +1,9 @@
 //! A cache's K and V as a safetensors file.
 
-use super::Side;
 use super::file::{Header, Saved};
 use super::tensors::{self, Layer};
 use crate::disk;
+use crate::model::Side;
 use anyhow::Result;
 use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};

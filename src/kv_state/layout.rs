@@ -2,8 +2,8 @@
 //!
 //! It is unpadded, and in the machine's byte order.
 
-use super::Side;
 use crate::ggml::TensorType;
+use crate::model::Side;
 use anyhow::{Context, Result, ensure};
 
 const MAGIC: u32 = 0xaf14_3cd8;

@@ -8,9 +8,7 @@ pub mod layout;
 pub mod restoring;
 mod runner;
 pub mod shape;
-mod side;
 pub mod tensors;
 pub mod ttft;
 
 pub use runner::{LiveCache, Runner};
-pub use side::Side;

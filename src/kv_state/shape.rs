@@ -2,11 +2,10 @@
 //!
 //! A value that neither the metadata nor llama.cpp gives stays unknown.
 
-use super::Side;
 use crate::ggml::TensorType;
 use crate::llama::readback::Readback;
 use crate::llama::{Context, Load, Model, Shape};
-use crate::model::ModelFile;
+use crate::model::{ModelFile, Reach, Side};
 use crate::spec::Variant;
 use anyhow::{Context as _, Result, bail, ensure};
 use std::rc::Rc;
@@ -112,13 +111,18 @@ impl SectionShape {
                 .or(file.count_in_layer("attention.head_count", layer))
         };
         let window_tokens = file.count("attention.sliding_window");
-        let v_head_size = file.head_size("value", sliding);
+        let reach = if sliding {
+            Reach::Window
+        } else {
+            Reach::Global
+        };
+        let v_head_size = file.head_size(Side::V, reach);
         Self {
             sliding,
             window_tokens: if sliding { window_tokens } else { None },
             kv_heads: layers.iter().map(kv_heads_in).collect(),
             layers,
-            k_head_size: file.head_size("key", sliding),
+            k_head_size: file.head_size(Side::K, reach),
             v_head_size: if file.is_mla() { Some(0) } else { v_head_size },
         }
     }

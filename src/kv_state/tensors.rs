@@ -1,9 +1,9 @@
 //! A cache's K and V as plain numbers: dequantized, un-rotated and in the order of their positions.
 
-use super::Side;
 use super::file::Header;
 use super::layout::{Section, Stored};
 use super::shape::SectionShape;
+use crate::model::Side;
 use crate::stats::closeness::Closeness;
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;

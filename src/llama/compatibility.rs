@@ -2,19 +2,19 @@
 
 use super::{Model, pager};
 use crate::ggml::TensorType;
-use crate::model::ModelFile;
+use crate::model::{ModelFile, Reach, Side};
 use crate::spec::Variant;
 use anyhow::{Result, bail, ensure};
 
 /// Checks the rules that hold in every build. A cache type that only a fork knows passes.
 pub fn check(model: &ModelFile, variant: &Variant) -> Result<()> {
     let cache = &variant.cache;
-    check_blocks_fit_heads(model, "key", "ctk", &cache.k_type)?;
+    check_blocks_fit_heads(model, Side::K, &cache.k_type)?;
     ensure!(
         cache.flash_attention || quantized_type(&cache.v_type).is_none(),
         "a quantized V cache needs flash attention; drop fa=off, or use ctv=f16"
     );
-    check_blocks_fit_heads(model, "value", "ctv", &cache.v_type)?;
+    check_blocks_fit_heads(model, Side::V, &cache.v_type)?;
     ensure!(
         !model.is_mla() || cache.k_type == cache.v_type,
         "this model uses MLA, which keeps K and V in one cache; give ctk and ctv the same type"
@@ -26,18 +26,16 @@ fn quantized_type(name: &str) -> Option<TensorType> {
     TensorType::named(name).filter(|kind| kind.is_quantized())
 }
 
-/// `side` is `key` or `value`, and `spec_key` is what sets that side's type.
-fn check_blocks_fit_heads(
-    model: &ModelFile,
-    side: &str,
-    spec_key: &str,
-    type_name: &str,
-) -> Result<()> {
+fn check_blocks_fit_heads(model: &ModelFile, side: Side, type_name: &str) -> Result<()> {
     let Some(kind) = quantized_type(type_name) else {
         return Ok(());
     };
-    for in_window in [false, true] {
-        let Some(head_size) = model.head_size(side, in_window) else {
+    let spec_key = match side {
+        Side::K => "ctk",
+        Side::V => "ctv",
+    };
+    for reach in [Reach::Global, Reach::Window] {
+        let Some(head_size) = model.head_size(side, reach) else {
             continue;
         };
         ensure!(

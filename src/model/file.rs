@@ -1,7 +1,7 @@
 //! A GGUF model, whole or split, as its headers describe it.
 
 use super::gguf::{Header, Metadata, Tensor, Value};
-use super::shards;
+use super::{Reach, Side, shards};
 use crate::disk::digest;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::wording::{file_name, size};
@@ -176,13 +176,19 @@ impl ModelFile {
         self.count("context_length").map(|tokens| tokens as usize)
     }
 
-    /// The head size of `key` or `value`, with the default that the GGUF format defines. Layers
+    /// The head size of keys or values, with the default that the GGUF format defines. Layers
     /// with a sliding window may have a size of their own.
-    pub fn head_size(&self, side: &str, in_window: bool) -> Option<u64> {
-        if in_window && let Some(size) = self.count(&format!("attention.{side}_length_swa")) {
+    pub fn head_size(&self, side: Side, reach: Reach) -> Option<u64> {
+        let key = match side {
+            Side::K => "attention.key_length",
+            Side::V => "attention.value_length",
+        };
+        if reach == Reach::Window
+            && let Some(size) = self.count(&format!("{key}_swa"))
+        {
             return Some(size);
         }
-        if let Some(size) = self.count(&format!("attention.{side}_length")) {
+        if let Some(size) = self.count(key) {
             return Some(size);
         }
         let width = self.count("embedding_length")?;

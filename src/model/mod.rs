@@ -1,6 +1,7 @@
 //! Models on disk: GGUF files, their identity, finding and downloading them, and importing
 //! safetensors.
 
+mod attention;
 pub mod cached;
 mod file;
 mod folder;
@@ -14,6 +15,7 @@ pub mod tiny;
 pub mod tokenizer_settings;
 pub mod wikitext;
 
+pub use attention::{Reach, Side};
 pub use file::ModelFile;
 pub use folder::list_folder;
 pub use import::is_imported;

@@ -2,8 +2,8 @@
 
 use crate::document::plot::{Body, Lines, Plot, Series};
 use crate::document::{Block, Cell, ONE_DECIMAL, THREE_DIGITS, with_interval};
-use crate::kv_state::Side;
 use crate::kv_state::attribution::Attribution;
+use crate::model::Side;
 use crate::wording::count;
 
 /// The table stops after this many rows. The plot and the JSON have all.

@@ -3,9 +3,9 @@
 use super::attribution;
 use crate::document::plot::{Body, Heat, HeatCell, Lines, Plot, Series};
 use crate::document::{Block, Cell, Document, FIVE_DIGITS, THREE_DIGITS};
-use crate::kv_state::Side;
 use crate::kv_state::diff::Diff;
 use crate::kv_state::tensors::LayerDifference;
+use crate::model::Side;
 
 /// Shades are errors divided by the largest, which is 0 where the caches are equal.
 const LEAST_DIVISOR: f64 = 1e-30;

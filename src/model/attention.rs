@@ -1,4 +1,4 @@
-//! The two halves of a KV cache.
+//! The two halves of a KV cache, and the two kinds of layer that fill it.
 
 use serde::Serialize;
 
@@ -21,4 +21,13 @@ impl Side {
             Self::V => "V",
         }
     }
+}
+
+/// How far back a layer attends.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reach {
+    /// To every token.
+    Global,
+    /// To a sliding window of tokens.
+    Window,
 }
