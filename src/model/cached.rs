@@ -35,7 +35,7 @@ pub fn path_for(key: &str, name: &str) -> Result<PathBuf> {
 }
 
 /// The warnings from making the model, if it is there and undamaged.
-pub fn check(path: &Path) -> Option<Vec<String>> {
+pub fn warnings_if_made(path: &Path) -> Option<Vec<String>> {
     let receipt_path = receipt_path(path);
     let json = std::fs::read(&receipt_path).ok()?;
     let receipt: Receipt = serde_json::from_slice(&json).ok()?;
@@ -59,13 +59,13 @@ pub fn ensure(
     rough_bytes: u64,
     make: impl FnOnce(&Path) -> Result<Vec<String>>,
 ) -> Result<Vec<String>> {
-    if let Some(warnings) = check(path) {
+    if let Some(warnings) = warnings_if_made(path) {
         return Ok(warnings);
     }
     disk::check_writable(path)?;
     let _lock = disk::lock_for(path)?;
     // Another process may have made it while this one waited for the lock.
-    if let Some(warnings) = check(path) {
+    if let Some(warnings) = warnings_if_made(path) {
         return Ok(warnings);
     }
 
