@@ -1,7 +1,7 @@
 //! Turns what `-m` was given into a GGUF on disk.
 
 use super::folder::{is_named_as_accessory, list_folder};
-use super::hub::{Kind, Snapshot};
+use super::hub::{RepositoryKind, Snapshot};
 use super::{ModelFile, import, ollama, shards};
 use crate::wording::file_name;
 use anyhow::{Result, bail, ensure};
@@ -68,7 +68,7 @@ fn from_hub(name: &str) -> Result<PathBuf> {
         bail!("hf:{name} is not hf:owner/name or hf:owner/name/file.gguf");
     };
     let repository = format!("{owner}/{model}");
-    let snapshot = Snapshot::open(Kind::Model, &repository)?;
+    let snapshot = Snapshot::open(RepositoryKind::Model, &repository)?;
     if let Some(file) = parts.next() {
         return download_shards(&snapshot, file);
     }

@@ -19,12 +19,12 @@ use std::path::{Component, Path, PathBuf};
 
 /// What a repository holds.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Kind {
+pub enum RepositoryKind {
     Model,
     Dataset,
 }
 
-impl Kind {
+impl RepositoryKind {
     /// The word for it in the hub's API and in the cache.
     fn plural(self) -> &'static str {
         match self {
@@ -44,13 +44,13 @@ impl Kind {
 
 /// A repository, and its folder in the cache.
 struct Repository {
-    kind: Kind,
+    kind: RepositoryKind,
     name: String,
     root: PathBuf,
 }
 
 impl Repository {
-    fn new(kind: Kind, name: &str) -> Result<Self> {
+    fn new(kind: RepositoryKind, name: &str) -> Result<Self> {
         let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
         ensure!(
             name.chars().all(is_allowed) && stays_inside(name),
@@ -99,7 +99,7 @@ pub struct Snapshot {
 
 impl Snapshot {
     /// The head of `main`, or the cached one when the hub is out of reach.
-    pub fn open(kind: Kind, name: &str) -> Result<Self> {
+    pub fn open(kind: RepositoryKind, name: &str) -> Result<Self> {
         let repository = Repository::new(kind, name)?;
         let Ok(cached_commit) = std::fs::read_to_string(repository.head_file()) else {
             return Self::open_uncached(repository);
