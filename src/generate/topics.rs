@@ -20,7 +20,7 @@ const FOLDS: usize = 10;
 
 /// The prompts, each with its topic, that are built into the binary.
 pub fn embedded() -> Result<Vec<Prompt>> {
-    prompts::parse(include_str!("../../corpora/topics.jsonl"), true)
+    prompts::parse_json(include_str!("../../corpora/topics.jsonl"))
 }
 
 /// Tells a text's topic from its words. Every list of counts has the order of `topics`.

@@ -41,7 +41,7 @@ impl Prompt {
 
 /// The prompts that are built into refract.
 pub fn embedded() -> Result<Vec<Prompt>> {
-    parse(include_str!("../../../corpora/prompts.jsonl"), true)
+    parse_json(include_str!("../../../corpora/prompts.jsonl"))
 }
 
 /// The prompts of a file. Whatever is ignored in it is told in `warnings`.
@@ -50,14 +50,9 @@ pub fn read(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Prompt>> {
     prompts_of(items, &file_name(path), warnings).with_context(|| path.display().to_string())
 }
 
-/// The prompts of a text that holds either JSON or one prompt a line. It gives no warnings.
-pub fn parse(text: &str, is_json: bool) -> Result<Vec<Prompt>> {
-    let items = if is_json {
-        json::items(text)?
-    } else {
-        lines_as_items(text)
-    };
-    prompts_of(items, "", &mut Vec::new())
+/// The prompts of a text that holds JSONL or a JSON array. It gives no warnings.
+pub fn parse_json(text: &str) -> Result<Vec<Prompt>> {
+    prompts_of(json::items(text)?, "", &mut Vec::new())
 }
 
 fn read_items(path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Item>> {
@@ -107,20 +102,24 @@ fn lines_as_items(text: &str) -> Vec<Item> {
 mod tests {
     use super::*;
 
+    fn parse_lines(text: &str) -> Vec<Prompt> {
+        prompts_of(lines_as_items(text), "", &mut Vec::new()).unwrap()
+    }
+
     #[test]
     fn all_forms_give_the_same_prompts() {
-        let plain = parse("a\n\n# b", false).unwrap();
+        let plain = parse_lines("a\n\n# b");
         let texts: Vec<&str> = plain.iter().map(|prompt| prompt.text.as_str()).collect();
         assert_eq!(texts, ["a", "# b"]);
 
         let other_line_breaks = "a\r# b\r\n";
-        assert_eq!(parse(other_line_breaks, false).unwrap(), plain);
+        assert_eq!(parse_lines(other_line_breaks), plain);
 
         let as_lines = "// note\n{\"Prompt\": \"a\"}\n\n{\"text\": \"# b\"}";
         let as_list = "[\"a\",\n{\"prompt\": \"# b\"}]";
         let as_messages = "\"a\"\n{\"messages\": [{\"role\": \"user\", \"content\": \"# b\"}]}";
         for json in [as_lines, as_list, as_messages] {
-            assert_eq!(parse(json, true).unwrap(), plain, "{json}");
+            assert_eq!(parse_json(json).unwrap(), plain, "{json}");
         }
     }
 
@@ -129,7 +128,7 @@ mod tests {
         let broken_off = "\"a\"\n\n{\"prompt\": ";
         let without_prompt = "\"a\"\n#\n{\"title\": \"b\"}";
         for json in [broken_off, without_prompt] {
-            let error = parse(json, true).unwrap_err().to_string();
+            let error = parse_json(json).unwrap_err().to_string();
             assert!(error.starts_with("line 3"), "{error}");
         }
     }

@@ -100,7 +100,7 @@ fn documents_and_prompts() {
                   {% endfor %}";
     let template = Template::new(source, Default::default()).unwrap();
     fuzz_text("documents", sound, |text| {
-        let prompts = prompts::parse(text, true);
+        let prompts = prompts::parse_json(text);
         let Ok(documents) = corpus::parse_documents(text, "f") else {
             return false;
         };
