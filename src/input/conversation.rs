@@ -85,7 +85,7 @@ impl Message {
     }
 
     /// Whether the assistant wrote it.
-    pub fn is_assistants(&self) -> bool {
+    pub fn is_from_assistant(&self) -> bool {
         self.role == "assistant"
     }
 

@@ -69,7 +69,7 @@ impl PromptReader {
     /// Takes the assistant's messages off the end, since the model writes its own.
     fn drop_answer(&mut self, messages: &mut Vec<Message>) {
         let length_before = messages.len();
-        while messages.last().is_some_and(Message::is_assistants) {
+        while messages.last().is_some_and(Message::is_from_assistant) {
             messages.pop();
         }
         if messages.len() < length_before {

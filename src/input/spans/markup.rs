@@ -27,7 +27,7 @@ impl Markup {
         let turn = only_what_is_shown(&messages[index], shown);
         let first_answer = messages
             .iter()
-            .position(Message::is_assistants)
+            .position(Message::is_from_assistant)
             .unwrap_or(index);
         // As the first answer it is quickest to render, but some templates then show it otherwise.
         for place in [first_answer, index] {

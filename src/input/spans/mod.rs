@@ -34,7 +34,7 @@ pub fn of_assistant(
     let rendering = Rendering::shortest_alike(template, conversation, text, reach)?;
     let mut spans = Vec::new();
     for (index, message) in rendering.messages().iter().enumerate() {
-        if !message.is_assistants() {
+        if !message.is_from_assistant() {
             continue;
         }
         let of_turn = spans_of_turn(&rendering, index)?;

@@ -48,7 +48,7 @@ pub fn take_exchange(fields: &mut Fields) -> Result<Option<Vec<Message>>> {
 
 /// Adds the last answer, which preference data keeps beside the turns that lead up to it.
 pub fn with_separate_answer(mut turns: Vec<Message>, fields: &mut Fields) -> Result<Vec<Message>> {
-    let is_answered = turns.last().is_some_and(Message::is_assistants);
+    let is_answered = turns.last().is_some_and(Message::is_from_assistant);
     if !is_answered && let Some(key) = answer_key(fields) {
         turns.extend(take_answer(fields, key)?);
     }
@@ -125,7 +125,7 @@ fn whole_conversation(answer: &Value) -> Result<Option<Vec<Message>>> {
     match answer {
         Value::Array(_) => {
             let messages = read_turns(answer.clone())?;
-            let has_question = !messages[0].is_assistants();
+            let has_question = !messages[0].is_from_assistant();
             Ok(has_question.then_some(messages))
         }
         Value::String(text) if text.starts_with("\n\nHuman: ") => Ok(Some(read_transcript(text))),

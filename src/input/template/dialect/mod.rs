@@ -60,7 +60,7 @@ impl Dialect {
         let mut spelled = Map::new();
         spelled.insert("role".into(), self.spell_role(message).into());
         spelled.insert("content".into(), self.spell_content(message));
-        let needs_reasoning = self.always_has_reasoning && message.is_assistants();
+        let needs_reasoning = self.always_has_reasoning && message.is_from_assistant();
         if needs_reasoning || !message.reasoning.is_empty() {
             spelled.insert(self.reasoning_key.into(), message.reasoning.as_str().into());
         }
