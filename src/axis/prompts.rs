@@ -4,7 +4,7 @@ use super::choices::flags_that_hold;
 use super::preparation::Preparation;
 use super::{Choices, Experiment, Material, Portion, Role, Settings, Step};
 use crate::backend::{Batching, Content, Group};
-use crate::input::omissions::{self, Tally};
+use crate::input::omissions::{self, OmissionCounts};
 use crate::input::prompts::Prompt;
 use crate::input::template::{Template, ThinkingMarkers};
 use crate::input::{Question, distinct};
@@ -45,7 +45,7 @@ pub(super) fn prepare(preparation: &mut Preparation) -> Result<()> {
     preparation.host.announce("the prompts");
     let prompts = &preparation.inputs.prompts;
     let mut questions = Vec::new();
-    let mut omitted = Tally::default();
+    let mut omitted = OmissionCounts::default();
     for (place, prompt) in prompts.iter().enumerate() {
         questions.push(question(preparation, prompt.clone(), Some(place))?);
         if let Some(template) = preparation.template {

@@ -153,7 +153,7 @@ impl Marks {
 
 /// Counts omissions over many conversations or prompts.
 #[derive(Default)]
-pub struct Tally {
+pub struct OmissionCounts {
     occurrences: BTreeMap<Omission, Occurrences>,
 }
 
@@ -162,7 +162,7 @@ struct Occurrences {
     first_place: String,
 }
 
-impl Tally {
+impl OmissionCounts {
     /// Counts the omissions of one conversation or prompt. `place` names it in a warning.
     pub fn add(&mut self, omissions: BTreeSet<Omission>, place: &str) {
         for omission in omissions {

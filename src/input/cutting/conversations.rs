@@ -6,7 +6,7 @@ use crate::failure::is_breakage;
 use crate::input::chunks::Mark;
 use crate::input::conversation::Conversation;
 use crate::input::distinct::{self, Unit};
-use crate::input::omissions::{self, Tally};
+use crate::input::omissions::{self, OmissionCounts};
 use crate::input::template::{Overrun, Template, ThinkingMarkers};
 use crate::input::unusable::Unusable;
 use crate::input::{Chunk, Part, spans};
@@ -151,7 +151,7 @@ struct Findings {
     longer_than_context: usize,
     without_scored_token: usize,
     unusable: Unusable,
-    omissions: Tally,
+    omissions: OmissionCounts,
     first_strange_role: Option<String>,
 }
 
