@@ -49,7 +49,7 @@ pub fn prepared(texts: Texts) -> Result<Prepared> {
     }
     inputs
         .corpus
-        .keep_start(usable_bytes(model, &settings.chunking()));
+        .truncate_single_document(usable_bytes(model, &settings.chunking()));
     let census_key = digest::of_value(&(
         digest::of_this_program()?,
         model.hash()?,

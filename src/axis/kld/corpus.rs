@@ -81,7 +81,7 @@ pub(super) fn prepare(preparation: &mut Preparation) -> Result<()> {
         CorpusUnit::WholeText => {
             host.announce(&given.sources.join(", "));
             composed = program_text::compose(given, vocab, chunking, preparation.warnings)?;
-            composed.keep_start(cutting::usable_bytes(preparation.model, chunking));
+            composed.truncate_single_document(cutting::usable_bytes(preparation.model, chunking));
             text = Some(composed.joined());
             let cutter = cutter_of(&composed);
             cutter.cut_in_order(&cutter.census()?)?

@@ -173,7 +173,7 @@ impl Corpus {
 
     /// Drops all but the first `bytes` of a corpus that is one plain document, since only its first
     /// chunks are scored. Any other corpus stays whole.
-    pub fn keep_start(&mut self, bytes: usize) {
+    pub fn truncate_single_document(&mut self, bytes: usize) {
         if let [only] = &mut self.documents[..]
             && let Body::Text(text) = &mut only.body
             && text.len() > bytes
