@@ -25,7 +25,7 @@ impl Unit for Question {
 }
 
 /// For each unit, whether no equal one came before it.
-pub fn firsts<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<bool> {
+pub fn first_occurrences<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<bool> {
     let mut seen = HashSet::new();
     units
         .into_iter()
@@ -35,7 +35,7 @@ pub fn firsts<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<b
 
 /// The indices of the units that no equal one came before.
 pub fn places_of_firsts<'a, U: Unit + 'a>(units: impl IntoIterator<Item = &'a U>) -> Vec<usize> {
-    let numbered = firsts(units).into_iter().enumerate();
+    let numbered = first_occurrences(units).into_iter().enumerate();
     numbered
         .filter_map(|(index, is_first)| is_first.then_some(index))
         .collect()
@@ -56,7 +56,7 @@ pub fn warning_for<'a, U: Unit + 'a>(
     units: impl IntoIterator<Item = &'a U>,
     noun: &str,
 ) -> Option<String> {
-    let firsts = firsts(units);
+    let firsts = first_occurrences(units);
     let repeats = firsts.iter().filter(|&&is_first| !is_first).count();
     warning(repeats, firsts.len(), noun)
 }

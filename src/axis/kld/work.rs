@@ -61,7 +61,7 @@ pub(super) fn portions(corpus: &CutCorpus, settings: &Settings) -> Vec<Portion> 
 fn shuffled(corpus: &CutCorpus, seed: u64) -> Vec<usize> {
     let mut order = Vec::from_iter(0..corpus.chunks.len());
     order.shuffle(&mut seeded::stream(seed, "chunk order"));
-    let is_first = distinct::firsts(&corpus.chunks);
+    let is_first = distinct::first_occurrences(&corpus.chunks);
     order.retain(|&index| is_first[index]);
     order
 }
