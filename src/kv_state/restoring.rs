@@ -1,6 +1,6 @@
 //! Going on from a saved state.
 
-use super::file::Saved;
+use super::file::{Restoration, Saved};
 use super::{LiveCache, Runner};
 use crate::generate::Engine;
 use crate::llama::Vocab;
@@ -30,8 +30,8 @@ pub fn engine_for(
 ) -> Result<Engine> {
     let room = saved.header.tokens.len().max(prompt.len() + answer_tokens);
     let LiveCache { mut engine, header } = runner.empty_cache(&runner.variant, room)?;
-    let is_restored = saved.restore(&header, &mut engine)?;
-    if !is_restored {
+    let restoration = saved.restore(&header, &mut engine)?;
+    if restoration == Restoration::NeedsRebuilding {
         notice::warn(format!(
             "the state was saved by llama.cpp {}, not {}, so it is rebuilt from its tokens; save \
              it again to restore it quickly",

@@ -3,7 +3,7 @@
 use crate::sandbox::*;
 use refract::internals::disk::container::{Reader, Writer};
 use refract::internals::generate::Engine;
-use refract::internals::kv_state::file::{FORMAT, Header, Saved};
+use refract::internals::kv_state::file::{FORMAT, Header, Restoration, Saved};
 use refract::internals::stats::closeness::Closeness;
 use safetensors::SafeTensors;
 
@@ -45,8 +45,8 @@ fn error_of_restoring(family: Family, spec: &str) -> f64 {
 
     let mut restored = new_engine();
     let ours = Header::of(&file, &variant, &restored).unwrap();
-    let was_restored = saved.restore(&ours, &mut restored).unwrap();
-    assert!(was_restored, "{family:?} {spec}");
+    let restoration = saved.restore(&ours, &mut restored).unwrap();
+    assert_eq!(restoration, Restoration::Loaded, "{family:?} {spec}");
     relative_error(&expected, &logits_after_more(restored, tokens))
 }
 

@@ -87,14 +87,11 @@ impl Saved {
     }
 
     /// Loads the state into an engine, whose own header is `ours`.
-    ///
-    /// Returns false, and leaves the engine empty, if another llama.cpp wrote the state: its tokens
-    /// then rebuild it.
-    pub fn restore(&self, ours: &Header, engine: &mut Engine) -> Result<bool> {
+    pub fn restore(&self, ours: &Header, engine: &mut Engine) -> Result<Restoration> {
         self.header.check_fits(ours)?;
         engine.check_prompt(&self.header.tokens)?;
         if self.header.llama_cpp != ours.llama_cpp {
-            return Ok(false);
+            return Ok(Restoration::NeedsRebuilding);
         }
         ensure!(
             self.logits.len() == engine.vocab().size(),
@@ -107,8 +104,17 @@ impl Saved {
         }
         engine.context.restore(self.state())?;
         engine.assume(self.header.tokens.clone(), self.logits.clone());
-        Ok(true)
+        Ok(Restoration::Loaded)
     }
+}
+
+/// What came of restoring a saved state.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Restoration {
+    /// The engine holds the state.
+    Loaded,
+    /// Another llama.cpp wrote the state, so the engine is left empty. Its tokens can rebuild it.
+    NeedsRebuilding,
 }
 
 /// Whether the cells are those of the last of `tokens` positions, each once. A window drops others.
