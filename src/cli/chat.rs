@@ -1,7 +1,7 @@
 //! `refract chat`.
 
 use super::Exit;
-use super::generation::{Conversing, Generation, stream};
+use super::generation::{Conversing, Echo, Generation, stream};
 use super::machine::{Runnable, Runtime};
 use super::output::{json, print};
 use crate::generate::Generated;
@@ -71,7 +71,7 @@ impl Chat {
 
     fn print_answer(&self, session: &mut Session, question: &str) -> Result<()> {
         session.ask(question, |engine, prompt, options| {
-            let generated = stream(engine, prompt, options, self.json)?;
+            let generated = stream(engine, prompt, options, Echo::unless_json(self.json))?;
             if self.json {
                 print(&json(&generated)?)?;
             } else {

@@ -111,19 +111,33 @@ fn json_object(text: &str) -> serde_json::Result<Map<String, Value>> {
     serde_json::from_str(text)
 }
 
-/// Prints an answer as it comes, unless `quiet`. It stops when nobody reads it any more.
+/// Whether an answer is printed while it is generated.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Echo {
+    Text,
+    Nothing,
+}
+
+impl Echo {
+    /// With `--json`, stdout holds only the JSON, which has the answer in it.
+    pub fn unless_json(is_json: bool) -> Self {
+        if is_json { Self::Nothing } else { Self::Text }
+    }
+}
+
+/// Generates an answer, and echoes it as it comes. It stops when nobody reads it any more.
 pub fn stream(
     engine: &mut Engine,
     prompt: &[u32],
     options: &Options,
-    quiet: bool,
+    echo: Echo,
 ) -> Result<Generated> {
     let generated = engine.generate(prompt, options, &mut |event| match event {
-        Event::Text(piece) if !quiet => print_piece(piece).is_ok(),
+        Event::Text(piece) if echo == Echo::Text => print_piece(piece).is_ok(),
         _ => true,
     });
     // The line is ended even if the answer broke off.
-    print(if quiet { "" } else { "\n" })?;
+    print(if echo == Echo::Text { "\n" } else { "" })?;
     generated.or_broke()
 }
 

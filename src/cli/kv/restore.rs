@@ -2,7 +2,7 @@
 
 use super::Prompt;
 use crate::cli::Exit;
-use crate::cli::generation::{Generation, stream};
+use crate::cli::generation::{Echo, Generation, stream};
 use crate::cli::machine::{Runnable, Runtime};
 use crate::cli::output::{json, print};
 use crate::kv_state::file::{Header, Saved};
@@ -51,7 +51,7 @@ impl Restore {
         };
         let answer_tokens = self.generation.n_predict;
         let mut engine = restoring::engine_for(&runner, &saved, &prompt, answer_tokens)?;
-        let generated = stream(&mut engine, &prompt, &options, self.json)?;
+        let generated = stream(&mut engine, &prompt, &options, Echo::unless_json(self.json))?;
 
         if self.json {
             print(&json(&report::restored_json(&generated))?)?;
