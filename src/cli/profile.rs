@@ -74,9 +74,7 @@ impl Profile {
         };
         let mut warnings = Vec::new();
         let prompts = prompts::read(file, &mut warnings)?;
-        for warning in warnings {
-            notice::warn(warning);
-        }
+        notice::warn_all(&warnings);
         Ok(prompts)
     }
 
