@@ -180,7 +180,8 @@ impl Workload {
     }
 }
 
-/// Runs the reference over the passage, and opens what it recorded for a candidate to score against.
+/// Runs the reference over the passage, and opens what it recorded for a candidate to score
+/// against.
 fn record(
     reference: &mut Native,
     passage: &Passage,

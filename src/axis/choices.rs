@@ -105,7 +105,8 @@ impl Choices {
         (!chosen.is_empty()).then_some(chosen)
     }
 
-    /// Reads every file that was named. A corpus's folder is read without the files that `is_output`.
+    /// Reads every file that was named. In a corpus's folder, the files for which `is_output`
+    /// holds are left out.
     pub fn read_inputs(
         &self,
         is_output: &mut dyn FnMut(&Path) -> bool,
@@ -184,7 +185,8 @@ impl Choices {
         }
     }
 
-    /// A reference file fixes the protocol: a flag that gave `ours` may only repeat what is `fixed`.
+    /// A reference file fixes the protocol: a flag that gave `ours` may only repeat what is
+    /// `fixed`.
     pub fn check_against(&self, ours: &Settings, fixed: &Settings) -> Result<()> {
         let has_other_kwargs = ours.chat_template_kwargs != fixed.chat_template_kwargs;
         let flags = [

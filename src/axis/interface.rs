@@ -80,7 +80,8 @@ pub trait Axis {
     /// Its figures, which gates, frames and tables go through.
     fn declared(&self) -> &'static Declared;
 
-    /// What a gate says of it when it has no limit, if there is better advice than one on its score.
+    /// What a gate says of it when it has no limit, if there is better advice than one on its
+    /// score.
     fn unjudged_advice(&self, _candidates: &[&Results]) -> Option<&'static str> {
         None
     }

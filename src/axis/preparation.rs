@@ -113,10 +113,12 @@ fn idle_template_flags(
         match template {
             Some(template) if template.reads(name) => {}
             Some(_) => warnings.push(format!(
-                "the chat template never reads `{name}`, so that entry of --chat-template-kwargs has no effect"
+                "the chat template never reads `{name}`, \
+                 so that entry of --chat-template-kwargs has no effect"
             )),
             None => warnings.push(format!(
-                "`{name}` in --chat-template-kwargs has no effect, since nothing goes through the chat template"
+                "`{name}` in --chat-template-kwargs has no effect, \
+                 since nothing goes through the chat template"
             )),
         }
     }

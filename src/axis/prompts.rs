@@ -61,8 +61,8 @@ pub(super) fn prepare(preparation: &mut Preparation) -> Result<()> {
         preparation.material.prompts.thinking_markers = template.thinking_markers()?;
     } else if prompts.iter().any(|prompt| prompt.context.is_some()) {
         warnings.push(
-            "--raw gives only the user's last message, so the prompts' `system`, `tools` and other \
-             `messages` are ignored"
+            "--raw gives only the user's last message, so the prompts' `system`, `tools` and \
+             other `messages` are ignored"
                 .into(),
         );
     }

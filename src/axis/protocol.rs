@@ -33,8 +33,8 @@ impl Protocol {
         Resamples::new(units, self.seed, kind)
     }
 
-    /// Widens a score's interval. A bootstrap knows only the prompts that it saw, and of all prompts,
-    /// as large a share as Wilson's interval allows may score otherwise than any of them.
+    /// Widens a score's interval. A bootstrap knows only the prompts that it saw, and of all
+    /// prompts, as large a share as Wilson's interval allows may score otherwise than any of them.
     pub(super) fn never_certain(self, score: Estimate, prompts: usize) -> Estimate {
         let has_no_width = score.ci95.is_some_and(|[low, high]| low == high);
         if has_no_width {

@@ -76,7 +76,8 @@ impl BackendOptions {
         };
         if let Some(need) = first_unmet(needs, kind) {
             bail!(
-                "{} needs the native backend, since {} cannot do it; drop it, or use --backend native",
+                "{} needs the native backend, since {} cannot do it; \
+                 drop it, or use --backend native",
                 need.in_words(),
                 kind.driver().in_words()
             );
@@ -90,12 +91,13 @@ impl BackendOptions {
         }
         ensure!(
             self.bin_dir.is_none() && self.timeout.is_none(),
-            "--bin-dir and --timeout are for llama.cpp's programs; drop them, or use --backend llamacpp"
+            "--bin-dir and --timeout are for llama.cpp's programs; \
+             drop them, or use --backend llamacpp"
         );
         let build_passed_over = match (self.choice, inherited, beyond_programs) {
             (BackendChoice::Auto, Some(folder), Some(need)) => Some(format!(
-                "the build in LLAMA_CPP_BIN_DIR ({}) is not tested, since {} needs the linked llama.cpp; \
-                 unset the variable or pass --backend native if that is what you mean",
+                "the build in LLAMA_CPP_BIN_DIR ({}) is not tested, since {} needs the linked \
+                 llama.cpp; unset the variable or pass --backend native if that is what you mean",
                 folder.display(),
                 need.in_words()
             )),

@@ -31,7 +31,8 @@ pub struct Group {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Stems {
     pub stems: Vec<Stem>,
-    /// The most tokens that the model writes after each. With 0, it only scores the given continuations.
+    /// The most tokens that the model writes after each. With 0, it only scores the given
+    /// continuations.
     pub n_predict: usize,
     /// A regular expression. The model may stop once what it has written matches.
     pub stop_pattern: Option<String>,

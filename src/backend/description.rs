@@ -102,7 +102,8 @@ fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
     let wants_f32 = cache.k_type == "f32" || cache.v_type == "f32";
     if wants_f32 && effective.flash_attention == Some(true) {
         warnings.push(
-            "flash attention casts an f32 cache to f16 before using it; add fa=off to measure f32"
+            "flash attention casts an f32 cache to f16 before using it; \
+             add fa=off to measure f32"
                 .into(),
         );
     }
@@ -111,8 +112,8 @@ fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
     }
     if effective.attention_fell_back {
         warnings.push(
-            "the GPU has no kernel for this KV type, so attention moved to the CPU, which is slow; \
-             use equal K and V types of f16, q8_0 or q4_0"
+            "the GPU has no kernel for this KV type, so attention moved to the CPU, which is \
+             slow; use equal K and V types of f16, q8_0 or q4_0"
                 .into(),
         );
     }

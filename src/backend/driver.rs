@@ -35,7 +35,8 @@ pub trait Driver {
         variant: &Variant,
     ) -> Result<()>;
 
-    /// For one of llama.cpp's variables that a variant sets: a warning or an error, if it would do nothing.
+    /// For one of llama.cpp's variables that a variant sets: a warning or an error, if it would do
+    /// nothing.
     fn check_variable(&self, installation: &Installation, name: &str) -> Result<Option<String>>;
 
     /// Refuses a corpus of which it would be asked to score too few tokens at once.
@@ -64,7 +65,8 @@ pub trait Driver {
     fn survey(&self, installation: &Installation) -> Result<Vec<Fact>>;
 }
 
-/// What a driver found to run a variant with. The default is refract itself, with nothing beside it.
+/// What a driver found to run a variant with. The default is refract itself, with nothing beside
+/// it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Installation {
     /// Goes into the store key, so it must change with anything that can change a logit.

@@ -12,7 +12,8 @@ pub struct Description {
     pub effective: Effective,
     /// One for each setting that had no effect, or a bad one.
     pub warnings: Vec<String>,
-    /// Under a RAM budget: the weights that do not fit, which a batch that touches them all must read.
+    /// Under a RAM budget: the weights that do not fit, which a batch that touches them all must
+    /// read.
     pub streamed_bytes: Option<u64>,
 }
 

@@ -1,7 +1,8 @@
 //! The ways of running a model.
 //!
-//! A backend has two halves. Its [`Driver`] says what it can do, checks a variant and opens it. What it
-//! opens is a [`Backend`], which measures. Nothing outside this folder asks which backend it has.
+//! A backend has two halves. Its [`Driver`] says what it can do, checks a variant and opens it.
+//! What it opens is a [`Backend`], which measures. Nothing outside this folder asks which backend
+//! it has.
 
 mod capabilities;
 mod choice;
@@ -65,7 +66,8 @@ impl BackendKind {
 /// Told what share of a measurement is done.
 pub type Progress<'a> = &'a mut dyn FnMut(f64);
 
-/// One variant, ready to run. Its methods are whole measurements, since not every backend gives logits.
+/// One variant, ready to run. Its methods are whole measurements, since not every backend gives
+/// logits.
 pub trait Backend {
     /// What really runs, and the memory that it takes.
     fn describe(&mut self, demand: &Demand) -> Result<Description>;

@@ -38,7 +38,8 @@ use std::process::ExitCode;
 /// llama.cpp's flags of one dash and several letters, which clap would read as several flags.
 const SINGLE_DASH_FLAGS: [&str; 7] = ["-ngl", "-ub", "-ot", "-ts", "-ncmoe", "-ctk", "-ctv"];
 
-/// Measures what compressing a language model costs: KLD, perplexity and drift, each with an interval
+/// Measures what compressing a language model costs: KLD, perplexity and drift, each with an
+/// interval
 #[derive(Parser)]
 #[command(
     name = "refract",

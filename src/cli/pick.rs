@@ -42,7 +42,8 @@ impl Pick {
         let choices = &self.measuring.choices;
         ensure!(
             !choices.speed && choices.chosen_axes().is_none_or(|chosen| chosen == axes),
-            "pick goes by KLD alone; drop --axes, --full and --speed, and score its choice afterwards"
+            "pick goes by KLD alone; drop --axes, --full and --speed, \
+             and score its choice afterwards"
         );
         let mut cells = self.cells.grid().cells(&USUAL_CACHES)?;
         self.program.keep_settable(&mut cells)?;

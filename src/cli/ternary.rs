@@ -77,8 +77,8 @@ pub struct Ternary {
     #[arg(value_parser = bandwidth, requires = "bench", hide_short_help = true)]
     link_bandwidth: Option<f64>,
     /// For --bench: the share of misses that a prefetcher would foresee
-    #[arg(long, value_name = "PCT")]
-    #[arg(value_parser = quantity::percent_up_to_100, default_value = "80%", hide_short_help = true)]
+    #[arg(long, value_name = "PCT", hide_short_help = true)]
+    #[arg(value_parser = quantity::percent_up_to_100, default_value = "80%")]
     prefetch_accuracy: f64,
     #[command(flatten)]
     measuring: Measuring,

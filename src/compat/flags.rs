@@ -128,8 +128,8 @@ pub fn prepare_for_layout(request: &mut Request, choices: &Choices) {
     let scores_embedded = choices.corpus.is_empty() && request.reference_file.is_none();
     if scores_embedded && request.settings.runs(AxisName::Kld) {
         request.warnings.push(
-            "this used the embedded corpus, while refract-llm's default is WikiText-2; for figures \
-             that compare, pass --corpus \"$(refract fetch)\""
+            "this used the embedded corpus, while refract-llm's default is WikiText-2; \
+             for figures that compare, pass --corpus \"$(refract fetch)\""
                 .into(),
         );
     }

@@ -56,9 +56,10 @@ struct Parser {
 
 impl Parser {
     fn read_line(&mut self, line: &str) {
-        let section = pattern!(
-            r"size = *([\d.]+) MiB \( *(\d+) cells, *\d+ layers, *\d+/ *(\d+) seqs\), K \((\w+)\):.* V \((\w+)\)"
-        );
+        let section = pattern!(concat!(
+            r"size = *([\d.]+) MiB \( *(\d+) cells, *\d+ layers, *\d+/ *(\d+) seqs\), ",
+            r"K \((\w+)\):.* V \((\w+)\)"
+        ));
         let layer = pattern!(r"llama_kv_cache: layer +(\d+): dev =");
         let window = pattern!(r"creating +SWA KV cache");
         let rotation = pattern!(r"(?:n|attn)_rot_([kv]) = (\d+)");

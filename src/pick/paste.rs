@@ -89,7 +89,8 @@ fn for_refract(model_path: &str, variant: &Variant, at_ctx: usize) -> String {
 
 fn for_ollama(model_path: &str, variant: &Variant, at_ctx: usize) -> String {
     format!(
-        "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={at_ctx} ollama serve\n# {}",
+        "OLLAMA_FLASH_ATTENTION=1 OLLAMA_KV_CACHE_TYPE={} OLLAMA_CONTEXT_LENGTH={at_ctx} \
+         ollama serve\n# {}",
         variant.cache.k_type,
         modelfile_advice(model_path)
     )

@@ -98,7 +98,8 @@ impl Search<'_> {
         let reason = match tied.len() {
             1 => "it has the lowest mean KLD of the variants that fit".into(),
             count => format!(
-                "it is the fastest of {count} variants that fit and are within 5% of the lowest mean KLD, {}",
+                "it is the fastest of {count} variants that fit and are within 5% of the lowest \
+                 mean KLD, {}",
                 significant(least, 3)
             ),
         };

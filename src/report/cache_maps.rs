@@ -125,7 +125,8 @@ fn plot(heat: Heat, other_settings: &str, number: usize) -> Plot {
         &name,
         title,
         ["V cache type", "K cache type"],
-        "Darker is worse, on a log scale. If it darkens faster downward, K needs the bits more than V.",
+        "Darker is worse, on a log scale. If it darkens faster downward, \
+         K needs the bits more than V.",
         Body::Heat(heat),
     )
 }

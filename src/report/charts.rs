@@ -105,7 +105,8 @@ fn kld_against_memory(record: &Record) -> Option<Plot> {
         "kld-memory",
         format!("KLD against memory: {}", record.provenance.model.name),
         [&x_label, MEAN_KLD_LABEL],
-        "Lower is more faithful, and left is smaller in weights, KV cache and buffers. Bars are 95% intervals.",
+        "Lower is more faithful, and left is smaller in weights, KV cache and buffers. \
+         Bars are 95% intervals.",
         Body::Lines(lines),
     ))
 }

@@ -1,4 +1,5 @@
-//! The inherited variables that llama.cpp reads: those that workers lose, and those in the store key.
+//! The inherited variables that llama.cpp reads: those that workers lose, and those in the store
+//! key.
 
 use crate::backend::programs::process::overrides_flags;
 use std::collections::BTreeMap;

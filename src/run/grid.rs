@@ -94,7 +94,8 @@ impl Grid<'_> {
         let size = product.saturating_add(self.candidates.len());
         ensure!(
             size <= MAX_CELLS,
-            "the grid has {size} cells, more than the limit of {MAX_CELLS}; split it into several sweeps"
+            "the grid has {size} cells, more than the limit of {MAX_CELLS}; \
+             split it into several sweeps"
         );
         Ok(())
     }

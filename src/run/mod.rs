@@ -214,7 +214,8 @@ impl Run {
         self.measure_until(false, |_| false)
     }
 
-    /// Asks llama.cpp about the variants before any inference, so that a refusal or a cost comes first.
+    /// Asks llama.cpp about the variants before any inference, so that a refusal or a cost comes
+    /// first.
     fn vet(&mut self) -> Result<()> {
         if !self.request.all_must_run && !self.plan.has_ram_budget() {
             return Ok(());

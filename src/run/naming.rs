@@ -31,7 +31,8 @@ impl Names {
             }
             let name = self.numbered(&title, &wanted);
             warnings.push(format!(
-                "the name `{title}` is taken, so one variant is called `{name}`; give each its own with name="
+                "the name `{title}` is taken, so one variant is called `{name}`; \
+                 give each its own with name="
             ));
             variant.label.name = Some(name);
         }

@@ -97,7 +97,8 @@ impl Plan {
         for variant in variants {
             ensure!(
                 variant.placement.ram.is_none() || !request.shared.placement.repack,
-                "a RAM budget must be known when a run starts, since no side may then repack its weights"
+                "a RAM budget must be known when a run starts, \
+                 since no side may then repack its weights"
             );
             let resolved = match self.resolver.resolve(&variant, request, scored_text) {
                 Ok(resolved) => Ok(resolved),
@@ -152,7 +153,8 @@ fn note_dropped_variables() {
     let dropped = environment::dropped();
     if !dropped.is_empty() {
         notice::note(format!(
-            "ignoring {}, which would silently change what is measured; use env.NAME= in a spec to set one",
+            "ignoring {}, which would silently change what is measured; \
+             use env.NAME= in a spec to set one",
             dropped.join(", ")
         ));
     }

@@ -215,7 +215,8 @@ impl Run {
         }
     }
 
-    /// Adds the pager's counts, and warns if another device or build than the reference's had a part.
+    /// Adds the pager's counts, and warns if another device or build than the reference's had a
+    /// part.
     fn read_stamps(&self, role: Role, candidate: &mut Candidate) -> Result<Option<String>> {
         let is_paged = self
             .plan

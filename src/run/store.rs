@@ -69,7 +69,8 @@ impl Store {
         self.path(key).exists()
     }
 
-    /// Whether the entry is there and undamaged. A damaged one is overwritten when it is computed again.
+    /// Whether the entry is there and undamaged. A damaged one is overwritten when it is computed
+    /// again.
     pub fn has(&self, key: &str) -> bool {
         let Ok(entry) = self.open(key) else {
             return false;

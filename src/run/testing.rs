@@ -14,7 +14,8 @@ use crate::spec::Variant;
 use std::rc::Rc;
 use tempfile::TempDir;
 
-// With the reference at P = 0.8, a side at P = q has a KLD of 0.8 ln(0.8 / q) + 0.2 ln(0.2 / (1 - q)).
+// With the reference at P = 0.8, a side at P = q has a KLD of
+// 0.8 ln(0.8 / q) + 0.2 ln(0.2 / (1 - q)).
 pub const KLD_AT_0_79: f64 = 0.000304993;
 pub const KLD_AT_0_6: f64 = 0.0915162;
 pub const KLD_AT_0_4: f64 = 0.334795;

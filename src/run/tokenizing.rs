@@ -84,10 +84,12 @@ fn explained(failure: Failure, model: &ModelFile) -> anyhow::Error {
         (Ending::Crashed, None) => return trial_load::refusal(model, &failure),
         (Ending::Broke, _) => failure.reason,
         (Ending::Crashed, Some(text)) => format!(
-            "llama.cpp crashed while tokenizing {text} ({reason}); look there for a very long run of one character"
+            "llama.cpp crashed while tokenizing {text} ({reason}); \
+             look there for a very long run of one character"
         ),
         (Ending::Killed | Ending::OutOfMemory, text) => format!(
-            "tokenizing {} stopped: {reason}; free some memory or give less text, and run the command again",
+            "tokenizing {} stopped: {reason}; free some memory or give less text, \
+             and run the command again",
             text.as_deref().unwrap_or("the texts")
         ),
     };

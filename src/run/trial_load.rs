@@ -1,4 +1,5 @@
-//! llama.cpp aborts on some headers. A command that loads a model itself lets a worker try it first.
+//! llama.cpp aborts on some headers. A command that loads a model itself lets a worker try it
+//! first.
 
 use super::executor::{Ending, Failure, local};
 use super::job::Job;

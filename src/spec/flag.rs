@@ -20,7 +20,8 @@ pub fn path(text: &str) -> Result<PathBuf> {
 pub fn spec(text: &str) -> Result<Variant> {
     ensure!(
         text.contains(|c: char| c != ',' && !c.is_whitespace()),
-        "the spec is empty; write one such as ctk=q8_0,ctv=q8_0, or check the variable that should hold it"
+        "the spec is empty; write one such as ctk=q8_0,ctv=q8_0, \
+         or check the variable that should hold it"
     );
     text.parse()
 }

@@ -79,7 +79,8 @@ impl Baseline {
             && overlap.shared < overlap.expected
         {
             warnings.push(format!(
-                "this run and the baseline differ in {}, so only those are paired; make a new baseline to pair all",
+                "this run and the baseline differ in {}, so only those are paired; \
+                 make a new baseline to pair all",
                 overlap.as_difference(record, &self.record)
             ));
         }
@@ -108,13 +109,15 @@ impl Baseline {
         let [ours, theirs] = self.models(record);
         (ours.sha256 != theirs.sha256).then(|| {
             format!(
-                "the baseline was made from another model file: {} (SHA-256 {:.12}), not {} ({:.12})",
+                "the baseline was made from another model file: {} (SHA-256 {:.12}), \
+                 not {} ({:.12})",
                 theirs.name, theirs.sha256, ours.name, ours.sha256
             )
         })
     }
 
-    /// Two single candidates are compared whatever their specs; otherwise a label or a name must match.
+    /// Two single candidates are compared whatever their specs; otherwise a label or a name must
+    /// match.
     fn counterpart(&self, candidate: &Candidate, record: &Record) -> Option<&Candidate> {
         let olds = &self.record.candidates;
         if olds.len() == 1 && record.candidates.len() == 1 {
@@ -228,7 +231,8 @@ fn in_words(model: &ModelIdentity) -> String {
 
 fn refusal(differences: &str) -> String {
     format!(
-        "this run and the baseline differ in {differences}; use the baseline's settings, or make a new baseline"
+        "this run and the baseline differ in {differences}; \
+         use the baseline's settings, or make a new baseline"
     )
 }
 
@@ -246,7 +250,8 @@ fn reference_change_pct(new: &Kld, old: &Kld, each: fn(f64) -> f64) -> Estimate 
         .map(|loss| 100.0 * (loss * direction).exp_m1())
 }
 
-/// Under protocol 1, llama-perplexity gave only the clipped loss, which is then taken on both sides.
+/// Under protocol 1, llama-perplexity gave only the clipped loss, which is then taken on both
+/// sides.
 fn loss_change(&Pair { ours, theirs }: &Pair) -> f64 {
     if ours.nll_reference_clipped.is_some() == theirs.nll_reference_clipped.is_some() {
         return ours.nll_reference - theirs.nll_reference;

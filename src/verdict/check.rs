@@ -88,7 +88,8 @@ impl Check {
             // A bare value can fail, but never pass.
             self.decide_on_value(estimate.value);
             let why = format!(
-                "it has no interval, which takes two distinct {} and, for a percentile, the native backend",
+                "it has no interval, which takes two distinct {} and, for a percentile, \
+                 the native backend",
                 evidence.unit
             );
             return self.overrule(self.outcome.max(Outcome::Inconclusive), why);

@@ -17,7 +17,8 @@ pub enum Purpose {
     Saved,
 }
 
-/// The record with its verdict. Its own figures stay as they are, though today's protocol judges them.
+/// The record with its verdict. Its own figures stay as they are, though today's protocol judges
+/// them.
 pub fn judged(mut record: Record, rules: &Rules, purpose: Purpose) -> Result<Record> {
     if !is_known_protocol(record.protocol) {
         record::audit(&record)?;
@@ -35,7 +36,9 @@ pub fn judged(mut record: Record, rules: &Rules, purpose: Purpose) -> Result<Rec
     let today = record.restated();
     if counted_units(&today) < counted_units(&record) {
         warnings.push(
-            "the run's figures count identical chunks, prompts or trials several times; the verdict counts each once".into(),
+            "the run's figures count identical chunks, prompts or trials several times; \
+             the verdict counts each once"
+                .into(),
         );
     }
     for warning in warnings {

@@ -127,7 +127,8 @@ impl Rules {
             for check in &mut verdict.checks {
                 check.overrule(
                     Outcome::Inconclusive,
-                    "cosine and relative error can look perfect in a destroyed model; add a limit such as --max-kld",
+                    "cosine and relative error can look perfect in a destroyed model; \
+                     add a limit such as --max-kld",
                 );
             }
         } else if let (Outcome::Inconclusive, Some(settlement)) =

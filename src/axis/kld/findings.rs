@@ -57,7 +57,8 @@ impl Findings for Kld {
         self.tokens = summary::total_tokens(&self.per_chunk);
         self.mean = figures.mean.multiplicative();
         self.score = self.mean.map(score_of);
-        // Percentiles cannot be taken again, and with so many repeats their intervals are too narrow.
+        // Percentiles cannot be taken again, and with so many repeats their intervals are too
+        // narrow.
         if 2 * repeats >= stated {
             self.drop_percentile_intervals();
         }
@@ -91,8 +92,8 @@ impl Findings for Kld {
         match mean.variation() {
             Some(variation) if is_resolved && variation > HIGHEST_TRUSTED_VARIATION => {
                 vec![format!(
-                    "KLD varies widely between chunks (coefficient of variation {variation:.2}), so its \
-                 interval may be too narrow; raise --chunks"
+                    "KLD varies widely between chunks (coefficient of variation {variation:.2}), \
+                     so its interval may be too narrow; raise --chunks"
                 )]
             }
             _ => Vec::new(),

@@ -113,7 +113,8 @@ fn by_depth(lineup: &Lineup) -> Option<Plot> {
         title: "KLD by depth in the context",
         x_label: "position in the context (tokens)",
         y_label: MEAN_KLD_LABEL,
-        how_to_read: "A rising line means that damage grows with the context; nothing deeper was measured.",
+        how_to_read: "A rising line means that damage grows with the context; \
+            nothing deeper was measured.",
         axes: logarithmic(),
     };
     lineup.curves(plot, |results| {

@@ -137,7 +137,8 @@ fn percentiles(
 }
 
 /// Values stay as llama-perplexity printed them, and the intervals come from its rows. Only the
-/// reference's perplexity is its own run's, since the one printed beside the candidate's is clipped.
+/// reference's perplexity is its own run's, since the one printed beside the candidate's is
+/// clipped.
 fn from_summary(summary: Summary, planned: usize, experiment: &Experiment) -> Result<Kld> {
     let distribution = Distribution {
         kld: printed_percentiles(&summary, "KLD"),

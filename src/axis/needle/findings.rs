@@ -60,7 +60,8 @@ impl Findings for Needle {
         let errors = self.trials().filter(|trial| !trial.is_sound()).count();
         if errors > 0 {
             doubts.push(format!(
-                "{errors} needle trials ended in an error and count for neither side; the record has each one"
+                "{errors} needle trials ended in an error and count for neither side; \
+                 the record has each one"
             ));
         }
         if let Some(reason) = &self.reason {

@@ -108,8 +108,8 @@ impl Haystack<'_> {
                 "a needle length of {length} leaves no room for a haystack; raise --needle-lengths"
             )
         })?;
-        // Of the whole context and never earlier, so that a round depth lies just past a micro-batch
-        // that can be reused.
+        // Of the whole context and never earlier, so that a round depth lies just past a
+        // micro-batch that can be reused.
         let depth = (length as f64 * depth_pct / 100.0).round() as usize;
         let place = self.place_near(depth.saturating_sub(head.len()).min(room), room);
         let (before, after) = self.tokens[..room].split_at(place);

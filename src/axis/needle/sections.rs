@@ -81,7 +81,8 @@ pub fn grid(lineup: &Lineup) -> Option<Plot> {
         "needle",
         "Needles found",
         ["variant", "context (tokens) and depth"],
-        "Needles found over trials. Only a cell darker than the reference's is the variant's fault.",
+        "Needles found over trials. Only a cell darker than the reference's is \
+         the variant's fault.",
         Body::Heat(heat),
     ))
 }

@@ -43,7 +43,8 @@ pub fn summarise(
     };
     if needle.reference_accuracy_pct.value < LEAST_REFERENCE_ACCURACY_PCT {
         needle.reason = Some(format!(
-            "the reference itself found only {reference_hits} of {trials} needles; try shorter --needle-lengths"
+            "the reference itself found only {reference_hits} of {trials} needles; \
+             try shorter --needle-lengths"
         ));
         return Ok(AxisResult::Uninformative(needle));
     }

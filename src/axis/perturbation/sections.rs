@@ -16,7 +16,8 @@ pub fn added_drift(lineup: &Lineup) -> Option<Plot> {
         title: "Added drift under small changes to the prompt",
         x_label: "kind of change",
         y_label: "drift beyond the reference's (share of tokens)",
-        how_to_read: "Above 0, a changed prompt moves this variant's answers more than the reference's.",
+        how_to_read: "Above 0, a changed prompt moves this variant's answers \
+            more than the reference's.",
         axes: Lines {
             x_ticks: Change::ALL.map(tick).into(),
             ..Lines::default()

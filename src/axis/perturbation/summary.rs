@@ -71,13 +71,15 @@ fn why_uninformative(
     }
     if questions.len() < 2 {
         return Some(
-            "one prompt cannot show whether the candidate gives one answer to everything; give more prompts",
+            "one prompt cannot show whether the candidate gives one answer to everything; \
+             give more prompts",
         );
     }
     let least_variety = COLLAPSED_DRIFT.max(variety(reference, questions) / 2.0);
     if variety(candidate, questions) < least_variety {
         return Some(
-            "the candidate gives much the same answer to every prompt, which would score as perfectly steady",
+            "the candidate gives much the same answer to every prompt, \
+             which would score as perfectly steady",
         );
     }
     None

@@ -1,6 +1,7 @@
 //! Greedy answers to a group of prompts, decoded together, and their exact replay.
 //!
-//! The number of sequences in a batch changes its logits, so a candidate must see the reference's very batches.
+//! The number of sequences in a batch changes its logits, so a candidate must see the reference's
+//! very batches.
 
 use super::rows;
 use crate::backend::{Answer, Group, Progress, Recorder, Recording};
@@ -14,7 +15,8 @@ const OTHER_END_TOKENS: &str = "this model has other end tokens than the referen
 
 /// Decodes all prompts of a group until each has ended.
 ///
-/// `choose` gets a step, the prompts that reached it and their logits, and gives the token that each goes on with.
+/// `choose` gets a step, the prompts that reached it and their logits, and gives the token that
+/// each goes on with.
 pub fn decode_group(
     context: &mut Context,
     group: &Group,
@@ -32,7 +34,8 @@ pub fn decode_group(
     let is_end = |token: &u32| model.vocab().ends_generation(*token);
     for step in 1..group.n_predict {
         interrupt::check()?;
-        // llama.cpp splits a batch at every gap in its sequence numbers, so the last sequence fills each gap.
+        // llama.cpp splits a batch at every gap in its sequence numbers, so the last sequence fills
+        // each gap.
         while let Some(ended) = next_tokens.iter().rposition(is_end) {
             context.renumber(next_tokens.len() - 1, ended);
             prompts.swap_remove(ended);

@@ -1,4 +1,5 @@
-//! One chunk through the model. Logits are reduced batch by batch, so memory does not grow with the context.
+//! One chunk through the model. Logits are reduced batch by batch, so memory does not grow with the
+//! context.
 
 use super::rows;
 use crate::backend::{Progress, Recorder};

@@ -1,4 +1,5 @@
-//! Continues stems one after another, each reusing the cache of the start that it shares with the one before.
+//! Continues stems one after another, each reusing the cache of the start that it shares with the
+//! one before.
 
 use crate::backend::{Continued, Progress, Stem, Stems};
 use crate::llama::Context;

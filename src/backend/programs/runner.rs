@@ -9,7 +9,8 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 use tempfile::NamedTempFile;
 
-/// A run that lost its output is repeated this often and for this long: the quickest runs lose it most.
+/// A run that lost its output is repeated this often and for this long: the quickest runs lose it
+/// most.
 const LEAST_RETRIES: usize = 2;
 const RETRYING_TIME: Duration = Duration::from_secs(4);
 
@@ -107,7 +108,8 @@ impl Runner {
                 Ok(result) => return Ok(result),
                 Err(cause) => cause,
             };
-            // Newer builds can exit before their logging thread has written everything, stdout included.
+            // Newer builds can exit before their logging thread has written everything, stdout
+            // included.
             let may_be_cut = finished.succeeded && !output::has_timings(&finished.stderr);
             let has_tried_enough = retries >= LEAST_RETRIES && started.elapsed() > RETRYING_TIME;
             if !may_be_cut || has_tried_enough {
@@ -117,7 +119,8 @@ impl Runner {
         }
     }
 
-    /// Five minutes, loading at 10 MB/s, and each token at a slow 0.2 s for each GB of weights, more when deep.
+    /// Five minutes, loading at 10 MB/s, and each token at a slow 0.2 s for each GB of weights,
+    /// more when deep.
     fn default_time_limit(&self, invocation: &Invocation) -> Duration {
         let gigabytes = self.file.weight_bytes() as f64 / 1e9;
         let loading = 100.0 * gigabytes;

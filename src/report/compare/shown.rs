@@ -46,7 +46,8 @@ impl Comparison {
             .filter(|difference| difference.high() < 0.0)
             .count();
         format!(
-            "Paired with the first run, mean KLD is higher in {higher}, lower in {lower} and not told apart in {} of {}.",
+            "Paired with the first run, mean KLD is higher in {higher}, \
+             lower in {lower} and not told apart in {} of {}.",
             paired.len() - higher - lower,
             count(paired.len(), "result")
         )

@@ -67,7 +67,8 @@ fn scope(record: &Record) -> Option<String> {
     };
     let mut note = format!("Measured on {models}: {}.", parts.join("; "));
     if record.floor.is_some() {
-        note += " The floor is the reference against itself in another batch shape: drift of that size is only rounding.";
+        note += " The floor is the reference against itself in another batch shape: \
+            drift of that size is only rounding.";
     }
     Some(note)
 }

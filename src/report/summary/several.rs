@@ -236,7 +236,8 @@ fn marks(row: &Row) -> Cell {
 
 fn key(record: &Record, first: &Candidate, varying: Varying) -> String {
     let mut key = format!(
-        "* on the Pareto front; = a paired test cannot tell it from the row above. Memory is at {} tokens",
+        "* on the Pareto front; = a paired test cannot tell it from the row above. \
+         Memory is at {} tokens",
         record.settings.at_ctx
     );
     if let Some(effective) = &first.effective

@@ -36,7 +36,8 @@ impl Executor {
         Ok(choice)
     }
 
-    /// Gives each job's failure, if it had one. `folder` holds the workload, and takes the job files.
+    /// Gives each job's failure, if it had one. `folder` holds the workload, and takes the job
+    /// files.
     ///
     /// The first `reference_jobs` are the reference's: if one fails, no later job runs.
     pub(super) fn run(

@@ -176,8 +176,8 @@ impl ReferenceFile {
             Contents::Ours { header, .. } => header.material.clone().into(),
             Contents::Base(base) => {
                 warnings.push(
-                    "llama-perplexity's base file holds 16-bit log-probabilities, clipped 16 below \
-                     the likeliest token's: KLD under about 0.00002 is its rounding, the \
+                    "llama-perplexity's base file holds 16-bit log-probabilities, clipped 16 \
+                     below the likeliest token's: KLD under about 0.00002 is its rounding, the \
                      reference's perplexity reads slightly low, and there is no floor"
                         .into(),
                 );

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::fmt;
 
-/// The text of a spec together with its variant, so that nothing which reads a record has to parse one.
+/// The text of a spec together with its variant, so that nothing which reads a record has to parse
+/// one.
 ///
 /// Only the text is stored, and it is kept to the letter: results are matched by it.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
