@@ -3,7 +3,7 @@
 use crate::backend::{self, Continued};
 use serde::{Deserialize, Serialize};
 
-/// A chunk is all in its sketches. The first release still wants this field.
+/// A chunk is all in its sketches, so its result holds nothing but a null.
 #[derive(Default, Serialize)]
 pub struct Chunk {
     ppl: (),
