@@ -3,11 +3,15 @@
 use crate::sys::{self, FileStatus};
 use crate::{interrupt, notice, wording};
 use anyhow::{Context, Result};
+use indicatif::ProgressBar;
+use rayon::prelude::*;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{BufRead, BufReader, BufWriter};
 use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 const HASH_DIGITS: usize = 64;
@@ -17,6 +21,8 @@ const TOKEN_HASH_DIGITS: usize = 16;
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 const BYTES_WORTH_REMEMBERING: u64 = 1 << 20;
 const READ_BUFFER_BYTES: usize = 1 << 20;
+/// So many threads hash faster than a disk reads.
+const MAX_THREADS: usize = 8;
 
 pub fn of_bytes(bytes: impl AsRef<[u8]>) -> String {
     format!("{:x}", Sha256::digest(bytes))
@@ -47,24 +53,71 @@ pub fn of_this_program() -> Result<String> {
 
 /// The hash of a file's whole contents, remembered by size, inode and change time.
 pub fn of_file(path: &Path) -> Result<String> {
-    let file = File::open(path).with_context(|| unreadable(path))?;
-    let status = FileStatus::of(&file.metadata()?);
-    let memo = Memo::of(&status)?;
-    if let Some(hash) = memo.read() {
-        return Ok(hash);
+    Ok(of_files(&[path])?.swap_remove(0))
+}
+
+/// [`of_file`] for each file. Those that must be read are read in parallel.
+pub fn of_files(paths: &[&Path]) -> Result<Vec<String>> {
+    let mut hashes = Vec::new();
+    let mut unread = Vec::new();
+    let mut unread_bytes = 0;
+    for &path in paths {
+        let memo = Memo::of_path(path)?;
+        let remembered = memo.read();
+        if remembered.is_none() {
+            unread.push(path);
+            unread_bytes += memo.status.length;
+        }
+        hashes.push(remembered);
     }
-    let age = status.changed().elapsed();
+    let mut fresh = hash_all(&unread, unread_bytes)?.into_iter();
+    let filled = hashes.into_iter().map(|hash| hash.or_else(|| fresh.next()));
+    Ok(filled.flatten().collect())
+}
+
+/// Remembers the hash of a file that this process has just finished, for other processes too.
+/// Nothing else writes to such a file, so it need not settle.
+pub fn remember_finished(path: &Path, hash: &str) -> Result<()> {
+    let memo = Memo::of_path(path)?;
+    memo.keep_in_process(hash);
+    memo.keep_on_disk(hash);
+    Ok(())
+}
+
+fn hash_all(paths: &[&Path], bytes: u64) -> Result<Vec<String>> {
+    let subject = match paths {
+        [] => return Ok(Vec::new()),
+        [only] => wording::file_name(only),
+        several => wording::count(several.len(), "file"),
+    };
+    let bar = notice::byte_bar(&format!("hashing {subject}"), bytes);
+    let hash = |path: &&Path| hash_and_remember(path, &bar);
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    let threads = paths.len().min(cores).min(MAX_THREADS);
+    if threads == 1 {
+        return paths.iter().map(hash).collect();
+    }
+    // Not the global pool, which a command sizes later by its --threads.
+    let pool = rayon::ThreadPoolBuilder::new()
+        .num_threads(threads)
+        .build()?;
+    pool.install(|| paths.par_iter().with_max_len(1).map(hash).collect())
+}
+
+fn hash_and_remember(path: &Path, bar: &ProgressBar) -> Result<String> {
+    let file = File::open(path).with_context(|| unreadable(path))?;
+    let memo = Memo::of(&file)?;
+    let age = memo.status.changed().elapsed();
     let is_settled = age.is_ok_and(|age| age > SETTLING_TIME);
-    let hash = hash_contents(file, path, status.length)?;
-    if is_settled && status.length >= BYTES_WORTH_REMEMBERING {
-        memo.write(&hash);
+    let hash = hash_contents(file, path, bar)?;
+    memo.keep_in_process(&hash);
+    if is_settled {
+        memo.keep_on_disk(&hash);
     }
     Ok(hash)
 }
 
-fn hash_contents(file: File, path: &Path, length: u64) -> Result<String> {
-    let title = format!("hashing {}", wording::file_name(path));
-    let bar = notice::byte_bar(&title, length);
+fn hash_contents(file: File, path: &Path, bar: &ProgressBar) -> Result<String> {
     let mut reader = BufReader::with_capacity(READ_BUFFER_BYTES, file);
     let mut hasher = Sha256::new();
     loop {
@@ -84,14 +137,22 @@ fn unreadable(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-/// The place in the cache where the hash of one file, in one state, is remembered.
-struct Memo {
+/// Where the hash of one file, in one state, is remembered: in this process, and in the cache.
+pub(super) struct Memo {
+    status: FileStatus,
     path: PathBuf,
     identity: String,
 }
 
 impl Memo {
-    fn of(status: &FileStatus) -> Result<Self> {
+    pub(super) fn of_path(path: &Path) -> Result<Self> {
+        // Opening it makes a network file system look again.
+        let file = File::open(path).with_context(|| unreadable(path))?;
+        Self::of(&file)
+    }
+
+    fn of(file: &File) -> Result<Self> {
+        let status = FileStatus::of(&file.metadata()?);
         let identity = of_value(&(
             status.device,
             status.inode,
@@ -101,23 +162,85 @@ impl Memo {
             status.modified_seconds,
         ));
         let path = super::cache_folder()?.join("hashes").join(&identity);
-        Ok(Self { path, identity })
+        Ok(Self {
+            status,
+            path,
+            identity,
+        })
     }
 
     fn read(&self) -> Option<String> {
+        if let Some(hash) = known_in_process().get(&self.identity) {
+            return Some(hash.clone());
+        }
         let text = std::fs::read_to_string(&self.path).ok()?;
         let hash = text.get(..HASH_DIGITS)?;
         (text == self.sealed(hash)).then(|| hash.into())
     }
 
-    fn write(&self, hash: &str) {
-        // Without the memo the next run is only slower.
-        let _ = super::write(&self.path, self.sealed(hash));
+    /// Settled or not: for the length of a command, a pinned file is trusted on the same evidence.
+    pub(super) fn keep_in_process(&self, hash: &str) {
+        if self.is_worth_keeping() {
+            known_in_process().insert(self.identity.clone(), hash.into());
+        }
+    }
+
+    fn keep_on_disk(&self, hash: &str) {
+        if self.is_worth_keeping() {
+            // Without the memo the next run is only slower.
+            let _ = super::write(&self.path, self.sealed(hash));
+        }
+    }
+
+    fn is_worth_keeping(&self) -> bool {
+        self.status.length >= BYTES_WORTH_REMEMBERING
     }
 
     /// A memo's text. Its second half seals the first, so a damaged memo is never believed.
     fn sealed(&self, hash: &str) -> String {
         let seal = of_value(&(&self.identity, hash));
         format!("{hash}{seal}")
+    }
+}
+
+/// Hashes by the identity of their memo.
+fn known_in_process() -> MutexGuard<'static, BTreeMap<String, String>> {
+    static KNOWN: Mutex<BTreeMap<String, String>> = Mutex::new(BTreeMap::new());
+    KNOWN.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Large enough to be remembered.
+    fn contents(byte: u8) -> Vec<u8> {
+        vec![byte; BYTES_WORTH_REMEMBERING as usize]
+    }
+
+    #[test]
+    fn hashes_keep_their_order_when_some_are_remembered() {
+        let folder = tempfile::tempdir().unwrap();
+        let bytes = [0, 1, 2, 3, 4];
+        let files = bytes.map(|byte| folder.path().join(byte.to_string()));
+        for (file, byte) in files.iter().zip(bytes) {
+            std::fs::write(file, contents(byte)).unwrap();
+        }
+        of_file(&files[1]).unwrap();
+        of_file(&files[3]).unwrap();
+        let hashes = of_files(&files.each_ref().map(PathBuf::as_path)).unwrap();
+        assert_eq!(hashes, bytes.map(|byte| of_bytes(contents(byte))));
+    }
+
+    #[test]
+    fn a_new_file_is_not_read_again_until_it_is_replaced() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("shard");
+        crate::disk::write(&file, contents(1)).unwrap();
+        let hash = of_file(&file).unwrap();
+        assert_eq!(Memo::of_path(&file).unwrap().read(), Some(hash));
+
+        crate::disk::write(&file, contents(2)).unwrap();
+        assert_eq!(of_file(&file).unwrap(), of_bytes(contents(2)));
     }
 }

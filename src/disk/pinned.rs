@@ -1,6 +1,6 @@
 //! Files that a key was made from, and proof that they still are what was hashed.
 
-use super::digest;
+use super::digest::{self, Memo};
 use crate::failure::Broke;
 use crate::sys::FileStatus;
 use anyhow::{Context, Result, ensure};
@@ -20,35 +20,38 @@ pub struct PinnedFile {
 impl PinnedFile {
     /// Hashes a file. Fails if it changes meanwhile.
     pub fn of(path: &Path) -> Result<Self> {
-        let fingerprint =
-            fingerprint(path).with_context(|| format!("cannot read {}", path.display()))?;
-        let pinned = Self {
-            path: path.into(),
-            sha256: digest::of_file(path)?,
-            fingerprint,
-        };
-        pinned.check_untouched()?;
+        Ok(Self::all([path])?.swap_remove(0))
+    }
+
+    /// Pins each of these files, hashing them in parallel.
+    pub fn all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Self>> {
+        let given = Vec::from_iter(paths);
+        let paths: Vec<&Path> = given.iter().map(AsRef::as_ref).collect();
+        let mut fingerprints = Vec::new();
+        for path in &paths {
+            let unreadable = || format!("cannot read {}", path.display());
+            fingerprints.push(fingerprint(path).with_context(unreadable)?);
+        }
+        let hashes = digest::of_files(&paths)?;
+        let mut pinned = Vec::new();
+        for ((path, sha256), fingerprint) in paths.into_iter().zip(hashes).zip(fingerprints) {
+            pinned.push(Self {
+                path: path.into(),
+                sha256,
+                fingerprint,
+            });
+        }
+        check_all_untouched(&pinned)?;
         Ok(pinned)
     }
 
-    /// Pins each of these files.
-    pub fn all(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Self>> {
-        paths
-            .into_iter()
-            .map(|path| Self::of(path.as_ref()))
-            .collect()
-    }
-
-    /// Pins the file anew, and fails if its contents differ. It may have been touched since, or be
-    /// seen from another machine.
-    pub fn confirmed(&self) -> Result<Self> {
-        if self.check_untouched().is_ok() {
-            return Ok(self.clone());
+    /// Spares this process from hashing the file, if it is as another process pinned it.
+    fn lend_hash(&self) {
+        if let Ok(memo) = Memo::of_path(&self.path)
+            && self.check_untouched().is_ok()
+        {
+            memo.keep_in_process(&self.sha256);
         }
-        ensure!(self.path.exists(), self.changed());
-        let now = Self::of(&self.path)?;
-        ensure!(now.sha256 == self.sha256, self.changed());
-        Ok(now)
     }
 
     /// Fails if anything happened to the file since it was pinned, even if it was put back.
@@ -67,9 +70,25 @@ impl PinnedFile {
     }
 }
 
-/// [`PinnedFile::confirmed`] for each file.
+/// Pins the files anew, and fails if their contents differ. They may have been touched since, or
+/// be seen from another machine.
 pub fn confirm_all(files: &[PinnedFile]) -> Result<Vec<PinnedFile>> {
-    files.iter().map(PinnedFile::confirmed).collect()
+    let mut confirmed = files.to_vec();
+    let mut touched = Vec::new();
+    for file in &mut confirmed {
+        if file.check_untouched().is_ok() {
+            file.lend_hash();
+        } else {
+            ensure!(file.path.exists(), file.changed());
+            touched.push(file);
+        }
+    }
+    let repinned = PinnedFile::all(touched.iter().map(|file| &file.path))?;
+    for (file, now) in touched.into_iter().zip(repinned) {
+        ensure!(now.sha256 == file.sha256, file.changed());
+        *file = now;
+    }
+    Ok(confirmed)
 }
 
 /// [`PinnedFile::check_untouched`] for each file.

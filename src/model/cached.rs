@@ -78,6 +78,7 @@ pub fn ensure(
         sha256: digest::of_file(path)?,
         warnings,
     };
+    digest::remember_finished(path, &receipt.sha256)?;
     disk::write(&receipt_path(path), serde_json::to_vec(&receipt)?)?;
     Ok(receipt.warnings)
 }

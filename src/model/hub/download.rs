@@ -45,14 +45,17 @@ impl Download<'_> {
         let missing = remote.bytes.unwrap_or(0).saturating_sub(length(&partial)?);
         disk::check_free_space(&blob, missing, self.title)?;
         self.fill(&mut partial, remote.bytes)?;
-        if let Some(expected) = remote.sha256
-            && digest::of_file(&partial_path)? != expected
+        if let Some(expected) = &remote.sha256
+            && digest::of_file(&partial_path)? != *expected
         {
             std::fs::remove_file(&partial_path)?;
             bail!("its checksum is wrong; run the command again");
         }
         partial.sync_data()?;
         std::fs::rename(&partial_path, &blob)?;
+        if let Some(checked) = &remote.sha256 {
+            digest::remember_finished(&blob, checked)?;
+        }
         Ok(blob)
     }
 
