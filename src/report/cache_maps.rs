@@ -14,13 +14,21 @@ struct CacheTypes<'a> {
     v: &'a str,
 }
 
+/// What the variants of one map share.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct OtherSettings {
+    title: String,
+    /// In full, since publishers give their files the same names.
+    model: Option<String>,
+}
+
 type Cells<'a> = BTreeMap<CacheTypes<'a>, &'a Candidate>;
 
 pub fn plots(record: &Record) -> Vec<Plot> {
     let mut plots = Vec::new();
     for (other_settings, cells) in by_other_settings(&record.candidates) {
         if let Some(heat) = heat(&cells) {
-            plots.push(plot(heat, &other_settings, plots.len() + 1));
+            plots.push(plot(heat, &other_settings.title, plots.len() + 1));
         }
         if plots.len() == MOST_MAPS {
             break;
@@ -29,18 +37,25 @@ pub fn plots(record: &Record) -> Vec<Plot> {
     plots
 }
 
-fn by_other_settings(candidates: &[Candidate]) -> BTreeMap<String, Cells<'_>> {
-    let mut sets = BTreeMap::<String, Cells>::new();
+fn by_other_settings(candidates: &[Candidate]) -> BTreeMap<OtherSettings, Cells<'_>> {
+    let mut sets = BTreeMap::<OtherSettings, Cells>::new();
     for candidate in candidates {
         let Some(variant) = candidate.label.variant() else {
             continue;
         };
-        let other_settings = variant.with_plain_cache().title().replace("f16/f16", "");
+        let plain_title = variant.with_plain_cache().title().replace("f16/f16", "");
+        let mut title = plain_title.trim().to_string();
+        let model = variant.source.model.clone();
+        if let (Some(_), Some(group)) = (&model, &candidate.group)
+            && !title.starts_with(&format!("{group}/"))
+        {
+            title = format!("{group}/{title}");
+        }
         let types = CacheTypes {
             k: &variant.cache.k_type,
             v: &variant.cache.v_type,
         };
-        sets.entry(other_settings.trim().into())
+        sets.entry(OtherSettings { title, model })
             .or_default()
             .insert(types, candidate);
     }
