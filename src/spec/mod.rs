@@ -1,9 +1,12 @@
-//! What users type, parsed once into types: variant specs, sizes, flags and TOML configs.
+//! What users type, parsed once into types: variant specs, names on the hub, sizes, flags and
+//! TOML configs.
 
 pub mod config;
 pub mod flag;
+pub mod hub_name;
 pub mod quantity;
 
 mod variant;
 
+pub use hub_name::HubName;
 pub use variant::{Cache, Label, Placement, Recipe, RecordedSpec, Source, Variant, is_float_type};

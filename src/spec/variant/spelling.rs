@@ -1,6 +1,7 @@
 //! From a variant to its canonical spec, and to the short title that reports show.
 
 use super::Variant;
+use crate::spec::hub_name::{HubName, Part};
 use crate::spec::quantity;
 use crate::wording::file_name;
 use std::fmt;
@@ -39,7 +40,7 @@ impl Variant {
         if let Some(name) = &self.label.name {
             return name.clone();
         }
-        let mut words = Vec::from_iter(self.source.model.as_deref().map(model_stem));
+        let mut words = Vec::from_iter(self.source.model.as_deref().map(model_title));
         words.extend(self.recipe.quant.clone());
         words.push(format!("{}/{}", self.cache.k_type, self.cache.v_type));
         for setting in self.settings() {
@@ -116,6 +117,19 @@ impl From<Variant> for String {
     fn from(variant: Variant) -> Self {
         variant.to_string()
     }
+}
+
+/// What a title calls a model. A quant alone would not say whose it is.
+fn model_title(model: &str) -> String {
+    let Ok(Some(named)) = HubName::of_source(model) else {
+        return model_stem(model);
+    };
+    let title = match &named.part {
+        Part::Whole => model_stem(&named.name),
+        Part::Quant(tag) => format!("{}:{tag}", named.repository()),
+        Part::File(file) => model_stem(file),
+    };
+    title + &named.revision_suffix()
 }
 
 /// A model's file name, without its extension and its shard's number.
