@@ -10,6 +10,7 @@ pub mod hub;
 mod import;
 mod locate;
 mod ollama;
+mod quants;
 mod shards;
 pub mod tiny;
 pub mod tokenizer_settings;

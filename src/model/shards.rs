@@ -33,6 +33,13 @@ pub fn all_paths(path: &Path) -> Vec<PathBuf> {
     }
 }
 
+/// The file's name without its folders, its shard's number and its extension.
+pub fn stem(path: &str) -> &str {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    let ending = crate::pattern!(r"(-\d{5}-of-\d{5})?\.gguf$").find(name);
+    ending.map_or(name, |ending| &name[..ending.start()])
+}
+
 /// Whether this is the name of a whole model or of its first shard.
 pub fn is_first(name: &str) -> bool {
     all_names(name)[0] == name
