@@ -13,7 +13,8 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Fetch {
-    /// A GGUF, a folder of safetensors, hf:owner/name[/file.gguf] or ollama:name[:tag]
+    /// A GGUF, a folder of safetensors, hf:owner/name[:QUANT|/file.gguf][@revision] or
+    /// ollama:name[:tag]
     #[arg(value_name = "MODEL")]
     model: Option<String>,
     /// Quantize it to this type, such as q4_k_m

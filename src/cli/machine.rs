@@ -84,7 +84,8 @@ impl Machine {
 
 #[derive(Args, Clone)]
 pub struct Runtime {
-    /// A GGUF, a folder of safetensors, hf:owner/name[/file.gguf] or ollama:name[:tag]
+    /// A GGUF, a folder of safetensors, hf:owner/name[:QUANT|/file.gguf][@revision] or
+    /// ollama:name[:tag]
     #[arg(short, long, value_name = "MODEL")]
     pub model: Option<String>,
     /// The variant to run, such as ctk=q8_0,ctv=q8_0

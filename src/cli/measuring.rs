@@ -27,7 +27,8 @@ const FIXED_BY_A_REFERENCE_FILE: [&str; 6] = [
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "What to measure")]
 pub struct Measuring {
-    /// A GGUF, a folder of safetensors, hf:owner/name[/file.gguf] or ollama:name[:tag]
+    /// A GGUF, a folder of safetensors, hf:owner/name[:QUANT|/file.gguf][@revision] or
+    /// ollama:name[:tag]
     #[arg(short, long, value_name = "MODEL")]
     pub model: Option<String>,
     /// What candidates are compared with [default: ctk=f16,ctv=f16]

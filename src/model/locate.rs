@@ -1,10 +1,13 @@
 //! Turns what `-m` was given into a GGUF on disk.
 
-use super::folder::{is_named_as_accessory, list_folder};
-use super::hub::{RepositoryKind, Snapshot};
+use super::folder::list_folder;
+use super::hub::Snapshot;
+use super::quants::{self, Quants};
 use super::{ModelFile, import, ollama, shards};
+use crate::notice;
+use crate::spec::hub_name::{HubName, Part};
 use crate::wording::file_name;
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 
 /// Opens the model that a path, `hf:owner/name` or `ollama:name` stands for. It is downloaded and
@@ -16,8 +19,8 @@ pub fn locate(source: &str) -> Result<ModelFile> {
         model.alias = Some(source.into());
         return Ok(model);
     }
-    let path = match source.strip_prefix("hf:") {
-        Some(name) => from_hub(name)?,
+    let path = match HubName::of_source(source)? {
+        Some(named) => from_hub(&named)?,
         None => from_path(source)?,
     };
     ModelFile::open(&path)
@@ -60,23 +63,24 @@ fn from_folder(folder: &Path) -> Result<PathBuf> {
     }
 }
 
-/// The file that `name` ends in, or else the repository's safetensors once imported, or else its
-/// only GGUF.
-fn from_hub(name: &str) -> Result<PathBuf> {
-    let mut parts = name.splitn(3, '/');
-    let (Some(owner), Some(model)) = (parts.next(), parts.next()) else {
-        bail!("hf:{name} is not hf:owner/name or hf:owner/name/file.gguf");
+/// The file or the quant that is named, or else the repository's safetensors once imported, or
+/// else its only GGUF.
+fn from_hub(named: &HubName) -> Result<PathBuf> {
+    let snapshot = Snapshot::of_model(named)?;
+    let file = match &named.part {
+        Part::File(file) => file,
+        Part::Quant(tag) => tagged_gguf(&snapshot, named, tag)?,
+        Part::Whole if has_safetensors(&snapshot) => {
+            return download_and_import(&snapshot, &named.name);
+        }
+        Part::Whole => only_gguf(&snapshot, named)?,
     };
-    let repository = format!("{owner}/{model}");
-    let snapshot = Snapshot::open(RepositoryKind::Model, &repository)?;
-    if let Some(file) = parts.next() {
-        return download_shards(&snapshot, file);
-    }
-    let files = &snapshot.files;
-    if files.iter().any(|file| import::is_weight_file(file)) {
-        return download_and_import(&snapshot, model);
-    }
-    download_shards(&snapshot, only_gguf(files, &repository)?)
+    download_shards(&snapshot, file)
+}
+
+fn has_safetensors(snapshot: &Snapshot) -> bool {
+    let mut files = snapshot.files.iter();
+    files.any(|file| import::is_weight_file(file))
 }
 
 /// Downloads every file of the model that `file` is a file of, and returns the first.
@@ -105,20 +109,44 @@ fn download_each(snapshot: &Snapshot, is_wanted: fn(&str) -> bool) -> Result<()>
     Ok(())
 }
 
-fn only_gguf<'a>(files: &'a [String], repository: &str) -> Result<&'a str> {
-    let is_model = |file: &str| {
-        file.ends_with(".gguf") && shards::is_first(file) && !is_named_as_accessory(file)
-    };
-    let models: Vec<&String> = files.iter().filter(|file| is_model(file)).collect();
-    match models[..] {
+fn only_gguf<'a>(snapshot: &'a Snapshot, named: &HubName) -> Result<&'a str> {
+    let quants = Quants::among(&snapshot.files);
+    let place = place_searched(snapshot, named);
+    match quants.files() {
         [only] => Ok(only),
-        [] => bail!("hf:{repository} holds neither a GGUF nor safetensors; check the name"),
-        _ => {
-            let endings: Vec<String> = models.iter().map(|file| format!("/{file}")).collect();
-            bail!(
-                "hf:{repository} holds several models; add one to the name: {}",
-                endings.join(", ")
-            )
-        }
+        [] => bail!(holds_no_model(&place)),
+        _ => bail!(
+            "{place} holds several models; add one to the name: {}",
+            quants.endings()
+        ),
     }
+}
+
+fn tagged_gguf<'a>(snapshot: &'a Snapshot, named: &HubName, tag: &str) -> Result<&'a str> {
+    let quants = Quants::among(&snapshot.files);
+    let place = place_searched(snapshot, named);
+    ensure!(
+        !quants.files().is_empty(),
+        "{place} holds no GGUF; name a repository that does, or drop :{tag} and make the quant \
+         from safetensors with --quant or quant="
+    );
+    let file = quants.pick(tag).with_context(|| format!("in {place}"))?;
+    if !quants::is_whole_quant(file, tag) {
+        notice::note(format!("taking {file} for {named}"));
+    }
+    Ok(file)
+}
+
+/// For messages. Offline, the files that are not cached are unknown.
+fn place_searched(snapshot: &Snapshot, named: &HubName) -> String {
+    let repository = named.with_part(Part::Whole);
+    if snapshot.is_from_cache() {
+        format!("the cached copy of {repository}")
+    } else {
+        repository.to_string()
+    }
+}
+
+fn holds_no_model(place: &str) -> String {
+    format!("{place} holds neither a GGUF nor safetensors; check the name")
 }

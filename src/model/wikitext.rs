@@ -1,6 +1,6 @@
 //! WikiText-2, the corpus of most published perplexities.
 
-use super::hub::{RepositoryKind, Snapshot};
+use super::hub::Snapshot;
 use crate::disk;
 use anyhow::{Context, Result, ensure};
 use std::fs::File;
@@ -22,7 +22,7 @@ pub fn fetch(cache: &Path) -> Result<PathBuf> {
     let folder = std::path::absolute(cache)?.join(FOLDER);
     let is_unpacked = SPLITS.iter().all(|split| folder.join(split).is_file());
     if !is_unpacked {
-        let archive = Snapshot::open(RepositoryKind::Dataset, REPOSITORY)?.get(ARCHIVE)?;
+        let archive = Snapshot::of_dataset(REPOSITORY)?.get(ARCHIVE)?;
         unpack(&archive, &folder)?;
     }
     Ok(folder.join(TEST_SPLIT))

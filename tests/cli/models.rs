@@ -4,7 +4,7 @@ use crate::hub::fetched;
 use crate::sandbox::*;
 use refract::internals::input::data::layouts;
 use refract::internals::input::template::Template;
-use refract::internals::model::hub::{RepositoryKind, Snapshot};
+use refract::internals::model::hub::Snapshot;
 use serde_json::{Value, json};
 use std::os::unix::net::UnixListener;
 
@@ -52,7 +52,7 @@ fn ollamas_models_are_found_on_disk() {
 
 /// A file of a model on the real hub. It is downloaded once, to the user's own cache.
 fn download(repository: &str, file: &str) -> Vec<u8> {
-    let snapshot = Snapshot::open(RepositoryKind::Model, repository).unwrap();
+    let snapshot = Snapshot::of_model(&repository.parse().unwrap()).unwrap();
     std::fs::read(snapshot.get(file).unwrap()).unwrap()
 }
 

@@ -1,4 +1,4 @@
-//! Asks the hub for a repository's head and its files.
+//! Asks the hub for a revision's commit and its files.
 
 use super::http::{self, Want};
 use super::is_hexadecimal;

@@ -7,19 +7,22 @@ mod agent;
 mod download;
 mod http;
 mod listing;
+mod repository;
 mod retry;
 mod settings;
 
+use crate::spec::HubName;
 use crate::wording::suggestion;
 use crate::{disk, interrupt, notice};
 use anyhow::{Context, Result, bail, ensure};
 use download::Download;
 use listing::Listing;
+use repository::Repository;
 use std::path::{Component, Path, PathBuf};
 
 /// What a repository holds.
 #[derive(Clone, Copy, PartialEq)]
-pub enum RepositoryKind {
+enum RepositoryKind {
     Model,
     Dataset,
 }
@@ -42,51 +45,8 @@ impl RepositoryKind {
     }
 }
 
-/// A repository, and its folder in the cache.
-struct Repository {
-    kind: RepositoryKind,
-    name: String,
-    root: PathBuf,
-}
-
-impl Repository {
-    fn new(kind: RepositoryKind, name: &str) -> Result<Self> {
-        let is_allowed = |c: char| c.is_ascii_alphanumeric() || "-_./".contains(c);
-        ensure!(
-            name.chars().all(is_allowed) && stays_inside(name),
-            "`{name}` is not a repository name such as owner/name"
-        );
-        let folder_name = format!("{}--{}", kind.plural(), name.replace('/', "--"));
-        Ok(Self {
-            kind,
-            name: name.into(),
-            root: settings::cache()?.join(folder_name),
-        })
-    }
-
-    /// The file that names the commit which was last seen at the head of `main`.
-    fn head_file(&self) -> PathBuf {
-        self.root.join("refs/main")
-    }
-
-    fn snapshot_folder(&self, commit: &str) -> PathBuf {
-        self.root.join("snapshots").join(commit)
-    }
-
-    fn listing_url(&self) -> String {
-        let endpoint = settings::endpoint();
-        let plural = self.kind.plural();
-        format!("{endpoint}/api/{plural}/{}/revision/main", self.name)
-    }
-
-    fn files_url(&self, commit: &str) -> String {
-        let endpoint = settings::endpoint();
-        let prefix = self.kind.url_prefix();
-        format!("{endpoint}/{prefix}{}/resolve/{commit}", self.name)
-    }
-}
-
 /// One commit of a repository.
+#[derive(Clone)]
 pub struct Snapshot {
     /// The names of its files. Offline, only those in the cache.
     pub files: Vec<String>,
@@ -98,10 +58,24 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// The head of `main`, or the cached one when the hub is out of reach.
-    pub fn open(kind: RepositoryKind, name: &str) -> Result<Self> {
-        let repository = Repository::new(kind, name)?;
-        let Ok(cached_commit) = std::fs::read_to_string(repository.head_file()) else {
+    /// The commit that a model's name stands for.
+    pub fn of_model(named: &HubName) -> Result<Self> {
+        let revision = named.revision.as_deref();
+        Self::open(Repository::new(
+            RepositoryKind::Model,
+            &named.repository(),
+            revision,
+        )?)
+    }
+
+    /// The head of a data set that the program itself names.
+    pub fn of_dataset(name: &'static str) -> Result<Self> {
+        Self::open(Repository::new(RepositoryKind::Dataset, name, None)?)
+    }
+
+    /// The revision as the hub has it, or as it is cached when the hub is out of reach.
+    fn open(repository: Repository) -> Result<Self> {
+        let Some(cached_commit) = repository.cached_commit() else {
             return Self::open_uncached(repository);
         };
         if settings::is_offline() {
@@ -109,29 +83,27 @@ impl Snapshot {
             return Ok(Self::from_cache(repository, &cached_commit));
         }
         // A busy hub is not waited for, since there is a copy to use instead.
-        match Listing::fetch_once(&repository.listing_url(), name) {
+        match Listing::fetch_once(&repository.listing_url(), &repository.to_string()) {
             Ok(listing) => {
-                if listing.commit != cached_commit {
-                    disk::write(&repository.head_file(), &listing.commit)?;
-                }
+                repository.remember(&listing.commit)?;
                 Ok(Self::from_listing(repository, listing))
             }
             Err(error) => {
                 interrupt::check()?;
-                notice::note(format!("using the cached copy of {name}: {error:#}"));
+                notice::note(format!("using the cached copy of {repository}: {error:#}"));
                 Ok(Self::from_cache(repository, &cached_commit))
             }
         }
     }
 
     fn open_uncached(repository: Repository) -> Result<Self> {
-        let name = &repository.name;
+        let name = repository.to_string();
         ensure!(
             !settings::is_offline(),
             "HF_HUB_OFFLINE is set and {name} is not in the cache; unset it to download"
         );
-        let listing = Listing::fetch_with_retries(&repository.listing_url(), name)?;
-        disk::write(&repository.head_file(), &listing.commit)?;
+        let listing = Listing::fetch_with_retries(&repository.listing_url(), &name)?;
+        repository.remember(&listing.commit)?;
         Ok(Self::from_listing(repository, listing))
     }
 
@@ -145,13 +117,18 @@ impl Snapshot {
     }
 
     fn from_cache(repository: Repository, commit: &str) -> Self {
-        let folder = repository.snapshot_folder(commit.trim());
+        let folder = repository.snapshot_folder(commit);
         Self {
             files: names_below(&folder),
             folder,
             files_url: None,
             repository,
         }
+    }
+
+    /// Whether the hub was not asked, so that it may have more files than are listed.
+    pub fn is_from_cache(&self) -> bool {
+        self.files_url.is_none()
     }
 
     /// The path of one file, downloaded first if need be.
@@ -172,7 +149,7 @@ impl Snapshot {
 
     /// Downloads one file, and returns its blob.
     fn download(&self, file: &str) -> Result<PathBuf> {
-        let name = &self.repository.name;
+        let name = &self.repository.to_string();
         let Some(files_url) = &self.files_url else {
             bail!("{file} of {name} is not in the cache; go online to download it");
         };
@@ -186,7 +163,7 @@ impl Snapshot {
             url: &format!("{files_url}/{}", percent_encoded(file)),
             repository: name,
             title: file,
-            blobs: &self.repository.root.join("blobs"),
+            blobs: &self.repository.blobs_folder(),
         };
         download
             .run()

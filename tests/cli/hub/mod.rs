@@ -1,6 +1,7 @@
 //! Downloads, against a stand-in on loopback that answers as the Hugging Face hub does.
 
 mod http;
+mod names;
 mod stand_in;
 
 use crate::sandbox::*;

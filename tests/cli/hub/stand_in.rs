@@ -4,11 +4,14 @@ use super::http::{Request, response, serve};
 use crate::sandbox::Sandbox;
 use refract::internals::disk::digest;
 use serde_json::{Value, json};
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 
 /// The only token that the hub accepts.
 pub const TOKEN: &str = "secret";
+
+/// The commit of every repository that nothing was published to.
+const DEFAULT_COMMIT: &str = "abc";
 
 /// What goes wrong with one request for a file's bytes.
 #[derive(Clone, Copy)]
@@ -17,10 +20,12 @@ pub enum Mishap {
     RateLimit,
 }
 
-/// A file of the repository.
+/// A file of a repository.
+#[derive(Clone)]
 pub struct File {
     pub name: String,
     pub bytes: Vec<u8>,
+    commit: String,
 }
 
 impl File {
@@ -28,6 +33,7 @@ impl File {
         Self {
             name: name.into(),
             bytes,
+            commit: DEFAULT_COMMIT.into(),
         }
     }
 }
@@ -36,6 +42,9 @@ impl File {
 #[derive(Default)]
 pub struct State {
     files: Vec<File>,
+    /// By the path of their listing.
+    commits: HashMap<String, String>,
+    pub listings_sent: usize,
     /// For the next requests, in order.
     pub mishaps: VecDeque<Mishap>,
     pub file_bytes_sent: usize,
@@ -44,7 +53,7 @@ pub struct State {
 
 impl State {
     /// The owner `old` is now called `owner`. A request for a file is sent on to `storage`.
-    fn answer_as_hub(&self, request: &Request, storage: &str) -> Vec<u8> {
+    fn answer_as_hub(&mut self, request: &Request, storage: &str) -> Vec<u8> {
         if request.token.as_deref() != Some(TOKEN) {
             return response(401, "", b"");
         }
@@ -52,20 +61,33 @@ impl State {
             let moved = request.path.replace("/old/", "/owner/");
             return response(307, &format!("Location: {moved}\r\n"), b"");
         }
-        let is_asked_for = |file: &File| request.path.ends_with(&file.name);
+        if request.path.starts_with("/api/") {
+            return self.listing(&request.path);
+        }
+        let is_asked_for = |file: &File| {
+            let ending = format!("/resolve/{}/{}", file.commit, file.name);
+            request.path.ends_with(&ending)
+        };
         match self.files.iter().position(is_asked_for) {
             Some(index) => self.redirection(index, storage),
-            None => self.listing(),
+            None => response(404, "", b""),
         }
     }
 
-    fn listing(&self) -> Vec<u8> {
+    fn listing(&mut self, path: &str) -> Vec<u8> {
+        self.listings_sent += 1;
+        let commit = match self.commits.get(path) {
+            Some(commit) => commit,
+            None if path.ends_with("/revision/main") => DEFAULT_COMMIT,
+            None => return response(404, "", b""),
+        };
         let siblings: Value = self
             .files
             .iter()
+            .filter(|file| file.commit == commit)
             .map(|file| json!({ "rfilename": file.name }))
             .collect();
-        let body = json!({ "sha": "abc", "siblings": siblings });
+        let body = json!({ "sha": commit, "siblings": siblings });
         response(200, "", body.to_string().as_bytes())
     }
 
@@ -110,7 +132,8 @@ impl State {
     }
 }
 
-/// The running servers. Every repository on them holds the same files.
+/// The running servers. A repository holds the files that they started with, until others are
+/// published to it.
 #[derive(Clone)]
 pub struct Hub {
     state: Arc<Mutex<State>>,
@@ -143,6 +166,21 @@ impl Hub {
     pub fn with_one_model(sandbox: &mut Sandbox) -> Self {
         let model = File::new("m.gguf", sandbox.bytes("m.gguf"));
         Self::start(sandbox, vec![model])
+    }
+
+    /// Moves a branch or a tag to a new commit that holds these files, and gives the commit.
+    pub fn publish(&self, repository: &str, revision: &str, files: Vec<File>) -> String {
+        let mut state = self.state();
+        let commit = format!("{:.40}", digest::of_value(&state.files.len()));
+        for name in [&revision.replace('/', "%2F"), &commit] {
+            let path = format!("/api/models/{repository}/revision/{name}");
+            state.commits.insert(path, commit.clone());
+        }
+        for mut file in files {
+            file.commit = commit.clone();
+            state.files.push(file);
+        }
+        commit
     }
 
     pub fn state(&self) -> MutexGuard<'_, State> {
