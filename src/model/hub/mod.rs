@@ -19,6 +19,7 @@ use download::Download;
 use listing::Listing;
 use repository::Repository;
 use std::path::{Component, Path, PathBuf};
+use std::sync::{Mutex, PoisonError};
 
 /// What a repository holds.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,7 +62,7 @@ impl Snapshot {
     /// The commit that a model's name stands for.
     pub fn of_model(named: &HubName) -> Result<Self> {
         let revision = named.revision.as_deref();
-        Self::open(Repository::new(
+        Self::open_once(Repository::new(
             RepositoryKind::Model,
             &named.repository(),
             revision,
@@ -70,7 +71,19 @@ impl Snapshot {
 
     /// The head of a data set that the program itself names.
     pub fn of_dataset(name: &'static str) -> Result<Self> {
-        Self::open(Repository::new(RepositoryKind::Dataset, name, None)?)
+        Self::open_once(Repository::new(RepositoryKind::Dataset, name, None)?)
+    }
+
+    /// Asks the hub once in a command, so that all of its cells see the same commit.
+    fn open_once(repository: Repository) -> Result<Self> {
+        static OPENED: Mutex<Vec<Snapshot>> = Mutex::new(Vec::new());
+        let mut opened = OPENED.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Some(known) = opened.iter().find(|known| known.repository == repository) {
+            return Ok(known.clone());
+        }
+        let snapshot = Self::open(repository)?;
+        opened.push(snapshot.clone());
+        Ok(snapshot)
     }
 
     /// The revision as the hub has it, or as it is cached when the hub is out of reach.
