@@ -32,7 +32,7 @@ pub struct GridFlags {
     #[arg(long, value_name = "FILE", value_parser = path)]
     #[arg(requires = "quant", hide_short_help = true)]
     imatrix: Option<PathBuf>,
-    /// Ready-made GGUF files, or folders of them
+    /// Ready-made GGUF files, folders of them, or hf:owner/name for every quant of a repository
     #[arg(long, value_name = "MODEL", num_args = 1..)]
     models: Vec<String>,
     /// One more cell; repeatable

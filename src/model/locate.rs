@@ -6,7 +6,7 @@ use super::quants::{self, Quants};
 use super::{ModelFile, import, ollama, shards};
 use crate::notice;
 use crate::spec::hub_name::{HubName, Part};
-use crate::wording::file_name;
+use crate::wording::{count, file_name};
 use anyhow::{Context, Result, bail, ensure};
 use std::path::{Path, PathBuf};
 
@@ -76,6 +76,43 @@ fn from_hub(named: &HubName) -> Result<PathBuf> {
         Part::Whole => only_gguf(&snapshot, named)?,
     };
     download_shards(&snapshot, file)
+}
+
+/// One of the models that a repository holds.
+pub struct Listed {
+    pub named: HubName,
+    /// What tells it from the others, such as `Q4_K_M`. `None` if the repository's name does.
+    pub short_name: Option<String>,
+}
+
+/// The models that a name stands for: all of a repository's, unless it names one. Nothing is
+/// downloaded.
+pub fn list_repository(named: &HubName) -> Result<Vec<Listed>> {
+    let as_named = Listed {
+        named: named.clone(),
+        short_name: None,
+    };
+    if named.part != Part::Whole {
+        return Ok(vec![as_named]);
+    }
+    let snapshot = Snapshot::of_model(named)?;
+    let quants = Quants::among(&snapshot.files);
+    let mut models = Vec::new();
+    for &file in quants.files() {
+        models.push(Listed {
+            named: named.with_part(Part::File(file.into())),
+            short_name: Some(quants.short_name(file)),
+        });
+    }
+    if has_safetensors(&snapshot) {
+        models.insert(0, as_named);
+    } else if let [only] = &mut models[..] {
+        *only = as_named;
+    }
+    let place = place_searched(&snapshot, named);
+    ensure!(!models.is_empty(), holds_no_model(&place));
+    notice::note(format!("{place} holds {}", count(models.len(), "model")));
+    Ok(models)
 }
 
 fn has_safetensors(snapshot: &Snapshot) -> bool {

@@ -20,4 +20,4 @@ pub use attention::{Reach, Side};
 pub use file::ModelFile;
 pub use folder::list_folder;
 pub use import::is_imported;
-pub use locate::locate;
+pub use locate::{list_repository, locate};

@@ -1,7 +1,7 @@
 //! The cells of `sweep` and `pick`: each kind of weights with each pair of cache types.
 
-use crate::spec::Variant;
 use crate::spec::config::with_home;
+use crate::spec::{HubName, Variant};
 use crate::wording::file_name;
 use crate::{disk, model};
 use anyhow::{Result, ensure};
@@ -48,6 +48,9 @@ impl Grid<'_> {
                 let mut cell = base.clone();
                 cell.set("ctk", k_type)?;
                 cell.set("ctv", v_type)?;
+                if let Some(name) = &mut cell.label.name {
+                    *name += &format!(" {}/{}", cell.cache.k_type, cell.cache.v_type);
+                }
                 // A quant with one cache would be a group of one.
                 if base.source.model.is_none() && caches.len() == 1 {
                     cell.label.group = None;
@@ -83,9 +86,26 @@ impl Grid<'_> {
             weights.push(variant);
         }
         for source in self.models {
-            weights.extend(ready_made(&with_home(source))?);
+            match HubName::of_source(source)? {
+                Some(named) => weights.extend(published(&named, &self.publisher(&named))?),
+                None => weights.extend(ready_made(&with_home(source))?),
+            }
         }
         Ok(weights)
+    }
+
+    /// A repository's group: its owner, with its name too if that owner has another in the grid.
+    fn publisher(&self, named: &HubName) -> String {
+        let sources = self.models.iter();
+        let mut others = sources.filter_map(|source| HubName::of_source(source).ok().flatten());
+        let has_sibling =
+            others.any(|other| other.owner == named.owner && other.name != named.name);
+        let publisher = if has_sibling {
+            named.repository()
+        } else {
+            named.owner.clone()
+        };
+        publisher + &named.revision_suffix()
     }
 
     fn check_size(&self, list_lengths: [usize; 3]) -> Result<()> {
@@ -154,12 +174,25 @@ fn tell_apart_by_group(cells: &mut [Variant]) {
     }
 }
 
+/// A variant for each model that a name on the hub stands for.
+fn published(named: &HubName, publisher: &str) -> Result<Vec<Variant>> {
+    let mut variants = Vec::new();
+    for listed in model::list_repository(named)? {
+        let mut variant = Variant::default();
+        variant.source.model = Some(listed.named.to_string());
+        variant.label.name = listed.short_name.map(|name| format!("{publisher}/{name}"));
+        variant.label.group = Some(publisher.into());
+        variants.push(variant);
+    }
+    Ok(variants)
+}
+
 /// A variant for each model in `source`. Files are grouped by their folder.
 fn ready_made(source: &str) -> Result<Vec<Variant>> {
     let path = Path::new(source);
-    let is_remote = source.starts_with("hf:") || source.starts_with("ollama:");
+    let is_ollama = source.starts_with("ollama:");
     ensure!(
-        is_remote || path.exists(),
+        is_ollama || path.exists(),
         "there is no file or folder at {source}; check --models"
     );
     let files = if path.is_dir() {
@@ -175,7 +208,7 @@ fn ready_made(source: &str) -> Result<Vec<Variant>> {
     for file in files {
         let mut variant = Variant::default();
         variant.source.model = Some(file.to_string_lossy().into());
-        if !is_remote && let Ok(folder) = std::fs::canonicalize(disk::folder_of(&file)) {
+        if !is_ollama && let Ok(folder) = std::fs::canonicalize(disk::folder_of(&file)) {
             variant.label.group = Some(file_name(&folder));
         }
         variants.push(variant);

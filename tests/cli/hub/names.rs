@@ -104,3 +104,86 @@ fn a_branch_that_moves_is_followed() {
     sandbox.set_variable("HF_HUB_OFFLINE", "1");
     assert_same_bytes(&fetched(&sandbox, "hf:o/n@fix/rope"), &after.bytes);
 }
+
+#[test]
+fn one_sweep_compares_the_quants_of_two_publishers() {
+    let mut sandbox = Sandbox::new();
+    let hub = Hub::start(&mut sandbox, Vec::new());
+    let mut anns = split_files(&sandbox, "Q8_0/m-Q8_0", quantized_to("q8_0"));
+    anns.push(file_of(&sandbox, "m-Q4_0.gguf", quantized_to("q4_0")));
+    anns.push(File::new("mmproj-F16.gguf", vec![1]));
+    hub.publish("ann/m-GGUF", "main", anns);
+    // Its Q4_0 has the same name as the other's, and more bits.
+    let bobs = vec![
+        File::new("m-F16.gguf", sandbox.bytes("m.gguf")),
+        file_of(&sandbox, "m-Q4_0.gguf", quantized_to("q5_1")),
+    ];
+    hub.publish("bob/m-GGUF", "main", bobs);
+
+    let line = "sweep -m hf:bob/m-GGUF:F16 --models hf:ann/m-GGUF hf:bob/m-GGUF \
+                -t 1 -c 64 --chunks 2 --axes kld --no-speed";
+    let record = sandbox.json(line);
+    let cells = &record["candidates"];
+    let names = ["ann/Q8_0", "ann/Q4_0", "bob/F16", "bob/Q4_0"];
+    let titles = names.map(|name| format!("{name} f16/f16"));
+    assert_eq!(column(cells, "name"), titles);
+    assert_eq!(column(cells, "group"), ["ann", "ann", "bob", "bob"]);
+    assert_eq!(mean_kld(&record, 2), 0.0);
+    assert_above(mean_kld(&record, 3), mean_kld(&record, 0));
+    assert_above(mean_kld(&record, 1), mean_kld(&record, 3));
+    assert_eq!(hub.state().listings_sent, 2);
+
+    sandbox.set_variable("HF_HUB_OFFLINE", "1");
+    let again = sandbox.json(line);
+    assert_eq!(column(&again["candidates"], "name"), titles);
+    assert_eq!(chunk_passes(&again), 0);
+}
+
+#[test]
+fn files_of_one_name_get_a_heat_map_for_each_publisher() {
+    let mut sandbox = Sandbox::new();
+    Hub::with_one_model(&mut sandbox);
+    sandbox.succeeds(
+        "sweep -m m.gguf --models hf:ann/n/m.gguf hf:bob/n/m.gguf --ctk f16,q4_0 --ctv f16,q4_0 \
+         -t 1 -c 64 --chunks 2 --axes kld --no-speed --out out",
+    );
+    let page = sandbox.text("out/report.html");
+    assert_says(&page, "by K and V type: ann/m");
+    assert_says(&page, "by K and V type: bob/m");
+}
+
+#[test]
+fn cells_are_named_by_what_tells_them_apart() {
+    let mut sandbox = Sandbox::new();
+    let hub = Hub::start(&mut sandbox, Vec::new());
+    let model = sandbox.bytes("m.gguf");
+    let files = |names: &[&str]| {
+        let files = names.iter().map(|name| File::new(name, model.clone()));
+        files.collect()
+    };
+    hub.publish("ann/a", "main", files(&["x-Q4_0.gguf", "y-Q4_0.gguf"]));
+    hub.publish("ann/b", "v1", files(&["m-Q4_0.gguf", "m-Q8_0.gguf"]));
+    hub.publish("bob/single", "main", files(&["m-Q4_0.gguf"]));
+    hub.publish("cy/tensors", "main", files(&["model.safetensors"]));
+    hub.publish("dee/text", "main", files(&["README.md"]));
+
+    let plan = sandbox.json(
+        "sweep -m m.gguf --models hf:ann/a hf:ann/b@v1 hf:bob/single hf:cy/tensors \
+         --candidate model=hf:ann/b:Q8_0@v1 --ctk q8_0 -c 64 --axes kld --no-floor --dry-run",
+    );
+    assert_eq!(
+        column(&plan["cells"], "name"),
+        [
+            "the reference",
+            "ann/a/x-Q4_0 q8_0/f16",
+            "ann/a/y-Q4_0 q8_0/f16",
+            "ann/b@v1/Q4_0 q8_0/f16",
+            "ann/b@v1/Q8_0 q8_0/f16",
+            "single q8_0/f16",
+            "tensors q8_0/f16",
+            "ann/b:Q8_0@v1 f16/f16",
+        ]
+    );
+    sandbox.refuses("sweep -m m.gguf --models hf:dee/text", "neither a GGUF");
+    sandbox.refuses("fetch hf:cy/tensors:Q8_0", "holds no GGUF");
+}
