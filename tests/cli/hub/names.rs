@@ -187,3 +187,28 @@ fn cells_are_named_by_what_tells_them_apart() {
     sandbox.refuses("sweep -m m.gguf --models hf:dee/text", "neither a GGUF");
     sandbox.refuses("fetch hf:cy/tensors:Q8_0", "holds no GGUF");
 }
+
+/// A hash that is remembered is not worked out again, by this command's workers or a later one.
+#[test]
+fn the_hash_that_checked_a_download_is_remembered() {
+    let mut sandbox = Sandbox::new();
+    let wide = Tiny {
+        width: 256,
+        layers: 4,
+        ..Tiny::default()
+    };
+    let shards = split_files(&sandbox, "s", wide);
+    let mut hashes = Vec::new();
+    for shard in &shards {
+        hashes.push(refract::internals::disk::digest::of_bytes(&shard.bytes));
+    }
+    Hub::start(&mut sandbox, shards);
+    sandbox.succeeds("fetch hf:o/n");
+
+    let names = sandbox.listing("cache/hashes");
+    let read = |name: &String| sandbox.text(&format!("cache/hashes/{name}"));
+    let remembered: String = names.iter().map(read).collect();
+    for hash in hashes {
+        assert_says(&remembered, &hash);
+    }
+}
