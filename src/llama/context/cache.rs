@@ -16,6 +16,7 @@ impl Context {
 
     /// Empties every sequence.
     pub fn clear(&mut self) {
+        self.renumbered.clear();
         // SAFETY: the memory is this context's own.
         unsafe { ffi::llama_memory_clear(self.memory(), false) };
     }
@@ -52,20 +53,30 @@ impl Context {
         unsafe { ffi::llama_memory_seq_rm(memory, 0, end, UNBOUNDED) }
     }
 
-    /// Discards sequence `to` and gives its number to sequence `from`.
+    /// Discards sequence `to` and gives its number to sequence `from`. The number `from` must stay
+    /// unused until after the next decode.
     pub fn renumber(&mut self, from: usize, to: usize) {
         assert!(from.max(to) < self.shape.sequences);
         let memory = self.memory();
         let from = from as i32;
         let to = to as i32;
-        // SAFETY: both sequences exist, and whole sequences can be copied and removed in every kind
-        // of cache.
-        unsafe {
-            ffi::llama_memory_seq_rm(memory, to, UNBOUNDED, UNBOUNDED);
-            if from != to {
-                ffi::llama_memory_seq_cp(memory, from, to, UNBOUNDED, UNBOUNDED);
-                ffi::llama_memory_seq_rm(memory, from, UNBOUNDED, UNBOUNDED);
-            }
+        // SAFETY: the sequence exists, and every kind of cache can remove a whole one.
+        unsafe { ffi::llama_memory_seq_rm(memory, to, UNBOUNDED, UNBOUNDED) };
+        if from == to {
+            return;
+        }
+        // SAFETY: both sequences exist, and every kind of cache can copy a whole one.
+        unsafe { ffi::llama_memory_seq_cp(memory, from, to, UNBOUNDED, UNBOUNDED) };
+        // llama.cpp only queues the copy until its next decode, and DeepSeek V4's cache zeroes a
+        // sequence as soon as it is removed.
+        self.renumbered.push(from);
+    }
+
+    /// Removes the sources of the copies that a decode has just carried out.
+    pub(super) fn remove_renumbered(&mut self) {
+        for sequence in std::mem::take(&mut self.renumbered) {
+            // SAFETY: the sequence exists, and every kind of cache can remove a whole one.
+            unsafe { ffi::llama_memory_seq_rm(self.memory(), sequence, UNBOUNDED, UNBOUNDED) };
         }
     }
 

@@ -38,6 +38,8 @@ pub struct Context {
     pub log: Log,
     /// Time spent inside llama.cpp's decode.
     pub busy: Duration,
+    /// Sequences that were given another number, and that the next decode leaves free to remove.
+    renumbered: Vec<i32>,
 }
 
 impl Context {
@@ -84,6 +86,7 @@ impl Context {
             micro_batch: variant.micro_batch(),
             log,
             busy: Duration::ZERO,
+            renumbered: Vec::new(),
         })
     }
 
@@ -105,6 +108,7 @@ impl Context {
             "the batch is larger than the context allows"
         );
         self.compute(&mut batch)?;
+        self.remove_renumbered();
         outputs
             .into_iter()
             .map(|index| self.logits(index))
