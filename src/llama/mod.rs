@@ -23,7 +23,7 @@ mod scheduler;
 pub mod tokenizer;
 mod vocab;
 
-pub use context::{Batch, Context, Shape};
+pub use context::{Batch, Bookmark, Context, Shape};
 pub use model::{Load, Model};
 pub use vocab::Vocab;
 

@@ -2,7 +2,7 @@
 //! one before.
 
 use crate::backend::{Continued, Progress, Stem, Stems};
-use crate::llama::Context;
+use crate::llama::{Bookmark, Context};
 use crate::stats::{arg_max, log_sum_exp};
 use anyhow::{Result, ensure};
 use regex::Regex;
@@ -29,10 +29,11 @@ pub fn continue_all(
     let mut cached: &[u32] = &[];
     for stem in &stems.stems {
         let logits = prefill(context, &stem.tokens, cached)?;
+        let end_of_stem = context.bookmark()?;
         let mut log_probs = Vec::new();
         for continuation in &stem.continuations {
             log_probs.push(score(context, stem, continuation, &logits)?);
-            return_to_end_of(context, stem)?;
+            return_to_end_of(context, stem, &end_of_stem)?;
         }
         let Writing { text, ended } = write(context, stem, logits, stems.n_predict, stop.as_ref())?;
         results.push(Continued::Written {
@@ -57,9 +58,8 @@ fn prefill(context: &mut Context, tokens: &[u32], cached: &[u32]) -> Result<Vec<
     context.prefill(0, tokens, kept)
 }
 
-fn return_to_end_of(context: &mut Context, stem: &Stem) -> Result<()> {
-    // A cache that cannot drop its last cells is emptied instead.
-    if context.rewind(stem.tokens.len()) == 0 {
+fn return_to_end_of(context: &mut Context, stem: &Stem, end: &Bookmark) -> Result<()> {
+    if !context.return_to(end)? {
         context.prefill(0, &stem.tokens, 0)?;
     }
     Ok(())

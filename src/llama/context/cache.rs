@@ -6,6 +6,16 @@ use anyhow::{Result, ensure};
 
 /// As either end of a range of positions: no bound.
 const UNBOUNDED: i32 = -1;
+/// Flags for a state: all of it, or only what cannot be cut back to an earlier token.
+const WHOLE_STATE: u32 = 0;
+const RUNNING_STATE: u32 = 1;
+
+/// The end of sequence 0 at some moment, which the sequence can return to after it has grown.
+pub struct Bookmark {
+    tokens: usize,
+    /// For a cache that keeps no past.
+    running_state: Option<Vec<u8>>,
+}
 
 impl Context {
     fn memory(&mut self) -> ffi::llama_memory_t {
@@ -53,6 +63,41 @@ impl Context {
         unsafe { ffi::llama_memory_seq_rm(memory, 0, end, UNBOUNDED) }
     }
 
+    /// Marks the present end of sequence 0.
+    pub fn bookmark(&mut self) -> Result<Bookmark> {
+        let memory = self.memory();
+        // SAFETY: the memory is this context's own, and sequence 0 always exists.
+        let first = unsafe { ffi::llama_memory_seq_pos_min(memory, 0) };
+        // SAFETY: as above.
+        let last = unsafe { ffi::llama_memory_seq_pos_max(memory, 0) };
+        // A cache with a running state says that it holds its last position alone.
+        let keeps_no_past = first == last && last >= 0;
+        let mut running_state = None;
+        if keeps_no_past {
+            running_state = Some(self.copy_state(RUNNING_STATE)?);
+        }
+        Ok(Bookmark {
+            tokens: (last + 1) as usize,
+            running_state,
+        })
+    }
+
+    /// Drops what sequence 0 has gained since the bookmark. Returns false, and leaves it empty, if
+    /// a sliding window has moved on too far.
+    pub fn return_to(&mut self, bookmark: &Bookmark) -> Result<bool> {
+        let Some(state) = &bookmark.running_state else {
+            return Ok(self.rewind(bookmark.tokens) > 0);
+        };
+        self.load_state(state, RUNNING_STATE)?;
+        let end = bookmark.tokens as i32;
+        // SAFETY: the memory is this context's own, and sequence 0 always exists.
+        let is_cut = unsafe { ffi::llama_memory_seq_rm(self.memory(), 0, end, UNBOUNDED) };
+        if !is_cut {
+            self.clear();
+        }
+        Ok(is_cut)
+    }
+
     /// Discards sequence `to` and gives its number to sequence `from`. The number `from` must stay
     /// unused until after the next decode.
     pub fn renumber(&mut self, from: usize, to: usize) {
@@ -82,13 +127,18 @@ impl Context {
 
     /// The cache of sequence 0, in llama.cpp's own layout.
     pub fn state(&mut self) -> Result<Vec<u8>> {
+        self.copy_state(WHOLE_STATE)
+    }
+
+    fn copy_state(&mut self, flags: u32) -> Result<Vec<u8>> {
         let context = self.raw.as_ptr();
         // SAFETY: the context is live.
-        let size = unsafe { ffi::llama_state_seq_get_size(context, 0) };
+        let size = unsafe { ffi::llama_state_seq_get_size_ext(context, 0, flags) };
         let mut bytes = vec![0u8; size];
         // SAFETY: the buffer is passed with its true length.
-        let written =
-            unsafe { ffi::llama_state_seq_get_data(context, bytes.as_mut_ptr(), size, 0) };
+        let written = unsafe {
+            ffi::llama_state_seq_get_data_ext(context, bytes.as_mut_ptr(), size, 0, flags)
+        };
         ensure!(
             written > 0 && written == size,
             "llama.cpp could not write its state"
@@ -100,9 +150,14 @@ impl Context {
     /// llama.cpp checks the state's shape, but neither its model nor its contents.
     pub fn restore(&mut self, state: &[u8]) -> Result<()> {
         self.clear();
+        self.load_state(state, WHOLE_STATE)
+    }
+
+    fn load_state(&mut self, state: &[u8], flags: u32) -> Result<()> {
+        let context = self.raw.as_ptr();
         // SAFETY: the buffer is passed with its true length.
         let (read, log) = log::capture(|| unsafe {
-            ffi::llama_state_seq_set_data(self.raw.as_ptr(), state.as_ptr(), state.len(), 0)
+            ffi::llama_state_seq_set_data_ext(context, state.as_ptr(), state.len(), 0, flags)
         });
         ensure!(
             read > 0 && read == state.len(),

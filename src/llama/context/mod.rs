@@ -7,6 +7,7 @@ mod cache;
 mod settings;
 
 pub use batch::Batch;
+pub use cache::Bookmark;
 pub use settings::Shape;
 
 use super::environment::with_rotation_disabled;
@@ -38,6 +39,9 @@ pub struct Context {
     pub log: Log,
     /// Time spent inside llama.cpp's decode.
     pub busy: Duration,
+    /// How many tokens it has decoded.
+    #[cfg(feature = "internals")]
+    pub decoded: usize,
     /// Sequences that were given another number, and that the next decode leaves free to remove.
     renumbered: Vec<i32>,
 }
@@ -86,6 +90,8 @@ impl Context {
             micro_batch: variant.micro_batch(),
             log,
             busy: Duration::ZERO,
+            #[cfg(feature = "internals")]
+            decoded: 0,
             renumbered: Vec::new(),
         })
     }
@@ -109,6 +115,10 @@ impl Context {
         );
         self.compute(&mut batch)?;
         self.remove_renumbered();
+        #[cfg(feature = "internals")]
+        {
+            self.decoded += batch.len();
+        }
         outputs
             .into_iter()
             .map(|index| self.logits(index))
