@@ -1,7 +1,8 @@
 //! From llama.cpp's log to what really ran, with a warning for each setting that had no effect.
 
+use super::effective::CELL_STEP;
 use super::{Description, Effective, KvBytes};
-use crate::llama::readback::Readback;
+use crate::llama::readback::{Readback, Section};
 use crate::model::ModelFile;
 use crate::spec::{RecordedSpec, Variant};
 use crate::wording::without_home;
@@ -24,7 +25,8 @@ pub struct Observed<'a> {
 
 impl Observed<'_> {
     pub fn describe(self) -> Result<Description> {
-        let cache = self.readback.sections.first();
+        let sections = &self.readback.sections;
+        let cache = sections.iter().find(|section| !section.is_empty);
         let mut effective = Effective {
             ctk: cache.map(|cache| cache.k_type.clone()),
             ctv: cache.map(|cache| cache.v_type.clone()),
@@ -68,19 +70,33 @@ impl Observed<'_> {
         }
         let windows = sections.iter().filter(|section| section.is_window);
         let window_bytes: u64 = windows.map(|section| section.bytes as u64).sum();
-        let growing = self
-            .largest_readback
-            .sections
-            .iter()
-            .filter(|section| !section.is_window);
-        let per_token: f64 = growing
-            .map(|section| section.bytes / section.cells.max(1) as f64)
+        let per_token: f64 = growing(self.largest_readback)
+            .map(Section::bytes_per_token)
             .sum();
         Some(KvBytes {
-            fixed: recurrent_bytes + window_bytes,
+            fixed: recurrent_bytes + window_bytes + self.spare_cell_bytes(),
             per_token: per_token.round() as u64,
         })
     }
+
+    /// A compressed cache has its cells in whole steps too, and so has more than `at_ctx` fills.
+    fn spare_cell_bytes(&self) -> u64 {
+        let tokens = self.at_ctx.next_multiple_of(CELL_STEP) as u64;
+        let mut bytes = 0.0;
+        for (section, largest) in growing(self.readback).zip(growing(self.largest_readback)) {
+            if section.tokens_per_cell > 1 {
+                let room = section.cells.saturating_mul(section.tokens_per_cell);
+                bytes += room.saturating_sub(tokens) as f64 * largest.bytes_per_token();
+            }
+        }
+        bytes.round() as u64
+    }
+}
+
+/// The sections whose size follows the context's.
+fn growing(readback: &Readback) -> impl Iterator<Item = &Section> {
+    let sections = readback.sections.iter();
+    sections.filter(|section| !section.is_window)
 }
 
 fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {

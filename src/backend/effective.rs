@@ -48,7 +48,7 @@ impl Effective {
 /// The size of a KV cache.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct KvBytes {
-    /// Sliding windows and recurrent state.
+    /// Sliding windows, recurrent state, and a compressed cache's spare cells at `at_ctx`.
     pub fixed: u64,
     pub per_token: u64,
 }

@@ -9,8 +9,12 @@ const MIB: f64 = 1_048_576.0;
 pub struct Section {
     /// Rounded to 0.01 MiB.
     pub bytes: f64,
-    /// How many tokens it holds, over all sequences.
+    /// How many cells it has, over all sequences.
     pub cells: u64,
+    /// 1, unless the cache is compressed.
+    pub tokens_per_cell: u64,
+    /// Whether it serves no layer, as the global section does where every layer has a window.
+    pub is_empty: bool,
     pub is_window: bool,
     /// The layers that it serves. Known only in process, where the debug log is seen.
     pub layers: Vec<usize>,
@@ -25,13 +29,20 @@ pub struct Section {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Readback {
     pub sections: Vec<Section>,
-    /// The state of layers that keep no KV cache.
+    /// The state of layers that keep no KV cache, and of those that compress one.
     pub recurrent_bytes: u64,
     /// Compute and output buffers.
     pub buffer_bytes: Option<u64>,
     pub flash_attention: Option<bool>,
     /// Into how many parts the graph is cut between devices.
     pub graph_splits: Option<u32>,
+}
+
+impl Section {
+    /// What one more token adds to it, on average.
+    pub fn bytes_per_token(&self) -> f64 {
+        self.bytes / self.cells.max(1) as f64 / self.tokens_per_cell as f64
+    }
 }
 
 impl Readback {
@@ -52,18 +63,21 @@ struct Parser {
     /// What has been said of the next section, before the line that gives its size.
     next_layers: Vec<usize>,
     next_is_window: bool,
+    next_tokens_per_cell: Option<u64>,
 }
 
 impl Parser {
     fn read_line(&mut self, line: &str) {
         let section = pattern!(concat!(
-            r"size = *([\d.]+) MiB \( *(\d+) cells, *\d+ layers, *\d+/ *(\d+) seqs\), ",
+            r"size = *([\d.]+) MiB \( *(\d+) cells, *(\d+) layers, *\d+/ *(\d+) seqs\), ",
             r"K \((\w+)\):.* V \((\w+)\)"
         ));
         let layer = pattern!(r"llama_kv_cache: layer +(\d+): dev =");
         let window = pattern!(r"creating +SWA KV cache");
+        let compressed = pattern!(r"creating DSV4 (CSA|HCA|lightning-indexer) .*KV cache");
         let rotation = pattern!(r"(?:n|attn)_rot_([kv]) = (\d+)");
         let recurrent = pattern!(r"size = *([\d.]+) MiB .* R \(");
+        let compressor = pattern!(r"ratio = \d+, state = .* size = *([\d.]+) MiB");
         let buffer = pattern!(r"(?:compute|output) buffer size = *([\d.]+) MiB");
         let flash_attention =
             pattern!(r"(?:flash_attn +=|Flash Attention was auto, set to) (enabled|disabled|1|0)");
@@ -75,9 +89,13 @@ impl Parser {
             self.next_layers.push(number(&fields[1]) as usize);
         } else if window.is_match(line) {
             self.next_is_window = true;
+        } else if let Some(fields) = compressed.captures(line) {
+            self.next_tokens_per_cell = Some(tokens_per_cell(&fields[1]));
         } else if let Some(fields) = rotation.captures(line) {
             self.set_rotation(&fields[1], &fields[2]);
         } else if let Some(fields) = recurrent.captures(line) {
+            self.found.recurrent_bytes += bytes_of_mib(&fields[1]) as u64;
+        } else if let Some(fields) = compressor.captures(line) {
             self.found.recurrent_bytes += bytes_of_mib(&fields[1]) as u64;
         } else if let Some(fields) = buffer.captures(line) {
             let total = self.found.buffer_bytes.get_or_insert(0);
@@ -90,10 +108,12 @@ impl Parser {
     }
 
     fn add_section(&mut self, fields: &Captures) {
-        let (_line, [mib, cells, sequences, k_type, v_type]) = fields.extract();
+        let (_line, [mib, cells, layers, sequences, k_type, v_type]) = fields.extract();
         self.found.sections.push(Section {
             bytes: bytes_of_mib(mib),
             cells: (number(cells) * number(sequences)) as u64,
+            tokens_per_cell: self.next_tokens_per_cell.take().unwrap_or(1),
+            is_empty: layers == "0",
             is_window: std::mem::take(&mut self.next_is_window),
             layers: std::mem::take(&mut self.next_layers),
             k_type: k_type.to_lowercase(),
@@ -115,6 +135,11 @@ impl Parser {
             section.v_rotation = size;
         }
     }
+}
+
+/// Of one of DeepSeek V4's compressed caches, by llama.cpp's name for it.
+fn tokens_per_cell(cache: &str) -> u64 {
+    if cache == "HCA" { 128 } else { 4 }
 }
 
 fn number(text: &str) -> f64 {
