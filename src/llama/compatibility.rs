@@ -1,5 +1,6 @@
 //! Refuses, from the header alone, what llama.cpp would refuse, crash on or silently ignore.
 
+use super::cache_kind::has_compressed_cache;
 use super::{Model, pager};
 use crate::ggml::TensorType;
 use crate::model::{ModelFile, Reach, Side};
@@ -18,6 +19,10 @@ pub fn check(model: &ModelFile, variant: &Variant) -> Result<()> {
     ensure!(
         !model.is_mla() || cache.k_type == cache.v_type,
         "this model uses MLA, which keeps K and V in one cache; give ctk and ctv the same type"
+    );
+    ensure!(
+        !has_compressed_cache(model) || cache.k_type == cache.v_type,
+        "this model keeps K and V in one compressed cache; give ctk and ctv the same type"
     );
     Ok(())
 }

@@ -5,6 +5,7 @@
 
 #![allow(unsafe_code)]
 
+pub mod cache_kind;
 pub mod compatibility;
 mod context;
 pub mod environment;
