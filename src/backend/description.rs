@@ -2,6 +2,7 @@
 
 use super::effective::CELL_STEP;
 use super::{Description, Effective, KvBytes};
+use crate::llama::cache_kind::CacheKind;
 use crate::llama::readback::{Readback, Section};
 use crate::model::ModelFile;
 use crate::spec::{RecordedSpec, Variant};
@@ -31,12 +32,8 @@ impl Observed<'_> {
             ctk: cache.map(|cache| cache.k_type.clone()),
             ctv: cache.map(|cache| cache.v_type.clone()),
             flash_attention: self.readback.flash_attention,
-            k_rotated: cache
-                .and_then(|cache| cache.k_rotation)
-                .map(|size| size > 0),
-            v_rotated: cache
-                .and_then(|cache| cache.v_rotation)
-                .map(|size| size > 0),
+            k_rotated: cache.and_then(|cache| self.is_rotated(cache.k_rotation)),
+            v_rotated: cache.and_then(|cache| self.is_rotated(cache.v_rotation)),
             model_path: without_home(&self.model.path().to_string_lossy()),
             model_sha256: self.model.hash()?,
             weight_bytes: self.model.weight_bytes(),
@@ -57,6 +54,17 @@ impl Observed<'_> {
             effective,
             streamed_bytes: None,
         })
+    }
+
+    /// Whether a rotation of the size in the log takes place.
+    fn is_rotated(&self, logged_size: Option<u32>) -> Option<bool> {
+        let sections = &self.readback.sections;
+        let kind = CacheKind {
+            is_mla: self.model.is_mla(),
+            has_window: sections.iter().any(|section| section.is_window),
+            is_hybrid: self.readback.has_recurrent_layers,
+        };
+        Some(logged_size? > 0 && kind.is_rotation_applied())
     }
 
     fn kv_bytes(&self) -> Option<KvBytes> {

@@ -31,6 +31,8 @@ pub struct Readback {
     pub sections: Vec<Section>,
     /// The state of layers that keep no KV cache, and of those that compress one.
     pub recurrent_bytes: u64,
+    /// Whether any layer keeps no KV cache. A small state's bytes are logged as 0.
+    pub has_recurrent_layers: bool,
     /// Compute and output buffers.
     pub buffer_bytes: Option<u64>,
     pub flash_attention: Option<bool>,
@@ -94,6 +96,7 @@ impl Parser {
         } else if let Some(fields) = rotation.captures(line) {
             self.set_rotation(&fields[1], &fields[2]);
         } else if let Some(fields) = recurrent.captures(line) {
+            self.found.has_recurrent_layers = true;
             self.found.recurrent_bytes += bytes_of_mib(&fields[1]) as u64;
         } else if let Some(fields) = compressor.captures(line) {
             self.found.recurrent_bytes += bytes_of_mib(&fields[1]) as u64;
