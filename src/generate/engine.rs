@@ -223,7 +223,8 @@ impl Engine {
         // The answer's last token is never decoded, so it needs no place in the context.
         let room = self.context_tokens() + 1 - prompt.len();
         let most_tokens = options.max_tokens.unwrap_or(room).min(room);
-        let mut sampler = options.sampling.start(vocab.size(), prompt, most_tokens);
+        let sampling = &options.sampling;
+        let mut sampler = sampling.start(vocab.size(), vocab.suppressed(), prompt, most_tokens);
         let mut stream = TextStream::new(&options.stop_strings);
         let mut answer = Answer::empty(Finish::Length);
 

@@ -1,6 +1,6 @@
 //! Choosing the next token, with llama.cpp's own samplers.
 
-use crate::stats::arg_max;
+use crate::llama::likeliest_allowed;
 use anyhow::{Context, Result, ensure};
 use llama_cpp_2::sampling::LlamaSampler;
 use llama_cpp_2::token::LlamaToken;
@@ -64,16 +64,23 @@ impl Sampling {
         Ok(())
     }
 
-    /// A sampler for an answer to `prompt` of at most `longest_answer` tokens.
+    /// A sampler for an answer to `prompt` of at most `longest_answer` tokens, none of which is
+    /// among the `suppressed`.
     pub(super) fn start(
         &self,
         vocab_size: usize,
+        suppressed: &[u32],
         prompt: &[u32],
         longest_answer: usize,
     ) -> Sampler {
-        if self.is_plainly_greedy() {
-            return Sampler::Greedy;
+        let needs_chain = !self.is_plainly_greedy();
+        Sampler {
+            suppressed: suppressed.into(),
+            chain: needs_chain.then(|| self.chain(vocab_size, prompt, longest_answer)),
         }
+    }
+
+    fn chain(&self, vocab_size: usize, prompt: &[u32], longest_answer: usize) -> LlamaSampler {
         let temperature = if self.temperature < LEAST_TEMPERATURE {
             0.0
         } else {
@@ -81,14 +88,14 @@ impl Sampling {
         };
         // llama.cpp takes the largest seed to mean a random one.
         let seed = (self.seed % u64::from(u32::MAX)) as u32;
-        Sampler::Chain(LlamaSampler::chain_simple([
+        LlamaSampler::chain_simple([
             self.repetition_penalty(vocab_size, prompt),
             self.answer_penalties(vocab_size, longest_answer),
             LlamaSampler::top_k(self.top_k.into()),
             LlamaSampler::top_p(self.top_p, 1),
             LlamaSampler::temp(temperature),
             LlamaSampler::dist(seed),
-        ]))
+        ])
     }
 
     fn is_plainly_greedy(&self) -> bool {
@@ -121,23 +128,27 @@ impl Sampling {
 }
 
 /// Chooses the tokens of one answer.
-pub enum Sampler {
-    Greedy,
-    Chain(LlamaSampler),
+pub struct Sampler {
+    suppressed: Vec<u32>,
+    /// `None` always takes the likeliest token.
+    chain: Option<LlamaSampler>,
 }
 
 impl Sampler {
     /// Chooses the token that follows `logits`.
     pub fn next(&mut self, logits: &[f32]) -> Result<u32> {
         // This refuses logits that are not finite, for the chain's sake too.
-        let likeliest = arg_max(logits)?;
-        let Self::Chain(chain) = self else {
+        let likeliest = likeliest_allowed(logits, &self.suppressed)?;
+        let Some(chain) = &mut self.chain else {
             return Ok(likeliest);
         };
         let every_token = (0..)
             .zip(logits)
             .map(|(id, &logit)| LlamaTokenData::new(LlamaToken(id), logit, 0.0));
         let mut candidates = LlamaTokenDataArray::from_iter(every_token, false);
+        for &token in &self.suppressed {
+            candidates.data[token as usize].set_logit(f32::NEG_INFINITY);
+        }
         chain.apply(&mut candidates);
         let token = candidates
             .selected_token()
@@ -153,8 +164,12 @@ mod tests {
 
     /// Draws from four tokens, whose probabilities are 0.5, 0.3, 0.15 and 0.05.
     fn draws(sampling: &Sampling, count: usize) -> Vec<u32> {
+        draws_without(&[], sampling, count)
+    }
+
+    fn draws_without(suppressed: &[u32], sampling: &Sampling, count: usize) -> Vec<u32> {
         let logits = [0.5f32, 0.3, 0.15, 0.05].map(|probability| probability.ln() + 5.0);
-        let mut sampler = sampling.start(logits.len(), &[], count);
+        let mut sampler = sampling.start(logits.len(), suppressed, &[], count);
         (0..count).map(|_| sampler.next(&logits).unwrap()).collect()
     }
 
@@ -172,7 +187,7 @@ mod tests {
             presence_penalty: 2.0,
             ..Sampling::default()
         };
-        let mut sampler = sampling.start(200, &[0, 1], 150);
+        let mut sampler = sampling.start(200, &[], &[0, 1], 150);
         let answer: Vec<u32> = (0..150).map(|_| sampler.next(&logits).unwrap()).collect();
         assert_eq!(answer, Vec::from_iter(0..150));
     }
@@ -203,6 +218,23 @@ mod tests {
             ..Sampling::default()
         };
         assert_eq!(draws(&sampling, 5), [0, 1, 2, 0, 1]);
+    }
+
+    #[test]
+    fn suppressed_tokens_leave_their_probability_to_the_others() {
+        assert_eq!(draws_without(&[0, 1], &Sampling::default(), 2), [2, 2]);
+        // They take none of top-k's places, and tokens 1 and 3 remain at 6 to 1.
+        let top_k = Sampling { top_k: 2, ..warm() };
+        let drawn = draws_without(&[0, 2], &top_k, 3500);
+        let times = |wanted| drawn.iter().filter(|&&token| token == wanted).count();
+        assert_eq!(times(1) + times(3), 3500);
+        assert!((420..580).contains(&times(3)), "{}", times(3));
+    }
+
+    #[test]
+    fn suppressing_every_token_is_an_error() {
+        let mut sampler = warm().start(2, &[0, 1], &[], 1);
+        assert!(sampler.next(&[1.0, 2.0]).is_err());
     }
 
     #[test]

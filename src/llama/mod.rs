@@ -26,7 +26,7 @@ mod vocab;
 
 pub use context::{Batch, Bookmark, Context, Shape};
 pub use model::{Load, Model};
-pub use vocab::Vocab;
+pub use vocab::{Vocab, likeliest_allowed};
 
 use anyhow::{Result, ensure};
 use llama_cpp_2::LlamaBackendDeviceType;

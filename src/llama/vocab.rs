@@ -1,6 +1,7 @@
 //! A model's tokenizer.
 
 use super::ffi;
+use crate::stats::arg_max;
 use anyhow::{Result, ensure};
 use std::marker::PhantomData;
 
@@ -134,6 +135,23 @@ impl Vocab<'_> {
         self.holds(token) && unsafe { ffi::llama_vocab_is_eog(self.raw, token as i32) }
     }
 
+    /// The tokens that the model must never write, which llama.cpp's own programs ban too.
+    pub fn suppressed(&self) -> &[u32] {
+        let mut count = 0;
+        // SAFETY: the vocabulary is live.
+        let tokens = unsafe { ffi::llama_vocab_get_suppress_tokens(self.raw, &mut count) };
+        if count <= 0 {
+            return &[];
+        }
+        // SAFETY: the vocabulary owns that many ids, none of them negative, and never changes them.
+        unsafe { std::slice::from_raw_parts(tokens.cast(), count as usize) }
+    }
+
+    /// The token that greedy decoding writes after these logits.
+    pub fn greedy(&self, logits: &[f32]) -> Result<u32> {
+        likeliest_allowed(logits, self.suppressed())
+    }
+
     /// Whether the token is a marker, and not text.
     pub fn is_control(&self, token: u32) -> bool {
         // SAFETY: the token is in range.
@@ -166,6 +184,24 @@ impl Vocab<'_> {
         // SAFETY: the vocabulary is live.
         unsafe { ffi::llama_vocab_get_add_eos(self.raw) }
     }
+}
+
+/// The likeliest token that is not suppressed. Fails on a logit that is not finite.
+pub fn likeliest_allowed(logits: &[f32], suppressed: &[u32]) -> Result<u32> {
+    let likeliest = arg_max(logits)?;
+    if !suppressed.contains(&likeliest) {
+        return Ok(likeliest);
+    }
+    let mut allowed = logits.to_vec();
+    for &token in suppressed {
+        allowed[token as usize] = f32::MIN;
+    }
+    let next_best = arg_max(&allowed)?;
+    ensure!(
+        !suppressed.contains(&next_best),
+        "the model suppresses every token; correct its tokenizer.ggml.suppress_tokens"
+    );
+    Ok(next_best)
 }
 
 /// Where a text stands in its sequence.

@@ -28,6 +28,7 @@ mod score;
 mod serve;
 mod slurm;
 mod structure;
+mod suppression;
 mod sweep;
 mod templates;
 mod ternary;

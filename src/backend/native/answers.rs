@@ -5,13 +5,18 @@
 
 use super::rows;
 use crate::backend::{Answer, Group, Progress, Recorder, Recording};
-use crate::llama::{Batch, Context};
-use crate::stats::arg_max;
-use crate::stats::sketch::Comparison;
+use crate::llama::{Batch, Context, Vocab};
 use crate::{interrupt, seeded};
 use anyhow::{Context as _, Result, ensure};
 
 const OTHER_END_TOKENS: &str = "this model has other end tokens than the reference; use --axes kld";
+
+/// What a side made of one step of the reference's answer.
+#[derive(Clone, Copy)]
+struct FollowedStep {
+    own_token: u32,
+    kld: f64,
+}
 
 /// Decodes all prompts of a group until each has ended.
 ///
@@ -62,29 +67,30 @@ pub(super) fn generate(
     mut recorder: Option<&mut Recorder>,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
+    let model = context.model().clone();
+    let vocab = model.vocab();
     let seed = recorder.as_ref().map_or(0, |recorder| recorder.seed);
     let mut rng = seeded::stream(seed, "answers");
     let mut answers = vec![Answer::default(); group.questions.len()];
     let mut next_frame = 0;
     decode_group(context, group, progress, |_, prompts, logits| {
+        let mut chosen = Vec::new();
+        for (row, &prompt) in logits.iter().zip(prompts) {
+            let token = vocab.greedy(row)?;
+            answers[prompt].tokens.push(token);
+            chosen.push(token);
+        }
         if let Some(recorder) = &mut recorder {
-            let unknown_next = vec![None; logits.len()];
-            let sketches = rows::sketch(logits, &unknown_next, &mut rng, recorder.exact)?;
+            let next_tokens: Vec<_> = chosen.iter().copied().map(Some).collect();
+            let sketches = rows::sketch(logits, &next_tokens, &mut rng, recorder.exact)?;
             for (sketch, &prompt) in sketches.iter().zip(prompts) {
                 recorder.frames.push(sketch)?;
                 answers[prompt].frames.push(next_frame);
                 next_frame += 1;
             }
         }
-        let mut chosen = Vec::new();
-        for (row, &prompt) in logits.iter().zip(prompts) {
-            let token = arg_max(row)?;
-            answers[prompt].tokens.push(token);
-            chosen.push(token);
-        }
         Ok(chosen)
     })?;
-    let vocab = context.model().vocab();
     for answer in &mut answers {
         let end = answer
             .tokens
@@ -101,16 +107,21 @@ pub(super) fn replay(
     reference: &Recording<Vec<Answer>>,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
+    let model = context.model().clone();
     let mut steps_by_prompt = vec![Vec::new(); group.questions.len()];
     decode_group(context, group, progress, |step, prompts, logits| {
-        let frame_of = |&prompt: &usize| reference.result.get(prompt)?.frames.get(step).copied();
-        let frames: Option<Vec<usize>> = prompts.iter().map(frame_of).collect();
-        let frames = frames.context(OTHER_END_TOKENS)?;
-        let compared = rows::compare(logits, &frames, &reference.frames)?;
-        for (&prompt, &comparison) in prompts.iter().zip(&compared) {
-            steps_by_prompt[prompt].push(comparison);
+        let mut frames = Vec::new();
+        let mut next_tokens = Vec::new();
+        for &prompt in prompts {
+            let answer = &reference.result[prompt];
+            frames.push(*answer.frames.get(step).context(OTHER_END_TOKENS)?);
+            next_tokens.push(*answer.tokens.get(step).context(OTHER_END_TOKENS)?);
         }
-        Ok(compared.iter().map(|step| step.reference_top).collect())
+        let compared = compare(model.vocab(), logits, &frames, reference)?;
+        for (&prompt, followed_step) in prompts.iter().zip(compared) {
+            steps_by_prompt[prompt].push(followed_step);
+        }
+        Ok(next_tokens)
     })?;
     for (steps, answer) in steps_by_prompt.iter().zip(&reference.result) {
         ensure!(steps.len() == answer.tokens.len(), OTHER_END_TOKENS);
@@ -127,6 +138,7 @@ pub(super) fn follow_in_one_piece(
     reference: &Recording<Vec<Answer>>,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
+    let model = context.model().clone();
     let mut answers = Vec::new();
     for (question, answer) in group.questions.iter().zip(&reference.result) {
         let all_but_last = &answer.tokens[..answer.tokens.len() - 1];
@@ -136,7 +148,7 @@ pub(super) fn follow_in_one_piece(
         context.clear();
         context.feed(0, &tokens, 0, &positions, |_, logits| {
             let frames = &answer.frames[steps.len()..][..logits.len()];
-            steps.extend(rows::compare(logits, frames, &reference.frames)?);
+            steps.extend(compare(model.vocab(), logits, frames, reference)?);
             Ok(())
         })?;
         answers.push(followed(&steps));
@@ -145,9 +157,31 @@ pub(super) fn follow_in_one_piece(
     Ok(answers)
 }
 
-fn followed(steps: &[Comparison]) -> Answer {
+/// The KLD is that of the model's own distribution, suppressed tokens included, as on a corpus.
+fn compare(
+    vocab: Vocab,
+    logits: &[&[f32]],
+    frames: &[usize],
+    reference: &Recording<Vec<Answer>>,
+) -> Result<Vec<FollowedStep>> {
+    let comparisons = rows::compare(logits, frames, &reference.frames)?;
+    let mut steps = Vec::new();
+    for (comparison, row) in comparisons.iter().zip(logits) {
+        let mut own_token = comparison.candidate_top;
+        if vocab.suppressed().contains(&own_token) {
+            own_token = vocab.greedy(row)?;
+        }
+        steps.push(FollowedStep {
+            own_token,
+            kld: comparison.kld,
+        });
+    }
+    Ok(steps)
+}
+
+fn followed(steps: &[FollowedStep]) -> Answer {
     Answer {
-        tokens: steps.iter().map(|step| step.candidate_top).collect(),
+        tokens: steps.iter().map(|step| step.own_token).collect(),
         klds: Some(steps.iter().map(|step| step.kld).collect()),
         ..Answer::default()
     }

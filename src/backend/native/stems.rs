@@ -121,7 +121,7 @@ fn write(
         if step > 0 {
             logits = context.prefill(0, &tokens, tokens.len() - 1)?;
         }
-        let token = arg_max(&logits)?;
+        let token = model.vocab().greedy(&logits)?;
         if model.vocab().ends_generation(token) {
             writing.ended = true;
             break;

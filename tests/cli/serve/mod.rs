@@ -3,6 +3,7 @@
 mod server;
 
 use crate::sandbox::*;
+use crate::suppression::{allow_only_small_letters, assert_small_letters};
 use serde_json::{Value, json};
 use server::{API_KEY, Reply, Server};
 use std::collections::BTreeSet;
@@ -79,6 +80,15 @@ fn offsets_count_in_the_clients_own_text() {
     let logprobs = &answer["choices"][0]["logprobs"];
     assert_eq!(logprobs["tokens"], json!(["1", "2"]));
     assert_eq!(logprobs["text_offset"], json!([0, 1]));
+}
+
+#[test]
+fn suppressed_tokens_are_never_served() {
+    let sandbox = Sandbox::new();
+    allow_only_small_letters(&sandbox);
+    let request = json!({ "prompt": "Hello", "max_tokens": 20, "temperature": 1 });
+    let answer = Server::start(&sandbox, "").post(COMPLETIONS, &request);
+    assert_small_letters(&answer["choices"][0]["text"], 20);
 }
 
 #[test]
