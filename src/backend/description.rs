@@ -2,6 +2,7 @@
 
 use super::effective::CELL_STEP;
 use super::{Description, Effective, KvBytes};
+use crate::llama::LongRope;
 use crate::llama::cache_kind::CacheKind;
 use crate::llama::readback::{Readback, Section};
 use crate::model::ModelFile;
@@ -26,6 +27,7 @@ pub struct Observed<'a> {
 
 impl Observed<'_> {
     pub fn describe(self) -> Result<Description> {
+        let rope_warning = self.other_rope_factors();
         let sections = &self.readback.sections;
         let cache = sections.iter().find(|section| !section.is_empty);
         let mut effective = Effective {
@@ -49,8 +51,10 @@ impl Observed<'_> {
             .placement
             .ram
             .or(effective.unpaged_bytes(self.at_ctx));
+        let mut warnings = surprises(self.variant, &effective);
+        warnings.extend(rope_warning);
         Ok(Description {
-            warnings: surprises(self.variant, &effective),
+            warnings,
             effective,
             streamed_bytes: None,
         })
@@ -98,6 +102,18 @@ impl Observed<'_> {
             }
         }
         bytes.round() as u64
+    }
+
+    /// Says so if short texts are measured with other RoPE factors than a context of `at_ctx` has.
+    fn other_rope_factors(&self) -> Option<String> {
+        let rope = LongRope::of(self.model);
+        let short = rope.short_context.filter(|_| rope.is_long(self.at_ctx))?;
+        Some(format!(
+            "this model takes other RoPE factors in a context of more than {short} tokens, such as \
+             --at-ctx {}, and only texts of such a length are measured with them; to judge that \
+             context, give -c more than {short}",
+            self.at_ctx
+        ))
     }
 }
 

@@ -13,6 +13,7 @@ pub mod graph;
 pub mod kernel_timing;
 pub mod layers;
 pub mod log;
+mod long_rope;
 mod model;
 pub mod pager;
 mod placement;
@@ -25,6 +26,7 @@ pub mod tokenizer;
 mod vocab;
 
 pub use context::{Batch, Bookmark, Context, Shape};
+pub use long_rope::LongRope;
 pub use model::{Load, Model};
 pub use vocab::{Vocab, likeliest_allowed};
 

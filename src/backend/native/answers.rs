@@ -4,12 +4,19 @@
 //! very batches.
 
 use super::rows;
-use crate::backend::{Answer, Group, Progress, Recorder, Recording};
+use crate::backend::{Answer, Group, Progress, Recorder};
+use crate::disk::container::Reader;
 use crate::llama::{Batch, Context, Vocab};
 use crate::{interrupt, seeded};
 use anyhow::{Context as _, Result, ensure};
 
 const OTHER_END_TOKENS: &str = "this model has other end tokens than the reference; use --axes kld";
+
+/// The reference's answers to some prompts, and the frames that they point into.
+pub(super) struct Recorded<'a> {
+    pub answers: Vec<Answer>,
+    pub frames: &'a Reader,
+}
 
 /// What a side made of one step of the reference's answer.
 #[derive(Clone, Copy)]
@@ -61,10 +68,12 @@ pub fn decode_group(
     Ok(())
 }
 
+/// `next_frame` counts the frames that the recorder has been given.
 pub(super) fn generate(
     context: &mut Context,
     group: &Group,
     mut recorder: Option<&mut Recorder>,
+    next_frame: &mut usize,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
     let model = context.model().clone();
@@ -72,7 +81,6 @@ pub(super) fn generate(
     let seed = recorder.as_ref().map_or(0, |recorder| recorder.seed);
     let mut rng = seeded::stream(seed, "answers");
     let mut answers = vec![Answer::default(); group.questions.len()];
-    let mut next_frame = 0;
     decode_group(context, group, progress, |_, prompts, logits| {
         let mut chosen = Vec::new();
         for (row, &prompt) in logits.iter().zip(prompts) {
@@ -85,8 +93,8 @@ pub(super) fn generate(
             let sketches = rows::sketch(logits, &next_tokens, &mut rng, recorder.exact)?;
             for (sketch, &prompt) in sketches.iter().zip(prompts) {
                 recorder.frames.push(sketch)?;
-                answers[prompt].frames.push(next_frame);
-                next_frame += 1;
+                answers[prompt].frames.push(*next_frame);
+                *next_frame += 1;
             }
         }
         Ok(chosen)
@@ -104,7 +112,7 @@ pub(super) fn generate(
 pub(super) fn replay(
     context: &mut Context,
     group: &Group,
-    reference: &Recording<Vec<Answer>>,
+    reference: &Recorded,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
     let model = context.model().clone();
@@ -113,7 +121,7 @@ pub(super) fn replay(
         let mut frames = Vec::new();
         let mut next_tokens = Vec::new();
         for &prompt in prompts {
-            let answer = &reference.result[prompt];
+            let answer = &reference.answers[prompt];
             frames.push(*answer.frames.get(step).context(OTHER_END_TOKENS)?);
             next_tokens.push(*answer.tokens.get(step).context(OTHER_END_TOKENS)?);
         }
@@ -123,7 +131,7 @@ pub(super) fn replay(
         }
         Ok(next_tokens)
     })?;
-    for (steps, answer) in steps_by_prompt.iter().zip(&reference.result) {
+    for (steps, answer) in steps_by_prompt.iter().zip(&reference.answers) {
         ensure!(steps.len() == answer.tokens.len(), OTHER_END_TOKENS);
     }
     Ok(steps_by_prompt
@@ -135,12 +143,12 @@ pub(super) fn replay(
 pub(super) fn follow_in_one_piece(
     context: &mut Context,
     group: &Group,
-    reference: &Recording<Vec<Answer>>,
+    reference: &Recorded,
     progress: Progress,
 ) -> Result<Vec<Answer>> {
     let model = context.model().clone();
     let mut answers = Vec::new();
-    for (question, answer) in group.questions.iter().zip(&reference.result) {
+    for (question, answer) in group.questions.iter().zip(&reference.answers) {
         let all_but_last = &answer.tokens[..answer.tokens.len() - 1];
         let tokens = [&question.tokens, all_but_last].concat();
         let positions = Vec::from_iter(question.tokens.len() - 1..tokens.len());
@@ -162,9 +170,9 @@ fn compare(
     vocab: Vocab,
     logits: &[&[f32]],
     frames: &[usize],
-    reference: &Recording<Vec<Answer>>,
+    reference: &Recorded,
 ) -> Result<Vec<FollowedStep>> {
-    let comparisons = rows::compare(logits, frames, &reference.frames)?;
+    let comparisons = rows::compare(logits, frames, reference.frames)?;
     let mut steps = Vec::new();
     for (comparison, row) in comparisons.iter().zip(logits) {
         let mut own_token = comparison.candidate_top;

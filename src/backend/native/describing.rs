@@ -1,5 +1,6 @@
 //! Finds out how a variant would run by simulating it, which reads no weights.
 
+use super::parts::Divider;
 use super::shapes;
 use crate::backend::description::Observed;
 use crate::backend::{Demand, Description, Effective};
@@ -51,7 +52,7 @@ pub fn describe(
     };
     let mut description = observed.describe()?;
     if let Some(budget) = variant.placement.ram {
-        let shapes = shapes::largest(demand, threads);
+        let shapes = shapes::largest(demand, Divider::new(file, threads));
         description.streamed_bytes = Some(pager::streamed_bytes(file, &model, variant, &shapes)?);
         description.warnings.extend(pager::shortage(budget));
     }

@@ -4,6 +4,7 @@ pub mod answers;
 mod corpus;
 mod describing;
 mod driver;
+mod parts;
 mod rows;
 pub mod shapes;
 pub mod stems;
@@ -19,7 +20,8 @@ use crate::input::corpus::embedded_text;
 use crate::llama::{Context, Model, Shape};
 use crate::model::ModelFile;
 use crate::spec::Variant;
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use parts::Divider;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 use stems::Reuse;
@@ -80,6 +82,10 @@ impl Native {
         Ok(self.context.insert(context))
     }
 
+    fn divider(&self) -> Divider {
+        Divider::new(&self.file, self.threads)
+    }
+
     fn context_for_one_sequence(&mut self, tokens: usize, outputs: usize) -> Result<&mut Context> {
         self.context(shapes::one_sequence(tokens, outputs, self.threads))
     }
@@ -135,11 +141,15 @@ impl Backend for Native {
     fn answer(
         &mut self,
         group: &Group,
-        recorder: Option<&mut Recorder>,
+        mut recorder: Option<&mut Recorder>,
         progress: Progress,
     ) -> Result<Vec<Answer>> {
-        let context = self.context(shapes::of_group(group, self.threads))?;
-        answers::generate(context, group, recorder, progress)
+        let mut next_frame = 0;
+        parts::measure_each(&self.divider().group(group), progress, |part, progress| {
+            let context = self.context(part.shape)?;
+            let recorder = recorder.as_deref_mut();
+            answers::generate(context, &part.content, recorder, &mut next_frame, progress)
+        })
     }
 
     fn follow(
@@ -149,22 +159,35 @@ impl Backend for Native {
         batching: Batching,
         progress: Progress,
     ) -> Result<Vec<Answer>> {
-        match batching {
-            Batching::AsRecorded => {
-                let context = self.context(shapes::of_group(group, self.threads))?;
-                answers::replay(context, group, reference, progress)
+        ensure!(
+            reference.result.len() == group.questions.len(),
+            "the reference has not one answer for each prompt; make it again"
+        );
+        parts::measure_each(&self.divider().group(group), progress, |part, progress| {
+            let group = &part.content;
+            let recorded = answers::Recorded {
+                answers: parts::pick(&reference.result, &part.places),
+                frames: &reference.frames,
+            };
+            match batching {
+                Batching::AsRecorded => {
+                    let context = self.context(part.shape)?;
+                    answers::replay(context, group, &recorded, progress)
+                }
+                Batching::InOnePiece => {
+                    let room = shapes::longest_room(group);
+                    let context = self.context_for_one_sequence(room, group.n_predict)?;
+                    answers::follow_in_one_piece(context, group, &recorded, progress)
+                }
             }
-            Batching::InOnePiece => {
-                let context =
-                    self.context_for_one_sequence(shapes::longest_room(group), group.n_predict)?;
-                answers::follow_in_one_piece(context, group, reference, progress)
-            }
-        }
+        })
     }
 
     fn continue_stems(&mut self, stems: &Stems, progress: Progress) -> Result<Vec<Continued>> {
-        let context = self.context(shapes::of_stems(stems, self.threads))?;
-        stems::continue_all(context, stems, Reuse::SharedStart, progress)
+        parts::measure_each(&self.divider().stems(stems), progress, |part, progress| {
+            let context = self.context(part.shape)?;
+            stems::continue_all(context, &part.content, Reuse::SharedStart, progress)
+        })
     }
 
     fn take_pager_counts(&mut self) -> Option<PagerCounts> {

@@ -1,7 +1,8 @@
 //! The context that each kind of content needs.
 
+use super::parts::Divider;
 use crate::backend::effective::CELL_STEP;
-use crate::backend::{Content, Demand, Group, Stems};
+use crate::backend::{Content, Demand, Group, Stem, Stems};
 use crate::llama::Shape;
 
 /// Above this, giving every sequence the room of the longest would waste much memory.
@@ -25,29 +26,45 @@ pub(super) fn longest_room(group: &Group) -> usize {
 
 /// One sequence for each prompt.
 pub fn of_group(group: &Group, threads: usize) -> Shape {
-    let longest = longest_room(group);
-    let unified = longest > LONGEST_SEPARATE_CACHE;
-    let tokens = if unified { rooms(group).sum() } else { longest };
+    let separate = with_separate_caches(group, threads);
+    if longest_room(group) <= LONGEST_SEPARATE_CACHE {
+        return separate;
+    }
+    Shape {
+        tokens: rooms(group).sum::<usize>().next_multiple_of(CELL_STEP),
+        unified: true,
+        ..separate
+    }
+}
+
+/// One sequence for each prompt, with the room of the longest.
+pub(super) fn with_separate_caches(group: &Group, threads: usize) -> Shape {
     let sequences = group.questions.len();
     Shape {
-        tokens: tokens.next_multiple_of(CELL_STEP),
+        tokens: longest_room(group).next_multiple_of(CELL_STEP),
         sequences,
-        unified,
+        unified: false,
         outputs: sequences,
         threads,
     }
 }
 
+/// The cells that a stem takes with the most that follows it.
+pub(super) fn room_of_stem(stem: &Stem, n_predict: usize) -> usize {
+    let given = stem.continuations.iter().map(Vec::len);
+    stem.tokens.len() + given.fold(n_predict, usize::max)
+}
+
 /// One sequence, which each stem uses in turn.
 pub fn of_stems(stems: &Stems, threads: usize) -> Shape {
-    let lengths = stems.stems.iter().map(|stem| stem.tokens.len());
-    let longest = lengths.max().unwrap_or(0);
-    let room = stems.longest_continuation();
-    one_sequence(longest + room, room.max(1), threads)
+    let room_of = |stem| room_of_stem(stem, stems.n_predict);
+    let room = stems.stems.iter().map(room_of).max().unwrap_or(0);
+    one_sequence(room, stems.longest_continuation().max(1), threads)
 }
 
 /// The largest context of each kind that a run will make.
-pub(super) fn largest(demand: &Demand, threads: usize) -> Vec<Shape> {
+pub(super) fn largest(demand: &Demand, divider: Divider) -> Vec<Shape> {
+    let threads = divider.threads;
     let mut for_chunks = Vec::new();
     let mut for_groups = Vec::new();
     let mut for_stems = Vec::new();
@@ -59,8 +76,12 @@ pub(super) fn largest(demand: &Demand, threads: usize) -> Vec<Shape> {
                     outputs.map(|outputs| Shape::single(demand.chunk_ctx, outputs, threads)),
                 );
             }
-            Content::Group(group) => for_groups.push(of_group(group, threads)),
-            Content::Stems(stems) => for_stems.push(of_stems(stems, threads)),
+            Content::Group(group) => {
+                for_groups.extend(divider.group(group).iter().map(|part| part.shape));
+            }
+            Content::Stems(stems) => {
+                for_stems.extend(divider.stems(stems).iter().map(|part| part.shape));
+            }
         }
     }
     let largest = [

@@ -8,7 +8,7 @@ mod settings;
 
 pub use batch::Batch;
 pub use cache::Bookmark;
-pub use settings::Shape;
+pub use settings::{ROOM_STEP, Shape};
 
 use super::environment::with_rotation_disabled;
 use super::graph::{self, Hook, SharedObserver};

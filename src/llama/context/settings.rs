@@ -6,7 +6,7 @@ use crate::spec::Variant;
 use anyhow::Result;
 
 /// llama.cpp rounds each sequence's room up to a multiple of this many tokens.
-const ROOM_STEP: usize = 256;
+pub const ROOM_STEP: usize = 256;
 
 /// What a context has room for, and how many threads it computes with.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
