@@ -129,6 +129,11 @@ pub trait Findings {
     /// Reasons to doubt it, each with what to try. `all` has the same candidate's other axes.
     fn doubts(&self, all: &Results) -> Vec<String>;
 
+    /// If these are the floor's findings: a warning that they are far above rounding.
+    fn doubt_as_floor(&self) -> Option<String> {
+        None
+    }
+
     /// What fails a limit on its score, whatever the interval says.
     fn defect(&self) -> Option<String> {
         None

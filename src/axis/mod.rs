@@ -13,6 +13,7 @@ mod audit;
 mod choices;
 mod composite;
 mod figure;
+mod floor;
 mod interface;
 mod preparation;
 pub mod prompts;

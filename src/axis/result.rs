@@ -135,6 +135,13 @@ impl Results {
         self.findings().map(Findings::fingerprint).collect()
     }
 
+    /// If these are the floor's results: a warning for each axis that is far above rounding.
+    pub fn doubts_as_floor(&self) -> Vec<String> {
+        self.findings()
+            .filter_map(Findings::doubt_as_floor)
+            .collect()
+    }
+
     /// Reasons to doubt them, each with what to try.
     pub fn doubts(&self) -> Vec<String> {
         self.findings()

@@ -7,14 +7,15 @@
 //! | `P` | 0.8 | The probability that it gives token 0, everywhere in a corpus |
 //! | `P_AFTER_1` | `P` | The same in a chunk that starts with token 1 |
 //! | `DIVERGE_AT` | never | From this step on it answers token 0, at a KLD of 1 |
+//! | `ROUNDING` | 0.01 | How much another micro-batch size than the default lowers `P` |
+//! | `ONE_PIECE_KLD` | 0 | What it adds to each step's KLD when fed an answer in one piece |
 //! | `BRITTLE` | 0 | With 1, it adds a prompt's last token to each token of its answer |
 //! | `REACH` | any | The longest stem that it still continues rightly |
 //! | `KV_BYTES` | 1000 | What its cache takes for each token |
 //! | `SPEED` | 10 | Its tokens a second |
 //! | `FAIL_IN` | nothing | `describe`, `corpus` or `answers` |
 //!
-//! Otherwise it answers a prompt by repeating its tokens. Another micro-batch size than the
-//! default lowers `P` by 0.01, as if by rounding.
+//! Otherwise it answers a prompt by repeating its tokens.
 
 use super::speed::{self, Rates};
 use super::{
@@ -31,7 +32,6 @@ use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 
 pub const WEIGHT_BYTES: u64 = 5000;
-const ROUNDING: f64 = 0.01;
 
 pub struct MockDriver;
 
@@ -105,7 +105,7 @@ impl Mock {
             probability = self.variable("P_AFTER_1", probability);
         }
         if self.variant.placement.micro_batch.is_some() {
-            probability -= ROUNDING;
+            probability -= self.variable("ROUNDING", 0.01);
         }
         probability
     }
@@ -248,11 +248,15 @@ impl Backend for Mock {
         &mut self,
         group: &Group,
         _: &Recording<Vec<Answer>>,
-        _: Batching,
+        batching: Batching,
         progress: Progress,
     ) -> Result<Vec<Answer>> {
         let mut answers = self.answer(group, None, progress)?;
-        let kld_at = |step| f64::from(self.has_diverged(step));
+        let added = match batching {
+            Batching::AsRecorded => 0.0,
+            Batching::InOnePiece => self.variable("ONE_PIECE_KLD", 0.0),
+        };
+        let kld_at = |step| f64::from(self.has_diverged(step)) + added;
         for answer in &mut answers {
             answer.klds = Some((0..group.n_predict).map(kld_at).collect());
         }

@@ -59,6 +59,9 @@ impl Run {
             if let Some(reason) = floor.as_ref().and_then(|floor| floor.reason.as_ref()) {
                 warnings.push(format!("the floor could not be measured: {reason}"));
             }
+            if let Some(floor) = &floor {
+                warnings.extend(floor.results.doubts_as_floor());
+            }
             warnings.extend(self.doubts_about_reference(&candidates)?);
             warnings.extend(self.doubts_about_equal_figures(&candidates));
         }

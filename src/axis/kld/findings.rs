@@ -3,7 +3,7 @@
 use super::summary::{self, ChunkFigures, score_of, with_value};
 use super::{Kld, audit, pairing, sections};
 use crate::axis::protocol::keep_firsts;
-use crate::axis::{DetailTable, Findings, Likeness, Protocol, Results};
+use crate::axis::{DetailTable, Findings, Likeness, Protocol, Results, floor};
 use crate::disk::digest;
 use crate::stats::Estimate;
 use crate::stats::bootstrap::Replicated;
@@ -98,6 +98,10 @@ impl Findings for Kld {
             }
             _ => Vec::new(),
         }
+    }
+
+    fn doubt_as_floor(&self) -> Option<String> {
+        floor::doubt("corpus KLD", self.mean.value)
     }
 
     fn detail_tables(&self) -> Vec<DetailTable> {

@@ -3,7 +3,7 @@
 use super::{PromptValues, Trajectory, sections, summary};
 use crate::axis::kld::pairing::multiple;
 use crate::axis::protocol::keep_firsts;
-use crate::axis::{DetailTable, Findings, Likeness, Protocol, Results, Tolerance, agree};
+use crate::axis::{DetailTable, Findings, Likeness, Protocol, Results, Tolerance, agree, floor};
 use crate::disk::digest;
 use crate::stats::Estimate;
 use crate::stats::bootstrap::Replicated;
@@ -94,6 +94,10 @@ impl Findings for Trajectory {
             ));
         }
         doubts
+    }
+
+    fn doubt_as_floor(&self) -> Option<String> {
+        floor::doubt("decode-path KLD", self.mean_kld?.value)
     }
 
     fn detail_tables(&self) -> Vec<DetailTable> {

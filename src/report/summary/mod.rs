@@ -66,9 +66,13 @@ fn scope(record: &Record) -> Option<String> {
         None => provenance.model.name.clone(),
     };
     let mut note = format!("Measured on {models}: {}.", parts.join("; "));
-    if record.floor.is_some() {
-        note += " The floor is the reference against itself in another batch shape: \
-            drift of that size is only rounding.";
+    if let Some(floor) = &record.floor {
+        note += " The floor is the reference against itself in another batch shape: ";
+        note += if floor.results.doubts_as_floor().is_empty() {
+            "drift of that size is only rounding."
+        } else {
+            "here it is too high to be only rounding."
+        };
     }
     Some(note)
 }

@@ -104,3 +104,31 @@ fn the_composite_is_the_harmonic_mean_of_the_scores() {
     );
     assert_eq!(cell.band, Some(Band::Pass));
 }
+
+/// The warnings about the floor of a run with this reference.
+fn floor_warnings(reference: &str) -> Vec<String> {
+    let mut setup = MockSetup::on(&AxisName::USUAL);
+    setup.reference = reference.parse().unwrap();
+    let mut warnings = setup.record(&["env.P=0.6"]).warnings;
+    warnings.retain(|warning| warning.contains("far more than rounding"));
+    warnings
+}
+
+#[test]
+fn a_floor_far_above_rounding_draws_a_warning_that_names_its_path() {
+    let [of_corpus] = floor_warnings("env.ROUNDING=0.2").try_into().unwrap();
+    assert!(of_corpus.contains("corpus KLD is 0.0915"), "{of_corpus}");
+
+    let [of_decoding] = floor_warnings("env.ONE_PIECE_KLD=0.15").try_into().unwrap();
+    assert!(
+        of_decoding.contains("decode-path KLD is 0.15"),
+        "{of_decoding}"
+    );
+}
+
+#[test]
+fn the_floor_of_a_quantized_reference_draws_none() {
+    // At P = 0.75 the corpus KLD is 0.007.
+    let warnings = floor_warnings("env.ROUNDING=0.05,env.ONE_PIECE_KLD=0.007");
+    assert_eq!(warnings, [""; 0]);
+}
