@@ -92,6 +92,28 @@ fn suppressed_tokens_are_never_served() {
 }
 
 #[test]
+fn each_architecture_answers_alike_whatever_its_cache_held_before() {
+    for family in Family::RELEASED {
+        let sandbox = Sandbox::with(of_family(family));
+        let server = Server::start(&sandbox, "");
+        let first_log_prob = |prompt: &[u32]| {
+            let request =
+                json!({ "prompt": prompt, "max_tokens": 8, "temperature": 0, "logprobs": 1 });
+            let answer = server.post(COMPLETIONS, &request);
+            number(&answer["choices"][0]["logprobs"]["token_logprobs"][0])
+        };
+        let prompt = Vec::from_iter(300..450);
+        let afresh = first_log_prob(&prompt);
+        // These leave the cache with less of the prompt, with more, and with another end.
+        let other_end = [&prompt[..140], &[7; 20]].concat();
+        for before in [&prompt[..100], &Vec::from_iter(300..500), &other_end] {
+            first_log_prob(before);
+            assert_near(first_log_prob(&prompt), afresh, 0.05);
+        }
+    }
+}
+
+#[test]
 fn penalties_see_the_whole_answer() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox, "");
