@@ -2,6 +2,9 @@
 
 use crate::sandbox::*;
 use refract::internals::ggml::TensorType;
+use refract::internals::llama::layers::{Experts, Stepper};
+use refract::internals::llama::{Context, Model, Shape};
+use refract::internals::spec::Variant;
 use serde_json::Value;
 use std::collections::BTreeMap;
 
@@ -215,4 +218,92 @@ fn a_spec_converts_through_the_cache() {
     ));
     assert_eq!(converted_layers(&record).len(), 1);
     assert_above(mean_kld(&record, 0), 0.0);
+}
+
+const FAMILIES_WITH_EXPERTS: [Family; 6] = [
+    Family::Qwen35Moe,
+    Family::Gemma4,
+    Family::GptOss,
+    Family::DeepSeek2,
+    Family::NemotronHMoe,
+    Family::DeepSeek4,
+];
+
+fn logits_of_whole_model(sandbox: &Sandbox, tokens: &[u32]) -> Vec<f32> {
+    let mut variant = Variant::default();
+    // Weights that are read layer by layer are not repacked either.
+    variant.placement.repack = false;
+    let model = Model::open(&sandbox.open_model("m.gguf"), &variant).unwrap();
+    let shape = Shape::single(tokens.len(), tokens.len(), 1);
+    let mut context = Context::new(&model, &variant, shape).unwrap();
+    let positions = Vec::from_iter(0..tokens.len());
+    let mut logits = Vec::new();
+    let keep = |_: &[usize], rows: &[&[f32]]| {
+        logits.extend(rows.concat());
+        Ok(())
+    };
+    context.feed(0, tokens, 0, &positions, keep).unwrap();
+    logits
+}
+
+fn logits_layer_by_layer(sandbox: &Sandbox, tokens: &[u32]) -> Vec<f32> {
+    let mut stepper = Stepper::open(&sandbox.open_model("m.gguf"), tokens.len(), 1).unwrap();
+    let other_text: Vec<u32> = tokens.iter().map(|token| token + 1).collect();
+    let mut hidden = Vec::new();
+    let mut other_hidden = Vec::new();
+    for layer in 0..stepper.layers {
+        let step = stepper.step(layer, tokens, &hidden, Experts::Run);
+        hidden = step.unwrap().hidden;
+        // What another text leaves in the caches must not matter.
+        let step = stepper.step(layer, &other_text, &other_hidden, Experts::Run);
+        other_hidden = step.unwrap().hidden;
+        stepper.release();
+    }
+    let logits = stepper.finish(tokens, &hidden, |rows| Ok(rows.concat()));
+    logits.unwrap()
+}
+
+#[test]
+fn layer_by_layer_each_architecture_gives_the_whole_models_logits() {
+    let tokens = Vec::from_iter(300..460);
+    for family in FAMILIES_WITH_EXPERTS {
+        let sandbox = Sandbox::with(of_family(family));
+        let expected = logits_of_whole_model(&sandbox, &tokens);
+        let found = logits_layer_by_layer(&sandbox, &tokens);
+        assert!(found == expected, "{family:?}");
+    }
+}
+
+#[test]
+fn each_architecture_with_experts_is_ranked_calibrated_and_converted() {
+    for family in FAMILIES_WITH_EXPERTS {
+        let sandbox = Sandbox::with(of_family(family));
+        let converted = sandbox.json(
+            "ternary -m m.gguf -o t.gguf -t 1 --type q2_0 --rest q8_0 --share 50% \
+             --calibration-tokens 512 --no-score",
+        );
+        let conversion = &converted["ternary"];
+        assert_below(number(&conversion["fallback_experts"]), 4.0);
+        let ranked = items(&conversion["ranking"]);
+        assert_eq!(conversion["moe_layers"], ranked.len());
+        assert_above(number(&ranked[0]["kld"]), 0.0);
+        assert!(!items(&conversion["layers"]).is_empty());
+        for fit in items(&conversion["layers"]) {
+            assert_within(number(&fit["cosine"]), 0.5..0.99);
+        }
+        assert_within(number(&conversion["chain"]["cosine"]), 0.7..1.0);
+    }
+}
+
+#[test]
+fn architectures_that_cannot_be_converted_are_refused() {
+    let line = "ternary -m m.gguf -o t.gguf -t 1 --type q2_0 --no-score";
+    for family in [Family::Lfm2, Family::Phi3] {
+        Sandbox::with(of_family(family)).refuses(line, "is a dense model");
+    }
+    let sandbox = Sandbox::with(of_family(Family::Gemma4));
+    sandbox.with_header("m.gguf", |metadata| {
+        metadata.set("gemma4.attention.shared_kv_layers", 2u32);
+    });
+    sandbox.refuses(line, "the KV cache of earlier ones");
 }

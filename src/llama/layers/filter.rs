@@ -24,15 +24,28 @@ impl LayerFilter {
     }
 
     /// Makes the next decode run `layer` alone, on the state `hidden`.
-    pub fn begin(&mut self, layer: usize, hidden: &[f32], experts: Experts) {
+    /// `output` is what this architecture calls the state after a layer.
+    pub fn begin(&mut self, output: &str, layer: usize, hidden: &[f32], experts: Experts) {
+        let output_of = |layer: usize| format!("{output}-{layer}");
         self.pass = Pass {
             layer,
-            entry: layer.checked_sub(1).map(output_name),
-            exit: output_name(layer),
+            entry: layer.checked_sub(1).map(output_of),
+            exit: output_of(layer),
             hidden: hidden.to_vec(),
             experts,
             ..Pass::default()
         };
+    }
+
+    /// As [`Self::begin`], but the decode reads no weights and computes nothing.
+    pub fn rehearse(&mut self, output: &str, layer: usize) {
+        self.begin(output, layer, &[], Experts::Run);
+        self.pass.is_rehearsal = true;
+    }
+
+    /// Whether the last decode found its way from the state before its layer to the one after it.
+    pub fn has_reached_exit(&self) -> bool {
+        self.pass.is_done
     }
 
     /// What the last decode gave.
@@ -66,27 +79,20 @@ impl LayerFilter {
 
 impl Observer for LayerFilter {
     fn wants(&mut self, node: &Node) -> Result<bool> {
-        if self.pass.is_entry(node) {
-            // It is not computed: the pause puts the caller's hidden state there.
-            self.pass.has_entered = true;
+        let part = self.pass.advance_to(node);
+        if self.pass.is_rehearsal {
             node.set_skipped(true);
-            return Ok(true);
-        }
-        if self.pass.is_outside_layer(node) {
-            node.set_skipped(true);
-            self.pass.skipped.insert(node.address());
             return Ok(false);
         }
-        if self.pass.stops_before(node) {
-            // The pause keeps only its inputs, so its weights are never read.
-            node.set_skipped(true);
-            self.pass.is_done = true;
-            return Ok(true);
+        node.set_skipped(part != Part::Computed);
+        match part {
+            Part::Outside => Ok(false),
+            Part::Boundary => Ok(true),
+            Part::Computed => {
+                self.read_weights(node)?;
+                Ok(self.pass.is_done || self.pass.keeps(node))
+            }
         }
-        node.set_skipped(false);
-        self.pass.is_done = node.name() == self.pass.exit;
-        self.read_weights(node)?;
-        Ok(self.pass.is_done || self.pass.keeps(node))
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {
@@ -104,6 +110,16 @@ impl Observer for LayerFilter {
     }
 }
 
+/// What a node is to a pass.
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Outside,
+    /// It is not computed, yet gets a pause: to put the caller's hidden state there, or to keep
+    /// only its inputs, so that its weights are never read.
+    Boundary,
+    Computed,
+}
+
 /// One decode: what it is to do, and how far it has got.
 #[derive(Default)]
 struct Pass {
@@ -117,12 +133,31 @@ struct Pass {
     experts: Experts,
     /// The addresses of the nodes that hold no result.
     skipped: HashSet<usize>,
+    is_rehearsal: bool,
     has_entered: bool,
     is_done: bool,
     step: Step,
 }
 
 impl Pass {
+    /// Takes the graph's next node into account.
+    fn advance_to(&mut self, node: &Node) -> Part {
+        if self.is_entry(node) {
+            self.has_entered = true;
+            return Part::Boundary;
+        }
+        if self.is_outside_layer(node) {
+            self.skipped.insert(node.address());
+            return Part::Outside;
+        }
+        if self.stops_before(node) {
+            self.is_done = true;
+            return Part::Boundary;
+        }
+        self.is_done = node.name() == self.exit;
+        Part::Computed
+    }
+
     fn is_entry(&self, node: &Node) -> bool {
         self.entry.as_deref() == Some(node.name())
     }
@@ -188,11 +223,6 @@ impl Pass {
             outputs,
         })
     }
-}
-
-/// llama.cpp's name for the hidden state after a layer.
-fn output_name(layer: usize) -> String {
-    format!("l_out-{layer}")
 }
 
 fn holds_route_weights(node: &Node) -> bool {

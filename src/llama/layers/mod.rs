@@ -9,11 +9,17 @@ use super::pager::memory::Memory;
 use super::{Batch, Context, Shape, Vocab};
 use crate::model::ModelFile;
 use crate::spec::Variant;
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Context as _, Result, bail, ensure};
 use filter::LayerFilter;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
+
+/// llama.cpp's names for the hidden state after a layer, of which an architecture uses one.
+/// Nemotron-H also has an `l_out`, but that lacks the residual.
+const OUTPUT_NAMES: [&str; 3] = ["nemotron_h_block_out", "l_last", "l_out"];
+/// With more than one token, llama.cpp builds the graph that it builds for a prompt.
+const REHEARSAL_TOKENS: [u32; 2] = [0, 0];
 
 /// One product with a layer's routed experts.
 ///
@@ -70,13 +76,24 @@ pub struct Step {
 pub struct Stepper {
     filter: Rc<RefCell<LayerFilter>>,
     context: Context,
+    /// Which of [`OUTPUT_NAMES`] this architecture uses.
+    output_name: &'static str,
     /// How many layers the model runs.
     pub layers: usize,
 }
 
 impl Stepper {
     /// Opens a model for steps of at most `tokens` tokens. No weights are read yet.
+    ///
+    /// Refuses a model whose layers need more of each other than the hidden state.
     pub fn open(file: &ModelFile, tokens: usize, threads: usize) -> Result<Self> {
+        // The graph does not show this, since those layers meet only in the cache.
+        ensure!(
+            file.count("attention.shared_kv_layers").unwrap_or(0) == 0,
+            "{} cannot be run one layer at a time, which converting it needs: its last layers use \
+             the KV cache of earlier ones; use quant= on it",
+            file.name()
+        );
         let (model, memory) = Memory::load(file, &Variant::default())?;
         let filter = Rc::new(RefCell::new(LayerFilter::new(memory)));
         let variant = Variant::default().with_micro_batch(tokens);
@@ -85,11 +102,35 @@ impl Stepper {
         let layers = file
             .layers_run()
             .context("the model does not say how many layers it has")?;
-        Ok(Self {
+        let mut stepper = Self {
             filter,
             context,
+            output_name: "",
             layers,
-        })
+        };
+        for name in OUTPUT_NAMES {
+            stepper.output_name = name;
+            if stepper.can_run_each_layer()? {
+                return Ok(stepper);
+            }
+        }
+        bail!(
+            "{} cannot be run one layer at a time, which converting it needs: not every layer \
+             follows from the hidden state of the one before alone; use quant= on it",
+            file.name()
+        )
+    }
+
+    /// Follows the graph through each layer, without computing.
+    fn can_run_each_layer(&mut self) -> Result<bool> {
+        for layer in 0..self.layers {
+            self.filter.borrow_mut().rehearse(self.output_name, layer);
+            self.decode(layer, &REHEARSAL_TOKENS)?;
+            if !self.filter.borrow().has_reached_exit() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     pub fn vocab(&self) -> Vocab<'_> {
@@ -106,7 +147,8 @@ impl Stepper {
         experts: Experts,
     ) -> Result<Step> {
         let stops_early = matches!(experts, Experts::Inputs);
-        self.decode(layer, tokens, hidden, experts)?;
+        self.begin(layer, hidden, experts);
+        self.decode(layer, tokens)?;
         let step = self.filter.borrow_mut().take_step();
         ensure!(
             stops_early || !step.hidden.is_empty(),
@@ -126,7 +168,8 @@ impl Stepper {
         hidden: &[f32],
         receive: impl FnOnce(&[&[f32]]) -> Result<T>,
     ) -> Result<T> {
-        let logits = self.decode(self.layers, tokens, hidden, Experts::Run)?;
+        self.begin(self.layers, hidden, Experts::Run);
+        let logits = self.decode(self.layers, tokens)?;
         receive(&logits)
     }
 
@@ -135,17 +178,15 @@ impl Stepper {
         self.filter.borrow_mut().release_weights();
     }
 
-    /// Runs one layer, or the output head if `layer` is one past the last. Only the head's logits
-    /// mean anything.
-    fn decode(
-        &mut self,
-        layer: usize,
-        tokens: &[u32],
-        hidden: &[f32],
-        experts: Experts,
-    ) -> Result<Vec<&[f32]>> {
+    fn begin(&self, layer: usize, hidden: &[f32], experts: Experts) {
+        let mut filter = self.filter.borrow_mut();
+        filter.begin(self.output_name, layer, hidden, experts);
+    }
+
+    /// Runs the layer that was begun, or the output head if `layer` is one past the last. Only the
+    /// head's logits mean anything.
+    fn decode(&mut self, layer: usize, tokens: &[u32]) -> Result<Vec<&[f32]>> {
         crate::interrupt::check()?;
-        self.filter.borrow_mut().begin(layer, hidden, experts);
         // The last layer computes only the rows whose logits are wanted.
         let wants_all_logits = layer + 1 >= self.layers;
         let mut batch = Batch::default();

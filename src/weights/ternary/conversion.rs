@@ -31,8 +31,9 @@ pub fn convert(
     let needs = Needs::of(&layout, options, resources.threads)?;
     check_can_write(source, target, &needs, resources)?;
 
-    let identity = options.identity(source)?;
+    // This can refuse the model, and so comes before all of it is read for its hash.
     let stepper = Stepper::open(source, CHUNK_TOKENS, resources.threads)?;
+    let identity = options.identity(source)?;
     let text = CalibrationText::of(stepper.vocab(), options)?;
     let conversion = Conversion {
         output: PartialOutput::claim(target)?,

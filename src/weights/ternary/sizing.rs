@@ -11,6 +11,8 @@ use std::collections::HashMap;
 /// The memory for the program, two vocabularies, and the buffers of one chunk.
 const BASE_BYTES: u64 = 220 << 20;
 const FLOAT_BYTES: u64 = size_of::<f32>() as u64;
+/// More than any model has. It bounds what a damaged header can claim.
+const MOST_STATE_WIDTH: u64 = 1 << 24;
 
 /// About what a token of the vocabulary takes in a header.
 const HEADER_BYTES_PER_TOKEN: u64 = 40;
@@ -111,18 +113,26 @@ impl Layout<'_> {
             .max_by_key(|down| down.values());
         let hidden = largest_down.map_or(0, |down| down.shape[0]);
         let width = largest_down.map_or(0, |down| down.shape[1]);
+        let state = self.state_width().max(width);
         let used = self.experts_used() as u64;
         let chunk = CHUNK_TOKENS as u64;
 
         // These count floats. Ranking is over before calibration starts.
         let logits = chunk * self.source.vocabulary().len() as u64;
-        let ranking = logits + chunk * self.layers.len() as u64 * width;
-        let activations = calibration_tokens * (2 * width + 2 * used * hidden);
+        let ranking = logits + chunk * self.layers.len() as u64 * state;
+        let activations = calibration_tokens * (state + width + 2 * used * hidden);
         let encoding = threads * (6 * width.max(hidden).pow(2) + 20 * width * hidden);
         let buffers = logits + chunk * 6 * used * (width + hidden);
         let floats = ranking.max(activations + encoding) + buffers;
 
         BASE_BYTES + self.resident_weight_bytes() + FLOAT_BYTES * floats
+    }
+
+    /// The values of one token's hidden state. Hyper-connections keep several streams of it.
+    fn state_width(&self) -> u64 {
+        let embedding = self.source.count("embedding_length").unwrap_or(0);
+        let streams = self.source.count("hyper_connection.count").unwrap_or(1);
+        embedding.saturating_mul(streams).min(MOST_STATE_WIDTH)
     }
 
     /// The tensors outside the layers, and one layer of the source beside the output's smaller one.
