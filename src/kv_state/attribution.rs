@@ -13,7 +13,7 @@ use crate::weights::probe::Probes;
 use anyhow::{Context as _, Result, ensure};
 use serde::Serialize;
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
 /// Mean KLDs from the same model with an f16 cache.
@@ -70,7 +70,7 @@ pub fn attribute(candidate: &Runner, chunks: &[Chunk]) -> Result<Attribution> {
     };
     let all_layers = cost_of(&roundings)?;
     ensure!(
-        all_layers.value > 0.0,
+        rounder.borrow().has_applied_all(),
         "this architecture writes its cache in a way that --attribute cannot follow"
     );
     Ok(Attribution {
@@ -110,7 +110,22 @@ struct Rounding {
     rotation: usize,
 }
 
-/// Every K and V that a context's cache keeps less exactly than f16 does.
+impl Rounding {
+    /// llama.cpp's name for the tensor that holds these rows.
+    fn tensor_name(self) -> String {
+        format!("cache_{}_l{}", self.side, self.layer)
+    }
+
+    /// The values as a real cache would give them back.
+    fn apply(self, mut values: Vec<f32>) -> Result<Vec<f32>> {
+        rotate(&mut values, self.rotation);
+        let mut rounded = self.kind.decode(&self.kind.encode(&values)?)?;
+        rotate(&mut rounded, self.rotation);
+        Ok(rounded)
+    }
+}
+
+/// Every K and V that a context's cache rounds.
 fn roundings_in(context: &Context) -> Result<Vec<Rounding>> {
     let mut roundings = Vec::new();
     for section in Readback::of(&context.log.text).sections {
@@ -143,16 +158,21 @@ fn roundings_in(context: &Context) -> Result<Vec<Rounding>> {
 struct Rounder {
     /// By llama.cpp's name for the cache's tensor.
     roundings: HashMap<String, Rounding>,
+    /// Those of the names whose rows have been rounded.
+    applied: HashSet<String>,
 }
 
 impl Rounder {
     fn applying(roundings: &[Rounding]) -> Self {
         let mut rounder = Self::default();
         for &rounding in roundings {
-            let name = format!("cache_{}_l{}", rounding.side, rounding.layer);
-            rounder.roundings.insert(name, rounding);
+            rounder.roundings.insert(rounding.tensor_name(), rounding);
         }
         rounder
+    }
+
+    fn has_applied_all(&self) -> bool {
+        !self.applied.is_empty() && self.applied.len() == self.roundings.len()
     }
 
     /// The rounding for a node, if it writes rows into one of the chosen tensors.
@@ -173,12 +193,9 @@ impl Observer for Rounder {
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {
-        let no_rows = "a write into the cache has no rows";
-        let Rounding { kind, rotation, .. } = self.rounding_for(node).context(no_rows)?;
-        let mut values = node.source(0).context(no_rows)?.floats()?;
-        rotate(&mut values, rotation);
-        let mut rounded = kind.decode(&kind.encode(&values)?)?;
-        rotate(&mut rounded, rotation);
-        node.rewrite_rows(&rounded)
+        let rounding = self.rounding_for(node);
+        let rounding = rounding.context("a write into the cache has no rows")?;
+        self.applied.insert(rounding.tensor_name());
+        node.change_written_rows(|values| rounding.apply(values))
     }
 }

@@ -1,6 +1,7 @@
 //! Watching llama.cpp compute, node by node, through its evaluation callback.
 
 mod node;
+mod values;
 
 pub use node::Node;
 pub(super) use node::expert_source;

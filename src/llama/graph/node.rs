@@ -1,8 +1,6 @@
-//! Reading and writing the tensors of a graph while it is paused.
+//! The nodes of a graph while it is paused: what each is, and what it is computed from.
 
-use crate::ggml::TensorType;
 use crate::llama::ffi;
-use anyhow::{Context, Result, ensure};
 use std::ffi::CStr;
 use std::marker::PhantomData;
 
@@ -13,7 +11,7 @@ const SKIPPED: i32 = 1 << 30;
 
 /// A tensor of the running graph.
 pub struct Node<'call> {
-    raw: *mut ffi::ggml_tensor,
+    pub(super) raw: *mut ffi::ggml_tensor,
     call: PhantomData<&'call ()>,
 }
 
@@ -35,7 +33,7 @@ impl Node<'_> {
         }
     }
 
-    fn tensor(&self) -> &ffi::ggml_tensor {
+    pub(super) fn tensor(&self) -> &ffi::ggml_tensor {
         // SAFETY: the promise of `new`.
         unsafe { &*self.raw }
     }
@@ -52,14 +50,6 @@ impl Node<'_> {
     /// The length of each dimension, starting with that of a row.
     pub fn shape(&self) -> [usize; 4] {
         self.tensor().ne.map(|length| length as usize)
-    }
-
-    fn width(&self) -> usize {
-        self.shape()[0]
-    }
-
-    fn value_count(&self) -> usize {
-        self.shape().iter().product()
     }
 
     /// One of the tensors that this one is computed from.
@@ -118,102 +108,5 @@ impl Node<'_> {
         let state = if skipped { SKIPPED } else { COMPUTED };
         // SAFETY: the graph is live and paused.
         unsafe { (*self.raw).flags = other_flags | state };
-    }
-
-    /// The values of an f32 tensor, row by row.
-    pub fn floats(&self) -> Result<Vec<f32>> {
-        self.read(ffi::GGML_TYPE_F32)
-    }
-
-    /// The values of an i32 tensor, row by row.
-    pub fn indices(&self) -> Result<Vec<u32>> {
-        self.read(ffi::GGML_TYPE_I32)
-    }
-
-    /// Replaces a computed result, so that later nodes see these values.
-    pub fn set_floats(&self, values: &[f32]) -> Result<()> {
-        ensure!(
-            values.len() == self.value_count(),
-            "{} has another size",
-            self.name()
-        );
-        let rows = self.rows(ffi::GGML_TYPE_F32)?;
-        for (row, values) in rows.zip(values.chunks(self.width().max(1))) {
-            // SAFETY: `rows` checked that each row is a packed run of f32 in main memory. Nothing
-            // computes during a callback, and results are writable.
-            unsafe { std::ptr::copy_nonoverlapping(values.as_ptr(), row.cast(), values.len()) };
-        }
-        Ok(())
-    }
-
-    /// After a write of rows into an f16 cache: puts `values` there in place of what was written.
-    pub fn rewrite_rows(&self, values: &[f32]) -> Result<()> {
-        let index_node = self.source(1).context("the write has no indices")?;
-        let indices: Vec<i64> = index_node.read(ffi::GGML_TYPE_I64)?;
-        let cache_rows: Vec<*mut u8> = self.rows(ffi::GGML_TYPE_F16)?.collect();
-        let width = self.width();
-        ensure!(
-            values.len() == indices.len() * width,
-            "{} has another size",
-            self.name()
-        );
-        for (index, values) in indices.into_iter().zip(values.chunks(width)) {
-            let row = *cache_rows
-                .get(index as usize)
-                .context("a row lies outside the cache")?;
-            let encoded = TensorType::F16.encode(values)?;
-            // SAFETY: `rows` checked that each is a packed run of `width` f16 in main memory, and
-            // nothing computes during a callback.
-            unsafe { std::ptr::copy_nonoverlapping(encoded.as_ptr(), row, encoded.len()) };
-        }
-        Ok(())
-    }
-
-    /// All values, row by row. `T` must have the layout of `kind`.
-    fn read<T: Copy>(&self, kind: ffi::ggml_type) -> Result<Vec<T>> {
-        let mut values = Vec::with_capacity(self.value_count());
-        for row in self.rows(kind)? {
-            // SAFETY: `rows` checked that each row is a packed run of `T` in main memory.
-            let row = unsafe { std::slice::from_raw_parts(row.cast::<T>(), self.width()) };
-            values.extend_from_slice(row);
-        }
-        Ok(values)
-    }
-
-    /// Where each row starts. Fails unless the rows are packed runs of `kind` in main memory.
-    fn rows(&self, kind: ffi::ggml_type) -> Result<impl Iterator<Item = *mut u8>> {
-        ensure!(
-            self.is_in_main_memory(),
-            "{} is not in main memory; run on the CPU",
-            self.name()
-        );
-        let value_bytes = TensorType::from_id(kind)
-            .and_then(|kind| kind.bytes(1))
-            .context("not a plain type")?;
-        let tensor = self.tensor();
-        // Views step by their own strides.
-        let [value_stride, row_stride, plane_stride, cube_stride] = tensor.nb;
-        ensure!(
-            tensor.type_ == kind && value_stride as u64 == value_bytes,
-            "{} has an unexpected layout",
-            self.name()
-        );
-        let [_, rows, planes, cubes] = self.shape();
-        Ok((0..rows * planes * cubes).map(move |index| {
-            let row = index % rows;
-            let plane = index / rows % planes;
-            let cube = index / (rows * planes);
-            let offset = row * row_stride + plane * plane_stride + cube * cube_stride;
-            tensor.data.cast::<u8>().wrapping_add(offset)
-        }))
-    }
-
-    fn is_in_main_memory(&self) -> bool {
-        let tensor = self.tensor();
-        if tensor.buffer.is_null() || tensor.data.is_null() {
-            return false;
-        }
-        // SAFETY: the buffer of a node in a running graph is live.
-        unsafe { ffi::ggml_backend_buffer_is_host(tensor.buffer) }
     }
 }
