@@ -128,7 +128,12 @@ struct Exported {
 
 fn export(sandbox: &Sandbox, spec: &str, tensor: &str) -> Exported {
     save(sandbox, "e.kv", spec);
-    sandbox.succeeds("kv export e.kv -o e.safetensors");
+    export_state(sandbox, "e.kv", tensor)
+}
+
+/// `state` may be followed by flags.
+fn export_state(sandbox: &Sandbox, state: &str, tensor: &str) -> Exported {
+    sandbox.succeeds(&format!("kv export {state} -o e.safetensors"));
     let bytes = sandbox.bytes("e.safetensors");
     let tensors = SafeTensors::deserialize(&bytes).unwrap();
     let view = tensors.tensor(tensor).unwrap();
@@ -155,6 +160,46 @@ fn exports_undo_rotation_and_transposition() {
         let rotated = export(&sandbox, "ctk=q8_0,ctv=q8_0", side);
         assert_within(relative_error(first_layer, &rotated.values), 0.001..0.008);
     }
+}
+
+/// The first layer's first K head at two neighbouring positions that hold the same token. Only one
+/// step of RoPE lies between them.
+fn keys_of_a_repeated_token(sandbox: &Sandbox, flags: &str) -> [Vec<f32>; 2] {
+    sandbox.succeeds("kv save -m m.gguf -t 1 -p '~~~~' -o r.kv");
+    let tokens = Saved::open(&sandbox.path("r.kv")).unwrap().header.tokens;
+    let first = tokens.windows(2).position(|pair| pair[0] == pair[1]);
+    let first = first.unwrap();
+    let k = export_state(sandbox, &format!("r.kv {flags}"), "k");
+    [first, first + 1].map(|position| k.values[position * k.head_size..][..k.head_size].to_vec())
+}
+
+/// A head one position later. `places` gives the two values that turn at each frequency.
+fn after_one_step_of_rope(head: &[f32], places: fn(usize) -> [usize; 2]) -> Vec<f32> {
+    /// llama.cpp's default, since the model names none.
+    const BASE: f32 = 10_000.0;
+    let frequencies = head.len() / 2;
+    let mut turned = head.to_vec();
+    for frequency in 0..frequencies {
+        let angle = BASE.powf(-(frequency as f32) / frequencies as f32);
+        let [x, y] = places(frequency);
+        turned[x] = head[x] * angle.cos() - head[y] * angle.sin();
+        turned[y] = head[x] * angle.sin() + head[y] * angle.cos();
+    }
+    turned
+}
+
+#[test]
+fn exported_keys_are_paired_as_the_chosen_order_pairs_them_for_rope() {
+    let sandbox = Sandbox::new();
+    let halves = |frequency| [frequency, frequency + 32];
+    let neighbours = |frequency| [2 * frequency, 2 * frequency + 1];
+    let misfit = |flags: &str, places: fn(usize) -> [usize; 2]| {
+        let [earlier, later] = keys_of_a_repeated_token(&sandbox, flags);
+        relative_error(&later, &after_one_step_of_rope(&earlier, places))
+    };
+    assert_below(misfit("", halves), 0.002);
+    assert_below(misfit("--gguf-order", neighbours), 0.002);
+    assert_above(misfit("--gguf-order", halves), 0.1);
 }
 
 #[test]
