@@ -237,6 +237,11 @@ fn simulated_rounding_tracks_the_real_cache() {
 }
 
 #[test]
+fn a_missing_model_is_called_missing() {
+    Sandbox::new().refuses("kv inspect missing.gguf", "no model at missing.gguf");
+}
+
+#[test]
 fn the_time_to_the_first_token_comes_with_each_states_size() {
     let line = "kv ttft -m m.gguf -t 1 --lengths 64,256 --types f16,q4_0 --runs 1";
     let timings = Sandbox::new().json(line);

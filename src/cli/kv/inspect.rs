@@ -42,10 +42,14 @@ impl Inspect {
 
     /// Of a local file, only the header need be there.
     fn model_file(&self) -> Result<ModelFile> {
-        let model = self.model.as_deref();
-        match self.state.as_deref().or(model.map(Path::new)) {
-            Some(path) if path.is_file() => ModelFile::open_headers(path),
-            _ => locate_model(model),
+        let positional = self.state.as_deref();
+        let Some(path) = positional.or(self.model.as_deref().map(Path::new)) else {
+            return locate_model(None);
+        };
+        if path.is_file() {
+            ModelFile::open_headers(path)
+        } else {
+            locate_model(Some(&path.to_string_lossy()))
         }
     }
 
