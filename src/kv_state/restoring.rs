@@ -30,13 +30,17 @@ pub fn engine_for(
 ) -> Result<Engine> {
     let room = saved.header.tokens.len().max(prompt.len() + answer_tokens);
     let LiveCache { mut engine, header } = runner.empty_cache(&runner.variant, room)?;
-    let restoration = saved.restore(&header, &mut engine)?;
-    if restoration == Restoration::NeedsRebuilding {
-        notice::warn(format!(
+    match saved.restore(&header, &mut engine)? {
+        Restoration::Loaded => {}
+        Restoration::NeedsRebuilding => notice::warn(format!(
             "the state was saved by llama.cpp {}, not {}, so it is rebuilt from its tokens; save \
              it again to restore it quickly",
             saved.header.llama_cpp, header.llama_cpp
-        ));
+        )),
+        Restoration::OtherRopeFactors => notice::warn(format!(
+            "in a context of {room} tokens this model takes other RoPE factors than the state was \
+             saved with, so it is rebuilt from its tokens; ask for fewer, or save a longer prompt"
+        )),
     }
     engine.check_prompt(prompt)?;
     Ok(engine)

@@ -4,6 +4,7 @@ use super::v1;
 use crate::generate::Engine;
 use crate::kv_state::layout::MROPE_CELL_BYTES;
 use crate::kv_state::shape::CacheShape;
+use crate::llama::LongRope;
 use crate::llama::readback::Readback;
 use crate::model::ModelFile;
 use crate::spec::Variant;
@@ -12,6 +13,9 @@ use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
+
+/// The setting that gives the largest context in which LongRoPE takes its short factors.
+const SHORT_ROPE_LIMIT: &str = "rope.scaling.original_context_length";
 
 /// Everything that a cache's bytes depend on. It is read and written through [`v1::Header`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,6 +36,8 @@ pub struct Header {
     /// What each cell holds beyond its position and sequence.
     pub cell_extra_bytes: u64,
     pub tokens: Vec<u32>,
+    /// For a model with LongRoPE: whether the context was large enough to take the long factors.
+    pub long_rope: Option<bool>,
 }
 
 impl Header {
@@ -51,7 +57,21 @@ impl Header {
             shape: CacheShape::of(file)?,
             cell_extra_bytes: if has_mrope { MROPE_CELL_BYTES } else { 0 },
             tokens: Vec::new(),
+            long_rope: takes_long_rope(file, engine),
         })
+    }
+
+    /// Whether K was computed with the RoPE factors that the context of `ours` uses.
+    pub fn has_rope_factors_of(&self, ours: &Self) -> bool {
+        let Some(needs_long) = ours.long_rope else {
+            return true;
+        };
+        // A header that does not say is from a context that just held its tokens.
+        let is_exceeded = |(key, &limit): (&String, &f64)| {
+            key.ends_with(SHORT_ROPE_LIMIT) && self.tokens.len() as f64 > limit
+        };
+        let was_long = self.long_rope.unwrap_or(self.rope.iter().any(is_exceeded));
+        was_long == needs_long
     }
 
     /// Whether `model` holds the very weights that ran.
@@ -125,6 +145,13 @@ fn rotations(engine: &Engine) -> Vec<[u32; 2]> {
         rotations.push([of_k, of_v]);
     }
     rotations
+}
+
+/// `None` for a model that has only one set of RoPE factors.
+fn takes_long_rope(file: &ModelFile, engine: &Engine) -> Option<bool> {
+    let rope = LongRope::of(file);
+    let is_long = rope.is_long(engine.context.shape.tokens);
+    rope.short_context.is_some().then_some(is_long)
 }
 
 fn rope_settings(file: &ModelFile) -> BTreeMap<String, f64> {

@@ -93,6 +93,9 @@ impl Saved {
         if self.header.llama_cpp != ours.llama_cpp {
             return Ok(Restoration::NeedsRebuilding);
         }
+        if !self.header.has_rope_factors_of(ours) {
+            return Ok(Restoration::OtherRopeFactors);
+        }
         ensure!(
             self.logits.len() == engine.vocab().size(),
             "the state is damaged: its logits do not fit the vocabulary"
@@ -115,6 +118,8 @@ pub enum Restoration {
     Loaded,
     /// Another llama.cpp wrote the state, so the engine is left empty. Its tokens can rebuild it.
     NeedsRebuilding,
+    /// The engine's context takes other LongRoPE factors, so it is left empty in the same way.
+    OtherRopeFactors,
 }
 
 /// Whether the cells are those of the last of `tokens` positions, each once. A window drops others.

@@ -1,7 +1,8 @@
 //! The header of a KV state as version 1 stores it.
 //!
 //! The names and the order of the fields here are the format, and released files must keep
-//! opening. Another layout is another version, with types of its own.
+//! opening, so a field may only be added with a default. Another layout is another version, with
+//! types of its own.
 
 use crate::kv_state::shape;
 use crate::spec::Variant;
@@ -21,6 +22,8 @@ pub struct Header {
     shape: CacheShape,
     cell_extra_bytes: u64,
     tokens: Vec<u32>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    long_rope: Option<bool>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -54,6 +57,7 @@ impl From<super::Header> for Header {
             shape: header.shape.into(),
             cell_extra_bytes: header.cell_extra_bytes,
             tokens: header.tokens,
+            long_rope: header.long_rope,
         }
     }
 }
@@ -70,6 +74,7 @@ impl From<Header> for super::Header {
             shape: stored.shape.into(),
             cell_extra_bytes: stored.cell_extra_bytes,
             tokens: stored.tokens,
+            long_rope: stored.long_rope,
         }
     }
 }
