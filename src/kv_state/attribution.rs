@@ -1,6 +1,7 @@
 //! Which layers need more bits: rounds one layer's K or V at a time in an otherwise f16 run.
 
 use super::Runner;
+use super::shape::CacheShape;
 use super::tensors::rotate;
 use crate::ggml::TensorType;
 use crate::input::Chunk;
@@ -8,6 +9,7 @@ use crate::llama::graph::{Node, Observer};
 use crate::llama::readback::Readback;
 use crate::llama::{Context, Shape};
 use crate::model::Side;
+use crate::spec::Variant;
 use crate::stats::Estimate;
 use crate::weights::probe::Probes;
 use anyhow::{Context as _, Result, ensure};
@@ -40,13 +42,31 @@ pub struct LayerCost {
     pub mean_kld: Estimate,
 }
 
-/// Measures what each rounded K and V of the candidate's cache costs on `chunks`.
-pub fn attribute(candidate: &Runner, chunks: &[Chunk]) -> Result<Attribution> {
-    let Runner { model, variant, .. } = candidate;
+/// Refuses a candidate whose rounding cannot be simulated.
+pub fn check(candidate: &Variant) -> Result<()> {
+    let cache = &candidate.cache;
     ensure!(
-        variant.cache.flash_attention,
+        cache.flash_attention,
         "--attribute needs flash attention; drop fa=off"
     );
+    let k_type = TensorType::for_cache(&cache.k_type)?;
+    let v_type = TensorType::for_cache(&cache.v_type)?;
+    ensure!(
+        rounds(k_type) || rounds(v_type),
+        "the candidate rounds neither K nor V; give one such as --kv ctk=q4_0,ctv=q4_0"
+    );
+    Ok(())
+}
+
+/// Whether a cache of this type keeps its values less exactly than f16 does.
+fn rounds(kind: TensorType) -> bool {
+    kind != TensorType::F16 && kind != TensorType::F32
+}
+
+/// Measures what each rounded K and V of the candidate's `cache` costs on `chunks`.
+pub fn attribute(candidate: &Runner, cache: &CacheShape, chunks: &[Chunk]) -> Result<Attribution> {
+    let Runner { model, variant, .. } = candidate;
+    check(variant)?;
     let scored_positions = chunks[0].positions().len();
     let shape = Shape::single(chunks[0].tokens.len(), scored_positions, candidate.threads);
     let plain = variant.with_plain_cache();
@@ -57,7 +77,7 @@ pub fn attribute(candidate: &Runner, chunks: &[Chunk]) -> Result<Attribution> {
 
     let mut real_context = Context::new(model, variant, shape)?;
     let real = probes.mean_kld(&mut real_context)?;
-    let roundings = roundings_in(&real_context)?;
+    let roundings = roundings_in(&real_context, cache)?;
     drop(real_context);
 
     let rounder = Rc::new(RefCell::new(Rounder::default()));
@@ -126,18 +146,19 @@ impl Rounding {
 }
 
 /// Every K and V that a context's cache rounds.
-fn roundings_in(context: &Context) -> Result<Vec<Rounding>> {
+fn roundings_in(context: &Context, cache: &CacheShape) -> Result<Vec<Rounding>> {
     let mut roundings = Vec::new();
     for section in Readback::of(&context.log.text).sections {
-        for side in Side::BOTH {
+        for &side in cache.sides() {
             let (type_name, rotation) = match side {
                 Side::K => (&section.k_type, section.k_rotation),
                 Side::V => (&section.v_type, section.v_rotation),
             };
             let kind = TensorType::for_cache(type_name)?;
-            if kind == TensorType::F16 || kind == TensorType::F32 {
+            if !rounds(kind) {
                 continue;
             }
+            let rotation = rotation.filter(|_| cache.is_rotation_applied());
             roundings.extend(section.layers.iter().map(|&layer| Rounding {
                 layer,
                 side,
@@ -146,10 +167,6 @@ fn roundings_in(context: &Context) -> Result<Vec<Rounding>> {
             }));
         }
     }
-    ensure!(
-        !roundings.is_empty(),
-        "the candidate rounds neither K nor V; give one such as --kv ctk=q4_0,ctv=q4_0"
-    );
     Ok(roundings)
 }
 

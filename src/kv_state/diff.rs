@@ -6,7 +6,7 @@ use super::shape::CacheShape;
 use super::tensors::{self, LayerDifference};
 use super::{Runner, layout};
 use crate::input::Chunk;
-use crate::llama::compatibility;
+use crate::llama::{Vocab, compatibility};
 use crate::model::ModelFile;
 use crate::notice;
 use crate::spec::Variant;
@@ -36,6 +36,10 @@ pub struct Diff {
     pub reference: Variant,
     pub candidate: Variant,
     pub tokens: usize,
+    /// Whether the layers hold MLA's compressed rows, which are then listed as K.
+    pub mla: bool,
+    /// Whether the model also keeps recurrent state, which is not compared.
+    pub recurrent_state_left_out: bool,
     pub layers: Vec<LayerDifference>,
     pub attribution: Option<Attribution>,
 }
@@ -63,7 +67,9 @@ pub fn check_models(reference: &ModelFile, candidate: &ModelFile) -> Result<()> 
         let name = reference.name();
         notice::warn(format!("the reference, {name}, is itself quantized"));
     }
-    CacheShape::of(candidate)?.plain_sections()?;
+    for file in [reference, candidate] {
+        CacheShape::of(file)?.attention_sections()?;
+    }
     Ok(())
 }
 
@@ -81,15 +87,24 @@ pub fn compare(
         (None, None) => DEFAULT_TOKENS,
     };
     let tokens = &text[..text.len().min(most_tokens)];
+    let chunks = attribution_chunks(reference.model.vocab(), &text, options)?;
 
     let of_reference = capture(&reference, tokens)?;
     drop(reference.model);
     let candidate = Runner::load(candidate_file, candidate_variant, reference.threads)?;
     let of_candidate = capture(&candidate, tokens)?;
 
+    let layers = differences(&of_reference, &of_candidate)?;
+    let shape = &of_candidate.header.shape;
+    let attribution = match chunks {
+        Some(chunks) => Some(attribution::attribute(&candidate, shape, &chunks)?),
+        None => None,
+    };
     Ok(Diff {
-        layers: differences(&of_reference, &of_candidate)?,
-        attribution: attribute(&candidate, &text, options)?,
+        mla: shape.mla,
+        recurrent_state_left_out: shape.recurrent,
+        layers,
+        attribution,
         model_name: candidate.file.name(),
         reference: reference.variant,
         candidate: candidate.variant,
@@ -106,17 +121,16 @@ fn capture(runner: &Runner, tokens: &[u32]) -> Result<Captured> {
 }
 
 fn differences(reference: &Captured, candidate: &Captured) -> Result<Vec<LayerDifference>> {
-    let cell_extra_bytes = candidate.header.cell_extra_bytes;
-    let reference_sections = layout::parse(&reference.state, cell_extra_bytes)?;
-    let candidate_sections = layout::parse(&candidate.state, cell_extra_bytes)?;
+    let reference_sections = layout::parse(&reference.state, reference.header.outline()?)?;
+    let candidate_sections = layout::parse(&candidate.state, candidate.header.outline()?)?;
     tensors::differences(
         &tensors::layers(&reference.header, &reference_sections)?,
         &tensors::layers(&candidate.header, &candidate_sections)?,
     )
 }
 
-/// If it is asked for: on whole chunks of `text`, each scored in its second half.
-fn attribute(candidate: &Runner, text: &[u32], options: &Options) -> Result<Option<Attribution>> {
+/// If attribution is asked for: whole chunks of `text`, each scored in its second half.
+fn attribution_chunks(vocab: Vocab, text: &[u32], options: &Options) -> Result<Option<Vec<Chunk>>> {
     let Some(most_chunks) = options.attribution_chunks else {
         return Ok(None);
     };
@@ -125,11 +139,11 @@ fn attribute(candidate: &Runner, text: &[u32], options: &Options) -> Result<Opti
         length >= LEAST_CHUNK_TOKENS,
         "--attribute needs a prompt of at least {LEAST_CHUNK_TOKENS} tokens"
     );
-    let bos = candidate.model.vocab().added_bos();
+    let bos = vocab.added_bos();
     let chunks: Vec<Chunk> = text
         .chunks_exact(length)
         .take(most_chunks)
         .map(|tokens| Chunk::plain(tokens, length / 2, bos))
         .collect();
-    attribution::attribute(candidate, &chunks).map(Some)
+    Ok(Some(chunks))
 }

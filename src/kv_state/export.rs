@@ -28,13 +28,13 @@ pub struct Exported {
     pub name: String,
     /// Layers, KV heads, tokens and head size.
     pub shape: [usize; 4],
+    /// The model's number for each of those layers.
+    pub layers: Vec<usize>,
 }
 
 /// Writes the state's K and V to `path`, and returns the tensors that it made of them.
 pub fn write(saved: &Saved, path: &Path, wanted_order: KOrder) -> Result<Vec<Exported>> {
     let header = &saved.header;
-    // The state of any other kind of cache would only be called damaged.
-    header.shape.plain_sections()?;
     let sections = saved.sections()?;
     let layers = tensors::layers(header, &sections)?;
 
@@ -54,22 +54,29 @@ pub fn write(saved: &Saved, path: &Path, wanted_order: KOrder) -> Result<Vec<Exp
     let groups = grouped(&layers);
     let mut stacks = Vec::new();
     for (group, layers) in &groups {
-        let name = group.name_among(&groups);
-        let numbers: Vec<usize> = layers.iter().map(|layer| layer.layer).collect();
-        metadata.insert(format!("{name}.layers"), serde_json::to_string(&numbers)?);
-        stacks.push(Stack::gather(name, layers, k_order, path)?);
+        let stack = Stack::gather(group.name_among(&groups), layers, k_order, path)?;
+        let Exported { name, layers, .. } = &stack.tensor;
+        metadata.insert(format!("{name}.layers"), serde_json::to_string(layers)?);
+        stacks.push(stack);
     }
     write_file(&stacks, metadata, path)?;
     Ok(stacks.into_iter().map(|stack| stack.tensor).collect())
 }
 
 fn metadata(header: &Header, k_order: KOrder) -> Result<HashMap<String, String>> {
-    Ok(HashMap::from([
+    let mut metadata = HashMap::from([
         ("model_sha256".into(), header.model_sha256.clone()),
         ("variant".into(), header.variant.to_string()),
         ("tokens".into(), serde_json::to_string(&header.tokens)?),
         ("k_order".into(), k_order.to_string()),
-    ]))
+    ]);
+    if header.shape.mla {
+        metadata.insert("mla".into(), "k holds the compressed rows".into());
+    }
+    if header.shape.recurrent {
+        metadata.insert("recurrent_state".into(), "left out".into());
+    }
+    Ok(metadata)
 }
 
 /// What layers must share to be stacked into one tensor.
@@ -136,8 +143,13 @@ impl Stack {
         }
         let tokens = first.positions.len();
         let shape = [layers.len(), first.heads, tokens, first.head_size];
+        let tensor = Exported {
+            name,
+            shape,
+            layers: layers.iter().map(|layer| layer.layer).collect(),
+        };
         Ok(Self {
-            tensor: Exported { name, shape },
+            tensor,
             data: crate::sys::map(&scratch)?,
         })
     }

@@ -7,12 +7,22 @@ use crate::model::Side;
 use anyhow::{Context, Result, ensure};
 
 const MAGIC: u32 = 0xaf14_3cd8;
-/// More than any architecture has. It bounds what a damaged state can claim.
-const MOST_SECTIONS: usize = 8;
 const SEQUENCE_ID_BYTES: u64 = 4;
 
 /// What a cell holds beyond its position and sequence, where the model uses M-RoPE.
 pub const MROPE_CELL_BYTES: u64 = 12;
+
+/// What must be known of a state to read it, since its bytes do not say.
+#[derive(Clone, Copy, Debug)]
+pub struct Outline {
+    pub sections: usize,
+    /// MLA stores none.
+    pub has_v: bool,
+    /// It follows the sections, and is not read.
+    pub has_recurrent_state: bool,
+    /// [`MROPE_CELL_BYTES`] or 0.
+    pub cell_extra_bytes: u64,
+}
 
 /// One layer's K or V.
 #[derive(Debug)]
@@ -49,20 +59,22 @@ impl<'a> Section<'a> {
     }
 }
 
-/// Splits a state into its sections. `cell_extra_bytes` is [`MROPE_CELL_BYTES`] or 0.
-pub fn parse(bytes: &[u8], cell_extra_bytes: u64) -> Result<Vec<Section<'_>>> {
+/// Splits a state into its sections.
+pub fn parse(bytes: &[u8], outline: Outline) -> Result<Vec<Section<'_>>> {
     let mut input = Cursor { rest: bytes };
     ensure!(input.number()? == MAGIC, "it is not a sequence's state");
     let _sequence_id = input.number()?;
     let mut sections = Vec::new();
-    while !input.rest.is_empty() {
+    for _ in 0..outline.sections {
         let streams = input.number()?;
-        ensure!(
-            streams == 1 && sections.len() < MOST_SECTIONS,
-            "it holds more than one sequence"
-        );
-        sections.push(input.section(cell_extra_bytes)?);
+        ensure!(streams == 1, "it holds more than one sequence");
+        sections.push(input.section(outline)?);
     }
+    let goes_on = !input.rest.is_empty();
+    ensure!(
+        goes_on == outline.has_recurrent_state,
+        "it does not end where the model's cache does"
+    );
     Ok(sections)
 }
 
@@ -85,7 +97,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The cells, then K for each layer, then V for each layer.
-    fn section(&mut self, cell_extra_bytes: u64) -> Result<Section<'a>> {
+    fn section(&mut self, outline: Outline) -> Result<Section<'a>> {
         let mut section = Section::default();
         let cells = u64::from(self.number()?);
         if cells == 0 {
@@ -95,7 +107,7 @@ impl<'a> Cursor<'a> {
             section.positions.push(self.number()?);
             let sequences = self.number()?;
             ensure!(sequences == 1, "a cell belongs to several sequences");
-            self.take(cell_extra_bytes + SEQUENCE_ID_BYTES)?;
+            self.take(outline.cell_extra_bytes + SEQUENCE_ID_BYTES)?;
         }
 
         let is_v_transposed = self.number()? != 0;
@@ -105,8 +117,10 @@ impl<'a> Cursor<'a> {
         for _ in 0..layers {
             section.k.layers.push(self.layer(cells, false)?);
         }
-        for _ in 0..layers {
-            section.v.layers.push(self.layer(cells, is_v_transposed)?);
+        if outline.has_v {
+            for _ in 0..layers {
+                section.v.layers.push(self.layer(cells, is_v_transposed)?);
+            }
         }
         Ok(section)
     }
@@ -138,6 +152,15 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
+    const PLAIN: Outline = Outline {
+        sections: 1,
+        has_v: true,
+        has_recurrent_state: false,
+        cell_extra_bytes: 0,
+    };
+    /// The bytes of V, which come last in the sample.
+    const V_BYTES: usize = 20;
+
     /// Two cells of one layer: K in f32 rows of one value, V transposed.
     fn sample() -> Vec<u8> {
         let words: [&[u32]; 6] = [
@@ -154,7 +177,7 @@ mod tests {
     #[test]
     fn a_state_is_read_field_by_field() {
         let bytes = sample();
-        let sections = parse(&bytes, 0).unwrap();
+        let sections = parse(&bytes, PLAIN).unwrap();
         assert_eq!(sections.len(), 1);
         assert_eq!(sections[0].positions, [1, 0]);
 
@@ -170,8 +193,26 @@ mod tests {
     fn a_state_that_ends_inside_a_section_is_refused() {
         let bytes = sample();
         for length in 9..bytes.len() {
-            assert!(parse(&bytes[..length], 0).is_err(), "{length} bytes");
+            assert!(parse(&bytes[..length], PLAIN).is_err(), "{length} bytes");
         }
+    }
+
+    #[test]
+    fn only_recurrent_state_may_follow_the_sections() {
+        let mla = Outline {
+            has_v: false,
+            ..PLAIN
+        };
+        let hybrid_mla = Outline {
+            has_recurrent_state: true,
+            ..mla
+        };
+        let with_more = sample();
+        let only_k = &with_more[..with_more.len() - V_BYTES];
+        assert!(parse(only_k, mla).unwrap()[0].v.layers.is_empty());
+        assert!(parse(&with_more, mla).is_err());
+        assert_eq!(parse(&with_more, hybrid_mla).unwrap()[0].k.layers.len(), 1);
+        assert!(parse(only_k, hybrid_mla).is_err());
     }
 
     proptest! {
@@ -180,10 +221,13 @@ mod tests {
         fn damage_never_yields_more_than_the_input_holds(
             at in 0usize..24,
             word in prop_oneof![0u32..40, Just(u32::MAX), any::<u32>()],
+            has_v: bool,
+            has_recurrent_state: bool,
         ) {
+            let outline = Outline { has_v, has_recurrent_state, ..PLAIN };
             let mut bytes = sample();
             bytes[4 * at..][..4].copy_from_slice(&word.to_ne_bytes());
-            for section in parse(&bytes, 0).unwrap_or_default() {
+            for section in parse(&bytes, outline).unwrap_or_default() {
                 let layers = section.k.layers.iter().chain(&section.v.layers);
                 let held: usize = layers.map(|stored| stored.data.len()).sum();
                 prop_assert!(held + 12 * section.positions.len() <= bytes.len());

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 
 const MISFIT: &str = "the state does not have the shape that the model's metadata gives";
+const OTHER_LAYERS: &str = "the two caches have different layers; compare variants of one model";
 
 /// The Hadamard rotation of each run of `size` values. It is its own inverse.
 pub fn rotate(values: &mut [f32], size: usize) {
@@ -48,12 +49,17 @@ pub struct Layer<'a> {
 
 /// Every K and V of a state, checked against the shape in its header.
 pub fn layers<'a>(header: &Header, sections: &'a [Section<'a>]) -> Result<Vec<Layer<'a>>> {
-    let shapes = header.shape.plain_sections()?;
+    let shapes = header.shape.attention_sections()?;
     ensure!(shapes.len() == sections.len(), MISFIT);
     let mut layers = Vec::new();
     for (shape, section) in shapes.iter().zip(sections) {
-        for side in Side::BOTH {
+        for &side in header.shape.sides() {
             layers.extend(layers_of_side(shape, section, side)?);
+        }
+    }
+    if !header.shape.is_rotation_applied() {
+        for layer in &mut layers {
+            layer.rotation = 0;
         }
     }
     Ok(layers)
@@ -141,10 +147,7 @@ pub struct LayerDifference {
 
 /// Compares two caches of the same tokens. The result goes by layer, with K before V.
 pub fn differences(reference: &[Layer], candidate: &[Layer]) -> Result<Vec<LayerDifference>> {
-    ensure!(
-        reference.len() == candidate.len(),
-        "the two caches have different layers; compare variants of one model"
-    );
+    ensure!(reference.len() == candidate.len(), OTHER_LAYERS);
     let mut differences = Vec::new();
     for (reference, candidate) in reference.iter().zip(candidate) {
         differences.push(difference(reference, candidate)?);
@@ -155,6 +158,10 @@ pub fn differences(reference: &[Layer], candidate: &[Layer]) -> Result<Vec<Layer
 
 fn difference(reference: &Layer, candidate: &Layer) -> Result<LayerDifference> {
     let layer = candidate.layer;
+    ensure!(
+        reference.layer == layer && reference.side == candidate.side,
+        OTHER_LAYERS
+    );
     let expected = reference.values()?;
     let found = candidate.values()?;
     ensure!(

@@ -237,6 +237,25 @@ fn simulated_rounding_tracks_the_real_cache() {
 }
 
 #[test]
+fn attribution_is_refused_before_anything_is_prefilled() {
+    let sandbox = Sandbox::new();
+    sandbox.poisoned("nan.gguf", "blk.0.attn_k.weight");
+    let cases = [
+        // Any case that got as far as this one would fail as it does.
+        ("ctk=bf16 -c 16", "not finite"),
+        ("ctk=bf16,fa=off", "needs flash attention"),
+        ("ctk=bf16 -p Hi", "at least 8 tokens"),
+        ("ctk=f32", "rounds neither"),
+    ];
+    for (flags, cause) in cases {
+        let ran = sandbox.run(&format!(
+            "kv diff -m nan.gguf -t 1 --attribute --kv {flags}"
+        ));
+        assert_says(ran.stderr, cause);
+    }
+}
+
+#[test]
 fn a_missing_model_is_called_missing() {
     Sandbox::new().refuses("kv inspect missing.gguf", "no model at missing.gguf");
 }

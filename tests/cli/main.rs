@@ -16,6 +16,7 @@ mod gate;
 mod hub;
 mod import;
 mod kv;
+mod kv_architectures;
 mod layouts;
 mod manual;
 mod models;

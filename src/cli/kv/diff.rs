@@ -4,7 +4,7 @@ use super::Prompt;
 use crate::cli::Exit;
 use crate::cli::machine::{Runnable, Runtime};
 use crate::cli::output::Output;
-use crate::kv_state::{Runner, diff};
+use crate::kv_state::{Runner, attribution, diff};
 use crate::report::kv as report;
 use crate::spec::Variant;
 use crate::spec::flag::{MOST_TOKENS, spec, whole};
@@ -53,6 +53,10 @@ impl Diff {
         let candidate =
             candidate.context("no candidate was given; add one, such as --kv ctk=q4_0,ctv=q4_0")?;
         diff::check_variants(&reference, &candidate)?;
+        if self.attribute {
+            attribution::check(&candidate)?;
+        }
+        let prompt = self.prompt.text()?;
 
         let reference = self.open(reference)?;
         let candidate = self.open(candidate)?;
@@ -60,7 +64,6 @@ impl Diff {
 
         let threads = self.runtime.machine.threads();
         let reference = Runner::load(reference.file, reference.variant, threads)?;
-        let prompt = self.prompt.text()?;
         let options = diff::Options {
             prompt: prompt.as_deref(),
             tokens: self.ctx,

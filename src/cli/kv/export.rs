@@ -44,7 +44,7 @@ impl Export {
             KOrder::Transformers
         };
         let tensors = export::write(&saved, &self.file, k_order)?;
-        print(&report::exported(&tensors))?;
+        print(&report::exported(&tensors, &saved.header.shape))?;
         Ok(Exit::Done)
     }
 }

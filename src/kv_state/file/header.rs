@@ -2,11 +2,11 @@
 
 use super::v1;
 use crate::generate::Engine;
-use crate::kv_state::layout::MROPE_CELL_BYTES;
+use crate::kv_state::layout::{MROPE_CELL_BYTES, Outline};
 use crate::kv_state::shape::CacheShape;
 use crate::llama::LongRope;
 use crate::llama::readback::Readback;
-use crate::model::ModelFile;
+use crate::model::{ModelFile, Side};
 use crate::spec::Variant;
 use crate::wording::{file_name, without_home};
 use anyhow::{Result, ensure};
@@ -58,6 +58,16 @@ impl Header {
             cell_extra_bytes: if has_mrope { MROPE_CELL_BYTES } else { 0 },
             tokens: Vec::new(),
             long_rope: takes_long_rope(file, engine),
+        })
+    }
+
+    /// How llama.cpp's bytes are laid out. Fails for a cache that has no rows by token.
+    pub fn outline(&self) -> Result<Outline> {
+        Ok(Outline {
+            sections: self.shape.attention_sections()?.len(),
+            has_v: self.shape.sides().contains(&Side::V),
+            has_recurrent_state: self.shape.recurrent,
+            cell_extra_bytes: self.cell_extra_bytes.min(MROPE_CELL_BYTES),
         })
     }
 

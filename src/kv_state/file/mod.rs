@@ -6,7 +6,7 @@ mod v1;
 
 pub use header::Header;
 
-use super::layout::{self, MROPE_CELL_BYTES, Section};
+use super::layout::{self, Section};
 use crate::disk::container::{Format, Reader, Writer};
 use crate::generate::Engine;
 use anyhow::{Context, Result, ensure};
@@ -74,9 +74,8 @@ impl Saved {
 
     /// The cache's K and V, checked against the header's tokens.
     pub fn sections(&self) -> Result<Vec<Section<'_>>> {
-        let cell_extra_bytes = self.header.cell_extra_bytes.min(MROPE_CELL_BYTES);
-        let sections =
-            layout::parse(self.state(), cell_extra_bytes).context("the state is damaged")?;
+        let outline = self.header.outline()?;
+        let sections = layout::parse(self.state(), outline).context("the state is damaged")?;
         for section in &sections {
             ensure!(
                 holds_last_positions(section, self.header.tokens.len()),
@@ -101,7 +100,7 @@ impl Saved {
             "the state is damaged: its logits do not fit the vocabulary"
         );
         // llama.cpp does not check the cells, so they are checked here where their layout is known.
-        let has_known_layout = ours.shape.plain_sections().is_ok() && ours.cell_extra_bytes == 0;
+        let has_known_layout = ours.outline().is_ok() && ours.cell_extra_bytes == 0;
         if has_known_layout {
             self.sections()?;
         }

@@ -43,6 +43,10 @@ struct SectionShape {
     kv_heads: Vec<Option<u64>>,
     k_head_size: Option<u64>,
     v_head_size: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    tokens_per_row: Option<u64>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    indexer: bool,
 }
 
 impl From<super::Header> for Header {
@@ -93,13 +97,17 @@ impl From<shape::CacheShape> for CacheShape {
 
 impl From<CacheShape> for shape::CacheShape {
     fn from(stored: CacheShape) -> Self {
-        Self {
+        let mut shape = Self {
             architecture: stored.architecture,
             layers: stored.layers,
             sections: stored.sections.map(convert_each),
             mla: stored.mla,
             recurrent: stored.recurrent,
+        };
+        if shape.is_ambiguous() {
+            shape.sections = None;
         }
+        shape
     }
 }
 
@@ -112,6 +120,8 @@ impl From<shape::SectionShape> for SectionShape {
             kv_heads: section.kv_heads,
             k_head_size: section.k_head_size,
             v_head_size: section.v_head_size,
+            tokens_per_row: section.tokens_per_row,
+            indexer: section.indexer,
         }
     }
 }
@@ -125,6 +135,8 @@ impl From<SectionShape> for shape::SectionShape {
             kv_heads: stored.kv_heads,
             k_head_size: stored.k_head_size,
             v_head_size: stored.v_head_size,
+            tokens_per_row: stored.tokens_per_row,
+            indexer: stored.indexer,
         }
     }
 }

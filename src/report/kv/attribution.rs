@@ -1,5 +1,6 @@
 //! Which layers of a cache need more bits.
 
+use super::scope::side_name;
 use crate::document::plot::{Body, Lines, Plot, Series};
 use crate::document::{Block, Cell, ONE_DECIMAL, THREE_DIGITS, with_interval};
 use crate::kv_state::attribution::Attribution;
@@ -10,7 +11,7 @@ use crate::wording::count;
 const MOST_RANKED: usize = 12;
 
 /// The part of a diff's report that `--attribute` adds.
-pub fn blocks(attribution: &Attribution) -> Vec<Block> {
+pub fn blocks(attribution: &Attribution, is_mla: bool) -> Vec<Block> {
     let note = format!(
         "The costliest of {}, each rounded alone in an f16 cache, on {}. All at once, simulated: \
          {}; the real cache: {}.",
@@ -21,13 +22,13 @@ pub fn blocks(attribution: &Attribution) -> Vec<Block> {
     );
     vec![
         Block::Heading("Which layers need more bits (simulated)".into()),
-        table(attribution),
+        table(attribution, is_mla),
         Block::Note(note),
-        Block::Plot(plot(attribution)),
+        Block::Plot(plot(attribution, is_mla)),
     ]
 }
 
-fn table(attribution: &Attribution) -> Block {
+fn table(attribution: &Attribution, is_mla: bool) -> Block {
     let head = [
         "Layer",
         "Side",
@@ -40,7 +41,7 @@ fn table(attribution: &Attribution) -> Block {
     let rows = costs.iter().take(MOST_RANKED).map(|cost| {
         vec![
             Cell::count(cost.layer),
-            cost.side.capital().into(),
+            side_name(cost.side, is_mla).into(),
             Cell::estimate(cost.mean_kld, THREE_DIGITS),
             Cell::number(attribution.floor.value, THREE_DIGITS),
             Cell::number(100.0 * cost.mean_kld.value / total, ONE_DECIMAL),
@@ -49,12 +50,16 @@ fn table(attribution: &Attribution) -> Block {
     Block::table(&head, rows)
 }
 
-fn plot(attribution: &Attribution) -> Plot {
+fn plot(attribution: &Attribution, is_mla: bool) -> Plot {
     let mut series = Vec::new();
     for side in Side::BOTH {
         let costs = attribution.layers.iter().filter(|cost| cost.side == side);
-        let points = costs.map(|cost| (cost.layer as f64, cost.mean_kld.value));
-        series.push(Series::line(side.capital(), points));
+        let points: Vec<_> = costs
+            .map(|cost| (cost.layer as f64, cost.mean_kld.value))
+            .collect();
+        if !points.is_empty() {
+            series.push(Series::line(side_name(side, is_mla), points));
+        }
     }
     let floor = attribution.floor.value;
     Plot::new(

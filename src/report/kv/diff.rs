@@ -1,6 +1,7 @@
 //! A candidate's cache against the reference's, by layer and head.
 
 use super::attribution;
+use super::scope::{self, side_name};
 use crate::document::plot::{Body, Heat, HeatCell, Lines, Plot, Series};
 use crate::document::{Block, Cell, Document, FIVE_DIGITS, THREE_DIGITS};
 use crate::kv_state::diff::Diff;
@@ -18,16 +19,19 @@ pub fn diff(diff: &Diff) -> Document {
         diff.reference.title(),
         diff.tokens
     );
-    let mut blocks = vec![
-        Block::Lead(lead),
-        table(&diff.layers),
-        Block::Plot(error_by_layer(&diff.layers)),
-    ];
-    for side in Side::BOTH {
-        blocks.push(Block::Plot(error_by_head(&diff.layers, side)));
+    let mut blocks = vec![Block::Lead(lead), table(diff)];
+    if diff.mla {
+        blocks.push(Block::Note(scope::MLA.into()));
+    }
+    if diff.recurrent_state_left_out {
+        blocks.push(Block::Note(scope::HYBRID.into()));
+    }
+    blocks.push(Block::Plot(error_by_layer(diff)));
+    for side in sides(diff) {
+        blocks.push(Block::Plot(error_by_head(diff, side)));
     }
     if let Some(attribution) = &diff.attribution {
-        blocks.extend(attribution::blocks(attribution));
+        blocks.extend(attribution::blocks(attribution, diff.mla));
     }
     Document {
         title: format!("Where {} loses precision", diff.model_name),
@@ -35,19 +39,25 @@ pub fn diff(diff: &Diff) -> Document {
     }
 }
 
+/// The sides that the cache stores.
+fn sides(diff: &Diff) -> impl Iterator<Item = Side> {
+    let is_stored = |side: &Side| diff.layers.iter().any(|layer| layer.side == *side);
+    Side::BOTH.into_iter().filter(is_stored)
+}
+
 /// A row for each layer, with K and V side by side.
-fn table(differences: &[LayerDifference]) -> Block {
-    let head = [
-        "Layer",
-        "K relative\nerror",
-        "K\ncosine",
-        "K worst\nhead",
-        "V relative\nerror",
-        "V\ncosine",
-        "V worst\nhead",
-    ];
+fn table(diff: &Diff) -> Block {
+    let mut head = vec!["Layer".to_string()];
+    for side in sides(diff) {
+        let name = side_name(side, diff.mla);
+        head.push(format!("{name} relative\nerror"));
+        head.push(format!("{name}\ncosine"));
+        head.push(format!("{name} worst\nhead"));
+    }
+    let head: Vec<&str> = head.iter().map(String::as_str).collect();
+
     let mut rows = Vec::new();
-    for sides in differences.chunk_by(|a, b| a.layer == b.layer) {
+    for sides in diff.layers.chunk_by(|a, b| a.layer == b.layer) {
         let mut row = vec![Cell::count(sides[0].layer)];
         for difference in sides {
             row.push(Cell::number(difference.whole.relative_error, THREE_DIGITS));
@@ -80,13 +90,13 @@ fn of_side(differences: &[LayerDifference], side: Side) -> Vec<&LayerDifference>
     all.filter(|difference| difference.side == side).collect()
 }
 
-fn error_by_layer(differences: &[LayerDifference]) -> Plot {
+fn error_by_layer(diff: &Diff) -> Plot {
     let mut series = Vec::new();
-    for side in Side::BOTH {
-        let points = of_side(differences, side)
+    for side in sides(diff) {
+        let points = of_side(&diff.layers, side)
             .into_iter()
             .map(|difference| (difference.layer as f64, difference.whole.relative_error));
-        series.push(Series::line(side.capital(), points));
+        series.push(Series::line(side_name(side, diff.mla), points));
     }
     Plot::new(
         "kv-diff",
@@ -102,13 +112,14 @@ fn error_by_layer(differences: &[LayerDifference]) -> Plot {
     )
 }
 
-fn error_by_head(differences: &[LayerDifference], side: Side) -> Plot {
+fn error_by_head(diff: &Diff, side: Side) -> Plot {
+    let name = side_name(side, diff.mla);
     Plot::new(
         &format!("kv-diff-{side}"),
-        format!("Relative error of {} by layer and head", side.capital()),
+        format!("Relative error of {name} by layer and head"),
         ["layer", "KV head"],
         "Darker is further from the reference.",
-        Body::Heat(heat_map(&of_side(differences, side))),
+        Body::Heat(heat_map(&of_side(&diff.layers, side))),
     )
 }
 

@@ -1,6 +1,6 @@
 //! The shape of a cache, its size for each token, and what a saved state holds.
 
-use crate::document::{Block, Cell, Document};
+use crate::document::{Block, Cell, Document, TWO_DECIMALS};
 use crate::ggml::KV_TYPES;
 use crate::kv_state::file::Saved;
 use crate::kv_state::shape::{CacheShape, SectionShape};
@@ -11,6 +11,9 @@ use serde_json::{Value, json};
 pub fn inspection(shape: &CacheShape, saved: Option<&Saved>) -> Document {
     let mut blocks = vec![lead(shape)];
     match shape.sections.as_deref() {
+        None if saved.is_some() => blocks.push(Block::Text(
+            "The state does not give the sizes of its cache; inspect the model instead.".into(),
+        )),
         None => blocks.push(Block::Text(
             "Its metadata does not say which layers have a cache or a window, and this llama.cpp \
              cannot load it to find out."
@@ -59,13 +62,21 @@ fn section_row(section: &SectionShape) -> Vec<Cell> {
         Cell::default()
     };
     vec![
-        section.name().into(),
+        label(section).into(),
         Cell::count(section.layers.len()),
         kv_heads(section).into(),
         or_unknown(section.k_head_size).into(),
         or_unknown(section.v_head_size).into(),
         window,
     ]
+}
+
+/// Its name, and how many tokens share a row if any do.
+fn label(section: &SectionShape) -> String {
+    match section.tokens_per_row {
+        Some(tokens) => format!("{} {tokens}:1", section.name()),
+        None => section.name().into(),
+    }
 }
 
 /// One number if all layers agree, or else one for each.
@@ -88,7 +99,7 @@ fn or_unknown(value: Option<u64>) -> String {
 fn sizes_table(sections: &[SectionShape]) -> Block {
     let mut head = vec!["K and V type".to_string()];
     for section in sections {
-        head.push(format!("Bytes a token\n({})", section.name()));
+        head.push(format!("Bytes a token\n({})", label(section)));
     }
     let head: Vec<&str> = head.iter().map(String::as_str).collect();
 
@@ -97,7 +108,8 @@ fn sizes_table(sections: &[SectionShape]) -> Block {
         let mut row = vec![Cell::from(type_name)];
         for section in sections {
             row.push(match section.bytes_per_token(type_name) {
-                Some(bytes) => Cell::count(bytes as usize),
+                Some(bytes) if bytes.fract() == 0.0 => Cell::count(bytes as usize),
+                Some(bytes) => Cell::number(bytes, TWO_DECIMALS),
                 None => "n/a".into(),
             });
         }
@@ -141,7 +153,7 @@ pub fn inspection_json(shape: &CacheShape, saved: Option<&Saved>) -> Value {
 fn section_json(section: &SectionShape) -> Value {
     let bytes_by_type: Value = KV_TYPES
         .iter()
-        .map(|&type_name| (type_name, section.bytes_per_token(type_name)))
+        .map(|&type_name| (type_name, bytes_json(section, type_name)))
         .collect();
     json!({
         "sliding": section.sliding,
@@ -150,8 +162,18 @@ fn section_json(section: &SectionShape) -> Value {
         "kv_heads": section.kv_heads,
         "k_head_size": section.k_head_size,
         "v_head_size": section.v_head_size,
+        "tokens_per_row": section.tokens_per_row.unwrap_or(1),
+        "indexer": section.indexer,
         "bytes_per_token": bytes_by_type,
     })
+}
+
+/// An integer, unless tokens share a row unevenly.
+fn bytes_json(section: &SectionShape, type_name: &str) -> Value {
+    match section.bytes_per_token(type_name) {
+        Some(bytes) if bytes.fract() == 0.0 => json!(bytes as u64),
+        other => json!(other),
+    }
 }
 
 fn state_json(saved: &Saved) -> Value {

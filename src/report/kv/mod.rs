@@ -3,6 +3,7 @@
 mod attribution;
 mod diff;
 mod inspection;
+mod scope;
 mod states;
 mod ttft;
 

@@ -1,8 +1,10 @@
 //! What is said once a state has been saved, restored or exported.
 
+use super::scope;
 use crate::generate::Generated;
 use crate::kv_state::export::Exported;
 use crate::kv_state::file::Header;
+use crate::kv_state::shape::CacheShape;
 use crate::wording::{printable, size};
 use serde_json::{Value, json};
 use std::path::Path;
@@ -46,11 +48,22 @@ fn recomputed_tokens(generated: &Generated) -> usize {
     generated.prompt_tokens - generated.reused_tokens
 }
 
-/// A line for each tensor of an export.
-pub fn exported(tensors: &[Exported]) -> String {
+/// A line for each tensor of an export, and one for each thing that is special about the `cache`.
+pub fn exported(tensors: &[Exported], cache: &CacheShape) -> String {
     let mut lines = String::new();
-    for Exported { name, shape } in tensors {
-        lines += &format!("{name}: f32 {shape:?} (layers, KV heads, tokens, head size)\n");
+    for tensor in tensors {
+        let Exported { name, shape, .. } = tensor;
+        lines += &format!("{name}: f32 {shape:?} (layers, KV heads, tokens, head size)");
+        if tensor.layers.len() != cache.layers {
+            lines += &format!(", of layers {:?}", tensor.layers);
+        }
+        lines += "\n";
+    }
+    if cache.mla {
+        lines += &format!("{} It is exported as k.\n", scope::MLA);
+    }
+    if cache.recurrent {
+        lines += &format!("{}\n", scope::HYBRID);
     }
     lines
 }

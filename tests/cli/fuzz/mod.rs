@@ -192,10 +192,12 @@ fn base_files() {
 /// Whether a JSON header, a zero byte and llama.cpp's own bytes are read as a state.
 fn accepts_state(bytes: &[u8]) -> bool {
     let separator = bytes.iter().position(|&byte| byte == 0).unwrap_or(0);
-    let header = serde_json::from_slice(&bytes[..separator]);
     let state = bytes.get(separator + 1..).unwrap_or_default();
-    let sections = layout::parse(state, 0);
-    let (Ok(header), Ok(sections)) = (header, sections) else {
+    let Ok(header) = serde_json::from_slice::<file::Header>(&bytes[..separator]) else {
+        return false;
+    };
+    let outline = header.outline();
+    let Ok(sections) = outline.and_then(|outline| layout::parse(state, outline)) else {
         return false;
     };
     let Ok(layers) = tensors::layers(&header, &sections) else {
