@@ -6,8 +6,8 @@ use std::path::PathBuf;
 /// `REFRACT_CACHE`, or else a folder in the user's cache. It is absolute, and may not exist yet.
 pub fn cache_folder() -> Result<PathBuf> {
     if cfg!(test) {
-        // Unit tests must neither read nor sweep the user's own cache.
-        return Ok(std::env::temp_dir().join("refract-unit-tests"));
+        // Unit tests must neither read nor sweep the user's own cache, nor another build's.
+        return Ok(std::env::current_exe()?.with_extension("cache"));
     }
     let folder = match std::env::var_os("REFRACT_CACHE") {
         Some(chosen) if !chosen.is_empty() => PathBuf::from(chosen),
