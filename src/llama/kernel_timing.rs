@@ -45,10 +45,8 @@ pub fn microseconds(shape: ExpertShape, layers: usize, used: usize, threads: usi
     let started = Instant::now();
     let mut times = Vec::new();
     while started.elapsed() < LEAST_TIME || times.len() < LEAST_RUNS {
-        graph.draw_experts(&mut rng);
-        let run_started = Instant::now();
-        graph.compute()?;
-        times.push(run_started.elapsed().as_secs_f64() * 1e6);
+        let time = graph.time_one_run(&mut rng)?;
+        times.push(time.as_secs_f64() * 1e6);
     }
     Ok(crate::stats::median(times))
 }
@@ -160,15 +158,18 @@ impl ExpertGraph {
         }
     }
 
-    /// Runs the graph once. Experts must have been drawn.
-    fn compute(&mut self) -> Result<()> {
-        // SAFETY: the ids are below the number of experts, and the work buffer is large enough.
+    /// Draws experts, and runs the graph on them. Only the run is timed.
+    fn time_one_run(&mut self, rng: &mut seeded::Rng) -> Result<Duration> {
+        self.draw_experts(rng);
+        let started = Instant::now();
+        // SAFETY: the ids just drawn are below the number of experts, and the work buffer is large
+        // enough.
         let status = unsafe { ffi::ggml_graph_compute(self.graph, &mut self.plan) };
         ensure!(
             status == ffi::GGML_STATUS_SUCCESS,
             "ggml could not run the experts"
         );
-        Ok(())
+        Ok(started.elapsed())
     }
 }
 
