@@ -1,4 +1,7 @@
-//! All that differs by platform, behind safe functions. Only Unix is implemented.
+//! What differs by platform, behind safe functions. Only Unix is implemented.
+//!
+//! Two such things lie in `llama/` instead, beside the pointers that make them sound: the pager's
+//! reads and page moves, and the linker wraps in `environment`, `scheduler` and `pager::intercept`.
 
 #![allow(unsafe_code)]
 
