@@ -14,7 +14,7 @@ pub enum Exit {
     Inconclusive = 3,
     /// The run or the machine broke.
     Broke = 4,
-    Interrupted = 130,
+    Interrupted = interrupt::EXIT_CODE as isize,
 }
 
 impl Exit {

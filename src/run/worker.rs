@@ -20,7 +20,6 @@ use std::time::Duration;
 
 /// Time to stop a program and remove temporary files, before the worker ends wherever it is.
 const GRACE: Duration = Duration::from_millis(1500);
-const INTERRUPTED_EXIT_CODE: i32 = 130;
 
 /// What the store holds of how a variant runs.
 #[derive(Serialize, Deserialize)]
@@ -54,7 +53,7 @@ fn exit_when_stdin_closes() {
     let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
     interrupt::set(true);
     std::thread::sleep(GRACE);
-    sys::exit_now(INTERRUPTED_EXIT_CODE);
+    sys::exit_now(interrupt::EXIT_CODE);
 }
 
 fn carry_out(job_file: &Path) -> Result<()> {
