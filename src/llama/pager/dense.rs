@@ -8,7 +8,7 @@ use crate::model::gguf::layer_of;
 use anyhow::Result;
 
 /// One streamed layer computes while the next is read.
-const STREAMED_AT_ONCE: usize = 2;
+pub const STREAMED_AT_ONCE: usize = 2;
 
 #[derive(Default)]
 pub struct LayerStream {

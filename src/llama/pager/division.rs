@@ -1,5 +1,6 @@
 //! How a model's tensors divide into pinned ones, which stay in memory, and paged ones.
 
+use super::dense::STREAMED_AT_ONCE;
 use super::memory::PAGE;
 use crate::model::ModelFile;
 use crate::model::gguf::Tensor;
@@ -60,11 +61,10 @@ impl Division {
 
     /// The least room for paged weights in which the model runs.
     pub fn least_room(&self) -> u64 {
-        // A batch can route to all of a layer's experts. A dense layer computes while the next is
-        // read.
-        let layers_at_once = if self.by_expert { 1 } else { 2 };
+        // A batch can route to all of a layer's experts.
+        let layers_at_once = if self.by_expert { 1 } else { STREAMED_AT_ONCE };
         let largest_layer = self.layer_bytes().max().unwrap_or(0);
-        (layers_at_once * largest_layer).min(self.paged_bytes())
+        (layers_at_once as u64 * largest_layer).min(self.paged_bytes())
     }
 
     fn layer_bytes(&self) -> impl Iterator<Item = u64> {
