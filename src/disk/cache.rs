@@ -3,6 +3,11 @@
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 
+/// The cache's folder for stored results, which lie in subfolders of it.
+pub const STORE_FOLDER: &str = "store";
+/// The cache's folder for made models, each in a subfolder of its own.
+pub const MODELS_FOLDER: &str = "models";
+
 /// `REFRACT_CACHE`, or else a folder in the user's cache. It is absolute, and may not exist yet.
 pub fn cache_folder() -> Result<PathBuf> {
     if cfg!(test) {

@@ -3,7 +3,7 @@
 //! Each is locked while it is in use. A lock may not reach other machines, so each name also says
 //! which machine made it, and another's is left alone until it is old.
 
-use super::{cache_folder, cache_subfolder, digest, folder_of};
+use super::{MODELS_FOLDER, STORE_FOLDER, cache_folder, cache_subfolder, digest, folder_of};
 use crate::{sys, wording};
 use anyhow::{Context, Result};
 use std::fs::{File, TryLockError};
@@ -147,7 +147,7 @@ fn sweep_cache() {
             continue;
         }
         remove_abandoned(&folder);
-        let has_subfolders = folder.ends_with("store") || folder.ends_with("models");
+        let has_subfolders = folder.ends_with(STORE_FOLDER) || folder.ends_with(MODELS_FOLDER);
         if has_subfolders {
             for subfolder in entries(&folder) {
                 remove_abandoned(&subfolder);

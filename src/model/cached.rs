@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 /// The cache's folder for made models.
-pub const FOLDER: &str = "models";
+pub const FOLDER: &str = disk::MODELS_FOLDER;
 /// How much of a key names its folder: 128 bits, too many to collide.
 const KEY_DIGITS: usize = 32;
 /// Keeps a model's file name within what file systems allow.
