@@ -3,7 +3,7 @@
 use super::{Experts, Product, Step};
 use crate::llama::graph::{Node, Observer, expert_source};
 use crate::llama::pager::memory::{Memory, ReadTag};
-use crate::model::gguf::layer_of;
+use crate::model::gguf::{is_down_projection, layer_of};
 use anyhow::{Context, Result};
 use std::collections::HashSet;
 
@@ -183,7 +183,7 @@ impl Pass {
     fn stops_before(&self, node: &Node) -> bool {
         let is_last_product = node
             .expert_weights()
-            .is_some_and(|weights| weights.name().contains("ffn_down"));
+            .is_some_and(|weights| is_down_projection(weights.name()));
         is_last_product && matches!(self.experts, Experts::Inputs)
     }
 

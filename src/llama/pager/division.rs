@@ -3,7 +3,7 @@
 use super::dense::STREAMED_AT_ONCE;
 use super::memory::PAGE;
 use crate::model::ModelFile;
-use crate::model::gguf::Tensor;
+use crate::model::gguf::{Tensor, is_down_projection};
 use std::collections::BTreeMap;
 
 pub struct Division {
@@ -33,7 +33,7 @@ impl Division {
         }
         for tensors in layers.values_mut() {
             // The down projection is used last.
-            tensors.sort_by_key(|tensor| tensor.name.contains("ffn_down"));
+            tensors.sort_by_key(|tensor| is_down_projection(&tensor.name));
         }
         Self {
             layers,

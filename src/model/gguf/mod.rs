@@ -5,7 +5,7 @@ mod tensor;
 mod value;
 mod write;
 
-pub use tensor::{Tensor, layer_of};
+pub use tensor::{Tensor, is_down_projection, layer_of};
 pub use value::{Kind, TokenType, Value};
 pub use write::Writer;
 

@@ -62,6 +62,11 @@ impl Tensor {
     }
 }
 
+/// Whether a tensor of this name is the last projection of a feed-forward block or of its experts.
+pub fn is_down_projection(name: &str) -> bool {
+    name.contains("ffn_down")
+}
+
 /// The layer of a tensor whose name starts with `blk.N.`.
 pub fn layer_of(name: &str) -> Option<usize> {
     let number = name.strip_prefix("blk.")?.split('.').next()?;

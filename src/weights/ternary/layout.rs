@@ -3,7 +3,7 @@
 use super::Options;
 use crate::ggml::TensorType;
 use crate::model::ModelFile;
-use crate::model::gguf::Tensor;
+use crate::model::gguf::{Tensor, is_down_projection};
 use crate::wording::count;
 use anyhow::{Context, Result, ensure};
 use positioned_io::ReadAt;
@@ -190,7 +190,7 @@ fn projections_by_layer(
         }
     }
     for projections in layers.values_mut() {
-        projections.sort_by_key(|tensor| tensor.name.contains("ffn_down"));
+        projections.sort_by_key(|tensor| is_down_projection(&tensor.name));
     }
     let layers_run = source.layers_run().unwrap_or(0);
     layers.retain(|&layer, projections| {

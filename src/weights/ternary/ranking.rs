@@ -6,7 +6,7 @@ use super::LayerCost;
 use super::encoder::{self, product};
 use super::layout::Layout;
 use crate::llama::layers::{Experts, Product, Stepper};
-use crate::model::gguf::Tensor;
+use crate::model::gguf::{Tensor, is_down_projection};
 use crate::weights::probe::Probe;
 use anyhow::{Context, Result, ensure};
 use faer::{Mat, MatRef};
@@ -75,7 +75,7 @@ fn step_with_ternary_experts(
         let replaced_before = outputs.len();
         let is_turn_of_down = replaced_before > 0;
         for seen in &step.products {
-            if seen.weights.contains("ffn_down") != is_turn_of_down {
+            if is_down_projection(&seen.weights) != is_turn_of_down {
                 continue;
             }
             let tensor = projections
