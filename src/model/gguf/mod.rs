@@ -10,7 +10,8 @@ pub use value::{Kind, TokenType, Value};
 pub use write::Writer;
 
 const MAGIC: &[u8; 4] = b"GGUF";
-const DEFAULT_ALIGNMENT: u64 = 32;
+/// Tensors start at multiples of this many bytes, unless the header says otherwise.
+pub const DEFAULT_ALIGNMENT: u64 = 32;
 
 /// All that a GGUF file holds before its tensors' data.
 #[derive(Clone, Debug, PartialEq)]

@@ -3,6 +3,7 @@
 use super::layout::Layout;
 use super::{CHUNK_TOKENS, Options, Selection};
 use crate::model::ModelFile;
+use crate::model::gguf::DEFAULT_ALIGNMENT;
 use crate::wording::size;
 use anyhow::{Result, bail};
 use serde::Serialize;
@@ -18,8 +19,6 @@ const MOST_STATE_WIDTH: u64 = 1 << 24;
 const HEADER_BYTES_PER_TOKEN: u64 = 40;
 /// Room for the metadata that a conversion adds.
 const HEADER_SLACK_BYTES: u64 = 1024;
-/// GGUF's default.
-const TENSOR_ALIGNMENT: u64 = 32;
 
 /// What a conversion would do and take.
 #[derive(Debug, Serialize)]
@@ -99,7 +98,7 @@ impl Layout<'_> {
         let planned = self.planned_tensors(chosen);
         let data: u64 = planned
             .iter()
-            .map(|tensor| tensor.bytes.next_multiple_of(TENSOR_ALIGNMENT))
+            .map(|tensor| tensor.bytes.next_multiple_of(DEFAULT_ALIGNMENT))
             .sum();
         header + data
     }
