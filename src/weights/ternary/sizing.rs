@@ -15,6 +15,16 @@ const FLOAT_BYTES: u64 = size_of::<f32>() as u64;
 /// More than any model has. It bounds what a damaged header can claim.
 const MOST_STATE_WIDTH: u64 = 1 << 24;
 
+/// The square matrices that a thread is allowed for one expert: its moments, their factors and the
+/// spread of errors.
+const MOMENT_MATRICES: u64 = 6;
+/// The copies of an expert's weights that a thread is allowed: the source's, each try at rounding,
+/// the errors and the result.
+const WEIGHT_COPIES: u64 = 10;
+/// The results of each length that a token is allowed in each of its experts, in llama.cpp's graph
+/// and copied out of it.
+const RESULTS_PER_ROUTE: u64 = 6;
+
 /// About what a token of the vocabulary takes in a header.
 const HEADER_BYTES_PER_TOKEN: u64 = 40;
 /// Room for the metadata that a conversion adds.
@@ -119,9 +129,13 @@ impl Layout<'_> {
         // These count floats. Ranking is over before calibration starts.
         let logits = chunk * self.source.vocabulary().len() as u64;
         let ranking = logits + chunk * self.layers.len() as u64 * state;
+        // A token has its hidden state, and the input that its gate and up projections share. Its
+        // down projections' inputs are kept from both the source and the output.
         let activations = calibration_tokens * (state + width + 2 * used * hidden);
-        let encoding = threads * (6 * width.max(hidden).pow(2) + 20 * width * hidden);
-        let buffers = logits + chunk * 6 * used * (width + hidden);
+        let moments = width.max(hidden).pow(2);
+        let gate_and_up = 2 * width * hidden;
+        let encoding = threads * (MOMENT_MATRICES * moments + WEIGHT_COPIES * gate_and_up);
+        let buffers = logits + chunk * used * RESULTS_PER_ROUTE * (width + hidden);
         let floats = ranking.max(activations + encoding) + buffers;
 
         BASE_BYTES + self.resident_weight_bytes() + FLOAT_BYTES * floats
@@ -142,6 +156,8 @@ impl Layout<'_> {
         }
         let outside_layers = by_layer.remove(&None).unwrap_or(0);
         let largest_layer = by_layer.into_values().max().unwrap_or(0);
-        outside_layers + largest_layer * 3 / 2
+        // Its experts are ternary, and they are most of a layer.
+        let layer_of_output = largest_layer / 2;
+        outside_layers + largest_layer + layer_of_output
     }
 }
