@@ -28,7 +28,7 @@ pub struct Ternary {
     #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = path)]
     target: Option<PathBuf>,
     /// tq2_0 (CPU, Metal), tq1_0 (the smallest; CPU) or q2_0 (CPU, CUDA, Metal; rows of 64)
-    #[arg(long = "type", value_name = "TYPE", default_value = "tq2_0")]
+    #[arg(long = "type", value_name = "TYPE", default_value = ternary::DEFAULT_TYPE)]
     kind: String,
     /// Quantize the other weights to this type, such as q8_0
     #[arg(long, value_name = "TYPE")]

@@ -20,7 +20,7 @@ mod sizing;
 pub mod speed;
 
 pub use conversion::convert;
-pub use options::{DEFAULT_TOKENS, Options, Selection};
+pub use options::{DEFAULT_TOKENS, DEFAULT_TYPE, Options, Selection};
 pub use outcome::{LayerCost, LayerFit, Ternary};
 pub use preview::{Sampled, sample};
 pub use sizing::{Needs, needs};

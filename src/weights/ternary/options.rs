@@ -13,7 +13,8 @@ use std::path::PathBuf;
 
 /// How many tokens of calibration text are used, unless the user says otherwise.
 pub const DEFAULT_TOKENS: usize = 8192;
-const DEFAULT_TYPE: &str = "tq2_0";
+/// The type of ternary experts, unless another is asked for.
+pub const DEFAULT_TYPE: &str = "tq2_0";
 
 const EMBEDDED_TEXT: &str = include_str!("../../../corpora/calibration.txt");
 const MAX_TEXT_BYTES: u64 = 256 << 20;
