@@ -5,7 +5,7 @@ use super::layerwise::Layerwise;
 use super::layout::Layout;
 use super::metadata::{self, ENCODER_VERSION};
 use super::partial::{PartialOutput, Progress};
-use super::{CHUNK_TOKENS, Needs, Options, Selection, Ternary, ranking, rest};
+use super::{CHUNK_TOKENS, LayerFit, Needs, Options, Selection, Ternary, ranking, rest};
 use crate::failure::Interrupted;
 use crate::llama::layers::Stepper;
 use crate::model::ModelFile;
@@ -168,16 +168,24 @@ impl Conversion<'_> {
         let bar = notice::work_bar("converting layers", layerwise.layers() as u64);
         for layer in 0..layerwise.layers() {
             let to_do = progress.layers_to_do();
-            let mut fallback_experts = None;
+            let has_more_to_encode = to_do.last().is_some_and(|&last| last > layer);
             if to_do.first() == Some(&layer) {
-                fallback_experts = Some(layerwise.encode(layer)?);
-            }
-            if to_do.last().is_some_and(|&last| last > layer) {
-                layerwise.advance_calibration(layer)?;
-            }
-            if let Some(fit) = layerwise.advance_held_out(layer, fallback_experts)? {
-                progress.layers.push(fit);
+                let fallback_experts = layerwise.encode(layer)?;
+                if has_more_to_encode {
+                    layerwise.advance_calibration(layer)?;
+                }
+                let closeness = layerwise.advance_held_out_measuring(layer)?;
+                progress.layers.push(LayerFit {
+                    layer,
+                    closeness,
+                    fallback_experts,
+                });
                 self.output.save(progress)?;
+            } else {
+                if has_more_to_encode {
+                    layerwise.advance_calibration(layer)?;
+                }
+                layerwise.advance_held_out(layer)?;
             }
             bar.inc(1);
         }

@@ -6,8 +6,8 @@
 
 use super::activations::Activations;
 use super::calibration::CalibrationText;
+use super::encoder;
 use super::layout::Layout;
-use super::{LayerFit, encoder};
 use crate::llama::layers::{Experts, Step, Stepper};
 use crate::model::gguf::{Tensor, Writer};
 use crate::stats::closeness::Closeness;
@@ -152,41 +152,40 @@ impl<'a> Layerwise<'a> {
     }
 
     /// Takes the held-out text through a finished layer, and frees the layer's weights.
-    ///
-    /// Given what [`Self::encode`] returned for this layer, it also measures the fit.
-    pub fn advance_held_out(
-        &mut self,
-        layer: usize,
-        fallback_experts: Option<usize>,
-    ) -> Result<Option<LayerFit>> {
-        let held_out = &self.held_out;
-        let in_output = held_out.try_layer(&mut self.output, layer, Experts::Watch)?;
-        let fit = fallback_experts.map(|fallbacks| self.measure_fit(layer, &in_output, fallbacks));
+    pub fn advance_held_out(&mut self, layer: usize) -> Result<()> {
+        let in_output = self.try_held_out(layer)?;
+        self.leave_layer(layer, in_output)
+    }
+
+    /// As [`Self::advance_held_out`], and returns how close its experts are to the source's.
+    pub fn advance_held_out_measuring(&mut self, layer: usize) -> Result<Closeness> {
+        let in_output = self.try_held_out(layer)?;
+        let closeness = self.measure_fit(layer, &in_output)?;
+        self.leave_layer(layer, in_output)?;
+        Ok(closeness)
+    }
+
+    fn try_held_out(&mut self, layer: usize) -> Result<Step> {
+        self.held_out
+            .try_layer(&mut self.output, layer, Experts::Watch)
+    }
+
+    fn leave_layer(&mut self, layer: usize, in_output: Step) -> Result<()> {
         self.held_out.hidden = in_output.hidden;
         self.held_out_in_source.advance(&mut self.source, layer)?;
         self.source.release();
         self.output.release();
-        fit.transpose()
+        Ok(())
     }
 
     /// Compares the output's experts with the source's, both on the output's hidden state.
-    fn measure_fit(
-        &mut self,
-        layer: usize,
-        in_output: &Step,
-        fallback_experts: usize,
-    ) -> Result<LayerFit> {
+    fn measure_fit(&mut self, layer: usize, in_output: &Step) -> Result<Closeness> {
         let held_out = &self.held_out;
         let in_source = held_out.try_layer(&mut self.source, layer, Experts::Watch)?;
         let expected = mixed_outputs(&in_source, held_out.tokens.len());
         let found = mixed_outputs(in_output, held_out.tokens.len());
-        let closeness = Closeness::between(&expected, &found)
-            .with_context(|| format!("the experts of layer {layer} give no output"))?;
-        Ok(LayerFit {
-            layer,
-            closeness,
-            fallback_experts,
-        })
+        Closeness::between(&expected, &found)
+            .with_context(|| format!("the experts of layer {layer} give no output"))
     }
 
     /// The output's hidden state against the source's, after the layers so far.
