@@ -1,5 +1,6 @@
 //! How far two texts agree at their starts and at their ends. All lengths are in bytes.
 
+use crate::input::template::MARKER;
 use std::ops::Range;
 
 /// The length of the start that both texts share.
@@ -33,7 +34,7 @@ pub fn difference(text: &str, other: &str) -> Option<Range<usize>> {
 /// Splits markup into atoms: markers, words and single characters. An atom matches whole or not at
 /// all, since two different markers often begin or end alike by chance.
 fn atoms(markup: &str) -> Vec<&str> {
-    let atom = crate::pattern!(r"(?s)<[^<>\s]{1,60}>|\[/?[A-Z_]{2,40}\]|\w+|.");
+    let atom = crate::pattern!(&format!(r"(?s){MARKER}|\w+|."));
     atom.find_iter(markup).map(|found| found.as_str()).collect()
 }
 

@@ -204,7 +204,10 @@ pub fn empty_if_refused(rendering: Result<String>) -> Result<String> {
     Ok(unless_refused(rendering)?.unwrap_or_default())
 }
 
-/// Matches a marker such as `<think>` or `[/THINK]`.
+/// The regular expression of a marker such as `<think>` or `[/THINK]`.
+pub const MARKER: &str = r"<[^<>\s]{1,60}>|\[/?[A-Z_]{2,40}\]";
+
+/// Matches a [`MARKER`].
 pub fn marker_pattern() -> &'static regex::Regex {
-    crate::pattern!(r"<[^<>\s]{1,60}>|\[/?[A-Z_]{2,40}\]")
+    crate::pattern!(MARKER)
 }
