@@ -21,7 +21,7 @@ pub fn document_of(item: Item, file: &str, leftovers: &mut Leftovers) -> Result<
     leftovers.add(fields);
     Ok(Document {
         file: file.into(),
-        place: item.place,
+        place: item.place.to_string(),
         source: 0,
         category,
         earlier_body: earlier_body.filter(|earlier| !hashes_alike(earlier, &body)),

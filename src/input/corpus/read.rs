@@ -237,7 +237,7 @@ impl Source {
         let mut leftovers = Leftovers::default();
         self.items_seen += items.len();
         for item in items {
-            let place = item.place.clone();
+            let place = item.place;
             match document_of(item, name, &mut leftovers) {
                 Ok(document) if document.text() == Some("") => {}
                 Ok(document) => self.documents.push(document),

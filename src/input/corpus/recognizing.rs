@@ -1,6 +1,6 @@
 //! What a file holds, where its name does not settle it.
 
-use crate::input::data::{Item, json, layouts};
+use crate::input::data::{Item, Place, json, layouts};
 use serde_json::Value;
 
 /// How deep inside an unknown wrapper rows are looked for.
@@ -37,7 +37,7 @@ pub fn are_data(items: &[Item]) -> bool {
     // A file that is one object may be anything, unless that is surely a conversation.
     if let [only] = items
         && only.value.is_object()
-        && json::stood_at_top_level(only)
+        && matches!(only.place, Place::Line(_))
     {
         return is_surely_conversation(&only.value);
     }

@@ -1,7 +1,7 @@
 //! JSON items: one after another, or all in one list.
 
-use super::Item;
 use super::message::is_message;
+use super::{Item, Place};
 use anyhow::{Result, anyhow};
 use serde_json::Value;
 use std::borrow::Cow;
@@ -32,11 +32,6 @@ pub fn items(text: &str) -> Result<Vec<Item>> {
         return Ok(numbered_items(list));
     }
     Ok(values)
-}
-
-/// Whether the item was a JSON value of its own, and not one of a list or a table.
-pub fn stood_at_top_level(item: &Item) -> bool {
-    item.place.starts_with("line")
 }
 
 /// The text from the first line on that is neither blank nor a comment.
@@ -76,7 +71,7 @@ fn top_level_values(text: &str) -> Result<Vec<Item>> {
         match stream.next() {
             None => return Ok(values),
             Some(Ok(value)) => values.push(Item {
-                place: format!("line {line}"),
+                place: Place::Line(line),
                 value,
             }),
             // In a file that is one long value, only the parser knows the line at fault.
@@ -134,7 +129,7 @@ fn numbered_items(list: Vec<Value>) -> Vec<Item> {
     (1..)
         .zip(list)
         .map(|(number, value)| Item {
-            place: format!("item {number}"),
+            place: Place::InList(number),
             value,
         })
         .collect()

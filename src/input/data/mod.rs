@@ -16,6 +16,7 @@ pub use fields::{Fields, Leftovers, holds_text};
 pub use message::read_messages;
 
 use serde_json::Value;
+use std::fmt;
 use std::path::Path;
 
 /// The extensions of JSON, whether it is one value or one value a line.
@@ -26,9 +27,29 @@ pub const TABLE_EXTENSIONS: &[&str] = &["csv", "tsv"];
 /// One row of a data file.
 #[derive(Debug)]
 pub struct Item {
-    /// Where it stands, such as `line 3`.
-    pub place: String,
+    pub place: Place,
     pub value: Value,
+}
+
+/// Where an item stands in its file, counted from 1.
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    /// It stands by itself, and starts on this line.
+    Line(usize),
+    /// It is a member of a JSON list.
+    InList(usize),
+    /// It is a row of a table.
+    Row(usize),
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Line(number) => write!(out, "line {number}"),
+            Self::InList(number) => write!(out, "item {number}"),
+            Self::Row(number) => write!(out, "row {number}"),
+        }
+    }
 }
 
 /// Whether the path has one of these extensions, in any letter case.

@@ -1,6 +1,6 @@
 //! The rows of a Parquet file, as the JSON that they stand for.
 
-use super::{Item, has_extension};
+use super::{Item, Place, has_extension};
 use crate::wording::size;
 use anyhow::{Context, Result, anyhow, ensure};
 use parquet::file::reader::{FileReader, SerializedFileReader};
@@ -75,7 +75,7 @@ fn read_rows(file: File, limit: u64) -> Result<Rows> {
         bytes += ROW_BYTES + drop_nulls_and_measure(&mut value);
         ensure!(bytes <= limit, too_large(limit));
         items.push(Item {
-            place: format!("row {number}"),
+            place: Place::Row(number),
             value,
         });
     }

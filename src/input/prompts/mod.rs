@@ -3,7 +3,7 @@
 mod items;
 
 use super::conversation::{Conversation, Message};
-use super::data::{Item, JSON_EXTENSIONS, TABLE_EXTENSIONS, has_extension, json, parquet};
+use super::data::{Item, JSON_EXTENSIONS, Place, TABLE_EXTENSIONS, has_extension, json, parquet};
 use crate::disk::text;
 use crate::wording::file_name;
 use anyhow::{Context, Result};
@@ -92,7 +92,7 @@ fn lines_as_items(text: &str) -> Vec<Item> {
         .filter(|(_, line)| !line.trim().is_empty())
         .take(MAX_PROMPTS + 1)
         .map(|(number, line)| Item {
-            place: format!("line {number}"),
+            place: Place::Line(number),
             value: line.into(),
         })
         .collect()
