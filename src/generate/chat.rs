@@ -66,7 +66,7 @@ impl Session {
         let template = if settings.raw {
             None
         } else {
-            Some(settings.setup.template(file, model.vocab())??)
+            Some(settings.setup.template(file, model.vocab())?)
         };
         let history = History::new(settings.system_message, template);
         history.warn_of_omissions()?;

@@ -19,19 +19,24 @@ pub struct ConversationSetup {
 }
 
 impl ConversationSetup {
-    /// The chat template. The inner error is for a model whose own template is absent or invalid,
-    /// which can still complete text.
-    pub fn template(&self, file: &ModelFile, vocab: Vocab) -> Result<Result<Template>> {
-        let variables = &self.template_variables;
-        if let Some(path) = &self.template_file {
-            let source = disk::text::read(path, template::MAX_BYTES)?;
-            let replacement = Template::of_model(file, vocab, Some(&source), variables)?;
-            return Ok(Ok(replacement));
-        }
-        match Template::of_model(file, vocab, None, variables) {
-            Err(error) if error.is::<template::Overrun>() => Err(error),
-            own_template => Ok(own_template),
-        }
+    /// The chat template that was named, or else the model's own.
+    pub fn template(&self, file: &ModelFile, vocab: Vocab) -> Result<Template> {
+        let replacement = match &self.template_file {
+            Some(path) => Some(disk::text::read(path, template::MAX_BYTES)?),
+            None => None,
+        };
+        Template::of_model(
+            file,
+            vocab,
+            replacement.as_deref(),
+            &self.template_variables,
+        )
+    }
+
+    /// Whether an error of [`Self::template`] says only that the model's own template is absent or
+    /// invalid. Such a model can still complete text.
+    pub fn only_lacks_template(&self, error: &anyhow::Error) -> bool {
+        self.template_file.is_none() && !error.is::<template::Overrun>()
     }
 
     /// The expert profile, if one was named. Only a paged variant has a use for one.

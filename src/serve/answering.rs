@@ -35,7 +35,10 @@ impl Answerer {
         threads: usize,
     ) -> Result<Self> {
         let engine = Engine::open(file, variant, context_tokens, SCORED_AT_ONCE, threads)?;
-        let template = setup.template(file, engine.vocab())?;
+        let template = match setup.template(file, engine.vocab()) {
+            Err(error) if !setup.only_lacks_template(&error) => return Err(error),
+            template_or_cause => template_or_cause,
+        };
         let profile = setup.profile(file, variant)?;
         Ok(Self {
             engine,
