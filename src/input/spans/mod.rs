@@ -13,7 +13,7 @@ use super::conversation::{Conversation, Message};
 use super::template::{Template, ThinkingMarkers};
 use anyhow::Result;
 use markup::Markup;
-use rendering::{Located, Piece, Rendering};
+use rendering::{Located, Rendering, TurnPiece};
 use std::ops::Range;
 
 /// Bytes that the assistant wrote. Where spans overlap, the later one in their list holds.
@@ -51,7 +51,7 @@ pub fn of_assistant(
 /// The spans of the assistant's message at `index`.
 fn spans_of_turn(rendering: &Rendering, index: usize) -> Result<Vec<Span>> {
     let pieces = rendering.locate_pieces(index)?;
-    let is_plain_answer = pieces.iter().all(|found| found.piece == Piece::Content);
+    let is_plain_answer = pieces.iter().all(|found| found.piece == TurnPiece::Content);
     if is_plain_answer {
         return Ok(pieces.into_iter().map(as_answer).collect());
     }

@@ -13,14 +13,14 @@ const LEAST_MESSAGES: usize = 16;
 
 /// One of the texts of an assistant's turn.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Piece {
+pub enum TurnPiece {
     Reasoning,
     Content,
     /// The turn's call with this index.
     Call(usize),
 }
 
-impl Piece {
+impl TurnPiece {
     fn all_of(turn: &Message) -> Vec<Self> {
         let mut pieces: Vec<Self> = (0..turn.tool_calls.len()).map(Self::Call).collect();
         if !turn.reasoning.is_empty() {
@@ -45,7 +45,7 @@ impl Piece {
 
 /// A piece, and where it stands in a rendering.
 pub struct Located {
-    pub piece: Piece,
+    pub piece: TurnPiece,
     pub bytes: Range<usize>,
 }
 
@@ -119,7 +119,7 @@ impl<'a> Rendering<'a> {
     /// The pieces of a turn that the template shows, in the order in which it does.
     pub fn locate_pieces(&self, index: usize) -> Result<Vec<Located>> {
         let mut located = Vec::new();
-        for piece in Piece::all_of(&self.messages()[index]) {
+        for piece in TurnPiece::all_of(&self.messages()[index]) {
             if let Some(bytes) = self.locate(index, piece)? {
                 located.push(Located { piece, bytes });
             }
@@ -129,12 +129,12 @@ impl<'a> Rendering<'a> {
     }
 
     /// `None` if the template does not show the piece.
-    fn locate(&self, index: usize, piece: Piece) -> Result<Option<Range<usize>>> {
+    fn locate(&self, index: usize, piece: TurnPiece) -> Result<Option<Range<usize>>> {
         let mut turn = self.messages()[index].clone();
         match piece {
-            Piece::Reasoning => turn.reasoning = STAND_IN.into(),
-            Piece::Content => turn.content = STAND_IN.into(),
-            Piece::Call(call) => {
+            TurnPiece::Reasoning => turn.reasoning = STAND_IN.into(),
+            TurnPiece::Content => turn.content = STAND_IN.into(),
+            TurnPiece::Call(call) => {
                 if let Some(name) = self.locate_name_of_call(index, call)? {
                     return Ok(Some(name));
                 }

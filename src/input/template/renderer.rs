@@ -20,11 +20,11 @@ pub fn bound_all_rendering() {
 
 /// A compiled template.
 pub struct Renderer {
-    engine: Engine,
+    execution: Execution,
     variables_read: HashSet<String>,
 }
 
-enum Engine {
+enum Execution {
     InProcess(Box<Jinja>),
     Bounded {
         source: String,
@@ -47,7 +47,7 @@ impl Renderer {
         let jinja = Jinja::compile(source)?;
         Ok(Self {
             variables_read: jinja.variables_read()?,
-            engine: Engine::InProcess(Box::new(jinja)),
+            execution: Execution::InProcess(Box::new(jinja)),
         })
     }
 
@@ -55,7 +55,7 @@ impl Renderer {
         let mut process = Process::start()?;
         Ok(Self {
             variables_read: process.compile(source)?,
-            engine: Engine::Bounded {
+            execution: Execution::Bounded {
                 source: source.into(),
                 process: RefCell::new(Some(process)),
             },
@@ -68,9 +68,9 @@ impl Renderer {
     }
 
     pub fn render(&self, variables: &Map<String, Value>) -> Result<String> {
-        match &self.engine {
-            Engine::InProcess(jinja) => Ok(jinja.render(variables)?),
-            Engine::Bounded { source, process } => {
+        match &self.execution {
+            Execution::InProcess(jinja) => Ok(jinja.render(variables)?),
+            Execution::Bounded { source, process } => {
                 let mut running = match process.take() {
                     Some(running) => running,
                     None => restart(source)?,

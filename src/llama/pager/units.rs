@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 /// A unit's share of one tensor.
-pub struct Piece {
+pub struct TensorPiece {
     pub span: Span,
     /// What every read of that tensor carries.
     pub tag: ReadTag,
@@ -17,7 +17,7 @@ pub struct Piece {
 #[derive(Default)]
 pub struct Units {
     /// Each unit's pieces, in the order in which they are used.
-    pieces: Vec<Vec<Piece>>,
+    pieces: Vec<Vec<TensorPiece>>,
     by_layer: BTreeMap<usize, Range<usize>>,
     /// Each paged tensor's tag, by its name.
     tags: HashMap<String, ReadTag>,
@@ -55,7 +55,7 @@ impl Units {
             self.tags.insert(tensor.name.clone(), tag);
             for (index, pieces) in self.pieces[first..].iter_mut().enumerate() {
                 let span = whole.part(index, count);
-                pieces.push(Piece { span, tag });
+                pieces.push(TensorPiece { span, tag });
             }
         }
         Ok(())
@@ -70,7 +70,7 @@ impl Units {
         self.pieces.iter().map(Vec::len).sum()
     }
 
-    pub fn pieces(&self, unit: usize) -> &[Piece] {
+    pub fn pieces(&self, unit: usize) -> &[TensorPiece] {
         &self.pieces[unit]
     }
 
