@@ -51,7 +51,7 @@ fn assert_eviction_changes_nothing(model: Tiny) {
     assert_eq!(paged.logits(), expected_logits);
     assert_eq!(answer.tokens.len(), ANSWER_TOKENS);
     assert_above(answer.pager.unwrap().evictions, 20);
-    assert_below(answer.hit_rate, Some(1.0));
+    assert_below(answer.hit_rate.unwrap(), 1.0);
 }
 
 #[test]
