@@ -1,13 +1,6 @@
 //! A gate never passes on what shows nothing.
 
 use crate::sandbox::*;
-use serde_json::Value;
-
-/// The record of a short gate that must exit with `code`.
-#[track_caller]
-fn gate(sandbox: &Sandbox, code: i32, flags: &str) -> Value {
-    sandbox.json_exiting(code, &format!("gate {SHORT} {flags}"))
-}
 
 #[test]
 fn a_repeated_conversation_counts_once() {
@@ -33,7 +26,7 @@ fn a_repeated_text_counts_once_wherever_the_chunks_fall() {
     let sentence = "The ferry left at nine, and nobody waved. ";
     sandbox.write("same.txt", sentence.repeat(400));
     let flags = format!("--candidate {Q4} --max-kld 9 --corpus same.txt");
-    let record = gate(&sandbox, exit::INCONCLUSIVE, &flags);
+    let record = sandbox.gate(exit::INCONCLUSIVE, &flags);
     assert_eq!(record["candidates"][0]["kld"]["chunks"], 1);
     assert_says(&record["warnings"], "identical chunks count once");
 }
@@ -44,7 +37,7 @@ fn prompts_that_render_alike_count_once() {
     let misspelt = "{% for m in messages %}Say {{ m.contnet }}{% endfor %}";
     sandbox.write("typo.jinja", misspelt);
     let flags = format!("--candidate {Q4} --max-decode-kld 9 --chat-template typo.jinja");
-    let record = gate(&sandbox, exit::INCONCLUSIVE, &flags);
+    let record = sandbox.gate(exit::INCONCLUSIVE, &flags);
     assert_says(&record["warnings"], "2 of 3 prompts repeat");
     assert_says(&record["warnings"], "the role `user` is missing");
 }
@@ -74,8 +67,7 @@ fn the_reference_does_not_pass_against_itself() {
     let sandbox = Sandbox::new();
     let limit = "--max-kld 9 --chunks 2";
     sandbox.refuses(&format!("gate {SHORT} {limit} --candidate ''"), "empty");
-    let gate_of =
-        |code, candidate| gate(&sandbox, code, &format!("{limit} --candidate {candidate}"));
+    let gate_of = |code, candidate| sandbox.gate(code, &format!("{limit} --candidate {candidate}"));
 
     let same = gate_of(exit::INCONCLUSIVE, "ctk=f16 --out same");
     assert_says(
@@ -99,7 +91,7 @@ fn a_fraction_is_not_taken_for_a_percentage() {
         sandbox.refuses(&line, "0.99%");
     }
     let with_percent_sign = format!("--candidate {Q4} --min-same-top 0.99%");
-    gate(&sandbox, exit::DONE, &with_percent_sign);
+    sandbox.gate(exit::DONE, &with_percent_sign);
 }
 
 #[test]
@@ -131,7 +123,7 @@ fn a_baseline_of_another_model_is_named() {
     sandbox.refuses(&format!("gate {SHORT} {flags}"), "differ in the model");
 
     sandbox.model("m", other_weights());
-    let record = gate(&sandbox, exit::FAILED, &flags);
+    let record = sandbox.gate(exit::FAILED, &flags);
     assert_says(
         &record["verdict"],
         "the baseline was made from another model file",

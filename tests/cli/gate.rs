@@ -3,16 +3,10 @@
 use crate::sandbox::*;
 use serde_json::{Value, json};
 
-/// The record of a short gate that must exit with `code`.
-#[track_caller]
-fn gate(sandbox: &Sandbox, code: i32, flags: &str) -> Value {
-    sandbox.json_exiting(code, &format!("gate {SHORT} {flags}"))
-}
-
 /// Saves a run of q4_0 on all chunks in `whole/`, and gives a limit that lies inside its interval.
 fn save_whole_run(sandbox: &Sandbox) -> String {
     let flags = format!("--candidate {Q4} --max-kld 9 --no-early-stop --out whole");
-    let record = gate(sandbox, exit::DONE, &flags);
+    let record = sandbox.gate(exit::DONE, &flags);
     format!("--max-kld {}", 1.005 * mean_kld(&record, 0))
 }
 
@@ -20,16 +14,12 @@ fn save_whole_run(sandbox: &Sandbox) -> String {
 fn the_interval_decides_and_a_clear_case_stops_early() {
     let mut sandbox = Sandbox::new();
     sandbox.set_variable("GITHUB_STEP_SUMMARY", sandbox.path("summary.md"));
-    let passed = gate(
-        &sandbox,
-        exit::DONE,
-        "--candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005",
-    );
+    let passed = sandbox.gate(exit::DONE, "--candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005");
     assert_eq!(chunk_passes(&passed), 20);
     assert_eq!(passed["candidates"][0]["trajectory"]["status"], "skipped");
 
     let flags = format!("--candidate {Q4} --max-kld 0.005 --out failed");
-    let failed = gate(&sandbox, exit::FAILED, &flags);
+    let failed = sandbox.gate(exit::FAILED, &flags);
     assert_eq!(failed["verdict"]["outcome"], "fail");
     assert_eq!(failed["candidates"][0]["kld"]["stopped_early"], true);
     let junit = sandbox.text("failed/junit.xml");
@@ -40,7 +30,7 @@ fn the_interval_decides_and_a_clear_case_stops_early() {
 
     let close_limit = save_whole_run(&sandbox);
     let flags = format!("--candidate {Q4} {close_limit}");
-    let undecided = gate(&sandbox, exit::INCONCLUSIVE, &flags);
+    let undecided = sandbox.gate(exit::INCONCLUSIVE, &flags);
     assert_says(&undecided["verdict"], "chunks would decide it");
 }
 
@@ -72,18 +62,14 @@ fn a_saved_record_is_judged_by_new_limits() {
 #[test]
 fn a_candidate_that_is_too_slow_fails() {
     let flags = "--candidate ctk=q8_0 --min-decode-speed 1e12";
-    gate(&Sandbox::new(), exit::FAILED, flags);
+    Sandbox::new().gate(exit::FAILED, flags);
 }
 
 #[test]
 fn a_candidate_that_breaks_fails_whatever_the_limit() {
     let sandbox = Sandbox::new();
     sandbox.poisoned("nan.gguf", "output.weight");
-    let record = gate(
-        &sandbox,
-        exit::BROKE,
-        "--candidate model=nan.gguf --max-kld 9",
-    );
+    let record = sandbox.gate(exit::BROKE, "--candidate model=nan.gguf --max-kld 9");
     assert_eq!(record["verdict"]["outcome"], "fail");
 }
 
@@ -191,20 +177,16 @@ fn pick_agrees_with_the_whole_grid_for_less_work() {
 #[test]
 fn little_evidence_never_passes() {
     let sandbox = Sandbox::new();
-    let near_tail = gate(
-        &sandbox,
-        exit::DONE,
-        &format!("--candidate {Q4} --max-p99-kld 99"),
-    );
+    let near_tail = sandbox.gate(exit::DONE, &format!("--candidate {Q4} --max-p99-kld 99"));
     assert_eq!(near_tail["verdict"]["checks"][0]["id"], "p99_kld");
     let flags = format!("--candidate {Q4} --max-p999-kld 99");
-    let far_tail = gate(&sandbox, exit::INCONCLUSIVE, &flags);
+    let far_tail = sandbox.gate(exit::INCONCLUSIVE, &flags);
     assert_says(&far_tail["verdict"], "about 80 chunks");
 
     // Three answers that all match say little, unless the logits are the very same.
     for limit in ["--min-trajectory-score 99", "--min-score 99"] {
         let flags = format!("--candidate fa=off {limit}");
-        let close = gate(&sandbox, exit::INCONCLUSIVE, &flags);
+        let close = sandbox.gate(exit::INCONCLUSIVE, &flags);
         let score = number(&close["candidates"][0]["trajectory"]["score"]);
         assert_eq!(score, 100.0);
         sandbox.succeeds(&format!(

@@ -110,6 +110,12 @@ impl Sandbox {
         self.exits(code, &format!("{line} --json")).json()
     }
 
+    /// The record of a [`SHORT`] gate that must exit with `code`.
+    #[track_caller]
+    pub fn gate(&self, code: i32, flags: &str) -> Value {
+        self.json_exiting(code, &format!("gate {SHORT} {flags}"))
+    }
+
     /// Runs a line that must be refused as bad input, with a message that holds `cause`.
     #[track_caller]
     pub fn refuses(&self, line: &str, cause: &str) {
