@@ -2,6 +2,7 @@
 
 use super::{folder_of, partial_beside, remove_abandoned};
 use crate::failure::Broke;
+use crate::ggml::GGUF_MAGIC;
 use crate::wording::size;
 use anyhow::{Result, ensure};
 use file_id::get_file_id;
@@ -36,8 +37,8 @@ fn is_model(path: &Path) -> bool {
     let Ok(mut file) = File::open(path) else {
         return false;
     };
-    let mut magic = [0; 4];
-    file.read_exact(&mut magic).is_ok() && &magic == b"GGUF"
+    let mut magic = [0; GGUF_MAGIC.len()];
+    file.read_exact(&mut magic).is_ok() && &magic == GGUF_MAGIC
 }
 
 /// Whether both paths lead to one existing file.

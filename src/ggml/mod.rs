@@ -6,6 +6,9 @@ use anyhow::{Context, Result, bail, ensure};
 use llama_cpp_sys_2 as ffi;
 use std::fmt;
 
+/// What every file in ggml's format starts with.
+pub const GGUF_MAGIC: &[u8; 4] = b"GGUF";
+
 /// The cache types that llama.cpp's programs accept.
 /// The library takes any type, and crashes on the rest.
 pub const KV_TYPES: &[&str] = &[

@@ -1,6 +1,6 @@
 //! Importance matrices from llama-imatrix, in its GGUF format and its older `.dat` one.
 
-use crate::ggml::TensorType;
+use crate::ggml::{GGUF_MAGIC, TensorType};
 use crate::model::gguf::{Header, Tensor};
 use anyhow::{Context, Result, ensure};
 use std::collections::HashMap;
@@ -29,7 +29,7 @@ pub fn read(path: &Path) -> Result<Importance> {
 
 /// `None` if the bytes are of neither format, are damaged or hold no tensor.
 pub fn parse(bytes: &[u8]) -> Option<Importance> {
-    let importance = if bytes.starts_with(b"GGUF") {
+    let importance = if bytes.starts_with(GGUF_MAGIC) {
         from_gguf(bytes)?
     } else {
         from_dat(bytes)?

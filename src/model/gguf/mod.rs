@@ -9,7 +9,6 @@ pub use tensor::{Tensor, is_down_projection, layer_of};
 pub use value::{Kind, TokenType, Value};
 pub use write::Writer;
 
-const MAGIC: &[u8; 4] = b"GGUF";
 /// Tensors start at multiples of this many bytes, unless the header says otherwise.
 pub const DEFAULT_ALIGNMENT: u64 = 32;
 

@@ -1,7 +1,7 @@
 //! Reads a header. No count in the file is believed further than the bytes that follow it.
 
-use super::{Header, Kind, MAGIC, Metadata, Tensor, Value};
-use crate::ggml::TensorType;
+use super::{Header, Kind, Metadata, Tensor, Value};
+use crate::ggml::{GGUF_MAGIC, TensorType};
 use crate::wording::shortened;
 use anyhow::{Context, Result, bail, ensure};
 use std::fs::File;
@@ -103,12 +103,12 @@ impl<R: Read> Reader<R> {
     }
 
     fn check_magic_and_version(&mut self) -> Result<()> {
-        let magic = self.bytes(MAGIC.len() as u64).unwrap_or_default();
+        let magic = self.bytes(GGUF_MAGIC.len() as u64).unwrap_or_default();
         if magic == LFS_POINTER_START {
             bail!("it looks like a Git LFS pointer; run `git lfs pull` to get the model itself");
         }
         ensure!(
-            magic == MAGIC,
+            magic == GGUF_MAGIC,
             "it does not start with GGUF; \
              give a .gguf file, a safetensors folder, hf:owner/name or ollama:name"
         );

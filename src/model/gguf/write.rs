@@ -1,6 +1,7 @@
 //! Writes a header, and then tensors in any order and in pieces.
 
-use super::{MAGIC, Metadata, Tensor, Value};
+use super::{Metadata, Tensor, Value};
+use crate::ggml::GGUF_MAGIC;
 use anyhow::{Context, Result, ensure};
 use positioned_io::{RandomAccessFile, WriteAt};
 use std::collections::HashMap;
@@ -60,7 +61,7 @@ impl Writer {
 /// The tensors' offsets must count from the start of the data, as they do in a file.
 fn encode_header(metadata: &Metadata, tensors: &[Tensor]) -> Vec<u8> {
     let entries = &metadata.entries;
-    let mut out = MAGIC.to_vec();
+    let mut out = GGUF_MAGIC.to_vec();
     out.extend(FORMAT_VERSION.to_le_bytes());
     out.extend((tensors.len() as u64).to_le_bytes());
     out.extend((entries.len() as u64).to_le_bytes());
