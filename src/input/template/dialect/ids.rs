@@ -58,8 +58,30 @@ impl IdBook {
     /// The id of the next reply: that of the call which it names, or else that of the oldest call
     /// without a reply. `None` leaves the reply as it is.
     pub fn for_reply(&mut self, given: Option<&str>) -> Option<String> {
-        let oldest = self.unanswered.pop_front();
-        let named = given.and_then(|given| self.renamed.get(given));
-        named.cloned().or(oldest)
+        let Some(named) = given.and_then(|given| self.renamed.get(given)) else {
+            return self.unanswered.pop_front();
+        };
+        if let Some(place) = self.unanswered.iter().position(|id| id == named) {
+            self.unanswered.remove(place);
+        }
+        Some(named.clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_reply_that_names_its_call_leaves_the_others_unanswered() {
+        for rule in [IdRule::Required, IdRule::Short] {
+            let mut ids = IdBook::new(rule);
+            let [first, second, third] = ["a", "b", "c"].map(|id| ids.for_call(Some(id)));
+            assert_eq!(ids.for_reply(Some("b")), second);
+            assert_eq!(ids.for_reply(Some("b")), second);
+            assert_eq!(ids.for_reply(None), first);
+            assert_eq!(ids.for_reply(Some("unheard of")), third);
+            assert_eq!(ids.for_reply(None), None);
+        }
     }
 }
