@@ -81,9 +81,10 @@ pub fn least_out_of_100(text: &str) -> Result<f64> {
 /// A number of tokens: `4096`, or `4K` for the same.
 pub fn tokens(text: &str) -> Result<usize> {
     let trimmed = text.trim();
-    let digits = trimmed.trim_end_matches(['k', 'K']);
-    let has_one_k = digits.len() + 1 == trimmed.len();
-    let scale = if has_one_k { TOKENS_PER_K } else { 1 };
+    let (digits, scale) = match trimmed.strip_suffix(['k', 'K']) {
+        Some(digits) => (digits, TOKENS_PER_K),
+        None => (trimmed, 1),
+    };
     match digits.parse::<usize>() {
         Ok(count) if count <= MAX_TOKENS / scale => Ok(count * scale),
         _ => bail!("`{text}` is not a number of tokens up to 16M; write it like 4096 or 4K"),
@@ -103,6 +104,16 @@ mod tests {
         assert_eq!(size("7.5GiB").unwrap(), 15 << 29);
         for text in ["", "G", "-1G", "7,5G", "8 gigs", "99999999999T"] {
             assert!(size(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_number_of_tokens_takes_at_most_one_k() {
+        for text in ["4096", "4k", " 4K "] {
+            assert_eq!(tokens(text).unwrap(), 4096, "{text}");
+        }
+        for text in ["", "k", "4kk", "4Kk", "4.5k", "16385k"] {
+            assert!(tokens(text).is_err(), "{text}");
         }
     }
 
