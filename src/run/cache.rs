@@ -91,6 +91,7 @@ pub fn items() -> Result<Vec<Item>> {
     let mut by_shared_path = BTreeMap::new();
     for file in files {
         let relative = file.path().strip_prefix(&root)?.to_string_lossy();
+        let relative = relative.replace(std::path::MAIN_SEPARATOR, "/");
         let Some(Membership { kind, shared_path }) = classify(&relative) else {
             continue;
         };
