@@ -1,9 +1,9 @@
 //! JSON as Python's `json.dumps` writes it.
 
-use super::is_switched_on;
+use super::arguments;
 use super::printing::{members, representation, text};
 use minijinja::Error;
-use minijinja::value::{Kwargs, Value, ValueKind};
+use minijinja::value::{Rest, Value, ValueKind, from_args};
 use std::fmt::Write;
 
 /// The options of Python's `json.dumps`, with the defaults that transformers gives them.
@@ -29,20 +29,24 @@ impl Default for JsonStyle {
 }
 
 /// The filter `tojson`.
-pub fn to_json(value: Value, options: Kwargs) -> Result<String, Error> {
-    let style = JsonStyle::of(&options)?;
+pub fn to_json(value: Value, given: Rest<Value>) -> Result<String, Error> {
+    let style = JsonStyle::of(&given)?;
     Ok(style.dump(&value))
 }
 
 impl JsonStyle {
-    fn of(options: &Kwargs) -> Result<Self, Error> {
+    fn of(given: &[Value]) -> Result<Self, Error> {
+        // Jinja's own filter takes the indent first, but transformers replaces it.
+        let names = ["ensure_ascii", "indent", "separators", "sort_keys"];
+        let arguments = arguments::in_order(given, &names)?;
+        let (ensure_ascii, indent, separators, sort_keys): (Value, _, Option<Vec<String>>, Value) =
+            from_args(&arguments)?;
         let mut style = Self {
-            indent: options.get("indent")?,
-            sort_keys: is_switched_on(options, "sort_keys")?,
-            ensure_ascii: is_switched_on(options, "ensure_ascii")?,
+            indent,
+            sort_keys: sort_keys.is_true(),
+            ensure_ascii: ensure_ascii.is_true(),
             ..Self::default()
         };
-        let separators: Option<Vec<String>> = options.get("separators")?;
         if let Some([between_items, after_keys]) = separators.as_deref() {
             style.item_separator = between_items.clone();
             style.key_separator = after_keys.clone();

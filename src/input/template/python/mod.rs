@@ -1,11 +1,12 @@
 //! Values, filters and tests as Python's Jinja has them, where minijinja's differ.
 
+mod arguments;
 mod json;
 mod printing;
 
 pub use json::JsonStyle;
 
-use minijinja::value::{Kwargs, Value, ValueKind};
+use minijinja::value::{Rest, Value, ValueKind, from_args};
 use minijinja::{Environment, Error};
 use printing::{representation, text};
 
@@ -77,8 +78,9 @@ fn trim(value: Value, characters: Option<String>) -> String {
     }
 }
 
-fn join(value: Value, separator: Option<String>, options: Kwargs) -> Result<String, Error> {
-    let attribute: Option<&str> = options.get("attribute")?;
+fn join(value: Value, given: Rest<Value>) -> Result<String, Error> {
+    let arguments = arguments::in_order(&given, &["d", "attribute"])?;
+    let (separator, attribute): (Option<String>, Option<&str>) = from_args(&arguments)?;
     let mut texts = Vec::new();
     for item in value.try_iter()? {
         let shown = match attribute {
@@ -91,23 +93,16 @@ fn join(value: Value, separator: Option<String>, options: Kwargs) -> Result<Stri
 }
 
 /// Unlike minijinja's, it keeps a last line break.
-fn indent(
-    value: Value,
-    width: Option<usize>,
-    first: Option<bool>,
-    options: Kwargs,
-) -> Result<String, Error> {
-    // The first two may be given by their place or by their name.
-    let width = width.or(options.get("width")?).unwrap_or(DEFAULT_INDENT);
-    let indents_first = first.unwrap_or(is_switched_on(&options, "first")?);
-    let indents_blank = is_switched_on(&options, "blank")?;
+fn indent(value: Value, given: Rest<Value>) -> Result<String, Error> {
+    let arguments = arguments::in_order(&given, &["width", "first", "blank"])?;
+    let (width, first, blank): (Option<usize>, Value, Value) = from_args(&arguments)?;
 
-    let margin = " ".repeat(width);
+    let margin = " ".repeat(width.unwrap_or(DEFAULT_INDENT));
     let mut lines = Vec::new();
     for (number, line) in text(&value).split('\n').enumerate() {
         let is_indented = match number {
-            0 => indents_first,
-            _ => indents_blank || !line.is_empty(),
+            0 => first.is_true(),
+            _ => blank.is_true() || !line.is_empty(),
         };
         if is_indented {
             lines.push(format!("{margin}{line}"));
@@ -116,12 +111,6 @@ fn indent(
         }
     }
     Ok(lines.join("\n"))
-}
-
-/// The value of a filter's option that is false unless it is given.
-fn is_switched_on(options: &Kwargs, name: &str) -> Result<bool, Error> {
-    let given: Option<bool> = options.get(name)?;
-    Ok(given.unwrap_or(false))
 }
 
 fn escape(value: Value) -> String {
@@ -201,6 +190,32 @@ mod tests {
             let template = Jinja::compile(source).unwrap();
             let printed = template.render(&Default::default()).unwrap();
             assert_eq!(printed, in_python, "{source}");
+        }
+    }
+
+    /// The right-hand sides are what Jinja 3.1 prints with the `tojson` of transformers.
+    #[test]
+    fn arguments_go_by_place_or_by_name() {
+        let cases = [
+            (r#"[1, 2]|join(d="-")"#, Some("1-2")),
+            (r#"[{"a": 1}, {"a": 2}]|join("-", "a")"#, Some("1-2")),
+            (r#"[{"a": 1}, {"a": 2}]|join(attribute="a")"#, Some("12")),
+            (r#"["é"]|tojson(2)"#, Some(r#"["\u00e9"]"#)),
+            (r#"["é"]|tojson(false, 1)"#, Some("[\n \"é\"\n]")),
+            (r#"["é"]|tojson(indent=none)"#, Some(r#"["é"]"#)),
+            (
+                r#"{"b": 1, "a": 2}|tojson(0, none, (";", "="), 1)"#,
+                Some(r#"{"a"=2;"b"=1}"#),
+            ),
+            (r#""a\n\nb"|indent(1, true, true)"#, Some(" a\n \n b")),
+            (r#"[1, 2]|join("-", d="+")"#, None),
+            (r#"[1, 2]|join(separator="-")"#, None),
+            ("1|tojson(0, none, none, 0, 0)", None),
+        ];
+        for (expression, in_python) in cases {
+            let template = Jinja::compile(&format!("{{{{ {expression} }}}}")).unwrap();
+            let printed = template.render(&Default::default()).ok();
+            assert_eq!(printed.as_deref(), in_python, "{expression}");
         }
     }
 }
