@@ -4,11 +4,12 @@
 //! can keep nobody else out.
 
 use super::refusal::refuse;
+use super::{Admission, key};
 use axum::Router;
 use axum::body::Body;
 use axum::http::{Request, StatusCode};
 use axum::response::Response;
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper::service::Service;
 use hyper_util::rt::TokioIo;
@@ -28,13 +29,6 @@ const SPARE_CONNECTIONS: usize = 256;
 const UPLOADS_HELD: usize = 16;
 /// The longest time between two looks for overdue connections.
 const SWEEP_PAUSE: Duration = Duration::from_millis(250);
-
-/// The settings from which the bounds on connections and uploads follow.
-#[derive(Clone, Copy)]
-pub struct Bounds {
-    pub queue_length: usize,
-    pub max_body_bytes: usize,
-}
 
 struct Connection {
     task: AbortHandle,
@@ -67,14 +61,19 @@ pub struct Connections {
 
 impl Connections {
     /// Accepts connections and serves `router` on each. It never returns.
-    pub async fn accept_all(&self, listener: TcpListener, router: Router, bounds: Bounds) {
+    pub async fn accept_all(
+        &self,
+        listener: TcpListener,
+        router: Router,
+        admission: Arc<Admission>,
+    ) {
         for number in 0.. {
             self.close_overdue();
             match tokio::time::timeout(SWEEP_PAUSE, listener.accept()).await {
                 Ok(Ok((stream, _))) => {
-                    let is_full = self.lock().len() >= bounds.queue_length + SPARE_CONNECTIONS;
+                    let is_full = self.lock().len() >= admission.queue_length + SPARE_CONNECTIONS;
                     if !is_full || self.close_slowest() {
-                        self.admit(number, stream, router.clone(), bounds);
+                        self.admit(number, stream, router.clone(), admission.clone());
                     }
                 }
                 Ok(Err(_cannot_accept)) => {
@@ -101,11 +100,11 @@ impl Connections {
             .unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn admit(&self, number: u64, stream: TcpStream, router: Router, bounds: Bounds) {
+    fn admit(&self, number: u64, stream: TcpStream, router: Router, admission: Arc<Admission>) {
         let client = Client {
             connections: self.clone(),
             number,
-            bounds,
+            admission,
             router,
         };
         let task = tokio::spawn(client.serve(stream));
@@ -163,7 +162,7 @@ impl Connections {
 struct Client {
     connections: Connections,
     number: u64,
-    bounds: Bounds,
+    admission: Arc<Admission>,
     router: Router,
 }
 
@@ -184,10 +183,16 @@ impl Client {
         self.connections.lock().remove(&self.number);
     }
 
-    /// Reads a request's whole body, and only then hands the request to its route.
+    /// Reads a request's whole body, and only then hands the request to its route. One that lacks
+    /// the key goes there at once with no body, since no route that is open to it takes one.
     async fn handle(self, request: Request<Incoming>) -> Result<Response, Infallible> {
         let (head, body) = request.into_parts();
-        let body = self.read_body(body).await;
+        let body = if key::admits(self.admission.api_key.as_deref(), &head.headers) {
+            self.read_body(body).await
+        } else {
+            tokio::spawn(discard(body, self.admission.max_body_bytes));
+            Ok(Vec::new())
+        };
         self.update(|connection| {
             connection.reading_since = None;
             connection.upload_bytes = 0;
@@ -209,7 +214,7 @@ impl Client {
     }
 
     async fn read_body(&self, mut body: Incoming) -> Result<Vec<u8>, BadBody> {
-        let max_body_bytes = self.bounds.max_body_bytes;
+        let max_body_bytes = self.admission.max_body_bytes;
         let mut bytes = Vec::new();
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|_| BadBody::BrokeOff)?;
@@ -232,6 +237,13 @@ impl Client {
             change(connection);
         }
     }
+}
+
+/// Takes what a client goes on sending, and keeps none of it. Closing the connection instead would
+/// reset it, and the client might never see why it was refused.
+async fn discard(body: Incoming, most_bytes: usize) {
+    let mut body = Limited::new(body, most_bytes);
+    while let Some(Ok(_)) = body.frame().await {}
 }
 
 /// Lives as long as a response's body. Then the connection waits for its next request.

@@ -9,6 +9,7 @@ mod connections;
 mod echo;
 mod http;
 mod job;
+mod key;
 mod log_probs;
 mod refusal;
 mod reply;
@@ -25,6 +26,7 @@ use anyhow::{Context, Result};
 use axum::http::HeaderValue;
 use status::SharedStatus;
 use std::net::{SocketAddr, TcpListener};
+use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
@@ -102,7 +104,7 @@ impl Server {
         let shared = routes::Shared {
             jobs,
             status: self.status.clone(),
-            admission: self.admission,
+            admission: Arc::new(self.admission),
         };
         let http_thread = std::thread::spawn(move || http::serve(self.listener, shared));
         while !interrupt::raised() {

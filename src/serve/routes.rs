@@ -1,15 +1,14 @@
 //! The routes, and who may call them: the API key and CORS.
 
-use super::Admission;
 use super::completion::complete;
 use super::job::Job;
 use super::refusal::refuse;
 use super::request::Kind;
 use super::status::SharedStatus;
-use crate::disk::digest;
+use super::{Admission, key};
 use axum::body::Bytes;
 use axum::extract::{DefaultBodyLimit, Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, StatusCode};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::{get, post};
@@ -24,7 +23,7 @@ pub struct Shared {
     /// The queue to the model's thread.
     pub jobs: SyncSender<Job>,
     pub status: SharedStatus,
-    pub admission: Admission,
+    pub admission: Arc<Admission>,
 }
 
 /// Every route of the server.
@@ -67,25 +66,13 @@ fn cors_layer(origins: &[HeaderValue]) -> Option<CorsLayer> {
 }
 
 async fn authorise(State(shared): State<Arc<Shared>>, request: Request, next: Next) -> Response {
-    if let Some(key) = &shared.admission.api_key
-        && !bears_key(&request, key)
-    {
+    if !key::admits(shared.admission.api_key.as_deref(), request.headers()) {
         return refuse(
             StatusCode::UNAUTHORIZED,
             "the API key is missing or wrong; send it as `Authorization: Bearer KEY`",
         );
     }
     next.run(request).await
-}
-
-fn bears_key(request: &Request, key: &str) -> bool {
-    let given = request
-        .headers()
-        .get(header::AUTHORIZATION)
-        .and_then(|value| value.as_bytes().strip_prefix(b"Bearer "))
-        .unwrap_or_default();
-    // Comparing hashes takes a time that says nothing about the key.
-    digest::of_bytes(key) == digest::of_bytes(given)
 }
 
 async fn models(State(shared): State<Arc<Shared>>) -> Json<Value> {

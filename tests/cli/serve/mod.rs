@@ -7,7 +7,7 @@ use crate::suppression::{allow_only_small_letters, assert_small_letters};
 use serde_json::{Value, json};
 use server::{API_KEY, Reply, Server};
 use std::collections::BTreeSet;
-use std::io::{ErrorKind, Read};
+use std::io::{ErrorKind, Read, Write};
 use std::net::TcpStream;
 
 const CHAT: &str = "/v1/chat/completions";
@@ -206,6 +206,34 @@ fn still_waiting(clients: &[TcpStream]) -> usize {
     clients.iter().filter(is_waiting).count()
 }
 
+/// All that comes before the body of a completion request.
+fn head_of_upload(key: &str, length: usize) -> String {
+    format!(
+        "POST {COMPLETIONS} HTTP/1.1\r\n\
+         Authorization: Bearer {key}\r\n\
+         Content-Length: {length}\r\n\
+         \r\n"
+    )
+}
+
+#[test]
+fn a_wrong_key_is_refused_before_the_body_is_read() {
+    const BODY_BYTES: usize = 1 << 20;
+    let sandbox = Sandbox::new();
+    let server = Server::start(&sandbox, "");
+    let mut client = server.send_raw(&head_of_upload("wrong", BODY_BYTES));
+    let mut opening = [0; 12];
+    client.read_exact(&mut opening).unwrap();
+    assert_eq!(&opening, b"HTTP/1.1 401");
+
+    // A client that sends its body all the same keeps its connection.
+    client.write_all(&vec![b' '; BODY_BYTES]).unwrap();
+    client.write_all(b"GET /health HTTP/1.0\r\n\r\n").unwrap();
+    let rest = std::io::read_to_string(client).unwrap();
+    assert_says(&rest, "the API key is missing or wrong");
+    assert_says(&rest, r#"{"status":"ok"}"#);
+}
+
 #[test]
 fn clients_that_stall_give_way() {
     const MOST_UPLOADS: usize = 17;
@@ -213,8 +241,7 @@ fn clients_that_stall_give_way() {
     let sandbox = Sandbox::new();
     let server = Server::start(&sandbox, "--queue 1 --max-body 40KiB");
     let most_of_a_body = " ".repeat(39_000);
-    let upload =
-        format!("POST {COMPLETIONS} HTTP/1.1\r\nContent-Length: 40000\r\n\r\n{most_of_a_body}");
+    let upload = head_of_upload(API_KEY, 40_000) + &most_of_a_body;
     let uploading = stalled_clients(&server, 50, &upload);
     wait_until(|| still_waiting(&uploading) <= MOST_UPLOADS);
 
