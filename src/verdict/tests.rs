@@ -107,18 +107,23 @@ fn a_gate_names_the_axes_that_it_did_not_judge() {
     );
 }
 
-#[test]
-fn a_regression_is_what_lies_beyond_the_allowance_and_the_floor() {
-    let setup = MockSetup::on_chunks(4);
+/// Rules that allow 10% more than a baseline of `env.P=0.6`, which is measured now.
+fn against_baseline(setup: &MockSetup) -> Rules {
     let baseline = Baseline {
         record: setup.record(&["env.P=0.6"]),
         max_regression_pct: 10.0,
         max_reference_drift_pct: 1.0,
     };
-    let rules = Rules {
+    Rules {
         baseline: Some(baseline),
         ..Rules::default()
-    };
+    }
+}
+
+#[test]
+fn a_regression_is_what_lies_beyond_the_allowance_and_the_floor() {
+    let setup = MockSetup::on_chunks(4);
+    let rules = against_baseline(&setup);
     let worse = gate(&setup.record(&["env.P=0.4"]), &rules);
     assert_eq!(worse.outcome, Outcome::Fail);
     assert_close(
@@ -134,16 +139,8 @@ fn a_regression_is_what_lies_beyond_the_allowance_and_the_floor() {
 #[test]
 fn a_reference_that_has_moved_fails_a_baseline() {
     let mut setup = MockSetup::on_chunks(4);
-    let baseline = Baseline {
-        record: setup.record(&["env.P=0.6"]),
-        max_regression_pct: 10.0,
-        max_reference_drift_pct: 1.0,
-    };
+    let rules = against_baseline(&setup);
     setup.reference = "env.P=0.64".parse().unwrap();
-    let rules = Rules {
-        baseline: Some(baseline),
-        ..Rules::default()
-    };
     let verdict = gate(&setup.record(&["env.P=0.6"]), &rules);
     assert_eq!(verdict.outcome, Outcome::Fail);
     // Its perplexity went from 1 / 0.8 to 1 / 0.64.
