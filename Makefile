@@ -1,14 +1,14 @@
 # Everything uses the release profile: each further profile would compile llama.cpp again.
 BUILDS := 6191 7423 9222
 
-.PHONY: demo test samples lint bench fuzz setup llama-builds slurm slurm-start slurm-stop schema
+.PHONY: demo test samples lint bench fuzz setup llama-builds emulator slurm slurm-start slurm-stop schema
 
 demo: setup
 	cargo run --release --locked -- demo
 
-# `cargo test` alone runs offline. This adds the tests that need llama.cpp builds, Slurm or a
-# download, which are marked as ignored.
-test: setup llama-builds slurm
+# `cargo test` alone runs offline. This adds the tests that need llama.cpp builds, Slurm, QEMU or
+# a download, which are marked as ignored.
+test: setup llama-builds slurm emulator
 	cargo test --release --locked -- --include-ignored --skip formats::write_samples
 
 # Writes samples of today's file formats to target/samples, for when one gets a new version.
@@ -44,6 +44,11 @@ llama-builds:
 	for build in $(BUILDS); do \
 		scripts/conda-tool "llama-$$build" "llama.cpp=$$build=cpu*" || exit; \
 	done
+
+# Stands in for an older processor.
+emulator:
+	@[ "$$(uname -sm)" != "Linux x86_64" ] || command -v qemu-x86_64 >/dev/null || \
+		scripts/apt-install qemu-user
 
 slurm:
 	@scripts/slurm install

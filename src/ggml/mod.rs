@@ -126,7 +126,6 @@ impl TensorType {
             .traits()
             .from_float_ref
             .with_context(|| format!("ggml cannot encode {self} directly"))?;
-        check_processor()?;
         let mut aligned = vec![0u32; length.div_ceil(size_of::<u32>())];
         // SAFETY: the values are whole blocks, the output has room for them, and the type's tables
         // are set up first.
@@ -145,19 +144,4 @@ impl fmt::Display for TensorType {
         let name = unsafe { std::ffi::CStr::from_ptr(self.traits().type_name) };
         f.write_str(&name.to_string_lossy().to_lowercase())
     }
-}
-
-/// Refuses a processor that lacks the instructions which ggml's kernels were built with.
-pub fn check_processor() -> Result<()> {
-    #[cfg(target_arch = "x86_64")]
-    {
-        // SAFETY: it only returns a constant of the build.
-        let built_for_avx2 = unsafe { ffi::ggml_cpu_has_avx2() } != 0;
-        ensure!(
-            !built_for_avx2 || std::arch::is_x86_feature_detected!("avx2"),
-            "this build needs AVX2, which this CPU lacks; \
-             build it here with RUSTFLAGS='-C target-cpu=native'"
-        );
-    }
-    Ok(())
 }

@@ -18,6 +18,8 @@ mod model;
 pub mod pager;
 mod placement;
 mod presets;
+#[cfg(target_arch = "x86_64")]
+mod processor;
 pub mod quantize;
 pub mod readback;
 #[cfg(target_os = "linux")]
@@ -44,7 +46,6 @@ pub const BINDINGS: &str = "llama-cpp-2 0.1.161";
 /// Starts llama.cpp, unless that has been done.
 fn start() -> Result<()> {
     static BACKEND: OnceLock<Option<LlamaBackend>> = OnceLock::new();
-    crate::ggml::check_processor()?;
     let backend = BACKEND.get_or_init(|| {
         log::install();
         LlamaBackend::init().ok()

@@ -124,3 +124,18 @@ fn a_depth_past_the_corpus_is_named() {
     let line = format!("score {SHORT} --candidate {Q4} --corpus short.txt --depth 8000");
     sandbox.refuses(&line, "lower --depth");
 }
+
+/// QEMU stands in for a processor of 2006, for which no build of llama.cpp's kernels is made.
+#[test]
+#[cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#[ignore = "needs qemu-x86_64; run make test"]
+fn an_older_processor_is_told_what_it_lacks() {
+    let mut command = Command::new("qemu-x86_64");
+    command.args(["-cpu", "core2duo", env!("CARGO_BIN_EXE_refract")]);
+    let ran = Ran::of(command.arg("--version").output().unwrap());
+    assert_eq!(ran.code, exit::BROKE, "{}", ran.stderr);
+    assert_says(&ran.stderr, "this processor lacks");
+    assert_says(&ran.stderr, " avx2");
+    assert_never_says(&ran.stderr, "ssse3");
+    assert_says(&ran.stderr, "build it on this machine");
+}
