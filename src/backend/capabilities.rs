@@ -9,6 +9,8 @@ pub struct Capabilities {
     pub corpus_unit: CorpusUnit,
     /// Whether it can keep to a RAM budget.
     pub paging: bool,
+    /// Whether it can tell ahead how many layers the GPUs have room for.
+    pub fitting: bool,
 }
 
 /// How much a backend tells of a model's predictions.
@@ -33,6 +35,7 @@ pub enum CorpusUnit {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Need {
     RamBudget,
+    Vram,
     Exact,
     Depth,
     PerToken,
@@ -46,6 +49,7 @@ impl Need {
     pub(super) fn is_met_by(self, capabilities: Capabilities) -> bool {
         match self {
             Self::RamBudget => capabilities.paging,
+            Self::Vram => capabilities.fitting,
             Self::Exact | Self::PerToken | Self::SaveReference | Self::ReferenceFile => {
                 capabilities.detail == Detail::WholeLogits
             }
@@ -59,6 +63,7 @@ impl Need {
     pub(super) fn in_words(self) -> &'static str {
         match self {
             Self::RamBudget => "a RAM budget",
+            Self::Vram => "--vram",
             Self::Exact => "--exact",
             Self::Depth => "--depth",
             Self::PerToken => "--per-token",

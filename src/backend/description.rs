@@ -1,10 +1,11 @@
 //! From llama.cpp's log to what really ran, with a warning for each setting that had no effect.
 
 use super::effective::CELL_STEP;
-use super::{Description, Effective, KvBytes};
-use crate::llama::LongRope;
+use super::{Description, DeviceMemory, Effective, KvBytes};
 use crate::llama::cache_kind::CacheKind;
+use crate::llama::memory::{Footprint, Holding};
 use crate::llama::readback::{Readback, Section};
+use crate::llama::{LoadReport, LongRope};
 use crate::model::ModelFile;
 use crate::spec::{RecordedSpec, Variant};
 use crate::wording::without_home;
@@ -12,22 +13,33 @@ use anyhow::Result;
 use std::fs::File;
 use std::path::PathBuf;
 
+/// What llama-server takes beside its model and context: this much, and this for each token of the
+/// vocabulary. Both are fitted to its resident size.
+const SERVER_BYTES: u64 = 40 << 20;
+const SERVER_BYTES_PER_TOKEN: u64 = 300;
+
 /// What a backend saw when it started a variant.
 pub struct Observed<'a> {
     pub model: &'a ModelFile,
     pub variant: &'a Variant,
     pub at_ctx: usize,
+    pub load: &'a LoadReport,
     /// Of a context of `at_ctx` tokens.
     pub readback: &'a Readback,
     /// Of the largest context that it could try, since sizes are logged in rounded MiB.
     pub largest_readback: &'a Readback,
-    /// With the fields on the devices and the build filled in.
+    /// With a context of `at_ctx` tokens, if it is known.
+    pub footprint: Option<Footprint>,
+    /// What computes beside any GPU, each as `name: description`.
+    pub host_devices: Vec<String>,
+    /// With the fields on attention, repacking and the build filled in.
     pub machine: Effective,
 }
 
 impl Observed<'_> {
     pub fn describe(self) -> Result<Description> {
         let rope_warning = self.other_rope_factors();
+        let unread_warning = self.unread_size();
         let sections = &self.readback.sections;
         let cache = sections.iter().find(|section| !section.is_empty);
         let mut effective = Effective {
@@ -41,7 +53,14 @@ impl Observed<'_> {
             weight_bytes: self.model.weight_bytes(),
             bits_per_weight: self.model.bits_per_weight(),
             kv_bytes: self.kv_bytes(),
-            buffer_bytes: self.readback.buffer_bytes,
+            buffer_bytes: self
+                .readback
+                .buffer_bytes()
+                .filter(|_| unread_warning.is_none()),
+            memory: self.memory(),
+            device: self.devices().join("; "),
+            gpu_layers: self.load.gpu_layers,
+            layers: self.load.layers,
             micro_batch: self.variant.micro_batch(),
             spec: RecordedSpec::of(self.variant),
             ..self.machine
@@ -52,6 +71,10 @@ impl Observed<'_> {
             .ram
             .or(effective.unpaged_bytes(self.at_ctx));
         let mut warnings = surprises(self.variant, &effective);
+        if self.variant.placement.assumes_gpu() && self.load.gpus.is_empty() {
+            warnings.push("no layer is on a GPU, so the offload settings had no effect".into());
+        }
+        warnings.extend(unread_warning);
         warnings.extend(rope_warning);
         Ok(Description {
             warnings,
@@ -71,7 +94,42 @@ impl Observed<'_> {
         Some(logged_size? > 0 && kind.is_rotation_applied())
     }
 
+    fn devices(&self) -> Vec<String> {
+        let gpus = self.load.gpus.iter();
+        let named = gpus.map(|gpu| format!("{}: {}", gpu.name, gpu.description));
+        named.chain(self.host_devices.clone()).collect()
+    }
+
+    /// Empty if it is not known.
+    fn memory(&self) -> Vec<DeviceMemory> {
+        let Some(footprint) = &self.footprint else {
+            return Vec::new();
+        };
+        let tokens = self.model.vocabulary().len() as u64;
+        let server_bytes = SERVER_BYTES + SERVER_BYTES_PER_TOKEN * tokens;
+        let mut memory = vec![device_memory(
+            DeviceMemory::HOST,
+            footprint.host,
+            server_bytes,
+        )];
+        for (gpu, &holding) in &footprint.gpus {
+            memory.push(device_memory(gpu, holding, 0));
+        }
+        memory
+    }
+
+    fn unread_size(&self) -> Option<String> {
+        let mut lines = self.load.unread.iter().chain(&self.readback.unread);
+        Some(format!(
+            "its memory is not stated, since this line of llama.cpp's log was not understood: {}",
+            lines.next()?
+        ))
+    }
+
     fn kv_bytes(&self) -> Option<KvBytes> {
+        if !self.readback.unread.is_empty() || !self.largest_readback.unread.is_empty() {
+            return None;
+        }
         let Readback {
             sections,
             recurrent_bytes,
@@ -117,6 +175,17 @@ impl Observed<'_> {
     }
 }
 
+fn device_memory(device: &str, holding: Holding, program_bytes: u64) -> DeviceMemory {
+    DeviceMemory {
+        device: device.into(),
+        total_bytes: holding.total() + program_bytes,
+        weight_bytes: holding.weights,
+        kv_bytes: holding.caches,
+        buffer_bytes: holding.buffers,
+        program_bytes,
+    }
+}
+
 /// The sections whose size follows the context's.
 fn growing(readback: &Readback) -> impl Iterator<Item = &Section> {
     let sections = readback.sections.iter();
@@ -147,15 +216,16 @@ fn surprises(variant: &Variant, effective: &Effective) -> Vec<String> {
                 .into(),
         );
     }
-    if variant.placement.assumes_gpu() && effective.gpu_layers == 0 {
-        warnings.push("no layer is on a GPU, so the offload settings had no effect".into());
-    }
     if effective.attention_fell_back {
-        warnings.push(
-            "the GPU has no kernel for this KV type, so attention moved to the CPU, which is \
-             slow; use equal K and V types of f16, q8_0 or q4_0"
-                .into(),
-        );
+        let remedy = if *cache == variant.with_plain_cache().cache {
+            "fa=off keeps it on the GPU"
+        } else {
+            "try q8_0, q4_0 or f16 for K and V"
+        };
+        warnings.push(format!(
+            "the GPU has no flash attention kernel for this cache type and head size, so attention \
+             runs on the CPU, which is slow; {remedy}"
+        ));
     }
     warnings
 }

@@ -1,6 +1,6 @@
 //! The half of a backend that needs no model loaded.
 
-use super::{Backend, Capabilities, Content};
+use super::{Backend, Capabilities, Content, Demand};
 use crate::disk::pinned::PinnedFile;
 use crate::llama::{self, Model};
 use crate::model::ModelFile;
@@ -49,7 +49,23 @@ pub trait Driver {
         &self,
         installation: &Installation,
         environment: &BTreeMap<String, String>,
-    ) -> Result<Vec<String>>;
+    ) -> Result<Hardware>;
+
+    /// Whether it has kernels for a GPU that a cluster's node may have, if that can be told here.
+    fn is_built_for_gpu(&self) -> Option<bool> {
+        None
+    }
+
+    /// The most layers with which each occupant fits the GPUs, or `vram` of them. `None` if each
+    /// fits whole. It occupies the GPUs, so only a worker may ask.
+    fn most_gpu_layers(
+        &self,
+        _occupants: &[Occupant],
+        _demand: &Demand,
+        _vram: Option<u64>,
+    ) -> Result<Option<u32>> {
+        Ok(None)
+    }
 
     /// About how much disk the reference takes to record this.
     fn recorded_bytes(&self, content: &Content, vocabulary: usize, exact: bool) -> u64;
@@ -95,12 +111,27 @@ impl Installation {
     }
 }
 
+/// What a driver finds to compute on.
+#[derive(Clone, Debug, Default)]
+pub struct Hardware {
+    pub devices: Vec<String>,
+    pub has_gpu: bool,
+}
+
+/// A variant that will take its turn on the GPUs.
+pub struct Occupant {
+    pub file: ModelFile,
+    pub variant: Variant,
+}
+
 /// All that it takes to open a variant.
 pub struct Launch<'a> {
     pub installation: &'a Installation,
     /// The weights, after any recipe.
     pub file: ModelFile,
     pub variant: Variant,
+    /// If the run has room for only so many layers on the GPUs.
+    pub fitted_gpu_layers: Option<u32>,
     pub threads: usize,
     pub timeout: Option<Duration>,
 }

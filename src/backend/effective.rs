@@ -22,13 +22,27 @@ pub struct Effective {
     pub weight_bytes: u64,
     pub bits_per_weight: f64,
     pub kv_bytes: Option<KvBytes>,
-    /// Compute and output buffers at `at_ctx`.
+    /// Whether the host holds rearranged copies of some weights, for faster kernels.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub repacked: Option<bool>,
+    /// Compute and output buffers at `at_ctx`, on all devices.
     pub buffer_bytes: Option<u64>,
-    /// Weights, KV cache and buffers at `at_ctx`; under the pager, its budget.
+    /// What a server takes at `at_ctx`, on the host and all GPUs; under the pager, its budget.
     pub memory_bytes: Option<u64>,
+    /// The same for the host and then each GPU, with the layers where the spec puts them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub memory: Vec<DeviceMemory>,
+    /// Every device that computes.
     pub device: String,
+    /// The layers that were on a GPU while it was measured. The output counts as one.
     pub gpu_layers: u32,
-    /// Whether this KV type moved attention from the GPU to the CPU.
+    /// How many layers could be on a GPU, where one is used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub layers: Option<u32>,
+    /// Whether `gpu_layers` is the most that all sides had room for, and not what the spec asks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub gpu_layers_fitted: bool,
+    /// Whether the GPU has no kernel for its attention, which the CPU therefore computes.
     pub attention_fell_back: bool,
     pub cpu_features: Vec<String>,
     pub threads: usize,
@@ -39,9 +53,43 @@ pub struct Effective {
 }
 
 impl Effective {
-    /// Weights, KV cache and buffers at `at_ctx`, whatever the RAM budget.
+    /// What it takes at the run's `at_ctx`, whatever the RAM budget.
     pub fn unpaged_bytes(&self, at_ctx: usize) -> Option<u64> {
-        Some(self.weight_bytes + self.kv_bytes?.at(at_ctx) + self.buffer_bytes?)
+        if self.memory.is_empty() {
+            return Some(self.weight_bytes + self.kv_bytes?.at(at_ctx) + self.buffer_bytes?);
+        }
+        let totals = self.memory.iter().map(|memory| memory.total_bytes);
+        totals.reduce(u64::saturating_add)
+    }
+
+    /// What it takes on all GPUs together. `None` if it uses none, or that is not known.
+    pub fn vram_bytes(&self) -> Option<u64> {
+        let on_gpus = self.memory.iter().filter(|memory| !memory.is_host());
+        let totals = on_gpus.map(|memory| memory.total_bytes);
+        totals.reduce(u64::saturating_add)
+    }
+}
+
+/// What a server holds on one device, with its context full.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct DeviceMemory {
+    /// `host`, or llama.cpp's name for a GPU.
+    pub device: String,
+    pub total_bytes: u64,
+    pub weight_bytes: u64,
+    /// KV cache and recurrent state.
+    pub kv_bytes: u64,
+    /// Compute and output buffers.
+    pub buffer_bytes: u64,
+    /// An allowance for the server itself and its tokenizer. A GPU driver's own share is not in it.
+    pub program_bytes: u64,
+}
+
+impl DeviceMemory {
+    pub(super) const HOST: &str = "host";
+
+    pub fn is_host(&self) -> bool {
+        self.device == Self::HOST
     }
 }
 

@@ -20,8 +20,8 @@
 use super::speed::{self, Rates};
 use super::{
     Answer, Backend, Batching, Capabilities, Content, Continued, CorpusScores, CorpusUnit, Demand,
-    Description, Detail, Driver, Effective, Fact, Group, Installation, KvBytes, Launch, Passage,
-    Progress, RecordedCorpus, Recorder, Recording, Speed, Stem, Stems,
+    Description, Detail, Driver, Effective, Fact, Group, Hardware, Installation, KvBytes, Launch,
+    Passage, Progress, RecordedCorpus, Recorder, Recording, Speed, Stem, Stems,
 };
 use crate::failure::Unsupported;
 use crate::input::{Chunk, Question};
@@ -41,6 +41,7 @@ impl Driver for MockDriver {
             detail: Detail::WholeLogits,
             teacher_forcing: true,
             corpus_unit: CorpusUnit::Chunk,
+            fitting: false,
             paging: false,
         }
     }
@@ -61,8 +62,11 @@ impl Driver for MockDriver {
         Ok(Some(format!("the mock never reads {name}")))
     }
 
-    fn devices(&self, _: &Installation, _: &BTreeMap<String, String>) -> Result<Vec<String>> {
-        Ok(vec!["pencil and paper".into()])
+    fn devices(&self, _: &Installation, _: &BTreeMap<String, String>) -> Result<Hardware> {
+        Ok(Hardware {
+            devices: vec!["pencil and paper".into()],
+            has_gpu: false,
+        })
     }
 
     fn recorded_bytes(&self, content: &Content, _: usize, _: bool) -> u64 {

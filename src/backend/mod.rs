@@ -20,8 +20,8 @@ mod speed;
 pub use capabilities::{Capabilities, CorpusUnit, Detail, Need};
 pub use choice::{BackendChoice, BackendOptions, ChosenBackend};
 pub use content::{Content, Group, Passage, Stem, Stems};
-pub use driver::{Driver, Fact, Installation, Launch};
-pub use effective::{Effective, KvBytes, PagerCounts};
+pub use driver::{Driver, Fact, Hardware, Installation, Launch, Occupant};
+pub use effective::{DeviceMemory, Effective, KvBytes, PagerCounts};
 pub use measured::{
     Answer, ChunkSummary, Continued, CorpusScores, Description, Printed, RecordedCorpus, Summary,
 };

@@ -2,7 +2,7 @@
 
 use super::Exit;
 use super::generation::{Conversing, Echo, Generation, stream};
-use super::machine::{Runnable, Runtime};
+use super::machine::{Offloading, Runnable, Runtime};
 use super::output::{json, print};
 use crate::generate::Generated;
 use crate::generate::chat::{Session, Settings};
@@ -44,13 +44,15 @@ pub struct Chat {
     #[command(flatten)]
     runtime: Runtime,
     #[command(flatten)]
+    offloading: Offloading,
+    #[command(flatten)]
     generation: Generation,
 }
 
 impl Chat {
     pub fn run(self) -> Result<Exit> {
         let options = self.generation.options()?;
-        let Runnable { file, variant } = self.runtime.open()?;
+        let Runnable { file, variant } = self.runtime.open_fitted(self.ctx, &self.offloading)?;
         let settings = Settings {
             setup: self.conversing.setup(),
             options,

@@ -1,5 +1,6 @@
 //! Flags for how llama.cpp uses this machine, and for the one variant that a runtime command runs.
 
+use crate::generate::default_context;
 use crate::model::ModelFile;
 use crate::run::{in_process, locate_model};
 use crate::spec::flag::whole;
@@ -25,7 +26,7 @@ pub struct Machine {
     /// Page the weights within this much memory, such as 900MiB
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
     pub ram: Option<u64>,
-    /// Layers on the GPU (-ngl) [default: all]
+    /// Layers on the GPU (-ngl); 0 leaves the GPU unused [default: all that fit]
     #[arg(long, alias = "n-gpu-layers", alias = "gpu-layers", value_name = "N")]
     #[arg(allow_negative_numbers = true)]
     ngl: Option<String>,
@@ -82,6 +83,14 @@ impl Machine {
     }
 }
 
+#[derive(Args, Clone, Default)]
+#[command(next_help_heading = "Machine")]
+pub struct Offloading {
+    /// Put only as many layers on the GPUs as fit in this much memory [default: what is free]
+    #[arg(long, value_name = "SIZE", value_parser = quantity::size, hide_short_help = true)]
+    pub vram: Option<u64>,
+}
+
 #[derive(Args, Clone)]
 pub struct Runtime {
     /// A GGUF, a folder of safetensors, hf:owner/name[:QUANT|/file.gguf][@revision] or
@@ -101,5 +110,13 @@ impl Runtime {
         let variant = self.kv.clone().unwrap_or_default();
         let name = variant.source.model.as_deref().or(self.model.as_deref());
         self.machine.weights(locate_model(name)?, &variant)
+    }
+
+    /// As [`Self::open`], with the layers on the GPUs that leave room for a conversation's context.
+    pub fn open_fitted(&self, tokens: Option<usize>, offloading: &Offloading) -> Result<Runnable> {
+        let Runnable { file, variant } = self.open()?;
+        let tokens = tokens.unwrap_or_else(|| default_context(&file, &variant));
+        let variant = in_process::fitted(&file, &variant, tokens, offloading.vram)?;
+        Ok(Runnable { file, variant })
     }
 }

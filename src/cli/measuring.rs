@@ -1,7 +1,7 @@
 //! The flags that every measuring command shares.
 
 use super::backends::Backends;
-use super::machine::Machine;
+use super::machine::{Machine, Offloading};
 use crate::axis::{AxisName, Choices};
 use crate::compat::ExtraFlags;
 use crate::failure::OrBroke;
@@ -50,6 +50,8 @@ pub struct Measuring {
     pub backends: Backends,
     #[command(flatten)]
     pub machine: Machine,
+    #[command(flatten)]
+    pub offloading: Offloading,
 }
 
 impl Measuring {
@@ -72,6 +74,7 @@ impl Measuring {
             inputs,
             backend: self.backends.options(),
             threads: threads.unwrap_or_else(|| self.machine.threads()),
+            vram: self.offloading.vram,
             no_cache: self.no_cache,
             command: typed_command(),
             warnings,

@@ -2,7 +2,7 @@
 
 use super::Exit;
 use super::generation::Conversing;
-use super::machine::{Runnable, Runtime};
+use super::machine::{Offloading, Runnable, Runtime};
 use crate::failure::OrBroke;
 use crate::notice;
 use crate::serve::{Admission, Server, Settings};
@@ -60,6 +60,8 @@ pub struct Serve {
     conversing: Conversing,
     #[command(flatten)]
     runtime: Runtime,
+    #[command(flatten)]
+    offloading: Offloading,
 }
 
 fn origin(text: &str) -> Result<HeaderValue> {
@@ -77,7 +79,7 @@ impl Serve {
             self.max_body <= LARGEST_BODY_BYTES,
             "--max-body is above 1 GiB, and a bare number means GiB; write it like 2MiB"
         );
-        let Runnable { file, variant } = self.runtime.open()?;
+        let Runnable { file, variant } = self.runtime.open_fitted(self.ctx, &self.offloading)?;
         let settings = Settings {
             host: self.host,
             port: self.port,

@@ -72,7 +72,7 @@ pub fn attribute(candidate: &Runner, cache: &CacheShape, chunks: &[Chunk]) -> Re
     let plain = variant.with_plain_cache();
     let probes = Probes::of_chunks(&mut Context::new(model, &plain, shape)?, chunks)?;
 
-    let rebatched = plain.with_micro_batch(plain.floor_micro_batch());
+    let rebatched = plain.with_micro_batch(plain.floor_micro_batch(model.kernels()));
     let floor = probes.mean_kld(&mut Context::new(model, &rebatched, shape)?)?;
 
     let mut real_context = Context::new(model, variant, shape)?;

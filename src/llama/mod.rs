@@ -8,12 +8,16 @@
 pub mod cache_kind;
 pub mod compatibility;
 mod context;
+mod devices;
 pub mod environment;
+pub mod fitting;
 pub mod graph;
 pub mod kernel_timing;
 pub mod layers;
+mod load_report;
 pub mod log;
 mod long_rope;
+pub mod memory;
 mod model;
 pub mod pager;
 mod placement;
@@ -28,12 +32,13 @@ pub mod tokenizer;
 mod vocab;
 
 pub use context::{Batch, Bookmark, Context, Shape};
+pub use devices::{IS_BUILT_FOR_GPU, devices, hardware, has_gpu};
+pub use load_report::{Gpu, LoadReport};
 pub use long_rope::LongRope;
 pub use model::{Load, Model};
 pub use vocab::{Vocab, likeliest_allowed};
 
 use anyhow::{Result, ensure};
-use llama_cpp_2::LlamaBackendDeviceType;
 use llama_cpp_2::llama_backend::LlamaBackend;
 use llama_cpp_sys_2 as ffi;
 use std::ffi::{CStr, c_char};
@@ -68,42 +73,6 @@ pub fn cpu_features() -> Result<Vec<String>> {
     // SAFETY: it returns its own static buffer, which the `OnceLock` lets only one call write.
     let info = SYSTEM_INFO.get_or_init(|| unsafe { copy_c_string(ffi::llama_print_system_info()) });
     Ok(readback::features(info))
-}
-
-/// A processor that llama.cpp can compute on.
-pub struct Device {
-    /// llama.cpp's name for it, such as `CPU` or `CUDA0`.
-    pub name: String,
-    /// Its make and model.
-    pub description: String,
-    pub is_gpu: bool,
-}
-
-/// The devices of this machine that this build can use.
-pub fn devices() -> Result<Vec<Device>> {
-    start()?;
-    let mut devices = Vec::new();
-    for device in llama_cpp_2::list_llama_ggml_backend_devices() {
-        let is_gpu = matches!(
-            device.device_type,
-            LlamaBackendDeviceType::Gpu | LlamaBackendDeviceType::IntegratedGpu
-        );
-        devices.push(Device {
-            name: device.name,
-            description: device.description.trim().into(),
-            is_gpu,
-        });
-    }
-    Ok(devices)
-}
-
-/// This machine's devices in one line.
-pub fn hardware() -> Result<String> {
-    let described: Vec<String> = devices()?
-        .iter()
-        .map(|device| format!("{}: {}", device.name, device.description))
-        .collect();
-    Ok(described.join("; "))
 }
 
 /// Null gives an empty string.

@@ -3,9 +3,9 @@
 use super::log::{self, Log};
 use super::pager::Pager;
 use super::placement::RawPlacement;
-use super::{Vocab, ffi};
+use super::{LoadReport, Vocab, ffi};
 use crate::model::ModelFile;
-use crate::spec::Variant;
+use crate::spec::{Kernels, Variant};
 use anyhow::{Context, Result};
 use std::cell::{OnceCell, RefCell};
 use std::path::Path;
@@ -52,10 +52,14 @@ impl Model {
         let placement = RawPlacement::of(variant)?;
         let mut params = parameters(variant, &placement, load);
         let mut no_devices = [null_mut()];
-        if variant.placement.ram.is_some() {
-            // Only weights that stay in main memory, as they are in the file, can be paged.
+        // llama.cpp opens every GPU that it is given, and sends it large batches even if it holds
+        // no layer.
+        if variant.placement.shuns_gpus() || load == Load::Vocabulary {
             params.devices = no_devices.as_mut_ptr();
             params.n_gpu_layers = 0;
+        }
+        if variant.placement.ram.is_some() {
+            // Only weights that stay as they are in the file can be paged.
             params.use_extra_bufts = false;
         }
         let c_path = crate::sys::c_path(path)?;
@@ -80,6 +84,16 @@ impl Model {
         super::start()?;
         RawPlacement::of(variant)?;
         Ok(())
+    }
+
+    /// Where llama.cpp put the weights.
+    pub fn report(&self) -> LoadReport {
+        LoadReport::of(&self.log.text)
+    }
+
+    /// Whose kernels compute it.
+    pub fn kernels(&self) -> Kernels {
+        Kernels::of_gpu_if(!self.report().gpus.is_empty())
     }
 
     /// The pager, if the model was opened with a RAM budget.

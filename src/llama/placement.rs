@@ -1,6 +1,6 @@
 //! Which device holds which tensors: `override-tensor`, `n-cpu-moe` and `tensor-split`.
 
-use super::{copy_c_string, ffi};
+use super::{copy_c_string, devices, ffi};
 use crate::spec::{Variant, quantity};
 use anyhow::{Context, Result, bail, ensure};
 use std::ffi::CString;
@@ -18,11 +18,10 @@ pub struct RawPlacement {
 
 impl RawPlacement {
     pub fn of(variant: &Variant) -> Result<Self> {
-        let buffer_types = buffer_types();
         let mut patterns = Vec::new();
         let mut overrides = Vec::new();
         for rule in rules(variant)? {
-            let buft = buffer_type_named(rule.buffer, &buffer_types)?;
+            let buft = buffer_type_named(rule.buffer)?;
             let pattern = CString::new(rule.pattern)?;
             overrides.push(ffi::llama_model_tensor_buft_override {
                 pattern: pattern.as_ptr(),
@@ -105,33 +104,23 @@ fn parse_split(shares: &str) -> Result<Vec<f32>> {
     Ok(split)
 }
 
-/// The kind of memory that one device keeps tensors in.
-struct BufferType {
-    name: String,
-    raw: ffi::ggml_backend_buffer_type_t,
-}
-
-fn buffer_types() -> Vec<BufferType> {
-    let mut found = Vec::new();
-    // SAFETY: indices stay below the count, and devices, buffer types and their names are static.
-    unsafe {
-        for index in 0..ffi::ggml_backend_dev_count() {
-            let device = ffi::ggml_backend_dev_get(index);
-            let raw = ffi::ggml_backend_dev_buffer_type(device);
-            if !raw.is_null() {
-                let name = copy_c_string(ffi::ggml_backend_buft_name(raw));
-                found.push(BufferType { name, raw });
-            }
+/// The kind of memory that a device keeps tensors in, by its name.
+fn buffer_type_named(name: &str) -> Result<ffi::ggml_backend_buffer_type_t> {
+    let mut names = Vec::new();
+    // The CPU is last, and asking a GPU may open it.
+    for device in devices()?.iter().rev() {
+        // SAFETY: devices and their buffer types are static.
+        let raw = unsafe { ffi::ggml_backend_dev_buffer_type(device.raw) };
+        if raw.is_null() {
+            continue;
         }
+        // SAFETY: so are their names.
+        let found = unsafe { copy_c_string(ffi::ggml_backend_buft_name(raw)) };
+        if found == name {
+            return Ok(raw);
+        }
+        names.push(found);
     }
-    found
-}
-
-fn buffer_type_named(name: &str, known: &[BufferType]) -> Result<ffi::ggml_backend_buffer_type_t> {
-    if let Some(found) = known.iter().find(|buffer| buffer.name == name) {
-        return Ok(found.raw);
-    }
-    let names: Vec<&str> = known.iter().map(|buffer| buffer.name.as_str()).collect();
     bail!(
         "override-tensor names the buffer `{name}`; this build has {}",
         names.join(", ")

@@ -1,8 +1,14 @@
 //! Reads what llama.cpp set up from its log, which its programs print in the same words.
 
 use regex::Captures;
+use std::collections::BTreeMap;
 
 const MIB: f64 = 1_048_576.0;
+/// A petabyte. Sizes beyond it are not believed, so their sums cannot overflow.
+const MOST_MIB: f64 = 1024.0 * MIB;
+
+/// Bytes by llama.cpp's name for a kind of memory, such as `CPU_Mapped` or `CUDA0`.
+pub type BufferSizes = BTreeMap<String, u64>;
 
 /// One KV cache. A sliding-window model has a global section and then a window section.
 #[derive(Clone, Debug, PartialEq)]
@@ -33,8 +39,12 @@ pub struct Readback {
     pub recurrent_bytes: u64,
     /// Whether any layer keeps no KV cache. A small state's bytes are logged as 0.
     pub has_recurrent_layers: bool,
-    /// Compute and output buffers.
-    pub buffer_bytes: Option<u64>,
+    /// Caches and recurrent state. A simulated context gives its caches no size here.
+    pub cache_buffers: BufferSizes,
+    pub compute_buffers: BufferSizes,
+    pub output_buffers: BufferSizes,
+    /// Lines that give a size in words that are not known here. With any, no sum is complete.
+    pub unread: Vec<String>,
     pub flash_attention: Option<bool>,
     /// Into how many parts the graph is cut between devices.
     pub graph_splits: Option<u32>,
@@ -57,6 +67,13 @@ impl Readback {
         }
         parser.found
     }
+
+    /// Compute and output buffers, on all devices. `None` unless the log gives them all.
+    pub fn buffer_bytes(&self) -> Option<u64> {
+        let is_complete = !self.compute_buffers.is_empty() && self.unread.is_empty();
+        let sizes = self.compute_buffers.values();
+        is_complete.then(|| sizes.chain(self.output_buffers.values()).sum())
+    }
 }
 
 #[derive(Default)]
@@ -70,39 +87,56 @@ struct Parser {
 
 impl Parser {
     fn read_line(&mut self, line: &str) {
-        let section = pattern!(concat!(
-            r"size = *([\d.]+) MiB \( *(\d+) cells, *(\d+) layers, *\d+/ *(\d+) seqs\), ",
-            r"K \((\w+)\):.* V \((\w+)\)"
-        ));
+        let gives_size = pattern!(r"buffer size =|llama_(?:kv_cache|memory)\w*: +size =");
+        let is_read = self.read_size(line).is_some();
+        if !is_read && gives_size.is_match(line) {
+            self.found.unread.push(line.trim().into());
+        }
+        self.read_setting(line);
+    }
+
+    /// `None` if the line gives no size that is known here.
+    fn read_size(&mut self, line: &str) -> Option<()> {
+        let section = pattern!(
+            r"size = *(\S+) MiB \( *(\d+) cells, *(\d+) layers, *\d+/ *(\d+) seqs\), K \((\w+)\):.* V \((\w+)\)"
+        );
+        let recurrent = pattern!(r"size = *(\S+) MiB .* R \(");
+        let compressor = pattern!(r"ratio = \d+, state = .* size = *(\S+) MiB");
+        let buffer =
+            pattern!(r"(\S+) +(compute|output|KV|RS|LoRA|DSV4 .*) buffer size = *(\S+) MiB");
+
+        if let Some(fields) = section.captures(line) {
+            self.add_section(&fields)?;
+        } else if let Some(fields) = recurrent.captures(line) {
+            self.found.has_recurrent_layers = true;
+            self.found.recurrent_bytes += bytes_of_mib(&fields[1])? as u64;
+        } else if let Some(fields) = compressor.captures(line) {
+            self.found.recurrent_bytes += bytes_of_mib(&fields[1])? as u64;
+        } else {
+            let (_line, [name, purpose, mib]) = buffer.captures(line)?.extract();
+            self.add_buffer(name, purpose, bytes_of_mib(mib)? as u64);
+        }
+        Some(())
+    }
+
+    fn read_setting(&mut self, line: &str) {
         let layer = pattern!(r"llama_kv_cache: layer +(\d+): dev =");
         let window = pattern!(r"creating +SWA KV cache");
         let compressed = pattern!(r"creating DSV4 (CSA|HCA|lightning-indexer) .*KV cache");
         let rotation = pattern!(r"(?:n|attn)_rot_([kv]) = (\d+)");
-        let recurrent = pattern!(r"size = *([\d.]+) MiB .* R \(");
-        let compressor = pattern!(r"ratio = \d+, state = .* size = *([\d.]+) MiB");
-        let buffer = pattern!(r"(?:compute|output) buffer size = *([\d.]+) MiB");
-        let flash_attention =
-            pattern!(r"(?:flash_attn +=|Flash Attention was auto, set to) (enabled|disabled|1|0)");
+        let flash_attention = pattern!(
+            r"(?:flash_attn +=|Flash Attention(?: (?:was auto|not supported), set to)?) (enabled|disabled|1|0)"
+        );
         let splits = pattern!(r"graph.* splits = (\d+)");
 
-        if let Some(fields) = section.captures(line) {
-            self.add_section(&fields);
-        } else if let Some(fields) = layer.captures(line) {
-            self.next_layers.push(number(&fields[1]) as usize);
+        if let Some(fields) = layer.captures(line) {
+            self.next_layers.extend(fields[1].parse::<usize>());
         } else if window.is_match(line) {
             self.next_is_window = true;
         } else if let Some(fields) = compressed.captures(line) {
             self.next_tokens_per_cell = Some(tokens_per_cell(&fields[1]));
         } else if let Some(fields) = rotation.captures(line) {
             self.set_rotation(&fields[1], &fields[2]);
-        } else if let Some(fields) = recurrent.captures(line) {
-            self.found.has_recurrent_layers = true;
-            self.found.recurrent_bytes += bytes_of_mib(&fields[1]) as u64;
-        } else if let Some(fields) = compressor.captures(line) {
-            self.found.recurrent_bytes += bytes_of_mib(&fields[1]) as u64;
-        } else if let Some(fields) = buffer.captures(line) {
-            let total = self.found.buffer_bytes.get_or_insert(0);
-            *total += bytes_of_mib(&fields[1]) as u64;
         } else if let Some(fields) = flash_attention.captures(line) {
             self.found.flash_attention = Some(matches!(&fields[1], "enabled" | "1"));
         } else if let Some(fields) = splits.captures(line) {
@@ -110,11 +144,23 @@ impl Parser {
         }
     }
 
-    fn add_section(&mut self, fields: &Captures) {
+    fn add_buffer(&mut self, name: &str, purpose: &str, bytes: u64) {
+        let found = &mut self.found;
+        match purpose {
+            // These replace the ones before, when a program has them made again.
+            "compute" => *found.compute_buffers.entry(name.into()).or_default() = bytes,
+            "output" => *found.output_buffers.entry(name.into()).or_default() = bytes,
+            "LoRA" => {}
+            _ => *found.cache_buffers.entry(name.into()).or_default() += bytes,
+        }
+    }
+
+    fn add_section(&mut self, fields: &Captures) -> Option<()> {
         let (_line, [mib, cells, layers, sequences, k_type, v_type]) = fields.extract();
+        let cells: u64 = cells.parse().ok()?;
         self.found.sections.push(Section {
-            bytes: bytes_of_mib(mib),
-            cells: (number(cells) * number(sequences)) as u64,
+            bytes: bytes_of_mib(mib)?,
+            cells: cells.checked_mul(sequences.parse().ok()?)?,
             tokens_per_cell: self.next_tokens_per_cell.take().unwrap_or(1),
             is_empty: layers == "0",
             is_window: std::mem::take(&mut self.next_is_window),
@@ -124,6 +170,7 @@ impl Parser {
             k_rotation: None,
             v_rotation: None,
         });
+        Some(())
     }
 
     /// Rotations are logged after their section.
@@ -145,21 +192,10 @@ fn tokens_per_cell(cache: &str) -> u64 {
     if cache == "HCA" { 128 } else { 4 }
 }
 
-fn number(text: &str) -> f64 {
-    text.parse().unwrap_or(0.0)
-}
-
-fn bytes_of_mib(text: &str) -> f64 {
-    number(text) * MIB
-}
-
-/// How many layers of the last model in the log went to a GPU.
-pub fn gpu_layers(log: &str) -> u32 {
-    let offloaded = pattern!(r"offloaded (\d+)/\d+ layers to GPU");
-    match offloaded.captures_iter(log).last() {
-        Some(found) => found[1].parse().unwrap_or(0),
-        None => 0,
-    }
+/// `None` unless it is a plain number of MiB.
+pub(super) fn bytes_of_mib(text: &str) -> Option<f64> {
+    let mib: f64 = text.parse().ok()?;
+    (0.0..MOST_MIB).contains(&mib).then_some(mib * MIB)
 }
 
 /// The switches that are on in a `system_info` line.

@@ -1,7 +1,8 @@
 //! Gets one variant ready for a command that runs it in its own process, such as `chat`.
 
 use super::trial_load;
-use crate::llama::{self, compatibility, pager};
+use crate::llama::fitting::{Room, Tenant};
+use crate::llama::{self, Shape, compatibility, pager};
 use crate::model::ModelFile;
 use crate::model::tokenizer_settings::warning_of_missing_splitter;
 use crate::notice;
@@ -43,4 +44,33 @@ pub fn prepare(source: ModelFile, variant: &Variant, threads: usize) -> Result<M
     let made = Weights::of(&source, &variant.recipe)?.ensure(resources)?;
     notice::warn_all(&made.warnings);
     Ok(made.file)
+}
+
+/// The variant with as many layers on the GPUs as fit there, or in `vram`, beside a context of
+/// `tokens`. One that chooses its layers itself stays as it is.
+pub fn fitted(
+    file: &ModelFile,
+    variant: &Variant,
+    tokens: usize,
+    vram: Option<u64>,
+) -> Result<Variant> {
+    let placement = &variant.placement;
+    if placement.gpu_layers.is_some() || placement.shuns_gpus() || !llama::has_gpu()? {
+        if vram.is_some() {
+            notice::warn("--vram has no effect without a GPU, or with -ngl");
+        }
+        return Ok(variant.clone());
+    }
+    let tenant = Tenant {
+        file,
+        variant,
+        shapes: vec![Shape::single(tokens, variant.micro_batch(), 1)],
+    };
+    let layers = Room::now(vram)?.most_layers(&[tenant]);
+    if let Some(layers) = layers {
+        notice::note(format!(
+            "the GPU has no room for all layers, so it takes {layers}; give -ngl to choose"
+        ));
+    }
+    Ok(variant.with_gpu_layers(layers))
 }

@@ -1,5 +1,6 @@
 //! What a worker is given, and what it says back.
 
+use super::offloading::FitJob;
 use super::resolver::ResolvedVariant;
 use super::store::Store;
 use crate::axis::{Experiment, Inputs, Settings};
@@ -24,6 +25,7 @@ const MESSAGE_MARK: &str = "@refract ";
 #[derive(Serialize, Deserialize)]
 pub enum Job {
     Tokenize(Box<TokenizeJob>),
+    Fit(Box<FitJob>),
     Measure(Box<MeasureJob>),
     /// Only shows whether llama.cpp survives this model's header.
     TryLoading {

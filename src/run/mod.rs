@@ -11,6 +11,7 @@ mod grid;
 pub mod in_process;
 mod job;
 mod naming;
+mod offloading;
 mod outlook;
 mod plan;
 mod provenance;
@@ -79,7 +80,7 @@ impl Run {
         mut request: Request,
         tokenize: impl FnOnce(tokenizing::Texts) -> Result<Prepared>,
     ) -> Result<Self> {
-        let plan = Plan::new(&mut request)?;
+        let mut plan = Plan::new(&mut request)?;
         let scratch = Scratch::new()?;
         let store = if request.no_cache {
             Store::at(scratch.path().join(cache::STORE))
@@ -117,11 +118,13 @@ impl Run {
         request
             .warnings
             .extend(warning_beyond_training(&experiment, trained_ctx));
+        Workload::of(&experiment).write_into(scratch.path())?;
+        let offloading = offloading::fit(&mut plan, &request, scratch.path())?;
+        request.warnings.extend(offloading);
         // Now, while stopping still saves the whole run.
         for warning in &request.warnings {
             notice::warn(without_home(warning));
         }
-        Workload::of(&experiment).write_into(scratch.path())?;
         Ok(Self {
             request,
             plan,

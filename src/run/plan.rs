@@ -29,6 +29,8 @@ pub struct Plan {
     pub reference_key: String,
     floor: Option<ResolvedVariant>,
     pub cells: Vec<Cell>,
+    /// If the GPUs have room for only so many layers.
+    fitted_gpu_layers: Option<u32>,
     resolver: Resolver,
     names: Names,
 }
@@ -67,9 +69,8 @@ impl Plan {
         } else {
             let resolved = resolver.resolve(&request.reference, request, scored_text)?;
             if request.settings.floor {
-                let reshaped = request
-                    .reference
-                    .with_micro_batch(resolved.variant.floor_micro_batch());
+                let micro_batch = resolved.variant.floor_micro_batch(resolved.kernels);
+                let reshaped = request.reference.with_micro_batch(micro_batch);
                 floor = Some(resolver.resolve(&reshaped, request, scored_text)?);
             }
             reference_key = resolved.key.clone();
@@ -81,6 +82,7 @@ impl Plan {
             reference_key,
             floor,
             cells: Vec::new(),
+            fitted_gpu_layers: None,
             resolver,
             names: Names::new(),
         })
@@ -101,7 +103,12 @@ impl Plan {
                  since no side may then repack its weights"
             );
             let resolved = match self.resolver.resolve(&variant, request, scored_text) {
-                Ok(resolved) => Ok(resolved),
+                Ok(mut resolved) => {
+                    if let Some(layers) = self.fitted_gpu_layers {
+                        resolved.limit_gpu_layers(layers);
+                    }
+                    Ok(resolved)
+                }
                 Err(error)
                     if request.all_must_run || is_breakage(&error) || interrupt::raised() =>
                 {
@@ -113,6 +120,24 @@ impl Plan {
         }
         warnings.append(&mut self.resolver.warnings);
         Ok(warnings)
+    }
+
+    /// Every variant that runs, the reference first.
+    pub fn sides(&self) -> impl Iterator<Item = &ResolvedVariant> {
+        let cells = self.cells.iter().flat_map(|cell| &cell.resolved);
+        self.reference.iter().chain(cells).chain(&self.floor)
+    }
+
+    /// Has every side measured with so many layers on the GPUs, later cells included.
+    pub fn limit_gpu_layers(&mut self, layers: u32) {
+        self.fitted_gpu_layers = Some(layers);
+        let cells = self.cells.iter_mut().flat_map(|cell| &mut cell.resolved);
+        for side in cells.chain(&mut self.reference).chain(&mut self.floor) {
+            side.limit_gpu_layers(layers);
+        }
+        if let Some(reference) = &self.reference {
+            self.reference_key = reference.key.clone();
+        }
     }
 
     /// `None` for a role that nothing runs for.

@@ -25,6 +25,8 @@ pub struct Asked {
     pub inputs: Inputs,
     pub backend: BackendOptions,
     pub threads: usize,
+    /// The most memory to use on all GPUs together.
+    pub vram: Option<u64>,
     pub no_cache: bool,
     /// As it was typed.
     pub command: String,
@@ -51,6 +53,8 @@ pub struct Request {
     pub no_cache: bool,
     /// For one run of a program.
     pub timeout: Option<Duration>,
+    /// The most memory to use on all GPUs together.
+    pub vram: Option<u64>,
     pub executor: Executor,
     pub command: String,
     pub warnings: Vec<String>,
@@ -104,6 +108,7 @@ impl Asked {
                 .check_scored_tokens(kld::fewest_scored_tokens(&settings))?;
         }
         Ok(Request {
+            vram: self.vram,
             model: Rc::new(model),
             reference: self.reference,
             reference_file,
@@ -131,6 +136,9 @@ impl Asked {
         let has_budget = |variant: &Variant| variant.placement.ram.is_some();
         if has_budget(&self.shared) || variants.iter().copied().any(has_budget) {
             needs.push(Need::RamBudget);
+        }
+        if self.vram.is_some() {
+            needs.push(Need::Vram);
         }
         needs.extend(self.choices.needs());
         if self.saves_reference {

@@ -3,7 +3,7 @@
 use super::reference_file::ReferenceFile;
 use super::{Executor, Request, environment};
 use crate::axis::AxisName;
-use crate::backend::{BackendKind, Installation};
+use crate::backend::{BackendKind, Hardware, Installation};
 use crate::disk::digest;
 use crate::disk::pinned::PinnedFile;
 use crate::failure::SavedError;
@@ -11,7 +11,7 @@ use crate::interrupt;
 use crate::llama::compatibility::check_same_vocabulary;
 use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
 use crate::model::{self, ModelFile};
-use crate::spec::{Recipe, Variant};
+use crate::spec::{Kernels, Recipe, Variant};
 use crate::weights::{Weights, ternary};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -28,6 +28,9 @@ pub struct ResolvedVariant {
     pub weights: Weights,
     pub backend: BackendKind,
     pub installation: Installation,
+    pub kernels: Kernels,
+    /// If the run has room for only so many layers on the GPUs.
+    pub fitted_gpu_layers: Option<u32>,
     pub timeout: Option<Duration>,
     /// Files that the variant's flags and variables name.
     pub passed_files: Vec<PinnedFile>,
@@ -35,6 +38,21 @@ pub struct ResolvedVariant {
     pub program_sha256: String,
     /// Of everything about the variant and the machine that can change a logit.
     pub key: String,
+}
+
+impl ResolvedVariant {
+    /// Has it measured with so many layers on the GPUs, unless it chooses them itself.
+    pub fn limit_gpu_layers(&mut self, layers: u32) {
+        if self.leaves_gpu_layers_open() {
+            self.fitted_gpu_layers = Some(layers);
+            self.key = digest::of_value(&(&self.key, layers));
+        }
+    }
+
+    /// Whether it runs on a GPU, and does not say with how many layers.
+    pub fn leaves_gpu_layers_open(&self) -> bool {
+        self.kernels == Kernels::Gpu && self.variant.placement.gpu_layers.is_none()
+    }
 }
 
 /// Gives the text that the run scores. It is seldom needed, and may be long.
@@ -49,7 +67,7 @@ pub struct Resolver {
     models: Memo<Rc<ModelFile>>,
     weights: Memo<Weights>,
     installations: Memo<Installation>,
-    devices: Memo<Vec<String>>,
+    devices: Memo<Hardware>,
 }
 
 impl Resolver {
@@ -99,9 +117,15 @@ impl Resolver {
             }
         }
         let passed_files = passed_files(&variant)?;
-        let devices = match request.executor {
+        let hardware = match request.executor {
             // A cluster's devices are unknown until its jobs run, so entries are stamped with them.
-            Executor::Slurm(_) => Vec::new(),
+            Executor::Slurm(_) => Hardware {
+                devices: Vec::new(),
+                has_gpu: match driver.is_built_for_gpu() {
+                    Some(is_built) => is_built,
+                    None => request.executor.asks_for_gpu()?,
+                },
+            },
             _ => self
                 .devices
                 .get_or_make(&(&installation.identity, &environment), || {
@@ -113,10 +137,12 @@ impl Resolver {
             &weights.identity,
             variant.runtime_keys(),
             &installation.identity,
-            devices,
+            hardware.devices,
             Vec::from_iter(passed_files.iter().map(|file| &file.sha256)),
         ));
         Ok(ResolvedVariant {
+            kernels: Kernels::of_gpu_if(hardware.has_gpu && !variant.placement.shuns_gpus()),
+            fitted_gpu_layers: None,
             variant,
             weights,
             backend: request.settings.backend,

@@ -78,6 +78,7 @@ impl MockSetup {
             build_passed_over: None,
             no_cache: true,
             timeout: None,
+            vram: None,
             executor: Executor::InProcess,
             command: "refract gate".into(),
             warnings: Vec::new(),

@@ -2,7 +2,7 @@
 
 use super::job::{Job, MeasureJob, Measurement, Message, Operation, Workload};
 use super::store::Stamp;
-use super::{tokenizing, trial_load};
+use super::{offloading, tokenizing, trial_load};
 use crate::backend::{Backend, Batching, Content, Description, Launch, Progress, Recorder};
 use crate::disk::container::Writer;
 use crate::disk::pinned::{self, PinnedFile};
@@ -60,6 +60,10 @@ fn carry_out(job_file: &Path) -> Result<()> {
     match Job::read(job_file)? {
         Job::Tokenize(job) => tokenizing::carry_out(&job),
         Job::TryLoading { model, variant } => trial_load::carry_out(&model, &variant),
+        Job::Fit(job) => {
+            let workload = Workload::read_from(disk::folder_of(job_file))?;
+            offloading::carry_out(&job, &workload)
+        }
         Job::Measure(job) => {
             let workload = Workload::read_from(disk::folder_of(job_file))?;
             rayon::ThreadPoolBuilder::new()
@@ -128,17 +132,18 @@ impl<'a> Worker<'a> {
         inputs.extend(pinned::confirm_all(&resolved.installation.pins)?);
         let driver = resolved.backend.driver();
         // This process has the variant's environment already.
-        let devices = driver.devices(&resolved.installation, &BTreeMap::new())?;
+        let hardware = driver.devices(&resolved.installation, &BTreeMap::new())?;
         let backend = driver.open(Launch {
             installation: &resolved.installation,
             file: weights.file,
             variant: resolved.variant.clone(),
+            fitted_gpu_layers: resolved.fitted_gpu_layers,
             threads: job.threads,
             timeout: resolved.timeout,
         })?;
         let origin = format!(
             "{} with refract build {:.12}",
-            devices.join("; "),
+            hardware.devices.join("; "),
             resolved.program_sha256
         );
         Ok(Self {

@@ -9,4 +9,6 @@ pub mod quantity;
 mod variant;
 
 pub use hub_name::HubName;
-pub use variant::{Cache, Label, Placement, Recipe, RecordedSpec, Source, Variant, is_float_type};
+pub use variant::{
+    Cache, Kernels, Label, Placement, Recipe, RecordedSpec, Source, Variant, is_float_type,
+};

@@ -1,72 +1,84 @@
 //! Finds out how a variant would run by simulating it, which reads no weights.
 
 use super::parts::Divider;
-use super::shapes;
+use super::{Native, shapes};
 use crate::backend::description::Observed;
 use crate::backend::{Demand, Description, Effective};
 use crate::disk::digest;
 use crate::failure::Unsupported;
-use crate::llama::readback::{self, Readback};
-use crate::llama::{self, Context, Load, Model, Shape, pager};
-use crate::model::ModelFile;
+use crate::llama::memory::Simulation;
+use crate::llama::readback::Readback;
+use crate::llama::{self, Context, Load, LoadReport, Model, Shape, pager};
 use crate::spec::Variant;
 use anyhow::Result;
+use std::rc::Rc;
 
 /// At this many cells, sizes logged to 0.01 MiB give the bytes of one cell exactly.
 const EXACT_SIZE_CELLS: usize = 1 << 16;
+/// A server asks for the logits of a sequence's last token only.
+const SERVER_OUTPUTS: usize = 1;
 
-pub fn describe(
-    file: &ModelFile,
-    variant: &Variant,
-    threads: usize,
-    demand: &Demand,
-) -> Result<Description> {
-    let model = Model::load(file.path(), variant, Load::Simulated).map_err(unsupported)?;
-    let simulate = |variant: &Variant, tokens| -> Result<Readback> {
-        let shape = Shape::single(tokens, variant.micro_batch(), threads);
-        let context = Context::new(&model, variant, shape).map_err(unsupported)?;
-        Ok(Readback::of(&context.log.text))
-    };
-    let readback = simulate(variant, demand.at_ctx)?;
-    let gpu_layers = readback::gpu_layers(&model.log.text);
-    // Attention that leaves the GPU splits the graph more often than it does with an f16 cache.
-    let attention_fell_back = gpu_layers > 0
-        && readback.graph_splits
-            > simulate(&variant.with_plain_cache(), demand.at_ctx)?.graph_splits;
-    let observed = Observed {
-        model: file,
-        variant,
-        at_ctx: demand.at_ctx,
-        readback: &readback,
-        largest_readback: &simulate(variant, EXACT_SIZE_CELLS)?,
-        machine: Effective {
-            device: devices_in_use(gpu_layers)?,
-            gpu_layers,
-            attention_fell_back,
-            cpu_features: llama::cpu_features()?,
-            threads,
-            build: llama::version(),
-            build_sha256: digest::of_this_program()?,
-            ..Effective::default()
-        },
-    };
-    let mut description = observed.describe()?;
-    if let Some(budget) = variant.placement.ram {
-        let shapes = shapes::largest(demand, Divider::new(file, threads));
-        description.streamed_bytes = Some(pager::streamed_bytes(file, &model, variant, &shapes)?);
-        description.warnings.extend(pager::shortage(budget));
+impl Native {
+    pub(super) fn description(&self, demand: &Demand) -> Result<Description> {
+        let Self { file, variant, .. } = self;
+        let model = self.simulated(variant)?;
+        let shape = |tokens| Shape::single(tokens, SERVER_OUTPUTS, self.threads);
+        let served =
+            Simulation::of(file, &model, variant, shape(demand.at_ctx)).map_err(unsupported)?;
+        let largest =
+            Context::new(&model, variant, shape(EXACT_SIZE_CELLS)).map_err(unsupported)?;
+        let observed = Observed {
+            model: file,
+            variant,
+            at_ctx: demand.at_ctx,
+            load: &self.load_report(&model)?,
+            readback: &served.readback,
+            largest_readback: &Readback::of(&largest.log.text),
+            footprint: served.footprint,
+            machine: Effective {
+                gpu_layers_fitted: self.fitted_gpu_layers.is_some(),
+                repacked: Some(model.report().has_repacked()),
+                attention_fell_back: served.attention_fell_back,
+                cpu_features: llama::cpu_features()?,
+                threads: self.threads,
+                build: llama::version(),
+                build_sha256: digest::of_this_program()?,
+                ..Effective::default()
+            },
+            host_devices: host_devices()?,
+        };
+        drop(largest);
+        let mut description = observed.describe()?;
+        if let Some(budget) = variant.placement.ram {
+            let shapes = shapes::largest(demand, Divider::new(file, self.threads));
+            let streamed = pager::streamed_bytes(file, &model, variant, &shapes)?;
+            description.streamed_bytes = Some(streamed);
+            description.warnings.extend(pager::shortage(budget));
+        }
+        Ok(description)
     }
-    Ok(description)
+
+    fn simulated(&self, variant: &Variant) -> Result<Rc<Model>> {
+        Ok(Model::load(self.file.path(), variant, Load::Simulated).map_err(unsupported)?)
+    }
+
+    /// Of the model as it is measured, which may have fewer layers on a GPU than `as_asked`.
+    fn load_report(&self, as_asked: &Model) -> Result<LoadReport> {
+        let mut report = as_asked.report();
+        if self.fitted_gpu_layers.is_some() {
+            let measured = self.simulated(&self.placed_variant())?.report();
+            report.gpus = measured.gpus;
+            report.gpu_layers = measured.gpu_layers;
+        }
+        Ok(report)
+    }
 }
 
-fn devices_in_use(gpu_layers: u32) -> Result<String> {
-    let mut names = Vec::new();
-    for device in llama::devices()? {
-        if gpu_layers > 0 || !device.is_gpu {
-            names.push(format!("{}: {}", device.name, device.description));
-        }
-    }
-    Ok(names.join("; "))
+/// The CPU, and any library that helps it.
+fn host_devices() -> Result<Vec<String>> {
+    let devices = llama::devices()?;
+    let on_host = devices.iter().filter(|device| !device.is_gpu);
+    Ok(on_host.map(ToString::to_string).collect())
 }
 
 fn unsupported(error: anyhow::Error) -> Unsupported {

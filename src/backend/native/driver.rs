@@ -1,9 +1,10 @@
 //! What the linked llama.cpp can do, and what it refuses.
 
-use super::Native;
+use super::{Native, offloading};
 use crate::backend::description::reads_variable;
 use crate::backend::{
-    Backend, Capabilities, Content, CorpusUnit, Detail, Driver, Fact, Installation, Launch,
+    Backend, Capabilities, Content, CorpusUnit, Demand, Detail, Driver, Fact, Hardware,
+    Installation, Launch, Occupant,
 };
 use crate::ggml::KV_TYPES;
 use crate::llama::{self, Load, Model, compatibility};
@@ -26,6 +27,7 @@ impl Driver for NativeDriver {
             teacher_forcing: true,
             corpus_unit: CorpusUnit::Chunk,
             paging: true,
+            fitting: true,
         }
     }
 
@@ -49,8 +51,24 @@ impl Driver for NativeDriver {
         Ok(None)
     }
 
-    fn devices(&self, _: &Installation, _: &BTreeMap<String, String>) -> Result<Vec<String>> {
-        Ok(vec![llama::hardware()?])
+    fn devices(&self, _: &Installation, _: &BTreeMap<String, String>) -> Result<Hardware> {
+        Ok(Hardware {
+            devices: vec![llama::hardware()?],
+            has_gpu: llama::has_gpu()?,
+        })
+    }
+
+    fn is_built_for_gpu(&self) -> Option<bool> {
+        Some(llama::IS_BUILT_FOR_GPU)
+    }
+
+    fn most_gpu_layers(
+        &self,
+        occupants: &[Occupant],
+        demand: &Demand,
+        vram: Option<u64>,
+    ) -> Result<Option<u32>> {
+        offloading::most_gpu_layers(occupants, demand, vram)
     }
 
     fn recorded_bytes(&self, content: &Content, vocabulary: usize, exact: bool) -> u64 {
@@ -64,16 +82,14 @@ impl Driver for NativeDriver {
 
     /// All of the header is read here, so that a crash on it is told from one on the text.
     fn load_tokenizer(&self, file: &ModelFile) -> Result<Rc<Model>> {
-        let load = |depth| Model::load(file.path(), &Variant::default(), depth);
+        let load = |depth| Model::load(file.path(), &Variant::default().on_cpu(), depth);
         load(Load::Simulated).or_else(|_| load(Load::Vocabulary))
     }
 
     fn open(&self, launch: Launch) -> Result<Box<dyn Backend>> {
-        Ok(Box::new(Native::new(
-            launch.file,
-            launch.variant,
-            launch.threads,
-        )))
+        let mut native = Native::new(launch.file, launch.variant, launch.threads);
+        native.fitted_gpu_layers = launch.fitted_gpu_layers;
+        Ok(Box::new(native))
     }
 
     fn survey(&self, _: &Installation) -> Result<Vec<Fact>> {

@@ -4,6 +4,7 @@ pub mod answers;
 mod corpus;
 mod describing;
 mod driver;
+mod offloading;
 mod parts;
 mod rows;
 pub mod shapes;
@@ -33,6 +34,8 @@ const WARM_UP_TOKENS: usize = 32;
 pub struct Native {
     file: ModelFile,
     variant: Variant,
+    /// If the run has room for only so many layers on the GPUs.
+    fitted_gpu_layers: Option<u32>,
     threads: usize,
     model: Option<Rc<Model>>,
     context: Option<Context>,
@@ -45,6 +48,7 @@ impl Native {
         Self {
             file,
             variant,
+            fitted_gpu_layers: None,
             threads,
             model: None,
             context: None,
@@ -59,11 +63,16 @@ impl Native {
         self.busy_before + current.unwrap_or_default()
     }
 
+    /// The variant as it is loaded.
+    fn placed_variant(&self) -> Variant {
+        self.variant.with_gpu_layers(self.fitted_gpu_layers)
+    }
+
     fn model(&mut self) -> Result<Rc<Model>> {
         if let Some(model) = &self.model {
             return Ok(model.clone());
         }
-        let model = Model::open(&self.file, &self.variant)?;
+        let model = Model::open(&self.file, &self.placed_variant())?;
         self.model = Some(model.clone());
         Ok(model)
     }
@@ -93,7 +102,7 @@ impl Native {
 
 impl Backend for Native {
     fn describe(&mut self, demand: &Demand) -> Result<Description> {
-        describing::describe(&self.file, &self.variant, self.threads, demand)
+        self.description(demand)
     }
 
     fn speed(&mut self) -> Result<Speed> {

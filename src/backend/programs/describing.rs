@@ -1,13 +1,14 @@
 //! Finds out how a variant runs from the log of a one-token completion.
 
+use super::Programs;
 use super::runner::Prompting;
-use super::{Programs, output};
 use crate::backend::description::Observed;
 use crate::backend::effective::CELL_STEP;
 use crate::backend::{Description, Effective};
 use crate::failure::Unsupported;
-use crate::llama;
+use crate::llama::memory::Footprint;
 use crate::llama::readback::{self, Readback};
+use crate::llama::{self, LoadReport};
 use crate::spec::Variant;
 use anyhow::Result;
 
@@ -17,17 +18,20 @@ impl Programs {
             .log_of(&self.variant, at_ctx)
             .map_err(unsupported_if_refused)?;
         let readback = Readback::of(&log);
-        let gpu_layers = readback::gpu_layers(&log);
+        let load = LoadReport::of(&log);
+        let model = &self.runner.file;
         let observed = Observed {
-            model: &self.runner.file,
+            model,
             variant: &self.variant,
             at_ctx,
+            load: &load,
             readback: &readback,
             largest_readback: &readback,
+            footprint: Footprint::logged(model, &load, &readback),
+            host_devices: the_cpu()?,
             machine: Effective {
-                device: devices_in_use(&log)?,
-                gpu_layers,
-                attention_fell_back: gpu_layers > 0 && self.splits_more_than_f16(&readback)?,
+                repacked: Some(load.has_repacked()),
+                attention_fell_back: load.gpu_layers > 0 && self.attention_fell_back(&readback)?,
                 cpu_features: readback::features(&log),
                 threads: self.runner.threads,
                 build: self.runner.build.version.clone(),
@@ -50,14 +54,23 @@ impl Programs {
             .complete(&prompting, |finished| Ok(finished.stderr.clone()))
     }
 
-    /// Attention that leaves the GPU splits the graph more often than it does with an f16 cache.
-    fn splits_more_than_f16(&self, readback: &Readback) -> Result<bool> {
-        let plain = self.variant.with_plain_cache();
+    /// A build asks the GPU for a flash attention kernel only if that is left to it, and never for
+    /// a quantized V. So it is asked about an f16 cache, and another type has left the GPU if it
+    /// splits the graph more often than that.
+    fn attention_fell_back(&self, readback: &Readback) -> Result<bool> {
+        let mut plain = self.variant.with_plain_cache();
+        let is_forced = readback.flash_attention == Some(true);
+        if is_forced && self.runner.build.completion.flash_attention_takes_value {
+            // It comes after `-fa on`, and so holds.
+            let passed_on = &mut plain.placement.passed_on;
+            passed_on.insert("flash-attn".into(), "auto".into());
+        }
         if plain == self.variant {
             return Ok(false);
         }
         let plain_readback = Readback::of(&self.log_of(&plain, CELL_STEP)?);
-        Ok(readback.graph_splits > plain_readback.graph_splits)
+        let was_declined = is_forced && plain_readback.flash_attention == Some(false);
+        Ok(was_declined || readback.graph_splits > plain_readback.graph_splits)
     }
 }
 
@@ -72,12 +85,9 @@ fn unsupported_if_refused(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-fn devices_in_use(log: &str) -> Result<String> {
-    let mut names = output::gpus(log);
-    for device in llama::devices()? {
-        if device.name == "CPU" {
-            names.push(format!("CPU: {}", device.description));
-        }
-    }
-    Ok(names.join("; "))
+/// As the linked llama.cpp describes it, since a build's log does not.
+fn the_cpu() -> Result<Vec<String>> {
+    let devices = llama::devices()?;
+    let cpus = devices.iter().filter(|device| device.name == "CPU");
+    Ok(cpus.map(ToString::to_string).collect())
 }

@@ -4,7 +4,8 @@ use super::runner::Runner;
 use super::{Build, Programs, base_file, flags};
 use crate::backend::description::reads_variable;
 use crate::backend::{
-    Backend, Capabilities, Content, CorpusUnit, Detail, Driver, Fact, Installation, Launch,
+    Backend, Capabilities, Content, CorpusUnit, Detail, Driver, Fact, Hardware, Installation,
+    Launch,
 };
 use crate::llama::{self, compatibility};
 use crate::model::ModelFile;
@@ -16,6 +17,8 @@ use std::collections::BTreeMap;
 const LEAST_SCORED_TOKENS: usize = 100;
 /// About what one token of an answer takes in the store.
 const ANSWER_TOKEN_BYTES: u64 = 190;
+/// A library for the CPU, which a build lists among its devices.
+const BLAS: &str = "BLAS:";
 /// The flags that `selftest` looks for.
 const SURVEYED_FLAGS: [&str; 11] = [
     "-ctk",
@@ -40,6 +43,7 @@ impl Driver for ProgramsDriver {
             teacher_forcing: false,
             corpus_unit: CorpusUnit::WholeText,
             paging: false,
+            fitting: false,
         }
     }
 
@@ -90,11 +94,13 @@ impl Driver for ProgramsDriver {
         &self,
         installation: &Installation,
         environment: &BTreeMap<String, String>,
-    ) -> Result<Vec<String>> {
+    ) -> Result<Hardware> {
         let build: Build = installation.details()?;
+        let accelerators = build.devices(environment)?;
+        let has_gpu = accelerators.iter().any(|name| !name.starts_with(BLAS));
         let mut devices = vec![llama::hardware()?];
-        devices.extend(build.devices(environment)?);
-        Ok(devices)
+        devices.extend(accelerators);
+        Ok(Hardware { devices, has_gpu })
     }
 
     fn recorded_bytes(&self, content: &Content, vocabulary: usize, _: bool) -> u64 {

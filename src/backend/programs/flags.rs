@@ -85,6 +85,13 @@ pub fn variant_flags(variant: &Variant) -> Vec<Flag> {
     flags
 }
 
+/// Whether it takes `-dev none`, without which a GPU that holds no layer still gets large batches.
+pub fn needs_no_device(variant: &Variant) -> bool {
+    let placement = &variant.placement;
+    let is_passed_on = |key| placement.passed_on.contains_key(key);
+    placement.shuns_gpus() && !is_passed_on("dev") && !is_passed_on("device")
+}
+
 /// The variant's flags in this program's own spelling.
 fn spelled_for(program: &Program, variant: &Variant) -> Result<Vec<String>> {
     let mut words = Vec::new();
@@ -144,6 +151,9 @@ pub fn common(
     }
     if program.accepts("-fit") && !variant.placement.passed_on.contains_key("fit") {
         words.extend(["-fit".into(), "off".into()]);
+    }
+    if needs_no_device(variant) && program.accepts("-dev") {
+        words.extend(["-dev".into(), "none".into()]);
     }
     if program.accepts("--no-warmup") {
         words.push("--no-warmup".into());

@@ -12,7 +12,7 @@ mod runner;
 
 pub use build::{Build, Program};
 pub use driver::ProgramsDriver;
-pub use flags::{Flag, variant_flags};
+pub use flags::{Flag, needs_no_device, variant_flags};
 
 use super::effective::CELL_STEP;
 use super::speed::{self, DECODE_TOKENS, PREFILL_TOKENS};

@@ -4,7 +4,7 @@
 use crate::backend::speed::Rates;
 use crate::backend::{ChunkSummary, Printed};
 use anyhow::{Context, Result, bail, ensure};
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 /// The summary's figures that the record cannot do without.
 const REQUIRED_FIGURES: &[&str] = &[
@@ -295,13 +295,4 @@ pub fn speeds(stderr: &str) -> Result<Rates> {
     let prefill = rate(pattern!(r"prompt eval time =.* (\S+) tokens per second"))?;
     let decode = rate(pattern!(r":\s+eval time =.* (\S+) tokens per second"))?;
     Ok(Rates { prefill, decode })
-}
-
-/// The GPUs that a program says it uses, each once, as `name: description`.
-pub fn gpus(stderr: &str) -> Vec<String> {
-    let gpus: BTreeSet<String> = pattern!(r"using device (\w+) \(([^\n]+?)\)(?: \(| -)")
-        .captures_iter(stderr)
-        .map(|found| format!("{}: {}", &found[1], &found[2]))
-        .collect();
-    gpus.into_iter().collect()
 }

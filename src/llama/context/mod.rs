@@ -4,6 +4,7 @@
 
 mod batch;
 mod cache;
+mod census;
 mod settings;
 
 pub use batch::Batch;

@@ -8,7 +8,7 @@ use crate::llama::{Context, Model, Shape};
 use crate::model::ModelFile;
 use crate::spec::Variant;
 use crate::wording::size;
-use anyhow::{Result, ensure};
+use anyhow::{Context as _, Result, ensure};
 use std::rc::Rc;
 
 const MIB: u64 = 1 << 20;
@@ -32,11 +32,13 @@ pub fn room(
     held: u64,
 ) -> Result<u64> {
     let context = simulate_context(simulated, variant, shape)?;
+    let buffers = context.buffer_bytes();
+    let buffers = buffers.context("llama.cpp did not say how large its buffers are")?;
     let needs = Needs {
         fixed_weights: division.fixed_bytes(),
         least_paged: division.least_room(),
         kv_cache: kv_cache_bytes(&context),
-        buffers: context.buffer_bytes.unwrap_or(0) + logit_bytes(simulated, variant, shape),
+        buffers: buffers + logit_bytes(simulated, variant, shape),
         program: resident_bytes().saturating_sub(held) + MARGIN_BYTES,
     };
     let budget = variant.placement.ram.unwrap_or(u64::MAX);

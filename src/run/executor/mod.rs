@@ -36,6 +36,13 @@ impl Executor {
         Ok(choice)
     }
 
+    /// Whether the arguments that choose a cluster's nodes speak of a GPU.
+    pub(super) fn asks_for_gpu(&self) -> Result<bool> {
+        let names_gpu =
+            |word: &String| word.to_lowercase().contains("gpu") || word.starts_with("-G");
+        Ok(self.device_choice()?.iter().any(names_gpu))
+    }
+
     /// Gives each job's failure, if it had one. `folder` holds the workload, and takes the job
     /// files.
     ///
@@ -94,6 +101,7 @@ fn measure_in_process(job: &MeasureJob, folder: &Path) -> Result<Option<Failure>
 fn variables_of(job: &Job) -> BTreeMap<String, String> {
     let mut variables = match job {
         Job::Measure(job) => job.variant.variant.environment(),
+        Job::Fit(job) => job.sides[0].variant.environment(),
         Job::Tokenize(_) | Job::TryLoading { .. } => BTreeMap::new(),
     };
     // Otherwise an abort starts a debugger.

@@ -5,7 +5,7 @@ mod parts;
 mod recorded;
 mod spelling;
 
-pub use parts::{Cache, Label, Placement, Recipe, Source, is_float_type};
+pub use parts::{Cache, Kernels, Label, Placement, Recipe, Source, is_float_type};
 pub use recorded::RecordedSpec;
 
 use crate::wording::suggestion;
@@ -58,9 +58,16 @@ impl Variant {
         self.placement.micro_batch.unwrap_or(DEFAULT_MICRO_BATCH)
     }
 
-    /// Another batch shape than its own, which changes only rounding.
-    pub fn floor_micro_batch(&self) -> usize {
-        if self.micro_batch() == 32 { 64 } else { 32 }
+    /// Another batch shape than its own, which takes other kernels and so changes only rounding.
+    ///
+    /// The CPU's attention changes below 64 tokens. A GPU's products change only at 8 or fewer,
+    /// where it is also not sent the weights that stay on the host.
+    pub fn floor_micro_batch(&self, kernels: Kernels) -> usize {
+        match (kernels, self.micro_batch()) {
+            (Kernels::Cpu, 32) | (Kernels::Gpu, ..=8) => 64,
+            (Kernels::Cpu, _) => 32,
+            (Kernels::Gpu, _) => 8,
+        }
     }
 
     /// The variables that a process running this variant is given.
@@ -111,6 +118,15 @@ impl Variant {
     pub fn on_cpu(&self) -> Self {
         let mut changed = self.clone();
         changed.placement.gpu_layers = Some(0);
+        changed
+    }
+
+    /// This variant with so many layers on a GPU, or as it is.
+    pub fn with_gpu_layers(&self, layers: Option<u32>) -> Self {
+        let mut changed = self.clone();
+        if let Some(layers) = layers {
+            changed.placement.gpu_layers = Some(layers as i32);
+        }
         changed
     }
 

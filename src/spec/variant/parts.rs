@@ -131,12 +131,32 @@ impl Placement {
         }
     }
 
+    /// Whether it puts nothing on a GPU, and so must not be computed on one either.
+    pub fn shuns_gpus(&self) -> bool {
+        let mut rules = self.override_tensor.iter().flat_map(|list| list.split(','));
+        let places_none = self.gpu_layers == Some(0) && rules.all(|rule| rule.ends_with("=CPU"));
+        places_none || self.ram.is_some()
+    }
+
     /// Whether it has a setting that only means something with a GPU.
     pub fn assumes_gpu(&self) -> bool {
         self.gpu_layers.is_some_and(|layers| layers != 0)
             || self.tensor_split.is_some()
             || self.cpu_moe_layers.is_some()
             || self.override_tensor.is_some()
+    }
+}
+
+/// Whose kernels compute a variant. With any layer on a GPU, large batches are the GPU's.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Kernels {
+    Cpu,
+    Gpu,
+}
+
+impl Kernels {
+    pub fn of_gpu_if(uses_gpu: bool) -> Self {
+        if uses_gpu { Self::Gpu } else { Self::Cpu }
     }
 }
 

@@ -1,0 +1,95 @@
+//! Offloads a model that does not fit the GPUs as far as it fits, alike for every side.
+//!
+//! Sides that differed in this would differ in their kernels, and that would count as damage.
+
+use super::executor::local;
+use super::job::{Job, Workload};
+use super::plan::Plan;
+use super::resolver::ResolvedVariant;
+use super::{Executor, Request};
+use crate::backend::Occupant;
+use crate::model::ModelFile;
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use std::path::{Path, PathBuf};
+
+/// Asks how many layers the GPUs have room for. A worker does it, since asking occupies them.
+#[derive(Serialize, Deserialize)]
+pub struct FitJob {
+    /// At least one. The reference comes first, if it is among them.
+    pub sides: Vec<ResolvedVariant>,
+    vram: Option<u64>,
+    /// Where the worker writes the number.
+    answer: PathBuf,
+}
+
+/// Limits the plan's layers if need be, and returns a warning for the record. `scratch` must hold
+/// the workload.
+pub(super) fn fit(plan: &mut Plan, request: &Request, scratch: &Path) -> Result<Option<String>> {
+    let open = plan.sides().filter(|side| side.leaves_gpu_layers_open());
+    let sides: Vec<ResolvedVariant> = open.cloned().collect();
+    let can_fit = request.settings.capabilities().fitting && request.executor == Executor::Local;
+    if sides.is_empty() || !can_fit {
+        return Ok(request.vram.map(|_| {
+            "--vram had no effect: it needs a GPU of this machine, and a variant without -ngl"
+                .into()
+        }));
+    }
+    let limits = [
+        most_layers(sides, request.vram, scratch)?,
+        saved_limit(request),
+    ];
+    let Some(layers) = limits.into_iter().flatten().min() else {
+        return Ok(None);
+    };
+    plan.limit_gpu_layers(layers);
+    Ok(Some(format!(
+        "the GPU has no room for all layers, so every side without ngl of its own is measured with \
+         {layers} there; memory and printed settings are still those of all layers. \
+         Give -ngl to choose the number yourself"
+    )))
+}
+
+/// The limit that a saved reference was measured with.
+fn saved_limit(request: &Request) -> Option<u32> {
+    let effective = request.reference_file.as_ref()?.reference().effective?;
+    effective.gpu_layers_fitted.then_some(effective.gpu_layers)
+}
+
+/// A side that crashes llama.cpp will fail by itself later, and must not cost the others their fit.
+fn most_layers(
+    mut sides: Vec<ResolvedVariant>,
+    vram: Option<u64>,
+    scratch: &Path,
+) -> Result<Option<u32>> {
+    let answer = scratch.join("gpu-layers.json");
+    loop {
+        let job = Job::Fit(Box::new(FitJob {
+            sides: sides.clone(),
+            vram,
+            answer: answer.clone(),
+        }));
+        if local::run(&job, &scratch.join("fit.json"), |_| {})?.is_none() {
+            return Ok(serde_json::from_slice(&std::fs::read(&answer)?)?);
+        }
+        if sides.len() == 1 {
+            return Ok(None);
+        }
+        sides.truncate(1);
+    }
+}
+
+/// The worker's side. Weights that a recipe makes count as their source's, which is no smaller.
+pub(super) fn carry_out(job: &FitJob, workload: &Workload) -> Result<()> {
+    let mut occupants = Vec::new();
+    for side in &job.sides {
+        // A file that has yet to be downloaded has no header to go by.
+        if let Ok(file) = ModelFile::open_headers(&side.weights.source) {
+            let variant = side.variant.clone();
+            occupants.push(Occupant { file, variant });
+        }
+    }
+    let driver = workload.settings.backend.driver();
+    let layers = driver.most_gpu_layers(&occupants, &workload.demand(), job.vram)?;
+    crate::disk::write(&job.answer, serde_json::to_vec(&layers)?)
+}
