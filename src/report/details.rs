@@ -98,7 +98,7 @@ fn provenance(record: &Record) -> Block {
         ("Prompts", text_in_words(&provenance.prompts)),
         ("Settings", settings_in_words(record)),
         ("llama.cpp", over_all_sides(record, build_in_words)),
-        ("Device", over_all_sides(record, |side| side.device.clone())),
+        ("Device", over_all_sides(record, device_in_words)),
         (
             "CPU features",
             over_all_sides(record, |side| side.cpu_features.join(" ")),
@@ -143,6 +143,16 @@ fn settings_in_words(record: &Record) -> String {
         "context {}, seed {}, {} threads, {method} KLD",
         settings.ctx, settings.seed, settings.threads
     )
+}
+
+fn device_in_words(side: &Effective) -> String {
+    match side.layers {
+        Some(layers) => format!(
+            "{} ({} of {layers} layers on the GPU)",
+            side.device, side.gpu_layers
+        ),
+        None => side.device.clone(),
+    }
 }
 
 fn build_in_words(side: &Effective) -> String {

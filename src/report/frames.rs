@@ -85,6 +85,7 @@ fn variants(record: &Record) -> Result<Frame> {
         .with("band", |row| Some(row.side.band?.name().to_string()))
         .estimate("prefill_tokens_per_s", |row| row.side.prefill_speed())
         .estimate("decode_tokens_per_s", |row| row.side.decode_speed())
+        .with("vram_bytes", |row| row.effective()?.vram_bytes())
         .frame()
 }
 

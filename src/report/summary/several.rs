@@ -207,6 +207,7 @@ fn table(rows: &[Row], varying: Varying, at_ctx: usize) -> Block {
     table.add("Variant", |row| Cell::from(&row.side.name));
     table.add("", marks);
     table.add_size("Memory\nMiB", |effective| effective.memory_bytes);
+    table.add_size("VRAM\nMiB", Effective::vram_bytes);
     for column in AxisName::all().flat_map(|name| name.axis().declared().columns) {
         table.add_declared(column);
     }

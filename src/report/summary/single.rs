@@ -2,6 +2,7 @@
 
 use crate::axis::AxisName;
 use crate::axis::kld::Kld;
+use crate::backend::{DeviceMemory, Effective};
 use crate::document::{Block, Cell, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DIGITS, interval};
 use crate::record::{Candidate, Record};
 use crate::stats::Estimate;
@@ -132,17 +133,53 @@ fn memory(record: &Record, candidate: &Candidate) -> Option<String> {
         ));
     }
     let at_ctx = record.settings.at_ctx;
-    let mut parts = vec![format!("weights {}", size(effective.weight_bytes))];
-    if let Some(kv_bytes) = effective.kv_bytes {
-        parts.push(format!("KV cache {}", size(kv_bytes.at(at_ctx))));
-    }
-    if let Some(bytes) = effective.buffer_bytes {
-        parts.push(format!("buffers {}", size(bytes)));
-    }
-    let mut sentence = format!("Memory at {at_ctx} tokens: {total} ({})", parts.join(", "));
+    let mut sentence = format!("Memory at {at_ctx} tokens: {total}");
+    sentence += &match effective.memory.as_slice() {
+        [] => format!(" ({})", undivided_parts(effective, at_ctx)),
+        [host] => format!(" ({})", parts_on(host)),
+        devices => {
+            let shares: Vec<String> = devices.iter().map(share_of).collect();
+            format!(", of which {}", shares.join(" and "))
+        }
+    };
     let reference = record.reference.effective.as_ref();
     if let Some(bytes) = reference.and_then(|reference| reference.memory_bytes) {
         sentence += &format!(", against the reference's {}", size(bytes));
     }
     Some(sentence + ".")
+}
+
+fn share_of(memory: &DeviceMemory) -> String {
+    let article = if memory.is_host() { "the " } else { "" };
+    let total = size(memory.total_bytes);
+    format!(
+        "{total} on {article}{} ({})",
+        memory.device,
+        parts_on(memory)
+    )
+}
+
+fn parts_on(memory: &DeviceMemory) -> String {
+    in_parts([
+        ("weights", memory.weight_bytes),
+        ("KV cache", memory.kv_bytes),
+        ("buffers", memory.buffer_bytes),
+        ("the server", memory.program_bytes),
+    ])
+}
+
+/// For a record that has no sizes for each device.
+fn undivided_parts(effective: &Effective, at_ctx: usize) -> String {
+    in_parts([
+        ("weights", effective.weight_bytes),
+        ("KV cache", effective.kv_bytes.map_or(0, |kv| kv.at(at_ctx))),
+        ("buffers", effective.buffer_bytes.unwrap_or(0)),
+    ])
+}
+
+/// Names the parts that are not empty.
+fn in_parts<const N: usize>(parts: [(&str, u64); N]) -> String {
+    let present = parts.iter().filter(|(_, bytes)| *bytes > 0);
+    let named = present.map(|(name, bytes)| format!("{name} {}", size(*bytes)));
+    named.collect::<Vec<_>>().join(", ")
 }
