@@ -5,7 +5,7 @@ use super::grid::{GridFlags, show_dry_run};
 use super::measuring::Measuring;
 use super::output::Output;
 use crate::axis::AxisName;
-use crate::pick::{Goal, Program, USUAL_CACHES, pick};
+use crate::pick::{Budget, Goal, Program, USUAL_CACHES, pick};
 use crate::spec::quantity;
 use anyhow::{Result, ensure};
 use clap::Args;
@@ -15,9 +15,12 @@ pub struct Pick {
     /// Choose the smallest variant whose mean KLD is surely at most this
     #[arg(long, value_name = "X", value_parser = quantity::non_negative)]
     max_kld: Option<f64>,
-    /// Choose among the variants that take at most this at --at-ctx, buffers included
+    /// Choose among the variants that take at most this at --at-ctx, on the host and GPUs together
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
     max_memory: Option<u64>,
+    /// Choose among those that take at most this on the GPUs; their driver's own share comes on top
+    #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
+    max_vram: Option<u64>,
     /// Keep to what this program can set, and print its settings
     #[arg(long = "for", value_name = "PROGRAM", default_value = "llama.cpp")]
     program: Program,
@@ -35,8 +38,9 @@ pub struct Pick {
 impl Pick {
     pub fn run(self) -> Result<Exit> {
         ensure!(
-            self.max_kld.is_some() || self.max_memory.is_some(),
-            "there is no goal; add --max-kld X, or --max-memory SIZE with --at-ctx N"
+            self.max_kld.is_some() || self.max_memory.is_some() || self.max_vram.is_some(),
+            "there is no goal; add --max-kld X, or --max-memory SIZE or --max-vram SIZE with \
+             --at-ctx N"
         );
         let axes = vec![AxisName::Kld];
         let choices = &self.measuring.choices;
@@ -54,7 +58,10 @@ impl Pick {
         }
         let goal = Goal {
             max_kld: self.max_kld,
-            max_memory: self.max_memory,
+            budget: Budget {
+                memory: self.max_memory,
+                vram: self.max_vram,
+            },
             early_stop: !self.no_early_stop,
             program: self.program,
         };

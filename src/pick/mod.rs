@@ -8,6 +8,7 @@ mod sizing;
 mod tests;
 
 pub use paste::Program;
+pub use sizing::Budget;
 
 use crate::axis::Coverage;
 use crate::record::{Candidate, Outcome, PickVerdict, Record, Verdict};
@@ -36,7 +37,7 @@ const FAR_BEYOND: usize = 4;
 pub struct Goal {
     /// With it, the smallest variant wins; without, the most faithful.
     pub max_kld: Option<f64>,
-    pub max_memory: Option<u64>,
+    pub budget: Budget,
     pub early_stop: bool,
     /// What will run the choice.
     pub program: Program,
@@ -73,10 +74,9 @@ pub fn pick(run: &mut Run, goal: Goal) -> Result<Record> {
         run,
     };
     let described = search.measure(&cells, Coverage::default())?;
-    let found = match (
-        sizing::smallest_first(&described, goal.max_memory, at_ctx),
-        limit,
-    ) {
+    goal.budget.check_applies(&described)?;
+    let fitting = sizing::smallest_first(&described, goal.budget, at_ctx);
+    let found = match (fitting, limit) {
         (Err(why_none), _) => Found::nothing(why_none),
         (Ok(fitting), Some(limit)) => search.smallest_under(limit, &fitting)?,
         (Ok(fitting), None) => search.most_faithful(fitting)?,
@@ -94,8 +94,14 @@ fn verdict(found: Found, program: Program, at_ctx: usize) -> PickVerdict {
     let Found {
         choice,
         undecided,
-        reason,
+        mut reason,
     } = found;
+    if let Some(memory) = choice
+        .as_ref()
+        .and_then(|choice| sizing::in_words(choice, at_ctx))
+    {
+        reason += &format!("; it takes {memory}");
+    }
     let outcome = match choice {
         Some(_) => Outcome::Pass,
         None if undecided.is_empty() => Outcome::Fail,

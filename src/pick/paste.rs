@@ -1,12 +1,19 @@
 //! The settings that run `pick`'s choice in llama.cpp, Ollama or `refract serve`.
 
 use crate::backend::Effective;
-use crate::backend::programs::{Flag, variant_flags};
+use crate::backend::programs::{Flag, needs_no_device, variant_flags};
 use crate::spec::Variant;
 use crate::wording::{command_line, printable, without_home};
 use anyhow::{Result, ensure};
 
 const OLLAMA_CACHE_TYPES: [&str; 3] = ["f16", "q8_0", "q4_0"];
+
+/// The stated memory is that of one conversation. By default llama-server has four slots, each with
+/// its own window and recurrent state, and keeps up to 8 GiB of earlier prompts.
+const ONE_CONVERSATION: &str = "-np 1 --cache-ram 0";
+/// A mapped file stays resident beside the repacked copies of its weights. The flag against that has
+/// been renamed, and a build refuses a flag that it lacks, but not a variable.
+const WITHOUT_MAPPING: &str = "LLAMA_ARG_NO_MMAP=1 LLAMA_ARG_LOAD_MODE=none";
 
 /// What the user will run the choice with.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -37,7 +44,7 @@ impl Program {
             Self::Ollama => for_ollama(path, variant, at_ctx),
             // llama.cpp has no RAM budget.
             Self::LlamaCpp if variant.placement.ram.is_some() => for_refract(path, variant, at_ctx),
-            Self::LlamaCpp => for_llama_server(path, variant, at_ctx),
+            Self::LlamaCpp => for_llama_server(choice, variant, at_ctx),
         })
     }
 }
@@ -63,8 +70,12 @@ fn shell_path(path: &str) -> String {
     }
 }
 
-fn for_llama_server(model_path: &str, variant: &Variant, at_ctx: usize) -> String {
+fn for_llama_server(choice: &Effective, variant: &Variant, at_ctx: usize) -> String {
+    let model_path = &choice.model_path;
     let mut words = Vec::new();
+    if choice.repacked == Some(true) {
+        words.push(WITHOUT_MAPPING.into());
+    }
     for (name, value) in variant.environment() {
         words.push(format!("{name}={}", shell_word(&value)));
     }
@@ -76,6 +87,10 @@ fn for_llama_server(model_path: &str, variant: &Variant, at_ctx: usize) -> Strin
         words.push(shell_word(&name));
         words.extend(value.as_deref().map(shell_word));
     }
+    if needs_no_device(variant) {
+        words.push("-dev none".into());
+    }
+    words.push(ONE_CONVERSATION.into());
     words.join(" ")
 }
 

@@ -3,9 +3,41 @@
 use crate::backend::Effective;
 use crate::record::Candidate;
 use crate::wording::size;
+use anyhow::ensure;
 
 /// Cells that a reason names. The record has them all.
 const MOST_LISTED: usize = 40;
+
+/// The most memory that the choice may take.
+#[derive(Clone, Copy)]
+pub struct Budget {
+    /// On the host and the GPUs together.
+    pub memory: Option<u64>,
+    /// On the GPUs together.
+    pub vram: Option<u64>,
+}
+
+impl Budget {
+    /// Refuses a limit on the GPUs that every cell would pass by using none.
+    pub(super) fn check_applies(self, described: &[Candidate]) -> anyhow::Result<()> {
+        let running: Vec<&Effective> = described.iter().filter_map(how_it_runs).collect();
+        let uses_gpu = running.iter().any(|cell| cell.layers.is_some());
+        ensure!(
+            self.vram.is_none() || running.is_empty() || uses_gpu,
+            "--max-vram limits nothing, since no variant runs on a GPU here; use --max-memory, or \
+             a build that finds one (`refract selftest` lists its devices)"
+        );
+        Ok(())
+    }
+
+    fn has_vram_for(self, cell: &SizedCell) -> bool {
+        self.vram.is_none_or(|most| cell.vram_bytes <= most)
+    }
+
+    fn has_memory_for(self, cell: &SizedCell) -> bool {
+        self.memory.is_none_or(|most| cell.needed_bytes <= most)
+    }
+}
 
 /// A cell that can run, with the memory that it takes.
 struct SizedCell<'a> {
@@ -15,6 +47,7 @@ struct SizedCell<'a> {
     /// A RAM budget only caps what a cell takes.
     needed_bytes: u64,
     unpaged_bytes: u64,
+    vram_bytes: u64,
 }
 
 impl<'a> SizedCell<'a> {
@@ -24,7 +57,14 @@ impl<'a> SizedCell<'a> {
             return None;
         }
         let unpaged_bytes = effective.unpaged_bytes(at_ctx)?;
+        let vram_bytes = match effective.vram_bytes() {
+            Some(bytes) => bytes,
+            // Without sizes for each device, all of it might be on the GPU.
+            None if effective.gpu_layers > 0 && effective.memory.is_empty() => unpaged_bytes,
+            None => 0,
+        };
         Some(Self {
+            vram_bytes,
             cell,
             name: &candidate.name,
             weight_bytes: effective.weight_bytes,
@@ -37,7 +77,7 @@ impl<'a> SizedCell<'a> {
 /// The numbers of the cells that fit, or why none does. `described` holds all cells, in order.
 pub fn smallest_first(
     described: &[Candidate],
-    max_memory: Option<u64>,
+    budget: Budget,
     at_ctx: usize,
 ) -> Result<Vec<usize>, String> {
     let numbered = described.iter().enumerate();
@@ -45,15 +85,28 @@ pub fn smallest_first(
         .filter_map(|(cell, candidate)| SizedCell::of(cell, candidate, at_ctx))
         .collect();
     sized.sort_by_key(|cell| (cell.needed_bytes, cell.unpaged_bytes));
-    let most = max_memory.unwrap_or(u64::MAX);
-    match sized.first() {
-        None => Err(why_none_runs(described, at_ctx)),
-        Some(smallest) if smallest.needed_bytes > most => Err(why_none_fits(&sized, at_ctx)),
-        Some(_) => {
-            sized.retain(|cell| cell.needed_bytes <= most);
-            Ok(sized.iter().map(|sized| sized.cell).collect())
-        }
+    if sized.is_empty() {
+        return Err(why_none_runs(described, at_ctx));
     }
+    if !sized.iter().any(|cell| budget.has_vram_for(cell)) {
+        return Err(why_none_fits_the_gpus(sized, at_ctx));
+    }
+    sized.retain(|cell| budget.has_vram_for(cell));
+    if !budget.has_memory_for(&sized[0]) {
+        return Err(why_none_fits(&sized, at_ctx));
+    }
+    sized.retain(|cell| budget.has_memory_for(cell));
+    Ok(sized.iter().map(|sized| sized.cell).collect())
+}
+
+/// The memory that a cell takes.
+pub fn in_words(cell: &Candidate, at_ctx: usize) -> Option<String> {
+    let sized = SizedCell::of(0, cell, at_ctx)?;
+    let mut words = format!("{} at {at_ctx} tokens", size(sized.needed_bytes));
+    if let Some(bytes) = how_it_runs(cell)?.vram_bytes() {
+        words += &format!(", {} of it on the GPU", size(bytes));
+    }
+    Some(words)
 }
 
 fn how_it_runs(candidate: &Candidate) -> Option<&Effective> {
@@ -88,7 +141,7 @@ fn hindrance(cell: &Candidate, at_ctx: usize) -> Option<String> {
     if effective.attention_fell_back {
         return Some(format!("{} would run attention on the CPU", cell.name));
     }
-    let beside_weights = effective.unpaged_bytes(at_ctx)? - effective.weight_bytes;
+    let beside_weights = effective.kv_bytes?.at(at_ctx) + effective.buffer_bytes?;
     Some(format!(
         "{} needs {} for its cache and buffers alone",
         cell.name,
@@ -118,5 +171,17 @@ fn why_none_fits(smallest_first: &[SizedCell], at_ctx: usize) -> String {
         size(smallest.needed_bytes),
         size(smallest.weight_bytes),
         listed(smallest_first.iter().map(need).collect())
+    )
+}
+
+fn why_none_fits_the_gpus(mut cells: Vec<SizedCell>, at_ctx: usize) -> String {
+    cells.sort_by_key(|cell| cell.vram_bytes);
+    let need = |cell: &SizedCell| format!("{} needs {}", cell.name, size(cell.vram_bytes));
+    format!(
+        "even the smallest variant takes {} on the GPU at {at_ctx} tokens, so raise --max-vram, \
+         lower --at-ctx, try smaller weights, or leave some on the host with -ngl or --n-cpu-moe \
+         ({})",
+        size(cells[0].vram_bytes),
+        listed(cells.iter().map(need).collect())
     )
 }

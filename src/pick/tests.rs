@@ -21,7 +21,10 @@ fn picked(cells: &[&str], max_kld: Option<f64>, max_memory: Option<u64>) -> Pick
     let setup = MockSetup::on_chunks(32);
     let goal = Goal {
         max_kld,
-        max_memory,
+        budget: Budget {
+            memory: max_memory,
+            vram: None,
+        },
         early_stop: true,
         program: Program::LlamaCpp,
     };
