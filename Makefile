@@ -1,7 +1,8 @@
 # Everything uses the release profile: each further profile would compile llama.cpp again.
 BUILDS := 6191 7423 9222
 
-.PHONY: demo test samples lint bench fuzz setup llama-builds emulator slurm slurm-start slurm-stop schema
+.PHONY: demo test test-gpu samples lint bench fuzz setup llama-builds emulator
+.PHONY: slurm slurm-start slurm-stop schema
 
 demo: setup
 	cargo run --release --locked -- demo
@@ -10,6 +11,12 @@ demo: setup
 # a download, which are marked as ignored.
 test: setup llama-builds slurm emulator
 	cargo test --release --locked -- --include-ignored --skip formats::write_samples
+
+# make test-gpu [GPU=cuda]
+# The tests that need a GPU. Without GPU= they run on Mesa's software Vulkan device.
+test-gpu: setup
+	$(if $(GPU),,scripts/vulkan) cargo test --release --locked --features $(or $(GPU),vulkan) \
+		--test cli devices::
 
 # Writes samples of today's file formats to target/samples, for when one gets a new version.
 samples: setup

@@ -7,6 +7,13 @@
 mod architectures;
 mod corpus;
 mod data;
+#[cfg(any(
+    feature = "cuda",
+    feature = "metal",
+    feature = "rocm",
+    feature = "vulkan"
+))]
+mod devices;
 mod errors;
 mod evidence;
 mod figures;
@@ -19,6 +26,7 @@ mod kv;
 mod kv_architectures;
 mod layouts;
 mod manual;
+mod memory;
 mod models;
 mod outputs;
 mod paging;
