@@ -36,7 +36,7 @@ pub struct Bench {
 }
 
 /// A path inside the folder that `make bench` installs its tools in.
-fn tool(path: &str) -> PathBuf {
+pub fn tool(path: &str) -> PathBuf {
     let project = Path::new(env!("CARGO_MANIFEST_DIR"));
     project.join(".tools").join(path)
 }

@@ -10,19 +10,21 @@ mod peers;
 mod ratio;
 mod reuse;
 mod scale;
+mod server;
 
 use anyhow::{Result, ensure};
 use bench::Bench;
 
 type Measure = fn(&Bench) -> Result<()>;
 
-const ROWS: [(&str, Measure); 15] = [
+const ROWS: [(&str, Measure); 16] = [
     ("score", peers::score),
     ("kld", peers::kld),
     ("trajectory", peers::trajectory),
     ("gate", peers::gate),
     ("sweep", peers::sweep),
     ("memory", peers::memory),
+    ("server", server::server),
     ("scaling", scale::scaling),
     ("large-text", scale::large_text),
     ("render", scale::render),
