@@ -1,0 +1,3 @@
+//! Safetensors as models.
+
+mod tensors;
