@@ -14,8 +14,14 @@ const QUANTIZATION_VERSION: u32 = 2;
 /// A key without the architecture's prefix, and its value.
 type Setting = (&'static str, Value);
 
+pub struct Description {
+    pub metadata: Metadata,
+    /// Where llama.cpp will not do as transformers does.
+    pub warnings: Vec<String>,
+}
+
 /// All metadata of the model, which is to be called `name`.
-pub fn describe(checkpoint: &Checkpoint, name: &str) -> Result<Metadata> {
+pub fn describe(checkpoint: &Checkpoint, name: &str) -> Result<Description> {
     let architecture = checkpoint.architecture.gguf_name;
     let mut metadata = Metadata::default();
     metadata.set("general.architecture", architecture);
@@ -31,8 +37,8 @@ pub fn describe(checkpoint: &Checkpoint, name: &str) -> Result<Metadata> {
         metadata.set(format!("{architecture}.{key}"), value);
     }
 
-    tokenizer::describe(checkpoint, &mut metadata)?;
-    Ok(metadata)
+    let warnings = tokenizer::describe(checkpoint, &mut metadata)?;
+    Ok(Description { metadata, warnings })
 }
 
 fn common_settings(checkpoint: &Checkpoint) -> Vec<Setting> {

@@ -18,6 +18,7 @@ use crate::wording::file_name;
 use crate::{interrupt, notice};
 use anyhow::{Context, Result};
 use config::Checkpoint;
+use metadata::Description;
 use rope::Rope;
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -68,6 +69,11 @@ pub fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+fn total_bytes(files: &[PathBuf]) -> u64 {
+    let stats = files.iter().filter_map(|file| file.metadata().ok());
+    stats.map(|stats| stats.len()).sum()
+}
+
 /// Refuses a model by its settings files alone, while its weights are yet to be downloaded.
 pub fn check_supported(folder: &Path) -> Result<()> {
     if weight_files(folder)?.is_empty() {
@@ -85,14 +91,15 @@ pub fn through_cache(folder: &Path, name: &str) -> Result<PathBuf> {
     let key = digest::of_value(&("import", VERSION, name, pinned::joint_hash(&pins)));
     let path = cached::path_for(&key, &format!("{name}-f16"))?;
 
-    let weight_stats = weights.iter().filter_map(|file| file.metadata().ok());
-    let rough_bytes = weight_stats.map(|stats| stats.len()).sum();
-    cached::ensure(&path, rough_bytes, |target| {
-        convert(folder, name, &weights, target)
+    let warnings = cached::ensure(&path, total_bytes(&weights), |target| {
+        let warnings = write_gguf(folder, name, &weights, target)
             .with_context(|| format!("cannot import {}", folder.display()))?;
         pinned::check_all_untouched(&pins)?;
-        Ok(Vec::new())
+        Ok(warnings)
     })?;
+    for warning in warnings {
+        notice::warn(format!("{name}: {warning}"));
+    }
     Ok(path)
 }
 
@@ -104,9 +111,15 @@ fn pin_sources(folder: &Path, weights: &[PathBuf]) -> Result<Vec<PinnedFile>> {
     PinnedFile::all(sources)
 }
 
-fn convert(folder: &Path, name: &str, weights: &[PathBuf], target: &Path) -> Result<()> {
+/// Returns warnings of where the GGUF will not behave as the model does in transformers.
+fn write_gguf(
+    folder: &Path,
+    name: &str,
+    weights: &[PathBuf],
+    target: &Path,
+) -> Result<Vec<String>> {
     let checkpoint = Checkpoint::open(folder)?;
-    let metadata = metadata::describe(&checkpoint, name)?;
+    let Description { metadata, warnings } = metadata::describe(&checkpoint, name)?;
     let transfers = plan::transfers(&checkpoint, weights)?;
     let rope_factors = Rope::of(&checkpoint.config).frequency_factors()?;
 
@@ -132,5 +145,5 @@ fn convert(folder: &Path, name: &str, weights: &[PathBuf], target: &Path) -> Res
     if let Some(factors) = &rope_factors {
         writer.write(ROPE_FACTORS_TENSOR, 0, bytemuck::cast_slice(factors))?;
     }
-    Ok(())
+    Ok(warnings)
 }

@@ -1,19 +1,21 @@
-//! Byte-level BPE tokenizers, from `tokenizer.json` to GGUF keys.
+//! BPE tokenizers, from `tokenizer.json` to GGUF keys.
+
+mod byte_level;
+mod json;
 
 use super::config::Checkpoint;
 use super::unsupported;
 use crate::disk::text::{self, read_json};
 use crate::model::gguf::{self, Metadata, TokenType};
+use crate::wording::{count, shortened};
 use anyhow::{Context, Result, bail, ensure};
+use json::{items, steps};
 use serde_json::Value;
 use std::path::Path;
 
 const MAX_FILE_BYTES: u64 = 128 << 20;
-/// The regular expression by which Llama 3 splits text before merging.
-const LLAMA3_SPLIT: &str = concat!(
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|",
-    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
-);
+/// How much of a token a warning quotes.
+const QUOTED_CHARACTERS: usize = 20;
 /// Each special token's name in transformers, and then in GGUF.
 const SPECIAL_TOKENS: [(&str, &str); 4] = [
     ("bos", "bos"),
@@ -22,20 +24,22 @@ const SPECIAL_TOKENS: [(&str, &str); 4] = [
     ("pad", "padding"),
 ];
 
-/// Adds the keys under `tokenizer.`.
-pub fn describe(checkpoint: &Checkpoint, metadata: &mut Metadata) -> Result<()> {
+/// Adds the keys under `tokenizer.`, and returns warnings of where llama.cpp will give other tokens
+/// than transformers.
+pub fn describe(checkpoint: &Checkpoint, metadata: &mut Metadata) -> Result<Vec<String>> {
     let files = TokenizerFiles::read(checkpoint.folder)?;
-    let splitter = files.splitter_name(checkpoint.architecture.gpt2_splitter_name)?;
-    let Vocabulary { tokens, types } = files.vocabulary(checkpoint.config.vocab_size as usize)?;
-    let types = gguf::Value::token_types(types);
-    metadata.set("tokenizer.ggml.model", "gpt2");
-    metadata.set("tokenizer.ggml.pre", splitter);
-    metadata.set("tokenizer.ggml.tokens", gguf::Value::texts(&tokens));
-    metadata.set("tokenizer.ggml.token_type", types);
-    metadata.set("tokenizer.ggml.merges", gguf::Value::texts(files.merges()?));
+    let model = &files.tokenizer["model"];
+    ensure!(
+        model["type"] == "BPE" && model["byte_fallback"] != true,
+        unsupported("this tokenizer, which is not byte-level BPE")
+    );
+    let vocabulary = files.vocabulary(checkpoint.config.vocab_size as usize)?;
+    let gpt2_name = checkpoint.architecture.gpt2_splitter_name;
+    let mut warnings = describe_byte_level(&files, &vocabulary, gpt2_name, metadata)?;
+    warnings.extend(files.warning_of_added_tokens());
 
     for (role, gguf_role) in SPECIAL_TOKENS {
-        if let Some(id) = files.special_token(role, &tokens, &checkpoint.config.rest) {
+        if let Some(id) = files.special_token(role, &vocabulary.tokens, &checkpoint.config.rest) {
             metadata.set(format!("tokenizer.ggml.{gguf_role}_token_id"), id);
         }
     }
@@ -44,7 +48,26 @@ pub fn describe(checkpoint: &Checkpoint, metadata: &mut Metadata) -> Result<()> 
     if let Some(template) = files.chat_template(checkpoint.folder)? {
         metadata.set("tokenizer.chat_template", template.as_str());
     }
-    Ok(())
+    Ok(warnings)
+}
+
+fn describe_byte_level(
+    files: &TokenizerFiles,
+    vocabulary: &Vocabulary,
+    gpt2_name: &'static str,
+    metadata: &mut Metadata,
+) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    byte_level::check_normalizer(&files.tokenizer)?;
+    let splitter = byte_level::splitter_name(&files.tokenizer, gpt2_name, &mut warnings)?;
+    let merges = files.merges()?;
+    let merges = gguf::Value::texts(merges.iter().map(Merge::with_space));
+
+    metadata.set("tokenizer.ggml.model", "gpt2");
+    metadata.set("tokenizer.ggml.pre", splitter);
+    vocabulary.describe(metadata);
+    metadata.set("tokenizer.ggml.merges", merges);
+    Ok(warnings)
 }
 
 /// The text and the type of each token, by its id.
@@ -71,6 +94,12 @@ impl Vocabulary {
         self.tokens[index] = text.into();
         self.types[index] = kind;
         Ok(())
+    }
+
+    fn describe(&self, metadata: &mut Metadata) {
+        let types = gguf::Value::token_types(self.types.iter().copied());
+        metadata.set("tokenizer.ggml.tokens", gguf::Value::texts(&self.tokens));
+        metadata.set("tokenizer.ggml.token_type", types);
     }
 }
 
@@ -101,29 +130,6 @@ impl TokenizerFiles {
         })
     }
 
-    /// llama.cpp's name for the way text is split before merging. A wrong one gives other tokens,
-    /// silently. `gpt2_name` is what this model calls GPT-2's way.
-    fn splitter_name(&self, gpt2_name: &'static str) -> Result<&'static str> {
-        let model = &self.tokenizer["model"];
-        let is_plain = model["type"] == "BPE"
-            && model["byte_fallback"] != true
-            && self.tokenizer["normalizer"].is_null();
-        ensure!(
-            is_plain,
-            unsupported("this tokenizer, which is not plain byte-level BPE")
-        );
-        // With this setting, a word that is a token already is taken whole.
-        let ignores_merges = model["ignore_merges"] == true;
-        let steps = steps(&self.tokenizer["pre_tokenizer"], "pretokenizers");
-        let steps: Vec<SplitStep> = steps.iter().map(SplitStep::of).collect();
-        match steps[..] {
-            [SplitStep::Gpt2] if !ignores_merges => Ok(gpt2_name),
-            [SplitStep::SingleDigits, SplitStep::Gpt2] if !ignores_merges => Ok("smollm"),
-            [SplitStep::Llama3, SplitStep::OnlyBytes] if ignores_merges => Ok("llama-bpe"),
-            _ => bail!(unsupported("this pre-tokenizer")),
-        }
-    }
-
     fn vocabulary(&self, size: usize) -> Result<Vocabulary> {
         let mut vocabulary = Vocabulary::of_placeholders(size);
         let plain_tokens = self.tokenizer["model"]["vocab"]
@@ -145,9 +151,31 @@ impl TokenizerFiles {
         Ok(vocabulary)
     }
 
-    fn merges(&self) -> Result<Vec<String>> {
+    fn merges(&self) -> Result<Vec<Merge<'_>>> {
         let merges = items(&self.tokenizer["model"]["merges"]);
-        merges.iter().map(merge_text).collect()
+        let parsed: Option<Vec<Merge>> = merges.iter().map(Merge::parse).collect();
+        parsed.ok_or_else(|| unsupported("this form of BPE merge"))
+    }
+
+    /// A warning, if what stands around an added token decides how transformers matches it.
+    fn warning_of_added_tokens(&self) -> Option<String> {
+        let normalizers = steps(&self.tokenizer["normalizer"], "normalizers");
+        // A token that is normalized then matches only after a space.
+        let prepends = normalizers.iter().any(|step| step["type"] == "Prepend");
+        let mut affected = Vec::new();
+        for token in items(&self.tokenizer["added_tokens"]) {
+            let strips = token["lstrip"] == true || token["rstrip"] == true;
+            let needs_space = prepends && token["normalized"] == true;
+            if strips || needs_space || token["single_word"] == true {
+                affected.push(token["content"].as_str().unwrap_or(""));
+            }
+        }
+        let example = shortened(affected.first()?, QUOTED_CHARACTERS);
+        Some(format!(
+            "llama.cpp ignores the rules for the spaces around {}, such as `{example}`, so text \
+             that holds one can get other tokens than in transformers",
+            count(affected.len(), "added token")
+        ))
     }
 
     /// The id of a token such as `bos`: by its text in the settings, or else by its number in the
@@ -203,65 +231,29 @@ impl TokenizerFiles {
     }
 }
 
-/// What one step of a pre-tokenizer does.
-#[derive(Clone, Copy)]
-enum SplitStep {
-    /// Splits by GPT-2's regular expression, and turns text into bytes.
-    Gpt2,
-    /// Turns text into bytes without splitting it.
-    OnlyBytes,
-    /// Splits off each digit.
-    SingleDigits,
-    /// Splits by Llama 3's regular expression.
-    Llama3,
-    Unknown,
+/// Two tokens that BPE joins.
+struct Merge<'a> {
+    left: &'a str,
+    right: &'a str,
 }
 
-impl SplitStep {
-    fn of(step: &Value) -> Self {
-        if step["type"] == "ByteLevel" && step["add_prefix_space"] == false {
-            let splits = step["use_regex"].as_bool().unwrap_or(true);
-            if splits { Self::Gpt2 } else { Self::OnlyBytes }
-        } else if step["type"] == "Digits" && step["individual_digits"] == true {
-            Self::SingleDigits
-        } else if step["pattern"]["Regex"] == LLAMA3_SPLIT {
-            Self::Llama3
-        } else {
-            Self::Unknown
-        }
+impl<'a> Merge<'a> {
+    /// Older files have the two parts with a space between, and newer ones list them apart.
+    fn parse(merge: &'a Value) -> Option<Self> {
+        let (left, right) = match merge.as_str() {
+            Some(text) => text.split_once(' ')?,
+            None => (merge[0].as_str()?, merge[1].as_str()?),
+        };
+        let has_space = left.contains(' ') || right.contains(' ');
+        (!has_space).then_some(Self { left, right })
     }
-}
 
-/// A merge as GGUF has it: its two parts with a space between. Newer files list them apart.
-fn merge_text(merge: &Value) -> Result<String> {
-    if let Some(text) = merge.as_str() {
-        return Ok(text.into());
-    }
-    match (merge[0].as_str(), merge[1].as_str()) {
-        (Some(left), Some(right)) if !left.contains(' ') && !right.contains(' ') => {
-            Ok(format!("{left} {right}"))
-        }
-        _ => Err(unsupported("this form of BPE merge")),
+    /// As GGUF has it.
+    fn with_space(&self) -> String {
+        format!("{} {}", self.left, self.right)
     }
 }
 
 fn is_special_token(template_item: &Value) -> bool {
     template_item.get("SpecialToken").is_some()
-}
-
-/// The steps of a `Sequence`, or the one step that stands in its place.
-fn steps<'a>(value: &'a Value, key: &str) -> &'a [Value] {
-    if value["type"] == "Sequence" {
-        items(&value[key])
-    } else {
-        std::slice::from_ref(value)
-    }
-}
-
-/// The items of an array. Any other value has none.
-fn items(value: &Value) -> &[Value] {
-    match value {
-        Value::Array(items) => items,
-        _ => &[],
-    }
 }
