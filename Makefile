@@ -1,7 +1,7 @@
 # Everything uses the release profile: each further profile would compile llama.cpp again.
 BUILDS := 6191 7423 9222
 
-.PHONY: demo test test-gpu samples lint bench fuzz setup llama-builds emulator
+.PHONY: demo test test-gpu samples goldens lint bench fuzz setup llama-builds emulator
 .PHONY: slurm slurm-start slurm-stop schema
 
 demo: setup
@@ -22,12 +22,17 @@ test-gpu: setup
 samples: setup
 	cargo test --release --locked --test cli -- --ignored --exact formats::write_samples
 
+# Rewrites tests/fixtures/import: tiny models, and what transformers makes of them.
+goldens:
+	scripts/conda-tool goldens python=3.11 pytorch-cpu 'transformers=5' sentencepiece protobuf
+	.tools/goldens/bin/python scripts/import_goldens.py
+
 lint: setup
 	scripts/conda-tool lint actionlint shellcheck biome typescript
 	cargo fmt --check
 	cargo clippy --release --locked --all-targets -- -D warnings
 	cargo clippy --release --locked -- -D warnings
-	.tools/lint/bin/shellcheck scripts/* .ci/run
+	.tools/lint/bin/shellcheck $(filter-out %.py,$(wildcard scripts/*)) .ci/run
 	.tools/lint/bin/actionlint docs/gate-workflow.yml
 	.tools/lint/bin/biome lint --error-on-warnings src/document/page.js
 	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" \

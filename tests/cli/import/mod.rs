@@ -1,3 +1,5 @@
 //! Safetensors as models.
 
+mod folder;
+mod goldens;
 mod tensors;

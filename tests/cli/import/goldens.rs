@@ -1,0 +1,111 @@
+//! Imported models against transformers' own tokens and perplexity.
+
+use super::folder::{Folder, Weights};
+use crate::sandbox::*;
+use refract::internals::llama::tokenizer;
+use serde_json::{Value, json};
+
+/// One percent of perplexity, as a difference in mean loss.
+const TOLERANCE: f64 = 0.01;
+
+/// Checks the tokens and the perplexity, and that there are as many warnings as given.
+fn assert_matches_transformers(name: &str, architecture: &str, warnings: &[&str]) {
+    let folder = Folder::of(name);
+    let imported = folder.import("");
+    assert_eq!(imported.file.architecture(), architecture);
+    let stderr = &imported.stderr;
+    assert_eq!(
+        stderr.matches("warning:").count(),
+        warnings.len(),
+        "{stderr}"
+    );
+    for warning in warnings {
+        assert_says(stderr, warning);
+    }
+
+    let model = tokenizer::load(&imported.file).unwrap();
+    let tokens_of = |case: &Value| {
+        let text = case["text"].as_str().unwrap();
+        json!(model.vocab().document(text, true).unwrap())
+    };
+    for case in items(&folder.golden["texts"]) {
+        assert_eq!(tokens_of(case), case["tokens"], "{}", case["text"]);
+    }
+    // Once llama.cpp gets these right, their warnings can go.
+    for case in items(&folder.golden["differing_texts"]) {
+        assert_ne!(tokens_of(case), case["tokens"], "{}", case["text"]);
+    }
+    assert_has_golden_perplexity(&folder, "");
+}
+
+fn assert_has_golden_perplexity(folder: &Folder, flags: &str) {
+    let record = folder.score(flags);
+    let perplexity = number(&record["candidates"][0]["kld"]["ppl_reference"]);
+    let ratio = perplexity / number(&folder.golden["perplexity"]);
+    assert_near(ratio, 1.0, TOLERANCE);
+    // A fault moves a random model's losses both ways, so their mean alone might hide it.
+    assert_below(mean_chunk_error(folder, &record), TOLERANCE);
+}
+
+/// How far the loss of a chunk is from transformers', on average.
+fn mean_chunk_error(folder: &Folder, record: &Value) -> f64 {
+    let expected = items(&folder.golden["chunk_losses"]);
+    let chunks = items(&record["candidates"][0]["kld"]["per_chunk"]);
+    assert_eq!(chunks.len(), expected.len());
+    let mut sum = 0.0;
+    for chunk in chunks {
+        let index = number(&chunk["chunk"]) as usize;
+        sum += (number(&chunk["nll_reference"]) - number(&expected[index])).abs();
+    }
+    sum / chunks.len() as f64
+}
+
+#[test]
+fn llama_matches_transformers() {
+    assert_matches_transformers("llama", "llama", &[]);
+}
+
+#[test]
+fn granite_moe_matches_transformers() {
+    assert_matches_transformers("granite-moe", "granitemoe", &["spaces before a digit"]);
+}
+
+/// Makes in the checkpoint a fault that an importer might make, which the golden must show.
+fn assert_fault_shows(name: &str, make_fault: impl FnOnce(&mut Weights)) {
+    let folder = Folder::of(name);
+    folder.edit_weights(make_fault);
+    let error = mean_chunk_error(&folder, &folder.score(""));
+    assert_above(error, 3.0 * TOLERANCE);
+}
+
+/// Reorders the rows of Q and K, in heads of 16, as llama.cpp wants them for Llama alone.
+fn permute_q_and_k(weights: &mut Weights) {
+    for (name, weight) in weights {
+        if !name.ends_with("q_proj.weight") && !name.ends_with("k_proj.weight") {
+            continue;
+        }
+        let rows: Vec<&[f32]> = weight.values.chunks(weight.shape[1]).collect();
+        let mut permuted = Vec::new();
+        for head in rows.chunks(16) {
+            for pair in 0..8 {
+                permuted.extend([head[pair], head[pair + 8]].concat());
+            }
+        }
+        weight.values = permuted;
+    }
+}
+
+#[test]
+fn a_wrong_permutation_would_show() {
+    assert_fault_shows("llama", permute_q_and_k);
+}
+
+#[test]
+fn a_wrong_order_of_experts_would_show() {
+    assert_fault_shows("granite-moe", |weights| {
+        let fused = "model.layers.0.block_sparse_moe.input_linear.weight";
+        let weight = weights.get_mut(fused).unwrap();
+        let one_expert = weight.values.len() / weight.shape[0];
+        weight.values.rotate_left(one_expert);
+    });
+}
