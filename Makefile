@@ -28,11 +28,14 @@ goldens:
 	.tools/goldens/bin/python scripts/import_goldens.py
 
 lint: setup
-	scripts/conda-tool lint actionlint shellcheck biome typescript
+	scripts/conda-tool lint actionlint shellcheck biome typescript ruff mypy
 	cargo fmt --check
 	cargo clippy --release --locked --all-targets -- -D warnings
 	cargo clippy --release --locked -- -D warnings
 	.tools/lint/bin/shellcheck $(filter-out %.py,$(wildcard scripts/*)) .ci/run
+	.tools/lint/bin/ruff format --no-cache --line-length 100 --check scripts
+	.tools/lint/bin/ruff check --no-cache --line-length 100 --select E,F,I,B,UP,ANN scripts
+	.tools/lint/bin/mypy --cache-dir /dev/null --strict --ignore-missing-imports scripts/*.py
 	.tools/lint/bin/actionlint docs/gate-workflow.yml
 	.tools/lint/bin/biome lint --error-on-warnings src/document/page.js
 	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" \
