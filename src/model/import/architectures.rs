@@ -12,6 +12,7 @@ const LLAMA: Architecture = Architecture {
     gguf_name: "llama",
     permutes_q_and_k: true,
     layer_tensors: &[ATTENTION, DENSE_FEED_FORWARD],
+    layer_biases: &[QKV_BIASES, ATTENTION_OUTPUT_BIAS, FEED_FORWARD_BIASES],
     extra_counts: &[],
     extra_scales: &[],
     gpt2_splitter_name: "gpt-2",
@@ -22,8 +23,9 @@ const GRANITE_MOE: Architecture = Architecture {
     gguf_name: "granitemoe",
     permutes_q_and_k: true,
     layer_tensors: &[ATTENTION, GRANITE_EXPERTS],
+    layer_biases: &[QKV_BIASES, ATTENTION_OUTPUT_BIAS],
     extra_counts: &[
-        key("num_local_experts", "expert_count"),
+        key(EXPERT_COUNT, "expert_count"),
         key("num_experts_per_tok", "expert_used_count"),
     ],
     extra_scales: &[
@@ -35,6 +37,10 @@ const GRANITE_MOE: Architecture = Architecture {
     // llama.cpp's converter names Granite's tokenizer so, and published figures use that.
     gpt2_splitter_name: "refact",
 };
+
+/// The setting that counts a layer's experts.
+const EXPERT_COUNT: &str = "num_local_experts";
+const EXPERTS: Length = Setting(EXPERT_COUNT);
 
 /// The tensors outside the layers, which every architecture has.
 pub const EMBEDDINGS_AND_NORM: &[TensorRule] = &[
@@ -63,7 +69,6 @@ const DENSE_FEED_FORWARD: &[TensorRule] = &[
 
 /// Granite keeps all experts in one tensor, with each expert's gate rows before its up rows.
 const GRANITE_EXPERTS: &[TensorRule] = {
-    const EXPERTS: Length = Setting("num_local_experts");
     const ROUTER: &str = "block_sparse_moe.router.layer";
     const FUSED: &str = "block_sparse_moe.input_linear";
     const DOWN: &str = "block_sparse_moe.output_linear";
@@ -74,6 +79,10 @@ const GRANITE_EXPERTS: &[TensorRule] = {
         tensor(DOWN, "ffn_down_exps", &[EXPERTS, Width, FeedForward]),
     ]
 };
+
+const QKV_BIASES: &[&str] = &["attn_q", "attn_k", "attn_v"];
+const ATTENTION_OUTPUT_BIAS: &[&str] = &["attn_output"];
+const FEED_FORWARD_BIASES: &[&str] = &["ffn_gate", "ffn_up", "ffn_down"];
 
 /// All that differs between the architectures that the importer knows.
 pub struct Architecture {
@@ -87,6 +96,8 @@ pub struct Architecture {
     pub permutes_q_and_k: bool,
     /// The tensors of each layer, in groups that architectures can share.
     pub layer_tensors: &'static [&'static [TensorRule]],
+    /// The targets beside which llama.cpp reads a bias, in groups. All are plain matrices.
+    layer_biases: &'static [&'static [&'static str]],
     /// The whole numbers that it needs beyond the metadata that all architectures have.
     pub extra_counts: &'static [KeyRule],
     /// The floats that it needs beyond the metadata that all architectures have.
@@ -99,6 +110,12 @@ impl Architecture {
     /// The architecture of a Hugging Face model class, such as `LlamaForCausalLM`.
     pub fn of_class(class: &str) -> Option<&'static Self> {
         ALL.iter().find(|known| known.classes.contains(&class))
+    }
+
+    /// Whether llama.cpp has a place for a bias of this rule's tensor.
+    pub fn takes_bias(&self, rule: &TensorRule) -> bool {
+        let mut groups = self.layer_biases.iter();
+        groups.any(|group| group.contains(&rule.target))
     }
 }
 
@@ -114,7 +131,7 @@ const fn key(source: &'static str, target: &'static str) -> KeyRule {
 }
 
 /// Which safetensors tensor becomes which GGUF tensor. The names leave out the layer's prefix and
-/// the ending: a rule covers `.weight`, and `.bias` where the model has one.
+/// the ending: a rule covers `.weight`, and `.bias` where the model and llama.cpp have one.
 pub struct TensorRule {
     pub source: &'static str,
     pub target: &'static str,
@@ -153,6 +170,7 @@ pub enum Length {
     FeedForward,
     /// Twice `intermediate_size`.
     GateAndUp,
+
     /// The values of all query heads.
     Queries,
     /// The values of all key heads, which are as many as those of all value heads.

@@ -44,7 +44,8 @@ struct Planner<'a> {
 }
 
 impl Planner<'_> {
-    /// Plans a rule's weight, and its bias if the files hold one.
+    /// Plans a rule's weight, and its bias if the files hold one that llama.cpp has a place for.
+    /// Any other bias is left over, and so refused.
     fn apply(&mut self, rule: &TensorRule, layer: Option<u32>) -> Result<()> {
         let mut source = rule.source.to_string();
         let mut target = rule.target.to_string();
@@ -57,27 +58,36 @@ impl Planner<'_> {
         let layout = self.layout(rule.rows);
 
         let weight = format!("{source}.weight");
-        self.add(weight, format!("{target}.weight"), &shape, layout)?;
+        let stored = self.take(weight, &shape)?;
+        self.add(stored, format!("{target}.weight"), layout)?;
+
         let bias = format!("{source}.bias");
-        if self.stored.contains_key(&bias) {
-            self.add(bias, format!("{target}.bias"), &shape[..1], layout)?;
+        if self.checkpoint.architecture.takes_bias(rule) && self.stored.contains_key(&bias) {
+            let rows = shape[0];
+            let stored = self.take(bias, &[rows])?;
+            self.add(stored, format!("{target}.bias"), layout)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, source: String, target: String, shape: &[u64], layout: Layout) -> Result<()> {
-        let Some(stored) = self.stored.get(&source) else {
-            bail!("tensor {source} is missing; check that every safetensors file is there");
+    fn add(&mut self, source: StoredTensor, target: String, layout: Layout) -> Result<()> {
+        let transfer = Transfer::new(source, target, layout)?;
+        self.transfers.push(transfer);
+        Ok(())
+    }
+
+    /// The stored tensor of this name, which must have this shape.
+    fn take(&mut self, name: String, shape: &[u64]) -> Result<StoredTensor> {
+        let Some(stored) = self.stored.get(&name) else {
+            bail!("tensor {name} is missing; check that every safetensors file is there");
         };
         ensure!(
             stored.shape == shape && !shape.contains(&0),
-            "tensor {source} has shape {:?}, but config.json implies {shape:?}",
+            "tensor {name} has shape {:?}, but config.json implies {shape:?}",
             stored.shape
         );
-        let transfer = Transfer::new(stored.clone(), target, layout)?;
-        self.transfers.push(transfer);
-        self.used.insert(source);
-        Ok(())
+        self.used.insert(name);
+        Ok(stored.clone())
     }
 
     fn length(&self, length: Length) -> Result<u64> {

@@ -21,6 +21,13 @@ pub struct Weight {
 }
 
 impl Weight {
+    pub fn ones(shape: &[usize]) -> Self {
+        Self {
+            shape: shape.into(),
+            values: vec![1.0; shape.iter().product()],
+        }
+    }
+
     fn bytes(&self, dtype: Dtype) -> Vec<u8> {
         if dtype == Dtype::F32 {
             return bytemuck::cast_slice(&self.values).to_vec();
@@ -49,6 +56,18 @@ impl Folder {
         sandbox.write("text.txt", fixture("import/text.txt"));
         let golden = serde_json::from_str(&sandbox.text("folder/golden.json")).unwrap();
         Self { sandbox, golden }
+    }
+
+    pub fn edit_json(&self, file: &str, edit: impl FnOnce(&mut Value)) {
+        let name = format!("folder/{file}");
+        let mut json = serde_json::from_str(&self.sandbox.text(&name)).unwrap();
+        edit(&mut json);
+        self.sandbox.write(&name, json.to_string());
+    }
+
+    /// Sets a key of `config.json`.
+    pub fn set(&self, key: &str, value: Value) {
+        self.edit_json("config.json", |config| config[key] = value);
     }
 
     /// The weights, which must still be bf16.
@@ -90,6 +109,11 @@ impl Folder {
             file: ModelFile::open(Path::new(ran.stdout.trim_end())).unwrap(),
             stderr: ran.stderr,
         }
+    }
+
+    #[track_caller]
+    pub fn is_refused(&self, cause: &str) {
+        self.sandbox.refuses("fetch folder", cause);
     }
 
     /// The record of a run on the text and the chunks that transformers was given.

@@ -2,4 +2,5 @@
 
 mod folder;
 mod goldens;
+mod limits;
 mod tensors;
