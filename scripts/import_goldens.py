@@ -30,6 +30,7 @@ from transformers import (
     AutoTokenizer,
     PreTrainedModel,
     PreTrainedTokenizerFast,
+    Qwen2Tokenizer,
 )
 
 FIXTURES = Path(__file__).resolve().parent.parent / "tests/fixtures/import"
@@ -120,6 +121,14 @@ def granite_tokenizer() -> PreTrainedTokenizerFast:
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, bos_token=end, eos_token=end)
 
 
+def qwen_tokenizer() -> PreTrainedTokenizerFast:
+    """Its normalizer and its pattern come from transformers' own class."""
+    tokenizer = train_byte_level(["<|endoftext|>"], training_lines())
+    trained = json.loads(tokenizer.to_str())["model"]
+    merges = [tuple(pair) for pair in trained["merges"]]
+    return Qwen2Tokenizer(vocab=trained["vocab"], merges=merges)
+
+
 @dataclass
 class Case:
     """One folder of the fixtures."""
@@ -174,6 +183,14 @@ CASES = [
             "tie_word_embeddings": True,
         },
         [SPACES_BEFORE_DIGIT],
+    ),
+    Case("qwen2", "qwen2", qwen_tokenizer, {}, [SEPARATE_ACCENT]),
+    Case(
+        "qwen3",
+        "qwen3",
+        qwen_tokenizer,
+        {"head_dim": 16, "tie_word_embeddings": True},
+        [SEPARATE_ACCENT],
     ),
 ]
 

@@ -76,8 +76,8 @@ fn the_importer_refuses_what_it_does_not_know() {
         sandbox.write("folder/config.json", config.to_string());
         sandbox.refuses("fetch folder", cause);
     };
-    let qwen = json!(["Qwen2ForCausalLM"]);
-    assert_refused_with("architectures", qwen, "convert_hf_to_gguf.py");
+    let gemma = json!(["Gemma3ForCausalLM"]);
+    assert_refused_with("architectures", gemma, "convert_hf_to_gguf.py");
     let yarn = json!({ "rope_type": "yarn", "factor": 4 });
     assert_refused_with("rope_scaling", yarn, "RoPE scaling yarn");
     assert_refused_with("vocab_size", json!(4_000_000_000u32), "impossible");

@@ -3,14 +3,15 @@
 //! To add one, write its [`Architecture`] and list it in [`ALL`]. Keys and tensors are written in
 //! the order in which they are listed here.
 
-use Length::{FeedForward, GateAndUp, Keys, Queries, Setting, Vocabulary, Width};
+use Length::{FeedForward, GateAndUp, Head, Keys, Queries, Setting, Vocabulary, Width};
 
-const ALL: &[Architecture] = &[LLAMA, GRANITE_MOE];
+const ALL: &[Architecture] = &[LLAMA, GRANITE_MOE, QWEN2, QWEN3];
 
 const LLAMA: Architecture = Architecture {
     classes: &["LlamaForCausalLM"],
     gguf_name: "llama",
     permutes_q_and_k: true,
+    takes_rope_factors: true,
     layer_tensors: &[ATTENTION, DENSE_FEED_FORWARD],
     layer_biases: &[QKV_BIASES, ATTENTION_OUTPUT_BIAS, FEED_FORWARD_BIASES],
     extra_counts: &[],
@@ -22,6 +23,7 @@ const GRANITE_MOE: Architecture = Architecture {
     classes: &["GraniteMoeForCausalLM"],
     gguf_name: "granitemoe",
     permutes_q_and_k: true,
+    takes_rope_factors: true,
     layer_tensors: &[ATTENTION, GRANITE_EXPERTS],
     layer_biases: &[QKV_BIASES, ATTENTION_OUTPUT_BIAS],
     extra_counts: &[
@@ -36,6 +38,25 @@ const GRANITE_MOE: Architecture = Architecture {
     ],
     // llama.cpp's converter names Granite's tokenizer so, and published figures use that.
     gpt2_splitter_name: "refact",
+};
+
+const QWEN2: Architecture = Architecture {
+    classes: &["Qwen2ForCausalLM"],
+    gguf_name: "qwen2",
+    permutes_q_and_k: false,
+    takes_rope_factors: false,
+    layer_tensors: &[ATTENTION, DENSE_FEED_FORWARD],
+    layer_biases: &[QKV_BIASES],
+    extra_counts: &[],
+    extra_scales: &[],
+    gpt2_splitter_name: "gpt-2",
+};
+
+const QWEN3: Architecture = Architecture {
+    classes: &["Qwen3ForCausalLM"],
+    gguf_name: "qwen3",
+    layer_tensors: &[ATTENTION, HEAD_NORMS, DENSE_FEED_FORWARD],
+    ..QWEN2
 };
 
 /// The setting that counts a layer's experts.
@@ -59,6 +80,12 @@ const ATTENTION: &[TensorRule] = &[
     tensor("self_attn.v_proj", "attn_v", &[Keys, Width]),
     tensor("self_attn.o_proj", "attn_output", &[Width, Queries]),
     tensor("post_attention_layernorm", "ffn_norm", &[Width]),
+];
+
+/// The norms of each query and key head, before RoPE.
+const HEAD_NORMS: &[TensorRule] = &[
+    tensor("self_attn.q_norm", "attn_q_norm", &[Head]),
+    tensor("self_attn.k_norm", "attn_k_norm", &[Head]),
 ];
 
 const DENSE_FEED_FORWARD: &[TensorRule] = &[
@@ -94,6 +121,8 @@ pub struct Architecture {
     /// head's first half with one of its second half. For some architectures llama.cpp pairs
     /// neighbours instead.
     pub permutes_q_and_k: bool,
+    /// Whether llama.cpp reads a factor for each of RoPE's frequencies.
+    pub takes_rope_factors: bool,
     /// The tensors of each layer, in groups that architectures can share.
     pub layer_tensors: &'static [&'static [TensorRule]],
     /// The targets beside which llama.cpp reads a bias, in groups. All are plain matrices.
@@ -170,7 +199,8 @@ pub enum Length {
     FeedForward,
     /// Twice `intermediate_size`.
     GateAndUp,
-
+    /// The values of one head.
+    Head,
     /// The values of all query heads.
     Queries,
     /// The values of all key heads, which are as many as those of all value heads.

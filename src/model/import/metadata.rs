@@ -2,9 +2,9 @@
 
 use super::config::{Checkpoint, required_number};
 use super::rope::{Rope, Scaling};
-use super::tokenizer;
+use super::{tokenizer, unsupported};
 use crate::model::gguf::{Metadata, Value};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 /// llama.cpp's `LLAMA_FTYPE_MOSTLY_F16`.
 const FILE_TYPE_F16: u32 = 1;
@@ -63,9 +63,16 @@ fn rope_settings(checkpoint: &Checkpoint) -> Result<Vec<Setting>> {
     let rope = Rope::of(&checkpoint.config);
     rope.check_layout()?;
     let mut settings = vec![("rope.freq_base", Value::from(rope.base() as f32))];
-    if let Scaling::Linear { factor } = rope.scaling()? {
-        settings.push(("rope.scaling.type", Value::from("linear")));
-        settings.push(("rope.scaling.factor", Value::from(factor as f32)));
+    match rope.scaling()? {
+        Scaling::None => {}
+        Scaling::Linear { factor } => {
+            settings.push(("rope.scaling.type", Value::from("linear")));
+            settings.push(("rope.scaling.factor", Value::from(factor as f32)));
+        }
+        Scaling::Llama3 => ensure!(
+            checkpoint.architecture.takes_rope_factors,
+            unsupported("the RoPE scaling llama3 on this architecture")
+        ),
     }
     Ok(settings)
 }

@@ -98,6 +98,7 @@ impl Planner<'_> {
             Length::Vocabulary => config.vocab_size.into(),
             Length::FeedForward => config.intermediate_size.into(),
             Length::GateAndUp => 2 * u64::from(config.intermediate_size),
+            Length::Head => head_size,
             Length::Queries => u64::from(config.num_attention_heads) * head_size,
             Length::Keys => u64::from(config.kv_heads()) * head_size,
             Length::Setting(key) => config.count(key)?.into(),

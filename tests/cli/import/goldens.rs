@@ -70,12 +70,32 @@ fn granite_moe_matches_transformers() {
     assert_matches_transformers("granite-moe", "granitemoe", &["spaces before a digit"]);
 }
 
+#[test]
+fn qwen2_matches_transformers() {
+    assert_matches_transformers("qwen2", "qwen2", &["NFC"]);
+}
+
+#[test]
+fn qwen3_matches_transformers() {
+    assert_matches_transformers("qwen3", "qwen3", &["NFC"]);
+}
+
 /// Makes in the checkpoint a fault that an importer might make, which the golden must show.
 fn assert_fault_shows(name: &str, make_fault: impl FnOnce(&mut Weights)) {
     let folder = Folder::of(name);
     folder.edit_weights(make_fault);
     let error = mean_chunk_error(&folder, &folder.score(""));
     assert_above(error, 3.0 * TOLERANCE);
+}
+
+/// Swaps each tensor whose name holds `part` with the one that has `other_part` there.
+fn swap(weights: &mut Weights, part: &str, other_part: &str) {
+    for (name, weight) in weights.clone() {
+        if name.contains(part) {
+            let other = weights.insert(name.replace(part, other_part), weight);
+            weights.insert(name, other.unwrap());
+        }
+    }
 }
 
 /// Reorders the rows of Q and K, in heads of 16, as llama.cpp wants them for Llama alone.
@@ -98,6 +118,19 @@ fn permute_q_and_k(weights: &mut Weights) {
 #[test]
 fn a_wrong_permutation_would_show() {
     assert_fault_shows("llama", permute_q_and_k);
+    assert_fault_shows("qwen3", permute_q_and_k);
+}
+
+#[test]
+fn swapped_norms_would_show() {
+    assert_fault_shows("qwen3", |weights| swap(weights, "q_norm", "k_norm"));
+}
+
+#[test]
+fn swapped_biases_would_show() {
+    assert_fault_shows("qwen2", |weights| {
+        swap(weights, "k_proj.bias", "v_proj.bias")
+    });
 }
 
 #[test]

@@ -1,6 +1,24 @@
 //! What the importer cannot reproduce is refused or warned of.
 
 use super::folder::{Folder, Weight};
+use serde_json::{Value, json};
+
+#[track_caller]
+fn assert_setting_is_refused(name: &str, key: &str, value: Value, cause: &str) {
+    let folder = Folder::of(name);
+    folder.set(key, value);
+    folder.is_refused(cause);
+}
+
+#[test]
+fn quantized_checkpoints_and_unknown_rope_scalings_are_refused() {
+    let fp8 = json!({ "quant_method": "fp8" });
+    assert_setting_is_refused("qwen3", "quantization_config", fp8, "already quantized");
+    let yarn = json!({ "rope_type": "yarn", "factor": 4.0 });
+    assert_setting_is_refused("qwen3", "rope_parameters", yarn, "RoPE scaling yarn");
+    let llama3 = json!({ "rope_type": "llama3" });
+    assert_setting_is_refused("qwen2", "rope_parameters", llama3, "on this architecture");
+}
 
 #[test]
 fn a_bias_that_llama_cpp_has_no_place_for_is_refused() {
@@ -15,4 +33,5 @@ fn a_bias_that_llama_cpp_has_no_place_for_is_refused() {
     // A value for each expert, and one for each row of each expert.
     refused("granite-moe", "block_sparse_moe.input_linear", &[4]);
     refused("granite-moe", "block_sparse_moe.input_linear", &[4, 48]);
+    refused("qwen3", "self_attn.o_proj", &[32]);
 }

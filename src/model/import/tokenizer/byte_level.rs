@@ -9,14 +9,22 @@ const LLAMA3_SPLIT: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|",
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
+const QWEN_SPLIT: &str = concat!(
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|",
+    r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
 
+const NFC_WARNING: &str = "llama.cpp does not normalize text to NFC, so text that is not in NFC, \
+                           such as a letter and a separate accent, gets other tokens than in \
+                           transformers";
 const REFACT_WARNING: &str = "llama.cpp splits digits off first, so several spaces before a digit \
                               get other tokens than in transformers";
 
-/// Refuses any normalizer.
-pub fn check_normalizer(tokenizer: &Value) -> Result<()> {
+/// Refuses any normalizer but NFC, which leaves nearly all text as it is.
+pub fn check_normalizer(tokenizer: &Value, warnings: &mut Vec<String>) -> Result<()> {
     match steps(&tokenizer["normalizer"], "normalizers") {
         [] => {}
+        [only] if only["type"] == "NFC" => warnings.push(NFC_WARNING.into()),
         _ => bail!(unsupported("this tokenizer's normalizer")),
     }
     Ok(())
@@ -42,6 +50,7 @@ pub fn splitter_name(
         }
         [SplitStep::SingleDigits, SplitStep::Gpt2] if !ignores_merges => Ok("smollm"),
         [SplitStep::Llama3, SplitStep::OnlyBytes] if ignores_merges => Ok("llama-bpe"),
+        [SplitStep::Qwen, SplitStep::OnlyBytes] if !ignores_merges => Ok("qwen2"),
         _ => bail!(unsupported("this pre-tokenizer")),
     }
 }
@@ -57,6 +66,7 @@ enum SplitStep {
     SingleDigits,
     // These split by the regular expressions above.
     Llama3,
+    Qwen,
     Unknown,
 }
 
@@ -71,6 +81,7 @@ impl SplitStep {
         }
         match step["pattern"]["Regex"].as_str() {
             Some(LLAMA3_SPLIT) => Self::Llama3,
+            Some(QWEN_SPLIT) => Self::Qwen,
             _ => Self::Unknown,
         }
     }

@@ -58,7 +58,7 @@ fn describe_byte_level(
     metadata: &mut Metadata,
 ) -> Result<Vec<String>> {
     let mut warnings = Vec::new();
-    byte_level::check_normalizer(&files.tokenizer)?;
+    byte_level::check_normalizer(&files.tokenizer, &mut warnings)?;
     let splitter = byte_level::splitter_name(&files.tokenizer, gpt2_name, &mut warnings)?;
     let merges = files.merges()?;
     let merges = gguf::Value::texts(merges.iter().map(Merge::with_space));
