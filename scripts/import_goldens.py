@@ -192,6 +192,20 @@ CASES = [
         {"head_dim": 16, "tie_word_embeddings": True},
         [SEPARATE_ACCENT],
     ),
+    Case(
+        "qwen3-moe",
+        "qwen3_moe",
+        qwen_tokenizer,
+        {
+            "head_dim": 16,
+            # Over ten, since names sort `10` before `2`.
+            "num_experts": 12,
+            "num_experts_per_tok": 3,
+            "moe_intermediate_size": 16,
+            "norm_topk_prob": True,
+        },
+        [SEPARATE_ACCENT],
+    ),
 ]
 
 

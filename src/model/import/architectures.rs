@@ -5,7 +5,7 @@
 
 use Length::{FeedForward, GateAndUp, Head, Keys, Queries, Setting, Vocabulary, Width};
 
-const ALL: &[Architecture] = &[LLAMA, GRANITE_MOE, QWEN2, QWEN3];
+const ALL: &[Architecture] = &[LLAMA, GRANITE_MOE, QWEN2, QWEN3, QWEN3_MOE];
 
 const LLAMA: Architecture = Architecture {
     classes: &["LlamaForCausalLM"],
@@ -14,6 +14,7 @@ const LLAMA: Architecture = Architecture {
     takes_rope_factors: true,
     layer_tensors: &[ATTENTION, DENSE_FEED_FORWARD],
     layer_biases: &[QKV_BIASES, ATTENTION_OUTPUT_BIAS, FEED_FORWARD_BIASES],
+    fixed_settings: &[],
     extra_counts: &[],
     extra_scales: &[],
     gpt2_splitter_name: "gpt-2",
@@ -26,6 +27,7 @@ const GRANITE_MOE: Architecture = Architecture {
     takes_rope_factors: true,
     layer_tensors: &[ATTENTION, GRANITE_EXPERTS],
     layer_biases: &[QKV_BIASES, ATTENTION_OUTPUT_BIAS],
+    fixed_settings: &[],
     extra_counts: &[
         key(EXPERT_COUNT, "expert_count"),
         key("num_experts_per_tok", "expert_used_count"),
@@ -47,6 +49,7 @@ const QWEN2: Architecture = Architecture {
     takes_rope_factors: false,
     layer_tensors: &[ATTENTION, DENSE_FEED_FORWARD],
     layer_biases: &[QKV_BIASES],
+    fixed_settings: &[],
     extra_counts: &[],
     extra_scales: &[],
     gpt2_splitter_name: "gpt-2",
@@ -59,8 +62,26 @@ const QWEN3: Architecture = Architecture {
     ..QWEN2
 };
 
+const QWEN3_MOE: Architecture = Architecture {
+    classes: &["Qwen3MoeForCausalLM"],
+    gguf_name: "qwen3moe",
+    layer_tensors: &[ATTENTION, HEAD_NORMS, QWEN_EXPERTS],
+    // llama.cpp always makes the chosen experts' weights sum to 1, and has experts in every layer.
+    fixed_settings: &[
+        fixed("norm_topk_prob", "true", "false"),
+        fixed("decoder_sparse_step", "1", "1"),
+        fixed("mlp_only_layers", "[]", "[]"),
+    ],
+    extra_counts: &[
+        key(EXPERT_COUNT, "expert_count"),
+        key("num_experts_per_tok", "expert_used_count"),
+        key("moe_intermediate_size", "expert_feed_forward_length"),
+    ],
+    ..QWEN2
+};
+
 /// The setting that counts a layer's experts.
-const EXPERT_COUNT: &str = "num_local_experts";
+pub const EXPERT_COUNT: &str = "num_local_experts";
 const EXPERTS: Length = Setting(EXPERT_COUNT);
 
 /// The tensors outside the layers, which every architecture has.
@@ -107,6 +128,20 @@ const GRANITE_EXPERTS: &[TensorRule] = {
     ]
 };
 
+/// Qwen keeps a tensor for each expert.
+const QWEN_EXPERTS: &[TensorRule] = {
+    const UNITS: Length = Setting("moe_intermediate_size");
+    const GATE: &str = "mlp.experts.*.gate_proj";
+    const UP: &str = "mlp.experts.*.up_proj";
+    const DOWN: &str = "mlp.experts.*.down_proj";
+    &[
+        tensor("mlp.gate", "ffn_gate_inp", &[EXPERTS, Width]),
+        tensor(GATE, "ffn_gate_exps", &[UNITS, Width]).with(Rows::OfEachExpert),
+        tensor(UP, "ffn_up_exps", &[UNITS, Width]).with(Rows::OfEachExpert),
+        tensor(DOWN, "ffn_down_exps", &[Width, UNITS]).with(Rows::OfEachExpert),
+    ]
+};
+
 const QKV_BIASES: &[&str] = &["attn_q", "attn_k", "attn_v"];
 const ATTENTION_OUTPUT_BIAS: &[&str] = &["attn_output"];
 const FEED_FORWARD_BIASES: &[&str] = &["ffn_gate", "ffn_up", "ffn_down"];
@@ -127,6 +162,8 @@ pub struct Architecture {
     pub layer_tensors: &'static [&'static [TensorRule]],
     /// The targets beside which llama.cpp reads a bias, in groups. All are plain matrices.
     layer_biases: &'static [&'static [&'static str]],
+    /// The settings of which llama.cpp implements only one value.
+    pub fixed_settings: &'static [FixedSetting],
     /// The whole numbers that it needs beyond the metadata that all architectures have.
     pub extra_counts: &'static [KeyRule],
     /// The floats that it needs beyond the metadata that all architectures have.
@@ -145,6 +182,22 @@ impl Architecture {
     pub fn takes_bias(&self, rule: &TensorRule) -> bool {
         let mut groups = self.layer_biases.iter();
         groups.any(|group| group.contains(&rule.target))
+    }
+}
+
+/// A setting of `config.json` that must have one value. Values are written as JSON.
+pub struct FixedSetting {
+    pub key: &'static str,
+    pub needed: &'static str,
+    /// What transformers takes if the setting is missing.
+    pub default: &'static str,
+}
+
+const fn fixed(key: &'static str, needed: &'static str, default: &'static str) -> FixedSetting {
+    FixedSetting {
+        key,
+        needed,
+        default,
     }
 }
 
@@ -219,4 +272,6 @@ pub enum Rows {
     FirstHalves,
     /// The second half of each expert's rows.
     SecondHalves,
+    /// All rows of one source for each expert, whose number stands for the `*` in its name.
+    OfEachExpert,
 }

@@ -1,6 +1,6 @@
 //! Reads and checks `config.json`.
 
-use super::architectures::Architecture;
+use super::architectures::{Architecture, EXPERT_COUNT};
 use super::unsupported;
 use crate::disk::text::read_json;
 use crate::model::file::MAX_LAYERS;
@@ -15,6 +15,9 @@ const MAX_CONFIG_BYTES: u64 = 16 << 20;
 const MAX_VOCABULARY: u32 = 1 << 22;
 const MAX_HEADS: u32 = 4096;
 const MAX_HEAD_SIZE: u32 = 4096;
+
+/// Qwen's name for [`EXPERT_COUNT`]. transformers reads either.
+const OTHER_EXPERT_COUNT: &str = "num_experts";
 
 /// A model's folder whose `config.json` the importer accepts.
 pub struct Checkpoint<'a> {
@@ -57,7 +60,26 @@ fn supported_architecture(json: &Value) -> Result<&'static Architecture> {
         activation.as_str().is_none_or(|name| name == "silu"),
         unsupported(format!("the activation {activation}"))
     );
+    check_fixed_settings(architecture, json)?;
     Ok(architecture)
+}
+
+fn check_fixed_settings(architecture: &Architecture, json: &Value) -> Result<()> {
+    for setting in architecture.fixed_settings {
+        let value = match &json[setting.key] {
+            Value::Null => setting.default.into(),
+            given => given.to_string(),
+        };
+        ensure!(
+            value == setting.needed,
+            "config.json has {} = {value}, but llama.cpp runs {} only with {}; \
+             choose another model",
+            setting.key,
+            architecture.gguf_name,
+            setting.needed
+        );
+    }
+    Ok(())
 }
 
 /// The contents of `config.json`, under the names that transformers gives them.
@@ -100,6 +122,12 @@ impl Config {
 
     /// A whole number among the settings that only some models have.
     pub fn count(&self, key: &str) -> Result<u32> {
+        let has_other_name = key == EXPERT_COUNT && self.rest[OTHER_EXPERT_COUNT].is_number();
+        let key = if has_other_name {
+            OTHER_EXPERT_COUNT
+        } else {
+            key
+        };
         Ok(required_number(&self.rest, key)? as u32)
     }
 }

@@ -1,6 +1,6 @@
 //! Matches the tensors in a model's files with its architecture's table.
 
-use super::architectures::{EMBEDDINGS_AND_NORM, Length, OUTPUT, Rows, TensorRule};
+use super::architectures::{EMBEDDINGS_AND_NORM, EXPERT_COUNT, Length, OUTPUT, Rows, TensorRule};
 use super::config::Checkpoint;
 use super::stored::{self, StoredTensor};
 use super::transfer::{Layout, Transfer};
@@ -58,20 +58,23 @@ impl Planner<'_> {
         let layout = self.layout(rule.rows);
 
         let weight = format!("{source}.weight");
-        let stored = self.take(weight, &shape)?;
-        self.add(stored, format!("{target}.weight"), layout)?;
+        let weights = match layout {
+            Layout::StackedExperts => self.take_each_expert(&weight, &shape)?,
+            _ => vec![self.take(weight, &shape)?],
+        };
+        self.add(weights, format!("{target}.weight"), layout)?;
 
         let bias = format!("{source}.bias");
         if self.checkpoint.architecture.takes_bias(rule) && self.stored.contains_key(&bias) {
             let rows = shape[0];
             let stored = self.take(bias, &[rows])?;
-            self.add(stored, format!("{target}.bias"), layout)?;
+            self.add(vec![stored], format!("{target}.bias"), layout)?;
         }
         Ok(())
     }
 
-    fn add(&mut self, source: StoredTensor, target: String, layout: Layout) -> Result<()> {
-        let transfer = Transfer::new(source, target, layout)?;
+    fn add(&mut self, sources: Vec<StoredTensor>, target: String, layout: Layout) -> Result<()> {
+        let transfer = Transfer::new(sources, target, layout)?;
         self.transfers.push(transfer);
         Ok(())
     }
@@ -88,6 +91,16 @@ impl Planner<'_> {
         );
         self.used.insert(name);
         Ok(stored.clone())
+    }
+
+    /// The tensors that `pattern` names, in the order of the experts' numbers.
+    fn take_each_expert(&mut self, pattern: &str, shape: &[u64]) -> Result<Vec<StoredTensor>> {
+        let mut tensors = Vec::new();
+        for expert in 0..self.checkpoint.config.count(EXPERT_COUNT)? {
+            let name = pattern.replace('*', &expert.to_string());
+            tensors.push(self.take(name, shape)?);
+        }
+        Ok(tensors)
     }
 
     fn length(&self, length: Length) -> Result<u64> {
@@ -114,6 +127,7 @@ impl Planner<'_> {
             Rows::All | Rows::RotatedHeads => Layout::Same,
             Rows::FirstHalves => Layout::HalfOfEachExpert { half: 0 },
             Rows::SecondHalves => Layout::HalfOfEachExpert { half: 1 },
+            Rows::OfEachExpert => Layout::StackedExperts,
         }
     }
 

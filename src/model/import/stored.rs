@@ -1,6 +1,8 @@
 //! The tensors in safetensors files.
 
-use anyhow::{Context, Result, ensure};
+use super::unsupported;
+use crate::ggml::TensorType;
+use anyhow::{Context, Result, bail, ensure};
 use positioned_io::ReadAt;
 use safetensors::{Dtype, SafeTensors};
 use std::collections::BTreeMap;
@@ -17,19 +19,38 @@ pub struct StoredTensor {
     file: Rc<File>,
     /// Where the data starts, in bytes from the start of the file.
     offset: u64,
-    pub dtype: Dtype,
+    dtype: Dtype,
     /// The row length comes last.
     pub shape: Vec<u64>,
 }
 
 impl StoredTensor {
-    /// The bytes of `count` values, from the value at index `first` on.
-    pub fn read(&self, first: u64, count: u64) -> Result<Vec<u8>> {
+    /// Refuses any type but the plain floats.
+    pub fn tensor_type(&self) -> Result<TensorType> {
+        match self.dtype {
+            Dtype::F32 => Ok(TensorType::F32),
+            Dtype::F16 => Ok(TensorType::F16),
+            Dtype::BF16 => Ok(TensorType::BF16),
+            other => bail!(unsupported(format!("weights of type {other}"))),
+        }
+    }
+
+    pub fn values(&self) -> u64 {
+        self.shape.iter().product()
+    }
+
+    /// `count` values, from the one at index `first` on.
+    pub fn read(&self, first: u64, count: u64) -> Result<Vec<f32>> {
+        // Past its end lies another tensor, which would be read without any error.
+        ensure!(
+            first + count <= self.values(),
+            "a read goes past the end of a tensor"
+        );
         let value_bytes = self.dtype.bitsize() as u64 / 8;
         let position = self.offset + first * value_bytes;
         let mut bytes = vec![0; (count * value_bytes) as usize];
         self.file.read_exact_at(position, &mut bytes)?;
-        Ok(bytes)
+        self.tensor_type()?.decode(&bytes)
     }
 }
 

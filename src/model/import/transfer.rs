@@ -1,13 +1,11 @@
 //! Copies one tensor from safetensors into a GGUF, a piece at a time.
 
 use super::stored::StoredTensor;
-use super::unsupported;
 use crate::ggml::TensorType;
 use crate::model::gguf::{Tensor, Writer};
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
-use safetensors::Dtype;
 
 /// Bounds the memory that copying a large tensor takes.
 const VALUES_AT_ONCE: u64 = 1 << 20;
@@ -24,6 +22,8 @@ pub enum Layout {
     HalfOfEachExpert {
         half: u64,
     },
+    /// One source for each expert, one after another.
+    StackedExperts,
 }
 
 /// One tensor of the GGUF, and where its values come from.
@@ -31,26 +31,24 @@ pub struct Transfer {
     pub target: Tensor,
     /// Vectors and routers are written as f32, and all else as f16.
     stays_f32: bool,
-    source: StoredTensor,
-    source_type: TensorType,
+    /// One, or one for each expert. All have the same shape.
+    sources: Vec<StoredTensor>,
     layout: Layout,
 }
 
 impl Transfer {
     /// Plans the GGUF tensor called `name`.
-    pub fn new(source: StoredTensor, name: String, layout: Layout) -> Result<Self> {
-        let source_type = match source.dtype {
-            Dtype::F32 => TensorType::F32,
-            Dtype::F16 => TensorType::F16,
-            Dtype::BF16 => TensorType::BF16,
-            other => bail!(unsupported(format!("weights of type {other}"))),
-        };
+    pub fn new(sources: Vec<StoredTensor>, name: String, layout: Layout) -> Result<Self> {
+        for source in &sources {
+            source.tensor_type()?;
+        }
+        let first = sources.first().context("config.json gives no experts")?;
         // GGUF lists the same dimensions the other way round.
-        let mut shape: Vec<u64> = source.shape.iter().rev().copied().collect();
-        if let Layout::HalfOfEachExpert { .. } = layout
-            && let Some(rows) = shape.get_mut(1)
-        {
-            *rows /= 2;
+        let mut shape: Vec<u64> = first.shape.iter().rev().copied().collect();
+        match layout {
+            Layout::HalfOfEachExpert { .. } => shape[1] /= 2,
+            Layout::StackedExperts => shape.push(sources.len() as u64),
+            Layout::Same | Layout::InterleavedHeads { .. } => {}
         }
         let stays_f32 = shape.len() == 1 || name.contains("ffn_gate_inp");
         let target_type = if stays_f32 {
@@ -61,8 +59,7 @@ impl Transfer {
         Ok(Self {
             target: Tensor::planned(name, shape, target_type)?,
             stays_f32,
-            source,
-            source_type,
+            sources,
             layout,
         })
     }
@@ -86,9 +83,10 @@ impl Transfer {
             Layout::Same => VALUES_AT_ONCE,
             Layout::InterleavedHeads { head_size } => head_size * self.row_length(),
             Layout::HalfOfEachExpert { .. } => {
-                let experts = self.source.shape[0];
+                let experts = self.sources[0].shape[0];
                 self.target.values() / experts
             }
+            Layout::StackedExperts => self.sources[0].values(),
         }
     }
 
@@ -102,16 +100,16 @@ impl Transfer {
 
     /// The `length` values that the target holds from the one at index `start` on.
     fn read_piece(&self, start: u64, length: u64) -> Result<Vec<f32>> {
-        let source_start = match self.layout {
-            Layout::HalfOfEachExpert { half } => 2 * start + half * length,
-            Layout::Same | Layout::InterleavedHeads { .. } => start,
-        };
-        let bytes = self.source.read(source_start, length)?;
-        let piece = self.source_type.decode(&bytes)?;
-        if let Layout::InterleavedHeads { .. } = self.layout {
-            return Ok(interleave_halves(&piece, self.row_length() as usize));
+        let first = &self.sources[0];
+        match self.layout {
+            Layout::Same => first.read(start, length),
+            Layout::InterleavedHeads { .. } => {
+                let head = first.read(start, length)?;
+                Ok(interleave_halves(&head, self.row_length() as usize))
+            }
+            Layout::HalfOfEachExpert { half } => first.read(2 * start + half * length, length),
+            Layout::StackedExperts => self.sources[(start / length) as usize].read(0, length),
         }
-        Ok(piece)
     }
 
     /// Refuses values that are too large for the target's type, or not finite.

@@ -3,6 +3,7 @@
 use super::folder::{Folder, Weights};
 use crate::sandbox::*;
 use refract::internals::llama::tokenizer;
+use safetensors::Dtype;
 use serde_json::{Value, json};
 
 /// One percent of perplexity, as a difference in mean loss.
@@ -80,6 +81,30 @@ fn qwen3_matches_transformers() {
     assert_matches_transformers("qwen3", "qwen3", &["NFC"]);
 }
 
+#[test]
+fn qwen3_moe_matches_transformers() {
+    assert_matches_transformers("qwen3-moe", "qwen3moe", &["NFC"]);
+}
+
+#[test]
+fn experts_may_lie_in_several_files_and_be_counted_under_either_name() {
+    let folder = Folder::of("qwen3-moe");
+    let whole = folder.import("").file.hash().unwrap();
+    let mut first = folder.weights();
+    let second = first.split_off("model.layers.0.mlp.experts.4");
+    std::fs::remove_file(folder.sandbox.path("folder/model.safetensors")).unwrap();
+    folder.save("model-00001-of-00002.safetensors", &first, Dtype::BF16);
+    folder.save("model-00002-of-00002.safetensors", &second, Dtype::F32);
+    for key in ["num_experts", "num_local_experts"] {
+        folder.edit_json("config.json", |config| {
+            let settings = config.as_object_mut().unwrap();
+            settings.retain(|name, _| name != "num_experts" && name != "num_local_experts");
+            config[key] = json!(12);
+        });
+        assert_eq!(folder.import("").file.hash().unwrap(), whole);
+    }
+}
+
 /// Makes in the checkpoint a fault that an importer might make, which the golden must show.
 fn assert_fault_shows(name: &str, make_fault: impl FnOnce(&mut Weights)) {
     let folder = Folder::of(name);
@@ -135,6 +160,9 @@ fn swapped_biases_would_show() {
 
 #[test]
 fn a_wrong_order_of_experts_would_show() {
+    assert_fault_shows("qwen3-moe", |weights| {
+        swap(weights, "experts.2.", "experts.10.")
+    });
     assert_fault_shows("granite-moe", |weights| {
         let fused = "model.layers.0.block_sparse_moe.input_linear.weight";
         let weight = weights.get_mut(fused).unwrap();

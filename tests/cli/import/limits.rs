@@ -21,6 +21,23 @@ fn quantized_checkpoints_and_unknown_rope_scalings_are_refused() {
 }
 
 #[test]
+fn experts_that_llama_cpp_would_run_otherwise_are_refused() {
+    let refused = |key, value, cause| assert_setting_is_refused("qwen3-moe", key, value, cause);
+    refused("norm_topk_prob", json!(false), "norm_topk_prob = false");
+    refused("norm_topk_prob", Value::Null, "norm_topk_prob = false");
+    refused("mlp_only_layers", json!([0]), "mlp_only_layers = [0]");
+    refused(
+        "num_local_experts",
+        json!(11),
+        "config.json implies [11, 32]",
+    );
+
+    let folder = Folder::of("qwen3-moe");
+    folder.edit_weights(|weights| weights.retain(|name, _| !name.contains("experts.7.up")));
+    folder.is_refused("model.layers.0.mlp.experts.7.up_proj.weight is missing");
+}
+
+#[test]
 fn a_bias_that_llama_cpp_has_no_place_for_is_refused() {
     let refused = |name: &str, tensor: &str, shape: &[usize]| {
         let folder = Folder::of(name);
@@ -33,5 +50,6 @@ fn a_bias_that_llama_cpp_has_no_place_for_is_refused() {
     // A value for each expert, and one for each row of each expert.
     refused("granite-moe", "block_sparse_moe.input_linear", &[4]);
     refused("granite-moe", "block_sparse_moe.input_linear", &[4, 48]);
+    refused("qwen3-moe", "mlp.experts.0.up_proj", &[16]);
     refused("qwen3", "self_attn.o_proj", &[32]);
 }
