@@ -49,6 +49,7 @@ pub enum TokenType {
     Control = 3,
     UserDefined = 4,
     Unused = 5,
+    Byte = 6,
 }
 
 impl Value {

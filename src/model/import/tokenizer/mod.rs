@@ -2,11 +2,12 @@
 
 mod byte_level;
 mod json;
+mod sentencepiece;
 
 use super::config::Checkpoint;
 use super::unsupported;
 use crate::disk::text::{self, read_json};
-use crate::model::gguf::{self, Metadata, TokenType};
+use crate::model::gguf::{self, Kind, Metadata, TokenType};
 use crate::wording::{count, shortened};
 use anyhow::{Context, Result, bail, ensure};
 use json::{items, steps};
@@ -30,12 +31,16 @@ pub fn describe(checkpoint: &Checkpoint, metadata: &mut Metadata) -> Result<Vec<
     let files = TokenizerFiles::read(checkpoint.folder)?;
     let model = &files.tokenizer["model"];
     ensure!(
-        model["type"] == "BPE" && model["byte_fallback"] != true,
-        unsupported("this tokenizer, which is not byte-level BPE")
+        model["type"] == "BPE",
+        unsupported("this tokenizer, which is not BPE")
     );
-    let vocabulary = files.vocabulary(checkpoint.config.vocab_size as usize)?;
-    let gpt2_name = checkpoint.architecture.gpt2_splitter_name;
-    let mut warnings = describe_byte_level(&files, &vocabulary, gpt2_name, metadata)?;
+    let mut vocabulary = files.vocabulary(checkpoint.config.vocab_size as usize)?;
+    let mut warnings = if model["byte_fallback"] == true {
+        describe_sentencepiece(&files, &mut vocabulary, metadata)?
+    } else {
+        let gpt2_name = checkpoint.architecture.gpt2_splitter_name;
+        describe_byte_level(&files, &vocabulary, gpt2_name, metadata)?
+    };
     warnings.extend(files.warning_of_added_tokens());
 
     for (role, gguf_role) in SPECIAL_TOKENS {
@@ -67,6 +72,31 @@ fn describe_byte_level(
     metadata.set("tokenizer.ggml.pre", splitter);
     vocabulary.describe(metadata);
     metadata.set("tokenizer.ggml.merges", merges);
+    Ok(warnings)
+}
+
+fn describe_sentencepiece(
+    files: &TokenizerFiles,
+    vocabulary: &mut Vocabulary,
+    metadata: &mut Metadata,
+) -> Result<Vec<String>> {
+    ensure!(
+        files.tokenizer["model"]["ignore_merges"] != true,
+        unsupported("a tokenizer that falls back on bytes and ignores merges")
+    );
+    let mut warnings = Vec::new();
+    let adds_space = sentencepiece::adds_space(&files.tokenizer, &mut warnings)?;
+    sentencepiece::mark_bytes(vocabulary)?;
+    let merges = files.merges()?;
+    warnings.extend(sentencepiece::warning_of_merges(vocabulary, &merges));
+    let scores = sentencepiece::scores(vocabulary, &merges);
+    let scores = gguf::Value::Array(Kind::F32, scores.into_iter().map(Into::into).collect());
+
+    metadata.set("tokenizer.ggml.model", "llama");
+    metadata.set("tokenizer.ggml.pre", "default");
+    vocabulary.describe(metadata);
+    metadata.set("tokenizer.ggml.scores", scores);
+    metadata.set("tokenizer.ggml.add_space_prefix", adds_space);
     Ok(warnings)
 }
 
@@ -232,6 +262,7 @@ impl TokenizerFiles {
 }
 
 /// Two tokens that BPE joins.
+#[derive(PartialEq, Eq, Hash)]
 struct Merge<'a> {
     left: &'a str,
     right: &'a str,
@@ -246,6 +277,11 @@ impl<'a> Merge<'a> {
         };
         let has_space = left.contains(' ') || right.contains(' ');
         (!has_space).then_some(Self { left, right })
+    }
+
+    /// The token that it gives.
+    fn joined(&self) -> String {
+        format!("{}{}", self.left, self.right)
     }
 
     /// As GGUF has it.
