@@ -4,15 +4,18 @@
 It needs torch, transformers 5 and sentencepiece, and downloads nothing.
 """
 
+import io
 import json
 import math
 import re
 import shutil
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import sentencepiece
 import torch
 import transformers
 from tokenizers import (
@@ -20,6 +23,7 @@ from tokenizers import (
     Tokenizer,
     decoders,
     models,
+    normalizers,
     pre_tokenizers,
     processors,
     trainers,
@@ -28,6 +32,7 @@ from transformers import (
     AutoConfig,
     AutoModelForCausalLM,
     AutoTokenizer,
+    LlamaTokenizer,
     PreTrainedModel,
     PreTrainedTokenizerFast,
     Qwen2Tokenizer,
@@ -44,6 +49,11 @@ EMBEDDINGS = 608
 LLAMA3_SPLIT = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}|"
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+)
+TEKKEN_SPLIT = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|"
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 )
 
 # Texts on which the ways of splitting differ. The tokenizers learn merges from them.
@@ -112,6 +122,10 @@ def llama3_tokenizer() -> PreTrainedTokenizerFast:
     return split_by_pattern(LLAMA3_SPLIT, "<|begin_of_text|>", "<|end_of_text|>")
 
 
+def tekken_tokenizer() -> PreTrainedTokenizerFast:
+    return split_by_pattern(TEKKEN_SPLIT, "<s>", "</s>")
+
+
 def granite_tokenizer() -> PreTrainedTokenizerFast:
     """As Granite's: it splits as GPT-2 does, and no merge holds a digit."""
     end = "<|end_of_text|>"
@@ -127,6 +141,38 @@ def qwen_tokenizer() -> PreTrainedTokenizerFast:
     trained = json.loads(tokenizer.to_str())["model"]
     merges = [tuple(pair) for pair in trained["merges"]]
     return Qwen2Tokenizer(vocab=trained["vocab"], merges=merges)
+
+
+def metaspace_tokenizer() -> PreTrainedTokenizerFast:
+    """A real SentencePiece model, converted by transformers."""
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(training_lines()),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=TRAINED_TOKENS,
+        byte_fallback=True,
+        split_digits=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        num_threads=1,
+        minloglevel=2,
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "tokenizer.model").write_bytes(model.getvalue())
+        return LlamaTokenizer.from_pretrained(folder, add_bos_token=True)
+
+
+def prepending_tokenizer() -> PreTrainedTokenizerFast:
+    """The older form of the same, in which a normalizer deals with spaces."""
+    tokenizer = metaspace_tokenizer().backend_tokenizer
+    steps = [normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")]
+    tokenizer.normalizer = normalizers.Sequence(steps)
+    tokenizer.pre_tokenizer = None
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", unk_token="<unk>"
+    )
 
 
 @dataclass
@@ -160,6 +206,7 @@ LLAMA3_ROPE = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
 }
+LINEAR_ROPE = {"rope_type": "linear", "rope_theta": 300.0, "factor": 2.0}
 
 CASES = [
     Case(
@@ -205,6 +252,21 @@ CASES = [
             "norm_topk_prob": True,
         },
         [SEPARATE_ACCENT],
+    ),
+    Case("mistral", "mistral", prepending_tokenizer, {"sliding_window": CHUNK_TOKENS}),
+    Case(
+        "mistral-metaspace",
+        "mistral",
+        metaspace_tokenizer,
+        {"sliding_window": None, "rope_parameters": LINEAR_ROPE},
+        [LEADING_SPACE, AFTER_SPECIAL],
+    ),
+    Case(
+        "mistral-tekken",
+        "mistral",
+        tekken_tokenizer,
+        {"sliding_window": None, "head_dim": 16},
+        [INNER_CAPITAL],
     ),
 ]
 

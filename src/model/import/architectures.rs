@@ -5,13 +5,14 @@
 
 use Length::{FeedForward, GateAndUp, Head, Keys, Queries, Setting, Vocabulary, Width};
 
-const ALL: &[Architecture] = &[LLAMA, GRANITE_MOE, QWEN2, QWEN3, QWEN3_MOE];
+const ALL: &[Architecture] = &[LLAMA, MISTRAL, GRANITE_MOE, QWEN2, QWEN3, QWEN3_MOE];
 
 const LLAMA: Architecture = Architecture {
     classes: &["LlamaForCausalLM"],
     gguf_name: "llama",
     permutes_q_and_k: true,
     takes_rope_factors: true,
+    window: Window::Never,
     layer_tensors: &[ATTENTION, DENSE_FEED_FORWARD],
     layer_biases: &[QKV_BIASES, ATTENTION_OUTPUT_BIAS, FEED_FORWARD_BIASES],
     fixed_settings: &[],
@@ -20,11 +21,19 @@ const LLAMA: Architecture = Architecture {
     gpt2_splitter_name: "gpt-2",
 };
 
+const MISTRAL: Architecture = Architecture {
+    classes: &["MistralForCausalLM"],
+    window: Window::UnlessNull,
+    layer_biases: &[],
+    ..LLAMA
+};
+
 const GRANITE_MOE: Architecture = Architecture {
     classes: &["GraniteMoeForCausalLM"],
     gguf_name: "granitemoe",
     permutes_q_and_k: true,
     takes_rope_factors: true,
+    window: Window::Never,
     layer_tensors: &[ATTENTION, GRANITE_EXPERTS],
     layer_biases: &[QKV_BIASES, ATTENTION_OUTPUT_BIAS],
     fixed_settings: &[],
@@ -47,6 +56,7 @@ const QWEN2: Architecture = Architecture {
     gguf_name: "qwen2",
     permutes_q_and_k: false,
     takes_rope_factors: false,
+    window: Window::IfSwitchedOn,
     layer_tensors: &[ATTENTION, DENSE_FEED_FORWARD],
     layer_biases: &[QKV_BIASES],
     fixed_settings: &[],
@@ -158,6 +168,7 @@ pub struct Architecture {
     pub permutes_q_and_k: bool,
     /// Whether llama.cpp reads a factor for each of RoPE's frequencies.
     pub takes_rope_factors: bool,
+    pub window: Window,
     /// The tensors of each layer, in groups that architectures can share.
     pub layer_tensors: &'static [&'static [TensorRule]],
     /// The targets beside which llama.cpp reads a bias, in groups. All are plain matrices.
@@ -183,6 +194,16 @@ impl Architecture {
         let mut groups = self.layer_biases.iter();
         groups.any(|group| group.contains(&rule.target))
     }
+}
+
+/// When transformers limits attention to the last `sliding_window` tokens. llama.cpp has no window
+/// for any of these architectures.
+#[derive(Clone, Copy)]
+pub enum Window {
+    Never,
+    UnlessNull,
+    /// If `use_sliding_window` is true too.
+    IfSwitchedOn,
 }
 
 /// A setting of `config.json` that must have one value. Values are written as JSON.

@@ -1,6 +1,6 @@
 //! Reads and checks `config.json`.
 
-use super::architectures::{Architecture, EXPERT_COUNT};
+use super::architectures::{Architecture, EXPERT_COUNT, Window};
 use super::unsupported;
 use crate::disk::text::read_json;
 use crate::model::file::MAX_LAYERS;
@@ -16,6 +16,8 @@ const MAX_VOCABULARY: u32 = 1 << 22;
 const MAX_HEADS: u32 = 4096;
 const MAX_HEAD_SIZE: u32 = 4096;
 
+/// What transformers takes for a missing `sliding_window`.
+const DEFAULT_WINDOW: u64 = 4096;
 /// Qwen's name for [`EXPERT_COUNT`]. transformers reads either.
 const OTHER_EXPERT_COUNT: &str = "num_experts";
 
@@ -43,6 +45,22 @@ impl<'a> Checkpoint<'a> {
             architecture,
             config,
         })
+    }
+
+    /// How many tokens attention sees, if that is fewer than the model's context.
+    pub fn sliding_window(&self) -> Option<u32> {
+        let settings = &self.config.rest;
+        let is_on = match self.architecture.window {
+            Window::Never => false,
+            Window::UnlessNull => true,
+            Window::IfSwitchedOn => settings["use_sliding_window"] == true,
+        };
+        let tokens = match settings.get("sliding_window") {
+            Some(setting) => setting.as_u64()?,
+            None => DEFAULT_WINDOW,
+        };
+        let is_short = (1..self.config.max_position_embeddings.into()).contains(&tokens);
+        (is_on && is_short).then_some(tokens as u32)
     }
 }
 

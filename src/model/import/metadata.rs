@@ -37,16 +37,25 @@ pub fn describe(checkpoint: &Checkpoint, name: &str) -> Result<Description> {
         metadata.set(format!("{architecture}.{key}"), value);
     }
 
-    let warnings = tokenizer::describe(checkpoint, &mut metadata)?;
+    let mut warnings = tokenizer::describe(checkpoint, &mut metadata)?;
+    if let Some(window) = checkpoint.sliding_window() {
+        warnings.push(format!(
+            "llama.cpp ignores this model's sliding window, so it is right only for the first \
+             {window} tokens; the GGUF gives that as its trained context"
+        ));
+    }
     Ok(Description { metadata, warnings })
 }
 
 fn common_settings(checkpoint: &Checkpoint) -> Vec<Setting> {
     let config = &checkpoint.config;
     let epsilon = config.rms_norm_eps;
+    // Commands warn when they go past this, which is where a window would start to matter.
+    let window = checkpoint.sliding_window();
+    let context = window.unwrap_or(config.max_position_embeddings);
     vec![
         ("block_count", config.num_hidden_layers.into()),
-        ("context_length", config.max_position_embeddings.into()),
+        ("context_length", context.into()),
         ("embedding_length", config.hidden_size.into()),
         ("feed_forward_length", config.intermediate_size.into()),
         ("vocab_size", config.vocab_size.into()),

@@ -87,6 +87,21 @@ fn qwen3_moe_matches_transformers() {
 }
 
 #[test]
+fn mistral_matches_transformers_within_its_window() {
+    assert_matches_transformers("mistral", "llama", &["only for the first 64 tokens"]);
+}
+
+#[test]
+fn mistral_with_metaspace_matches_transformers() {
+    assert_matches_transformers("mistral-metaspace", "llama", &["after a special token"]);
+}
+
+#[test]
+fn mistral_with_tekken_matches_transformers() {
+    assert_matches_transformers("mistral-tekken", "llama", &["approximates how Tekken"]);
+}
+
+#[test]
 fn experts_may_lie_in_several_files_and_be_counted_under_either_name() {
     let folder = Folder::of("qwen3-moe");
     let whole = folder.import("").file.hash().unwrap();
@@ -149,6 +164,9 @@ fn a_wrong_permutation_would_show() {
 #[test]
 fn swapped_norms_would_show() {
     assert_fault_shows("qwen3", |weights| swap(weights, "q_norm", "k_norm"));
+    assert_fault_shows("mistral", |weights| {
+        swap(weights, "input_layernorm", "post_attention_layernorm");
+    });
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What the importer cannot reproduce is refused or warned of.
 
 use super::folder::{Folder, Weight};
+use crate::sandbox::*;
 use serde_json::{Value, json};
 
 #[track_caller]
@@ -52,4 +53,71 @@ fn a_bias_that_llama_cpp_has_no_place_for_is_refused() {
     refused("granite-moe", "block_sparse_moe.input_linear", &[4, 48]);
     refused("qwen3-moe", "mlp.experts.0.up_proj", &[16]);
     refused("qwen3", "self_attn.o_proj", &[32]);
+}
+
+#[test]
+fn a_run_past_a_sliding_window_is_warned_of_in_its_record() {
+    let folder = Folder::of("mistral");
+    assert_never_says(&folder.score("")["warnings"], "past the");
+    folder.set("sliding_window", json!(48));
+    assert_says(&folder.score("")["warnings"], "past the 48");
+    // The import is in the cache by now.
+    assert_says(folder.import("").stderr, "only for the first 48 tokens");
+}
+
+#[test]
+fn qwen_has_a_window_only_if_it_is_switched_on() {
+    let folder = Folder::of("qwen2");
+    folder.set("sliding_window", json!(48));
+    assert_eq!(folder.import("").file.trained_context(), Some(512));
+    folder.set("use_sliding_window", json!(true));
+    assert_eq!(folder.import("").file.trained_context(), Some(48));
+}
+
+fn with_tokenizer(name: &str, edit: impl FnOnce(&mut Value)) -> Folder {
+    let folder = Folder::of(name);
+    folder.edit_json("tokenizer.json", edit);
+    folder
+}
+
+#[test]
+fn tokenizers_that_llama_cpp_lacks_are_refused() {
+    let refused = |name: &str, pointer: &str, value: Value, cause: &str| {
+        let edit = |tokenizer: &mut Value| *tokenizer.pointer_mut(pointer).unwrap() = value;
+        with_tokenizer(name, edit).is_refused(cause);
+    };
+    refused("qwen2", "/normalizer/type", json!("NFKC"), "normalizer");
+    refused(
+        "qwen2",
+        "/model/ignore_merges",
+        json!(true),
+        "pre-tokenizer",
+    );
+    refused("mistral", "/model/type", json!("Unigram"), "not BPE");
+    refused("mistral", "/normalizer", Value::Null, "treats spaces");
+    refused("mistral", "/model/merges/0", json!("one"), "BPE merge");
+    let split = "/pre_tokenizer/split";
+    refused("mistral-metaspace", split, json!(true), "treats spaces");
+
+    let without_a_byte = with_tokenizer("mistral", |tokenizer| {
+        let vocabulary = tokenizer["model"]["vocab"].as_object_mut().unwrap();
+        vocabulary.remove("<0xFE>").unwrap();
+    });
+    without_a_byte.is_refused("lacks some");
+}
+
+#[test]
+fn merges_and_added_tokens_that_llama_cpp_cannot_follow_are_warned_of() {
+    let warns = |edit: fn(&mut Value), warning: &str| {
+        assert_says(with_tokenizer("mistral", edit).import("").stderr, warning);
+    };
+    fn merges(tokenizer: &mut Value) -> &mut Vec<Value> {
+        tokenizer["model"]["merges"].as_array_mut().unwrap()
+    }
+    let drop_a_merge = |tokenizer: &mut Value| drop(merges(tokenizer).pop());
+    warns(drop_a_merge, "the merges of 1 token,");
+    let sort_merges = |tokenizer: &mut Value| merges(tokenizer).sort_by_key(Value::to_string);
+    warns(sort_merges, "cannot follow the merges");
+    let strip = |tokenizer: &mut Value| tokenizer["added_tokens"][2]["rstrip"] = json!(true);
+    warns(strip, "around 1 added token, such as `</s>`");
 }

@@ -13,12 +13,20 @@ const QWEN_SPLIT: &str = concat!(
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}|",
     r" ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+",
 );
+const TEKKEN_SPLIT: &str = concat!(
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|",
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|",
+    r"\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+",
+);
 
 const NFC_WARNING: &str = "llama.cpp does not normalize text to NFC, so text that is not in NFC, \
                            such as a letter and a separate accent, gets other tokens than in \
                            transformers";
 const REFACT_WARNING: &str = "llama.cpp splits digits off first, so several spaces before a digit \
                               get other tokens than in transformers";
+const TEKKEN_WARNING: &str = "llama.cpp only approximates how Tekken splits text, so combining \
+                              marks, and capitals outside ASCII within a word, can get other \
+                              tokens than in transformers";
 
 /// Refuses any normalizer but NFC, which leaves nearly all text as it is.
 pub fn check_normalizer(tokenizer: &Value, warnings: &mut Vec<String>) -> Result<()> {
@@ -51,6 +59,10 @@ pub fn splitter_name(
         [SplitStep::SingleDigits, SplitStep::Gpt2] if !ignores_merges => Ok("smollm"),
         [SplitStep::Llama3, SplitStep::OnlyBytes] if ignores_merges => Ok("llama-bpe"),
         [SplitStep::Qwen, SplitStep::OnlyBytes] if !ignores_merges => Ok("qwen2"),
+        [SplitStep::Tekken, SplitStep::OnlyBytes] if ignores_merges => {
+            warnings.push(TEKKEN_WARNING.into());
+            Ok("tekken")
+        }
         _ => bail!(unsupported("this pre-tokenizer")),
     }
 }
@@ -67,6 +79,7 @@ enum SplitStep {
     // These split by the regular expressions above.
     Llama3,
     Qwen,
+    Tekken,
     Unknown,
 }
 
@@ -82,6 +95,7 @@ impl SplitStep {
         match step["pattern"]["Regex"].as_str() {
             Some(LLAMA3_SPLIT) => Self::Llama3,
             Some(QWEN_SPLIT) => Self::Qwen,
+            Some(TEKKEN_SPLIT) => Self::Tekken,
             _ => Self::Unknown,
         }
     }
