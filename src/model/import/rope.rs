@@ -55,7 +55,25 @@ impl<'a> Rope<'a> {
         Ok(())
     }
 
+    /// Refuses an older form that says other than the newer one beside it, as when a scaling is
+    /// added by hand. Which one holds depends on the version of transformers.
+    fn check_forms_agree(&self) -> Result<()> {
+        let Some(older) = self.config.rest["rope_scaling"].as_object() else {
+            return Ok(());
+        };
+        let agrees = |(key, value): (&String, &Value)| match key.as_str() {
+            "type" => value == self.type_name() || self.parameters[key] == *value,
+            _ => self.parameters[key] == *value,
+        };
+        ensure!(
+            older.iter().all(agrees),
+            "config.json has both rope_scaling and rope_parameters, and they differ; keep one"
+        );
+        Ok(())
+    }
+
     pub fn scaling(&self) -> Result<Scaling> {
+        self.check_forms_agree()?;
         match self.type_name() {
             "default" => Ok(Scaling::None),
             "linear" => Ok(Scaling::Linear {

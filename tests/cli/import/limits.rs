@@ -16,7 +16,13 @@ fn quantized_checkpoints_and_unknown_rope_scalings_are_refused() {
     let fp8 = json!({ "quant_method": "fp8" });
     assert_setting_is_refused("qwen3", "quantization_config", fp8, "already quantized");
     let yarn = json!({ "rope_type": "yarn", "factor": 4.0 });
-    assert_setting_is_refused("qwen3", "rope_parameters", yarn, "RoPE scaling yarn");
+    assert_setting_is_refused(
+        "qwen3",
+        "rope_parameters",
+        yarn.clone(),
+        "RoPE scaling yarn",
+    );
+    assert_setting_is_refused("qwen3", "rope_scaling", yarn, "they differ; keep one");
     let llama3 = json!({ "rope_type": "llama3" });
     assert_setting_is_refused("qwen2", "rope_parameters", llama3, "on this architecture");
 }
