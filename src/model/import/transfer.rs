@@ -3,7 +3,7 @@
 use super::stored::StoredTensor;
 use crate::ggml::TensorType;
 use crate::model::gguf::{Tensor, Writer};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use half::f16;
 use half::slice::HalfFloatSliceExt;
 
@@ -124,13 +124,20 @@ impl Transfer {
         for value in piece {
             all_fit &= value.abs() <= largest;
         }
-        ensure!(
-            all_fit,
-            "{} holds values that f16 cannot; \
-             convert the model to bf16 with llama.cpp's convert_hf_to_gguf.py",
-            self.target.name
-        );
-        Ok(())
+        if all_fit {
+            return Ok(());
+        }
+
+        let name = &self.target.name;
+        let remedy = "the checkpoint is damaged, so download or save it again";
+        let has_nan = piece.iter().any(|value| value.is_nan());
+        ensure!(!has_nan, "{name} holds NaN; {remedy}");
+        let is_finite = piece.iter().all(|value| value.is_finite());
+        ensure!(is_finite, "{name} holds an infinite value; {remedy}");
+        bail!(
+            "{name} holds values that f16 cannot; \
+             convert the model to bf16 with llama.cpp's convert_hf_to_gguf.py"
+        )
     }
 
     fn write_piece(&self, writer: &Writer, start: u64, piece: &[f32]) -> Result<()> {

@@ -4,3 +4,4 @@ mod folder;
 mod goldens;
 mod limits;
 mod tensors;
+mod types;
