@@ -9,6 +9,7 @@ mod fetch;
 mod gate;
 mod generation;
 mod grid;
+mod importing;
 mod kv;
 mod limits;
 mod machine;
@@ -51,6 +52,8 @@ struct Cli {
     /// Show llama.cpp's log
     #[arg(short, long, global = true)]
     verbose: bool,
+    #[command(flatten)]
+    importing: importing::Importing,
     #[command(subcommand)]
     command: Command,
 }
@@ -168,11 +171,14 @@ fn run() -> Result<Exit> {
     let mut definition = Cli::command();
     let matches = definition.try_get_matches_from_mut(words)?;
     let cli = Cli::from_arg_matches(&matches)?;
+    cli.importing.options().install();
     overwriting::check(&definition, &matches)?;
     llama::log::set_echo(cli.verbose);
     interrupt::install()?;
     template::bound_all_rendering();
-    cli.command.run()
+    let exit = cli.command.run()?;
+    importing::warn_if_unused(&matches);
+    Ok(exit)
 }
 
 impl Command {

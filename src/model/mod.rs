@@ -19,5 +19,5 @@ pub mod wikitext;
 pub use attention::{Reach, Side};
 pub use file::ModelFile;
 pub use folder::list_folder;
-pub use import::is_imported;
+pub use import::{MatrixType, Options as ImportOptions, is_imported};
 pub use locate::{list_repository, locate};

@@ -1,13 +1,12 @@
 //! The GGUF metadata of an imported model.
 
 use super::config::{Checkpoint, required_number};
+use super::options::MatrixType;
 use super::rope::{Rope, Scaling};
 use super::{tokenizer, unsupported};
 use crate::model::gguf::{Metadata, Value};
 use anyhow::{Result, ensure};
 
-/// llama.cpp's `LLAMA_FTYPE_MOSTLY_F16`.
-const FILE_TYPE_F16: u32 = 1;
 /// ggml's `GGML_QNT_VERSION`.
 const QUANTIZATION_VERSION: u32 = 2;
 
@@ -21,13 +20,13 @@ pub struct Description {
 }
 
 /// All metadata of the model, which is to be called `name`.
-pub fn describe(checkpoint: &Checkpoint, name: &str) -> Result<Description> {
+pub fn describe(checkpoint: &Checkpoint, name: &str, matrices: MatrixType) -> Result<Description> {
     let architecture = checkpoint.architecture.gguf_name;
     let mut metadata = Metadata::default();
     metadata.set("general.architecture", architecture);
     metadata.set("general.type", "model");
     metadata.set("general.name", name);
-    metadata.set("general.file_type", FILE_TYPE_F16);
+    metadata.set("general.file_type", matrices.file_type());
     metadata.set("general.quantization_version", QUANTIZATION_VERSION);
 
     let mut settings = common_settings(checkpoint);

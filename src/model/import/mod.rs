@@ -1,13 +1,16 @@
-//! Imports a folder of safetensors to an f16 GGUF. `architectures.rs` lists the models it knows.
+//! Imports a folder of safetensors to a GGUF. `architectures.rs` lists the models it knows.
 
 mod architectures;
 mod config;
 mod metadata;
+mod options;
 mod plan;
 mod rope;
 mod stored;
 mod tokenizer;
 mod transfer;
+
+pub use options::{MatrixType, Options};
 
 use super::cached;
 use super::gguf::{Tensor, Writer};
@@ -22,6 +25,7 @@ use metadata::Description;
 use rope::Rope;
 use std::fs::File;
 use std::path::{Path, PathBuf};
+use transfer::Transfer;
 
 /// A part of the cache key. Raised whenever the same folder would give another file.
 const VERSION: u32 = 1;
@@ -34,6 +38,8 @@ const SETTINGS_FILES: &[&str] = &[
     "model.safetensors.index.json",
 ];
 const ROPE_FACTORS_TENSOR: &str = "rope_freqs.weight";
+const ROUNDING_WARNING: &str = "its weights are not bf16, so --import-type bf16 rounds them; f16 \
+                                keeps three more bits of each, if they fit in it";
 
 /// The error for a model that the importer cannot handle.
 fn unsupported(what: impl std::fmt::Display) -> anyhow::Error {
@@ -76,23 +82,30 @@ fn total_bytes(files: &[PathBuf]) -> u64 {
 
 /// Refuses a model by its settings files alone, while its weights are yet to be downloaded.
 pub fn check_supported(folder: &Path) -> Result<()> {
+    let options = Options::current();
     if weight_files(folder)?.is_empty() {
-        metadata::describe(&Checkpoint::open(folder)?, "")?;
+        metadata::describe(&Checkpoint::open(folder)?, "", options.matrix_type)?;
     }
     Ok(())
 }
 
 /// The folder's model as a GGUF in the cache. It is imported unless it is there.
 pub fn through_cache(folder: &Path, name: &str) -> Result<PathBuf> {
+    Options::mark_applied();
+    let matrix_type = Options::current().matrix_type;
     // Refuse an unknown architecture before gigabytes are hashed.
     Checkpoint::open(folder)?;
     let weights = weight_files(folder)?;
     let pins = pin_sources(folder, &weights)?;
-    let key = digest::of_value(&("import", VERSION, name, pinned::joint_hash(&pins)));
-    let path = cached::path_for(&key, &format!("{name}-f16"))?;
+    let recipe = match matrix_type {
+        MatrixType::F16 => "import",
+        MatrixType::Bf16 => "import as bf16",
+    };
+    let key = digest::of_value(&(recipe, VERSION, name, pinned::joint_hash(&pins)));
+    let path = cached::path_for(&key, &format!("{name}-{}", matrix_type.tensor_type()))?;
 
     let warnings = cached::ensure(&path, total_bytes(&weights), |target| {
-        let warnings = write_gguf(folder, name, &weights, target)
+        let warnings = write_gguf(folder, name, matrix_type, &weights, target)
             .with_context(|| format!("cannot import {}", folder.display()))?;
         pinned::check_all_untouched(&pins)?;
         Ok(warnings)
@@ -115,12 +128,19 @@ fn pin_sources(folder: &Path, weights: &[PathBuf]) -> Result<Vec<PinnedFile>> {
 fn write_gguf(
     folder: &Path,
     name: &str,
+    matrix_type: MatrixType,
     weights: &[PathBuf],
     target: &Path,
 ) -> Result<Vec<String>> {
     let checkpoint = Checkpoint::open(folder)?;
-    let Description { metadata, warnings } = metadata::describe(&checkpoint, name)?;
-    let transfers = plan::transfers(&checkpoint, weights)?;
+    let Description {
+        metadata,
+        mut warnings,
+    } = metadata::describe(&checkpoint, name, matrix_type)?;
+    let transfers = plan::transfers(&checkpoint, weights, matrix_type)?;
+    if transfers.iter().any(Transfer::rounds_to_bf16) {
+        warnings.push(ROUNDING_WARNING.into());
+    }
     let rope_factors = Rope::of(&checkpoint.config).frequency_factors()?;
 
     let mut tensors = Vec::new();

@@ -2,6 +2,7 @@
 
 use super::architectures::{EMBEDDINGS_AND_NORM, EXPERT_COUNT, Length, OUTPUT, Rows, TensorRule};
 use super::config::Checkpoint;
+use super::options::MatrixType;
 use super::stored::{self, StoredTensor};
 use super::transfer::{Layout, Transfer};
 use super::unsupported;
@@ -11,9 +12,14 @@ use std::path::PathBuf;
 
 /// The transfers that make the GGUF's tensors, in the order of its table. It is an error if the
 /// files lack a tensor, or hold one that the architecture has no place for.
-pub fn transfers(checkpoint: &Checkpoint, files: &[PathBuf]) -> Result<Vec<Transfer>> {
+pub fn transfers(
+    checkpoint: &Checkpoint,
+    files: &[PathBuf],
+    matrix_type: MatrixType,
+) -> Result<Vec<Transfer>> {
     let mut planner = Planner {
         checkpoint,
+        matrix_type,
         stored: stored::index(files)?,
         used: BTreeSet::new(),
         transfers: Vec::new(),
@@ -37,6 +43,7 @@ pub fn transfers(checkpoint: &Checkpoint, files: &[PathBuf]) -> Result<Vec<Trans
 
 struct Planner<'a> {
     checkpoint: &'a Checkpoint<'a>,
+    matrix_type: MatrixType,
     stored: BTreeMap<String, StoredTensor>,
     /// The names of the stored tensors that some transfer reads.
     used: BTreeSet<String>,
@@ -74,7 +81,7 @@ impl Planner<'_> {
     }
 
     fn add(&mut self, sources: Vec<StoredTensor>, target: String, layout: Layout) -> Result<()> {
-        let transfer = Transfer::new(sources, target, layout)?;
+        let transfer = Transfer::new(sources, target, layout, self.matrix_type)?;
         self.transfers.push(transfer);
         Ok(())
     }

@@ -1,11 +1,12 @@
 //! Copies one tensor from safetensors into a GGUF, a piece at a time.
 
+use super::options::MatrixType;
 use super::stored::StoredTensor;
 use crate::ggml::TensorType;
 use crate::model::gguf::{Tensor, Writer};
 use anyhow::{Context, Result, bail, ensure};
-use half::f16;
 use half::slice::HalfFloatSliceExt;
+use half::{bf16, f16};
 
 /// Bounds the memory that copying a large tensor takes.
 const VALUES_AT_ONCE: u64 = 1 << 20;
@@ -29,8 +30,8 @@ pub enum Layout {
 /// One tensor of the GGUF, and where its values come from.
 pub struct Transfer {
     pub target: Tensor,
-    /// Vectors and routers are written as f32, and all else as f16.
-    stays_f32: bool,
+    /// `None` for vectors and routers, which are written as f32.
+    narrowed_to: Option<MatrixType>,
     /// One, or one for each expert. All have the same shape.
     sources: Vec<StoredTensor>,
     layout: Layout,
@@ -38,7 +39,12 @@ pub struct Transfer {
 
 impl Transfer {
     /// Plans the GGUF tensor called `name`.
-    pub fn new(sources: Vec<StoredTensor>, name: String, layout: Layout) -> Result<Self> {
+    pub fn new(
+        sources: Vec<StoredTensor>,
+        name: String,
+        layout: Layout,
+        matrix_type: MatrixType,
+    ) -> Result<Self> {
         for source in &sources {
             source.tensor_type()?;
         }
@@ -51,17 +57,20 @@ impl Transfer {
             Layout::Same | Layout::InterleavedHeads { .. } => {}
         }
         let stays_f32 = shape.len() == 1 || name.contains("ffn_gate_inp");
-        let target_type = if stays_f32 {
-            TensorType::F32
-        } else {
-            TensorType::F16
-        };
+        let narrowed_to = (!stays_f32).then_some(matrix_type);
+        let target_type = narrowed_to.map_or(TensorType::F32, MatrixType::tensor_type);
         Ok(Self {
             target: Tensor::planned(name, shape, target_type)?,
-            stays_f32,
+            narrowed_to,
             sources,
             layout,
         })
+    }
+
+    /// Whether it makes bf16 of a type that has more digits.
+    pub fn rounds_to_bf16(&self) -> bool {
+        let is_bf16 = |source: &StoredTensor| source.tensor_type().ok() == Some(TensorType::BF16);
+        self.narrowed_to == Some(MatrixType::Bf16) && !self.sources.iter().all(is_bf16)
     }
 
     /// Writes the whole tensor.
@@ -114,11 +123,7 @@ impl Transfer {
 
     /// Refuses values that are too large for the target's type, or not finite.
     fn check_range(&self, piece: &[f32]) -> Result<()> {
-        let largest = if self.stays_f32 {
-            f32::MAX
-        } else {
-            f16::MAX.to_f32()
-        };
+        let largest = self.narrowed_to.map_or(f32::MAX, MatrixType::largest_value);
         // With no early exit, the loop can be vectorised.
         let mut all_fit = true;
         for value in piece {
@@ -132,24 +137,29 @@ impl Transfer {
         let remedy = "the checkpoint is damaged, so download or save it again";
         let has_nan = piece.iter().any(|value| value.is_nan());
         ensure!(!has_nan, "{name} holds NaN; {remedy}");
-        let is_finite = piece.iter().all(|value| value.is_finite());
-        ensure!(is_finite, "{name} holds an infinite value; {remedy}");
-        bail!(
-            "{name} holds values that f16 cannot; \
-             convert the model to bf16 with llama.cpp's convert_hf_to_gguf.py"
-        )
+        let fits_bf16 = piece.iter().all(|value| value.abs() <= bf16::MAX.to_f32());
+        ensure!(fits_bf16, "{name} holds an infinite value; {remedy}");
+        bail!("{name} holds values that f16 cannot; add --import-type bf16")
     }
 
     fn write_piece(&self, writer: &Writer, start: u64, piece: &[f32]) -> Result<()> {
-        let name = &self.target.name;
-        if self.stays_f32 {
-            let at = start * size_of::<f32>() as u64;
-            return writer.write(name, at, bytemuck::cast_slice(piece));
+        let write = |bytes: &[u8]| {
+            let value_bytes = (bytes.len() / piece.len()) as u64;
+            writer.write(&self.target.name, start * value_bytes, bytes)
+        };
+        match self.narrowed_to {
+            None => write(bytemuck::cast_slice(piece)),
+            Some(MatrixType::F16) => {
+                let mut narrowed = vec![f16::ZERO; piece.len()];
+                narrowed.convert_from_f32_slice(piece);
+                write(bytemuck::cast_slice(&narrowed))
+            }
+            Some(MatrixType::Bf16) => {
+                let mut narrowed = vec![bf16::ZERO; piece.len()];
+                narrowed.convert_from_f32_slice(piece);
+                write(bytemuck::cast_slice(&narrowed))
+            }
         }
-        let mut narrowed = vec![f16::ZERO; piece.len()];
-        narrowed.convert_from_f32_slice(piece);
-        let at = start * size_of::<f16>() as u64;
-        writer.write(name, at, bytemuck::cast_slice(&narrowed))
     }
 }
 

@@ -102,6 +102,11 @@ fn mistral_with_tekken_matches_transformers() {
 }
 
 #[test]
+fn bf16_matches_transformers() {
+    assert_has_golden_perplexity(&Folder::of("qwen3"), "--import-type bf16");
+}
+
+#[test]
 fn experts_may_lie_in_several_files_and_be_counted_under_either_name() {
     let folder = Folder::of("qwen3-moe");
     let whole = folder.import("").file.hash().unwrap();
