@@ -2,12 +2,13 @@
 
 use crate::model::{ImportOptions, MatrixType};
 use crate::notice;
+use crate::spec::config::with_home;
 use clap::parser::ValueSource;
 use clap::{ArgMatches, Args};
 
 const HEADING: &str = "Importing safetensors";
 /// The ids of the flags below.
-const FLAGS: [&str; 1] = ["import_type"];
+const FLAGS: [&str; 2] = ["import_type", "converter"];
 
 #[derive(Args)]
 pub struct Importing {
@@ -23,12 +24,26 @@ pub struct Importing {
         help_heading = HEADING
     )]
     import_type: Option<MatrixType>,
+    /// Convert with this convert_hf_to_gguf.py in place of the importer
+    #[arg(
+        long,
+        global = true,
+        value_name = "PATH",
+        env = "REFRACT_CONVERTER",
+        hide_env = true,
+        hide_short_help = true,
+        help_heading = HEADING
+    )]
+    converter: Option<String>,
 }
 
 impl Importing {
     pub fn options(&self) -> ImportOptions {
+        // An empty path names no converter, so that the flag can override the variable.
+        let converter = self.converter.as_deref().filter(|path| !path.is_empty());
         ImportOptions {
             matrix_type: self.import_type.unwrap_or_default(),
+            converter: converter.map(|path| with_home(path).into()),
         }
     }
 }

@@ -88,6 +88,7 @@ fn check_fixed_settings(architecture: &Architecture, json: &Value) -> Result<()>
             Value::Null => setting.default.into(),
             given => given.to_string(),
         };
+        // Not `unsupported`: a converter would write a file that llama.cpp runs wrongly.
         ensure!(
             value == setting.needed,
             "config.json has {} = {value}, but llama.cpp runs {} only with {}; \

@@ -1,7 +1,9 @@
-//! Imports a folder of safetensors to a GGUF. `architectures.rs` lists the models it knows.
+//! Imports a folder of safetensors to a GGUF. `architectures.rs` lists the models it knows, and
+//! `converter.rs` hands any other to the user's own script.
 
 mod architectures;
 mod config;
+mod converter;
 mod metadata;
 mod options;
 mod plan;
@@ -21,6 +23,7 @@ use crate::wording::file_name;
 use crate::{interrupt, notice};
 use anyhow::{Context, Result};
 use config::Checkpoint;
+use converter::Conversion;
 use metadata::Description;
 use rope::Rope;
 use std::fs::File;
@@ -45,7 +48,7 @@ const ROUNDING_WARNING: &str = "its weights are not bf16, so --import-type bf16 
 fn unsupported(what: impl std::fmt::Display) -> anyhow::Error {
     anyhow::anyhow!(
         "the importer does not know {what}; \
-         convert the model with llama.cpp's convert_hf_to_gguf.py and give the GGUF"
+         add --converter with the path of llama.cpp's convert_hf_to_gguf.py"
     )
 }
 
@@ -53,8 +56,12 @@ pub fn is_weight_file(name: &str) -> bool {
     name.starts_with("model") && name.ends_with(".safetensors") && !name.contains('/')
 }
 
+/// Whether a file of this name is needed beside the weights. A converter needs more of them.
 pub fn is_settings_file(name: &str) -> bool {
-    SETTINGS_FILES.contains(&name)
+    match Options::current().converter {
+        Some(_) => converter::is_settings_file(name),
+        None => SETTINGS_FILES.contains(&name),
+    }
 }
 
 /// Whether a file of this name in a model's folder is a part of the model.
@@ -64,10 +71,15 @@ pub fn is_imported(name: &str) -> bool {
 
 /// The folder's safetensors files, in the order of their names.
 pub fn weight_files(folder: &Path) -> Result<Vec<PathBuf>> {
+    files_named(folder, is_weight_file)
+}
+
+/// The files of a folder whose names are wanted, in the order of those.
+fn files_named(folder: &Path, is_wanted: fn(&str) -> bool) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for entry in std::fs::read_dir(folder)? {
         let path = entry?.path();
-        if is_weight_file(&file_name(&path)) {
+        if is_wanted(&file_name(&path)) && !path.is_dir() {
             files.push(path);
         }
     }
@@ -83,16 +95,32 @@ fn total_bytes(files: &[PathBuf]) -> u64 {
 /// Refuses a model by its settings files alone, while its weights are yet to be downloaded.
 pub fn check_supported(folder: &Path) -> Result<()> {
     let options = Options::current();
+    if let Some(script) = &options.converter {
+        return converter::check_exists(script);
+    }
     if weight_files(folder)?.is_empty() {
         metadata::describe(&Checkpoint::open(folder)?, "", options.matrix_type)?;
     }
     Ok(())
 }
 
-/// The folder's model as a GGUF in the cache. It is imported unless it is there.
+/// The folder's model as a GGUF in the cache. It is imported or converted unless it is there.
 pub fn through_cache(folder: &Path, name: &str) -> Result<PathBuf> {
     Options::mark_applied();
-    let matrix_type = Options::current().matrix_type;
+    let options = Options::current();
+    let Some(script) = &options.converter else {
+        return import_through_cache(folder, name, options.matrix_type);
+    };
+    let conversion = Conversion {
+        script,
+        folder,
+        name,
+        matrix_type: options.matrix_type,
+    };
+    conversion.through_cache()
+}
+
+fn import_through_cache(folder: &Path, name: &str, matrix_type: MatrixType) -> Result<PathBuf> {
     // Refuse an unknown architecture before gigabytes are hashed.
     Checkpoint::open(folder)?;
     let weights = weight_files(folder)?;

@@ -2,6 +2,7 @@
 
 use crate::ggml::TensorType;
 use half::{bf16, f16};
+use std::path::PathBuf;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -12,6 +13,8 @@ static WERE_APPLIED: AtomicBool = AtomicBool::new(false);
 #[derive(Default)]
 pub struct Options {
     pub matrix_type: MatrixType,
+    /// The user's `convert_hf_to_gguf.py`, which then takes the importer's place.
+    pub converter: Option<PathBuf>,
 }
 
 impl Options {

@@ -89,7 +89,10 @@ impl Planner<'_> {
     /// The stored tensor of this name, which must have this shape.
     fn take(&mut self, name: String, shape: &[u64]) -> Result<StoredTensor> {
         let Some(stored) = self.stored.get(&name) else {
-            bail!("tensor {name} is missing; check that every safetensors file is there");
+            bail!(
+                "tensor {name} is missing; check that every safetensors file is there, \
+                 or try --converter"
+            );
         };
         ensure!(
             stored.shape == shape && !shape.contains(&0),

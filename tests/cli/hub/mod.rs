@@ -2,7 +2,7 @@
 
 mod http;
 mod names;
-mod stand_in;
+pub mod stand_in;
 
 use crate::sandbox::*;
 use stand_in::Mishap::{CutHalfway, RateLimit};

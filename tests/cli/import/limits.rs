@@ -12,6 +12,13 @@ fn assert_setting_is_refused(name: &str, key: &str, value: Value, cause: &str) {
 }
 
 #[test]
+fn an_unknown_architecture_points_to_the_converter() {
+    let gemma = json!(["Gemma3ForCausalLM"]);
+    let cause = "the architecture Gemma3ForCausalLM; add --converter";
+    assert_setting_is_refused("llama", "architectures", gemma, cause);
+}
+
+#[test]
 fn quantized_checkpoints_and_unknown_rope_scalings_are_refused() {
     let fp8 = json!({ "quant_method": "fp8" });
     assert_setting_is_refused("qwen3", "quantization_config", fp8, "already quantized");

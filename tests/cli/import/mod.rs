@@ -1,5 +1,6 @@
-//! Safetensors as models.
+//! Safetensors as models: the importer, and the user's own converter.
 
+mod converter;
 mod folder;
 mod goldens;
 mod limits;

@@ -75,5 +75,6 @@ fn a_flag_that_met_no_safetensors_is_warned_of_but_not_its_variable() {
     let typed = sandbox.succeeds("fetch m.gguf --import-type bf16");
     assert_says(typed.stderr, "--import-type had no effect");
     sandbox.set_variable("REFRACT_IMPORT_TYPE", "bf16");
+    sandbox.set_variable("REFRACT_CONVERTER", "");
     assert_eq!(sandbox.succeeds("fetch m.gguf").stderr, "");
 }
