@@ -16,6 +16,7 @@ const HEADER_LENGTH_BYTES: usize = 8;
 /// A tensor in an open safetensors file.
 #[derive(Clone)]
 pub struct StoredTensor {
+    pub name: String,
     file: Rc<File>,
     /// Where the data starts, in bytes from the start of the file.
     offset: u64,
@@ -81,6 +82,7 @@ fn add_file(path: &Path, tensors: &mut BTreeMap<String, StoredTensor>) -> Result
         );
         let (start, _end) = info.data_offsets;
         let tensor = StoredTensor {
+            name: name.clone(),
             file: file.clone(),
             offset: (data_start + start) as u64,
             dtype: info.dtype,

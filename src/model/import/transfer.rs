@@ -80,7 +80,7 @@ impl Transfer {
         for start in (0..values).step_by(piece_length as usize) {
             let length = piece_length.min(values - start);
             let piece = self.read_piece(start, length)?;
-            self.check_range(&piece)?;
+            self.check_range(&piece, &self.source_at(start).name)?;
             self.write_piece(writer, start, &piece)?;
         }
         Ok(())
@@ -107,22 +107,29 @@ impl Transfer {
         }
     }
 
+    /// The source of the target's value at this index.
+    fn source_at(&self, index: u64) -> &StoredTensor {
+        let values_from_each = self.target.values() / self.sources.len() as u64;
+        &self.sources[(index / values_from_each) as usize]
+    }
+
     /// The `length` values that the target holds from the one at index `start` on.
     fn read_piece(&self, start: u64, length: u64) -> Result<Vec<f32>> {
-        let first = &self.sources[0];
+        let source = self.source_at(start);
         match self.layout {
-            Layout::Same => first.read(start, length),
+            Layout::Same => source.read(start, length),
             Layout::InterleavedHeads { .. } => {
-                let head = first.read(start, length)?;
+                let head = source.read(start, length)?;
                 Ok(interleave_halves(&head, self.row_length() as usize))
             }
-            Layout::HalfOfEachExpert { half } => first.read(2 * start + half * length, length),
-            Layout::StackedExperts => self.sources[(start / length) as usize].read(0, length),
+            Layout::HalfOfEachExpert { half } => source.read(2 * start + half * length, length),
+            Layout::StackedExperts => source.read(0, length),
         }
     }
 
-    /// Refuses values that are too large for the target's type, or not finite.
-    fn check_range(&self, piece: &[f32]) -> Result<()> {
+    /// Refuses values that are too large for the target's type, or not finite. `name` is the
+    /// tensor's in the checkpoint.
+    fn check_range(&self, piece: &[f32], name: &str) -> Result<()> {
         let largest = self.narrowed_to.map_or(f32::MAX, MatrixType::largest_value);
         // With no early exit, the loop can be vectorised.
         let mut all_fit = true;
@@ -133,7 +140,6 @@ impl Transfer {
             return Ok(());
         }
 
-        let name = &self.target.name;
         let remedy = "the checkpoint is damaged, so download or save it again";
         let has_nan = piece.iter().any(|value| value.is_nan());
         ensure!(!has_nan, "{name} holds NaN; {remedy}");

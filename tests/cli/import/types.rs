@@ -27,7 +27,7 @@ fn bf16_values(file: &ModelFile) -> Vec<f32> {
 #[test]
 fn bf16_keeps_values_that_f16_cannot_hold() {
     let folder = with_weight(1e6);
-    folder.is_refused(&format!("{TARGET} holds values that f16 cannot"));
+    folder.is_refused(&format!("{SOURCE} holds values that f16 cannot"));
     folder.is_refused("add --import-type bf16");
 
     let imported = folder.import("--import-type bf16");
@@ -64,9 +64,17 @@ fn a_weight_that_is_no_number_is_reported_as_that() {
     for kind in ["f16", "bf16"] {
         let line = format!("fetch folder --import-type {kind}");
         let refused = |value: f32, cause: &str| with_weight(value).sandbox.refuses(&line, cause);
-        refused(f32::NAN, &format!("{TARGET} holds NaN"));
+        refused(f32::NAN, &format!("{SOURCE} holds NaN"));
         refused(f32::NEG_INFINITY, "holds an infinite value");
     }
+}
+
+#[test]
+fn a_damaged_expert_is_named() {
+    let folder = Folder::of("qwen3-moe");
+    let name = "model.layers.1.mlp.experts.10.down_proj.weight";
+    folder.edit_weights(|weights| weights.get_mut(name).unwrap().values[0] = f32::NAN);
+    folder.is_refused(&format!("{name} holds NaN"));
 }
 
 #[test]
