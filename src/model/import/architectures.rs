@@ -94,11 +94,9 @@ const QWEN3_MOE: Architecture = Architecture {
 pub const EXPERT_COUNT: &str = "num_local_experts";
 const EXPERTS: Length = Setting(EXPERT_COUNT);
 
-/// The tensors outside the layers, which every architecture has.
-pub const EMBEDDINGS_AND_NORM: &[TensorRule] = &[
-    tensor("model.embed_tokens", "token_embd", &[Vocabulary, Width]),
-    tensor("model.norm", "output_norm", &[Width]),
-];
+// The tensors outside the layers, which every architecture has.
+pub const EMBEDDINGS: TensorRule = tensor("model.embed_tokens", "token_embd", &[Vocabulary, Width]);
+pub const OUTPUT_NORM: TensorRule = tensor("model.norm", "output_norm", &[Width]);
 
 /// The output matrix, which a model has unless its embeddings serve as that too.
 pub const OUTPUT: TensorRule = tensor("lm_head", "output", &[Vocabulary, Width]);

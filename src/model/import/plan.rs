@@ -1,6 +1,8 @@
 //! Matches the tensors in a model's files with its architecture's table.
 
-use super::architectures::{EMBEDDINGS_AND_NORM, EXPERT_COUNT, Length, OUTPUT, Rows, TensorRule};
+use super::architectures::{
+    EMBEDDINGS, EXPERT_COUNT, Length, OUTPUT, OUTPUT_NORM, Rows, TensorRule,
+};
 use super::config::Checkpoint;
 use super::options::MatrixType;
 use super::stored::{self, StoredTensor};
@@ -24,10 +26,11 @@ pub fn transfers(
         used: BTreeSet::new(),
         transfers: Vec::new(),
     };
-    for rule in EMBEDDINGS_AND_NORM {
-        planner.apply(rule, None)?;
-    }
-    if !checkpoint.config.tie_word_embeddings {
+    planner.apply(&EMBEDDINGS, None)?;
+    planner.apply(&OUTPUT_NORM, None)?;
+    if checkpoint.config.tie_word_embeddings {
+        planner.drop_copy_of_embeddings()?;
+    } else {
         planner.apply(&OUTPUT, None)?;
     }
     for layer in 0..checkpoint.config.num_hidden_layers {
@@ -77,6 +80,22 @@ impl Planner<'_> {
             let stored = self.take(bias, &[rows])?;
             self.add(vec![stored], format!("{target}.bias"), layout)?;
         }
+        Ok(())
+    }
+
+    /// Some files hold tied embeddings a second time, as the output matrix. If the two differ,
+    /// transformers 4 uses the embeddings and transformers 5 the matrix.
+    fn drop_copy_of_embeddings(&mut self) -> Result<()> {
+        let name = format!("{}.weight", OUTPUT.source);
+        let Some(output) = self.stored.remove(&name) else {
+            return Ok(());
+        };
+        let embeddings = &self.stored[&format!("{}.weight", EMBEDDINGS.source)];
+        ensure!(
+            output.equals(embeddings)?,
+            "config.json ties {name} to the embeddings, but they differ; \
+             set tie_word_embeddings to false if the model was trained with both"
+        );
         Ok(())
     }
 
@@ -153,7 +172,7 @@ impl Planner<'_> {
     }
 }
 
-/// Some files hold a copy of tied embeddings, or RoPE's frequencies, which follow from the config.
+/// Some files hold RoPE's frequencies, which follow from the config.
 fn is_redundant(name: &str) -> bool {
-    name == "lm_head.weight" || name.ends_with("rotary_emb.inv_freq")
+    name.ends_with("rotary_emb.inv_freq")
 }

@@ -12,6 +12,8 @@ use std::rc::Rc;
 
 /// A file starts with the length of its header, as a u64.
 const HEADER_LENGTH_BYTES: usize = 8;
+/// Bounds the memory that reading a large tensor takes.
+pub const VALUES_AT_ONCE: u64 = 1 << 20;
 
 /// A tensor in an open safetensors file.
 #[derive(Clone)]
@@ -52,6 +54,23 @@ impl StoredTensor {
         let mut bytes = vec![0; (count * value_bytes) as usize];
         self.file.read_exact_at(position, &mut bytes)?;
         self.tensor_type()?.decode(&bytes)
+    }
+
+    /// Whether both have the same shape and values.
+    pub fn equals(&self, other: &Self) -> Result<bool> {
+        if self.shape != other.shape {
+            return Ok(false);
+        }
+        for start in (0..self.values()).step_by(VALUES_AT_ONCE as usize) {
+            let count = VALUES_AT_ONCE.min(self.values() - start);
+            let own = self.read(start, count)?;
+            let others = other.read(start, count)?;
+            // By their bits, so that NaN is left to the check that names it.
+            if bytemuck::cast_slice::<f32, u32>(&own) != bytemuck::cast_slice::<f32, u32>(&others) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

@@ -1,15 +1,12 @@
 //! Copies one tensor from safetensors into a GGUF, a piece at a time.
 
 use super::options::MatrixType;
-use super::stored::StoredTensor;
+use super::stored::{StoredTensor, VALUES_AT_ONCE};
 use crate::ggml::TensorType;
 use crate::model::gguf::{Tensor, Writer};
 use anyhow::{Context, Result, bail, ensure};
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-
-/// Bounds the memory that copying a large tensor takes.
-const VALUES_AT_ONCE: u64 = 1 << 20;
 
 /// How the target's rows follow from the source's.
 #[derive(Clone, Copy)]

@@ -69,6 +69,27 @@ fn a_bias_that_llama_cpp_has_no_place_for_is_refused() {
 }
 
 #[test]
+fn a_tied_output_matrix_is_dropped_only_if_it_is_a_copy() {
+    let folder = Folder::of("qwen3");
+    let without_copy = folder.import("").file.hash().unwrap();
+    folder.edit_weights(|weights| {
+        let copy = weights["model.embed_tokens.weight"].clone();
+        weights.insert("lm_head.weight".into(), copy);
+    });
+    assert_eq!(folder.import("").file.hash().unwrap(), without_copy);
+
+    folder.edit_weights(|weights| weights.get_mut("lm_head.weight").unwrap().values[99] = 5.0);
+    folder.is_refused("set tie_word_embeddings to false");
+    folder.set("tie_word_embeddings", json!(false));
+    let untied = folder.import("").file;
+    assert!(
+        untied
+            .tensors()
+            .any(|tensor| tensor.name == "output.weight")
+    );
+}
+
+#[test]
 fn a_run_past_a_sliding_window_is_warned_of_in_its_record() {
     let folder = Folder::of("mistral");
     assert_never_says(&folder.score("")["warnings"], "past the");
