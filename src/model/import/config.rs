@@ -1,7 +1,7 @@
 //! Reads and checks `config.json`.
 
 use super::architectures::{Architecture, EXPERT_COUNT, Window};
-use super::unsupported;
+use super::{setting_types, unsupported};
 use crate::disk::text::read_json;
 use crate::model::file::MAX_LAYERS;
 use anyhow::{Context, Result, bail, ensure};
@@ -33,6 +33,8 @@ impl<'a> Checkpoint<'a> {
         let path = folder.join("config.json");
         let json: Value = read_json(&path, MAX_CONFIG_BYTES)?;
         let architecture = supported_architecture(&json)?;
+        setting_types::check(&json)?;
+        check_fixed_settings(architecture, &json)?;
         let config = Config::deserialize(json)
             .with_context(|| format!("{} is incomplete", path.display()))?;
         ensure!(
@@ -78,7 +80,6 @@ fn supported_architecture(json: &Value) -> Result<&'static Architecture> {
         activation.as_str().is_none_or(|name| name == "silu"),
         unsupported(format!("the activation {activation}"))
     );
-    check_fixed_settings(architecture, json)?;
     Ok(architecture)
 }
 

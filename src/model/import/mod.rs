@@ -8,6 +8,7 @@ mod metadata;
 mod options;
 mod plan;
 mod rope;
+mod setting_types;
 mod stored;
 mod tokenizer;
 mod transfer;

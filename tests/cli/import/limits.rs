@@ -69,6 +69,16 @@ fn a_bias_that_llama_cpp_has_no_place_for_is_refused() {
 }
 
 #[test]
+fn a_setting_of_another_type_is_named_and_not_taken_as_missing() {
+    let refused = |key, value, cause| assert_setting_is_refused("mistral", key, value, cause);
+    let theta = json!({ "rope_theta": "1e6" });
+    refused("rope_parameters", theta, "rope_theta = \"1e6\"; write it");
+    refused("sliding_window", json!(48.0), "sliding_window = 48.0");
+    refused("head_dim", json!("8"), "write it as a whole number");
+    refused("rope_scaling", json!("yarn"), "write it as an object");
+}
+
+#[test]
 fn a_tied_output_matrix_is_dropped_only_if_it_is_a_copy() {
     let folder = Folder::of("qwen3");
     let without_copy = folder.import("").file.hash().unwrap();
