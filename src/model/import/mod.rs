@@ -32,7 +32,7 @@ use std::path::{Path, PathBuf};
 use transfer::Transfer;
 
 /// A part of the cache key. Raised whenever the same folder would give another file.
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 /// The files of a model's folder, apart from its weights, that decide what is imported.
 const SETTINGS_FILES: &[&str] = &[
     "config.json",

@@ -125,6 +125,17 @@ fn experts_may_lie_in_several_files_and_be_counted_under_either_name() {
     }
 }
 
+#[test]
+fn a_token_that_only_the_settings_list_is_added() {
+    let folder = Folder::of("qwen3");
+    folder.edit_json("tokenizer_config.json", |settings| {
+        settings["added_tokens_decoder"] = json!({ "600": { "content": "<think>" } });
+    });
+    let model = tokenizer::load(&folder.import("").file).unwrap();
+    let tokens = model.vocab().document("<think>", true).unwrap();
+    assert_eq!(json!(tokens), json!([600]));
+}
+
 /// Makes in the checkpoint a fault that an importer might make, which the golden must show.
 fn assert_fault_shows(name: &str, make_fault: impl FnOnce(&mut Weights)) {
     let folder = Folder::of(name);

@@ -126,6 +126,24 @@ impl Vocabulary {
         Ok(())
     }
 
+    /// `token` is an entry as both tokenizer files have them.
+    fn set_added(&mut self, id: &Value, token: &Value) -> Result<()> {
+        let text = token["content"].as_str().unwrap_or("");
+        let looks_special = text.starts_with("<|") && text.ends_with("|>");
+        let kind = if token["special"] == true || looks_special {
+            TokenType::Control
+        } else {
+            TokenType::UserDefined
+        };
+        self.set(id, text, kind)
+    }
+
+    /// Whether a token's id is still free, and no other has its text.
+    fn lacks(&self, id: usize, token: &Value) -> bool {
+        let is_free = matches!(self.types.get(id), Some(TokenType::Unused));
+        is_free && !self.tokens.iter().any(|text| token["content"] == *text)
+    }
+
     fn describe(&self, metadata: &mut Metadata) {
         let types = gguf::Value::token_types(self.types.iter().copied());
         metadata.set("tokenizer.ggml.tokens", gguf::Value::texts(&self.tokens));
@@ -169,14 +187,16 @@ impl TokenizerFiles {
             vocabulary.set(id, text, TokenType::Normal)?;
         }
         for token in items(&self.tokenizer["added_tokens"]) {
-            let text = token["content"].as_str().unwrap_or("");
-            let looks_special = text.starts_with("<|") && text.ends_with("|>");
-            let kind = if token["special"] == true || looks_special {
-                TokenType::Control
-            } else {
-                TokenType::UserDefined
-            };
-            vocabulary.set(&token["id"], text, kind)?;
+            vocabulary.set_added(&token["id"], token)?;
+        }
+        // transformers also adds the tokens that only the settings list.
+        let listed = self.settings["added_tokens_decoder"].as_object();
+        for (id, token) in listed.into_iter().flatten() {
+            if let Ok(id) = id.parse()
+                && vocabulary.lacks(id, token)
+            {
+                vocabulary.set_added(&id.into(), token)?;
+            }
         }
         Ok(vocabulary)
     }
