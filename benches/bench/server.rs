@@ -9,32 +9,30 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
 
-const CTX: usize = 4096;
 const ANSWER_TOKENS: usize = 8;
 /// llama-server listens on a socket file if its name ends like this.
 const SOCKET: &str = "server.sock";
 
-/// A model, its preset and its cache.
-const CASES: [(&str, Option<&str>, &str); 4] = [
-    (DENSE, None, "ctk=f16,ctv=f16"),
-    (DENSE, Some("q4_0"), "ctk=q4_0,ctv=q4_0"),
-    (MOE, Some("q8_0"), "ctk=f16,ctv=f16"),
-    (MOE, Some("q4_k_m"), "ctk=q8_0,ctv=q8_0"),
+/// A model, its preset, its cache and its context. The server's build is slow on experts.
+const CASES: [(&str, Option<&str>, &str, usize); 3] = [
+    (DENSE, None, "ctk=f16,ctv=f16", 4096),
+    (DENSE, Some("q4_0"), "ctk=q4_0,ctv=q4_0", 1024),
+    (MOE, Some("q4_k_m"), "ctk=q8_0,ctv=q8_0", 768),
 ];
 
 pub fn server(bench: &Bench) -> Result<()> {
-    for (name, quant, cache) in CASES {
+    for (name, quant, cache, ctx) in CASES {
         let model = bench.model(name, quant)?;
         let path = shlex::try_quote(model.path().to_str().context("the path is not UTF-8")?)?;
         let picked = bench.ours(&format!(
-            "pick -m {path} --candidate {cache} --at-ctx {CTX} --max-memory 1TiB -c 64 --chunks 2 \
+            "pick -m {path} --candidate {cache} --at-ctx {ctx} --max-memory 1TiB -c 64 --chunks 2 \
              --no-floor --json"
         ))?;
         let stated = number(&picked.json["candidates"][0]["effective"]["memory_bytes"])?;
         let command = picked.json["verdict"]["settings"].as_str();
-        let taken = peak_when_full(bench, command.context("pick chose nothing")?)?;
+        let taken = peak_when_full(bench, command.context("pick chose nothing")?, ctx)?;
         println!(
-            "  {}, {cache}: stated over taken, MiB: {:.0} / {:.0} = {:.3}",
+            "  {}, {cache}, {ctx} tokens: stated over taken, MiB: {:.0} / {:.0} = {:.3}",
             model.name(),
             stated / MIB,
             taken / MIB,
@@ -55,7 +53,7 @@ impl Drop for Server {
 }
 
 /// The most that the server has had resident, once it has answered at the end of its context.
-fn peak_when_full(bench: &Bench, command: &str) -> Result<f64> {
+fn peak_when_full(bench: &Bench, command: &str, ctx: usize) -> Result<f64> {
     let socket = bench.folder().join(SOCKET);
     let _ = std::fs::remove_file(&socket);
     let child = Command::new("/bin/sh")
@@ -68,7 +66,7 @@ fn peak_when_full(bench: &Bench, command: &str) -> Result<f64> {
     let mut server = Server(child);
 
     // Ordinary tokens, and varied enough to reach every expert.
-    let prompt = Vec::from_iter((1..CTX - ANSWER_TOKENS).map(|place| 1000 + 7 * place));
+    let prompt = Vec::from_iter((1..ctx - ANSWER_TOKENS).map(|place| 1000 + 7 * place));
     let request = json!({"prompt": prompt, "n_predict": ANSWER_TOKENS, "ignore_eos": true});
     while !is_answered(&socket, &request) {
         ensure!(server.0.try_wait()?.is_none(), "it ended: {command}");

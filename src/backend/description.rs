@@ -14,7 +14,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 /// What llama-server takes beside its model and context: this much, and this for each token of the
-/// vocabulary. Both are fitted to its resident size.
+/// vocabulary. The benchmark `server` holds the total against its resident size.
 const SERVER_BYTES: u64 = 40 << 20;
 const SERVER_BYTES_PER_TOKEN: u64 = 300;
 
