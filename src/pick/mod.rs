@@ -83,6 +83,9 @@ pub fn pick(run: &mut Run, goal: Goal) -> Result<Record> {
     };
     let mut record = run.record()?;
     record.warnings.extend(warning_of_depth(&record));
+    if let Some(choice) = &found.choice {
+        record.warnings.extend(warning_of_abort(&record, choice));
+    }
     record
         .warnings
         .extend(limit.and_then(|limit| limit.warning_if_below_floor(record.floor.as_ref())));
@@ -126,5 +129,18 @@ fn warning_of_depth(record: &Record) -> Option<String> {
             "the choice is for {at_ctx} tokens, but KLD was measured only to a depth of {depth}; \
              damage can grow with depth, so check it with --depth"
         )
+    })
+}
+
+/// refract itself runs this case only because it enlarges the scheduler's table.
+fn warning_of_abort(record: &Record, choice: &Candidate) -> Option<String> {
+    let effective = choice.effective.as_ref()?;
+    let model = record.provenance.model_under_test();
+    let is_rotated = effective.k_rotated? && effective.v_rotated?;
+    let is_for_refract = effective.spec.variant()?.placement.ram.is_some();
+    (model.architecture == "granitemoe" && is_rotated && !is_for_refract).then(|| {
+        "llama.cpp's own builds can abort on a Granite MoE whose K and V are both quantized and \
+         rotated; if yours does, pick again with --ctv f16"
+            .into()
     })
 }

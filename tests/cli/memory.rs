@@ -138,3 +138,14 @@ fn limits_on_a_gpu_that_is_not_used_are_not_passed_over() {
     ));
     assert_says(&record["warnings"], "--vram had no effect");
 }
+
+#[test]
+fn pick_warns_of_a_choice_that_can_abort_llama_server() {
+    let sandbox = Sandbox::with(of_family(Family::Granite));
+    let warnings = |cache: &str| {
+        let line = "pick -m m.gguf -t 1 -c 64 --chunks 2 --no-floor --max-memory 1GiB";
+        sandbox.json(&format!("{line} --candidate {cache}"))["warnings"].to_string()
+    };
+    assert_says(warnings(Q4), "can abort");
+    assert_never_says(warnings("ctk=q4_0"), "can abort");
+}
