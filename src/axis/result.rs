@@ -46,6 +46,7 @@ pub trait AnyResult {
     /// As [`AxisResult::ran`].
     fn findings(&self) -> Option<&dyn Findings>;
     fn fail(&mut self, reason: String);
+    fn has_failed(&self) -> bool;
 }
 
 impl<T: Findings> AnyResult for AxisResult<T> {
@@ -66,6 +67,10 @@ impl<T: Findings> AnyResult for AxisResult<T> {
 
     fn fail(&mut self, reason: String) {
         *self = Self::Failed { reason };
+    }
+
+    fn has_failed(&self) -> bool {
+        matches!(self, Self::Failed { .. })
     }
 }
 
@@ -98,6 +103,10 @@ impl Results {
 
     pub fn fail(&mut self, name: AxisName, reason: String) {
         name.axis().result_mut(self).fail(reason);
+    }
+
+    pub fn failed_axes(&self) -> impl Iterator<Item = AxisName> {
+        AxisName::all().filter(|name| name.axis().result(self).has_failed())
     }
 
     /// Fills in the figures that are relative to the floor's.

@@ -110,19 +110,24 @@ impl Candidate {
         self.reason.as_deref().unwrap_or("")
     }
 
-    /// What a cell that failed had finished is recorded, but never shown or judged.
+    /// The axes that a failed cell finished are shown, but it is never ranked or judged by them.
     pub fn sound_results(&self) -> Option<&Results> {
         self.is_ok().then_some(&self.results)
     }
 
-    /// Of a cell that did not fail.
-    pub fn figure(&self, figure: &Figure) -> Option<Estimate> {
-        (figure.read)(self.sound_results()?)
+    /// Whether it failed, and yet finished some axis.
+    pub fn is_partial(&self) -> bool {
+        !self.is_ok() && self.results.findings().next().is_some()
     }
 
-    /// Of a cell that did not fail.
+    /// For showing, even if another axis failed.
+    pub fn figure(&self, figure: &Figure) -> Option<Estimate> {
+        (figure.read)(&self.results)
+    }
+
+    /// For showing, even if another axis failed.
     pub fn score(&self, axis: AxisName) -> Option<Estimate> {
-        self.sound_results()?.score(axis)
+        self.results.score(axis)
     }
 
     /// Of a cell that did not fail.

@@ -192,6 +192,8 @@ pub enum Message {
     /// The cost of the job's measurements that are done.
     Progress(u64),
     Doing(String),
+    /// The place in the job of the measurement that it starts on.
+    Starting(usize),
     Failed {
         error: SavedError,
         unsupported: bool,

@@ -7,9 +7,11 @@
 pub mod cache;
 mod environment;
 mod executor;
+mod failures;
 mod grid;
 pub mod in_process;
 mod job;
+mod measuring;
 mod naming;
 mod offloading;
 mod outlook;
@@ -47,10 +49,10 @@ use crate::spec::Variant;
 use crate::stats::sequential;
 use crate::wording::without_home;
 use anyhow::{Result, bail};
-use executor::Failure;
-use job::{MeasureJob, Workload};
+use failures::Failures;
+use job::Workload;
 use plan::Plan;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::path::Path;
 use store::Store;
 
@@ -65,7 +67,7 @@ pub struct Run {
     scratch: Scratch,
     /// How far each role has been asked to go.
     reached: HashMap<Role, Coverage>,
-    failures: HashMap<Role, Failure>,
+    failures: Failures,
     /// The chunks that this run's workers decoded.
     chunk_passes: usize,
 }
@@ -133,7 +135,7 @@ impl Run {
             corpus_hashes,
             scratch,
             reached: HashMap::new(),
-            failures: HashMap::new(),
+            failures: Failures::default(),
             chunk_passes: 0,
         })
     }
@@ -226,7 +228,7 @@ impl Run {
         self.measure(&self.cells(), Coverage::default())?;
         for role in roles(&self.cells()) {
             let must_run = self.request.all_must_run || role == Role::Reference;
-            if let Some(failure) = self.failures.get(&role)
+            if let Some(failure) = self.failures.first(role)
                 && failure.status == Status::Unsupported
                 && must_run
             {
@@ -239,80 +241,8 @@ impl Run {
         Ok(())
     }
 
-    /// Brings these cells, and the reference and floor with them, at least as far as `coverage`.
-    pub fn measure(&mut self, cells: &[usize], coverage: Coverage) -> Result<()> {
-        let mut jobs = Vec::new();
-        let mut owners = Vec::new();
-        for role in roles(cells) {
-            self.reached
-                .insert(role, self.coverage_of(role).union(coverage));
-            if self.failures.contains_key(&role) || self.failures.contains_key(&Role::Reference) {
-                continue;
-            }
-            if let (Role::Reference, Some(file)) = (role, &self.request.reference_file) {
-                let steps = self.keyed_reference_steps(self.coverage_of(role));
-                file.import(&steps, &self.store, self.settings().seed)?;
-            }
-            jobs.extend(self.jobs_for_missing(role));
-            owners.resize(jobs.len(), role);
-        }
-        let reference_jobs = owners
-            .iter()
-            .filter(|role| **role == Role::Reference)
-            .count();
-        let failures = self
-            .request
-            .executor
-            .run(&jobs, reference_jobs, self.scratch.path())?;
-        self.chunk_passes += self.chunks_finished(&jobs);
-        for (role, failure) in owners.into_iter().zip(failures) {
-            if let Some(failure) = failure {
-                self.failures.entry(role).or_insert(failure);
-            }
-        }
-        Ok(())
-    }
-
     fn coverage_of(&self, role: Role) -> Coverage {
         self.reached.get(&role).copied().unwrap_or_default()
-    }
-
-    /// What the store lacks of a role's measurements: one job for each variant that makes them.
-    fn jobs_for_missing(&self, role: Role) -> Vec<MeasureJob> {
-        let mut jobs: Vec<MeasureJob> = Vec::new();
-        let mut queued = HashSet::new();
-        for scheduled in self.schedule(role, self.coverage_of(role)) {
-            let key = &scheduled.measurement.key;
-            if self.store.has(key) || !queued.insert(key.clone()) {
-                continue;
-            }
-            match jobs
-                .iter_mut()
-                .find(|job| job.variant.key == scheduled.variant.key)
-            {
-                Some(job) => job.measurements.push(scheduled.measurement),
-                None => jobs.push(MeasureJob {
-                    title: self.plan.name_of(role),
-                    variant: scheduled.variant.clone(),
-                    threads: self.settings().threads,
-                    store: self.store.clone(),
-                    measurements: vec![scheduled.measurement],
-                }),
-            }
-        }
-        jobs
-    }
-
-    fn chunks_finished(&self, jobs: &[MeasureJob]) -> usize {
-        let mut chunks = 0;
-        for measurement in jobs.iter().flat_map(|job| &job.measurements) {
-            if let Some(place) = measurement.operation.portion()
-                && self.store.has(&measurement.key)
-            {
-                chunks += self.experiment.portions()[place].content.chunks().len();
-            }
-        }
-        chunks
     }
 
     /// Runs the reference over all inputs, and writes it as one file.
@@ -320,7 +250,7 @@ impl Run {
         let steps = self.keyed_reference_steps(self.full_coverage());
         reference_file::check_can_hold(&steps)?;
         self.measure(&[], self.full_coverage())?;
-        if let Some(failure) = self.failures.get(&Role::Reference) {
+        if let Some(failure) = self.failures.first(Role::Reference) {
             bail!(Broke(format!(
                 "the reference failed, so it was not saved: {}",
                 failure.reason

@@ -1,5 +1,6 @@
 //! What a run is going to cost, told before it runs.
 
+use super::failures::Loss;
 use super::job::Operation;
 use super::schedule::Scheduled;
 use super::{Run, roles};
@@ -104,7 +105,7 @@ impl Run {
     fn batches_by_axis(&self, role: Role) -> BTreeMap<AxisName, usize> {
         let mut batches = BTreeMap::new();
         for scheduled in self.schedule(role, self.full_coverage()) {
-            let (Some(axis), Some(content)) = (scheduled.axis, self.content_of(&scheduled)) else {
+            let (Loss::Axis(axis), Some(content)) = (scheduled.part, self.content_of(&scheduled)) else {
                 continue;
             };
             let micro_batch = scheduled.variant.variant.micro_batch();

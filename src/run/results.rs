@@ -1,5 +1,7 @@
 //! Stored measurements become the record.
 
+use super::executor::Failure;
+use super::failures::Loss;
 use super::job::Operation;
 use super::naming::FLOOR_NAME;
 use super::schedule::speed_key;
@@ -16,6 +18,8 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 /// A warning that more sides share lists only the first few.
 const MOST_NAMES: usize = 4;
+/// Starts the reason of a side that is not at fault itself.
+const REFERENCE_FAILED: &str = "the reference failed";
 
 /// A warning about one side.
 struct SideWarning {
@@ -47,18 +51,16 @@ impl Run {
         for (index, cell) in self.plan.cells.iter().enumerate() {
             let mut warnings = Vec::new();
             let mut candidate = self.candidate(Role::Cell(index), &cell.variant, &mut warnings)?;
-            if let Some(floor) = floor.as_ref().and_then(Candidate::sound_results) {
-                candidate.results.relate_to_floor(floor);
+            if let Some(floor) = &floor {
+                candidate.results.relate_to_floor(&floor.results);
             }
             side_warnings.extend(SideWarning::all(&candidate.name, warnings));
             candidates.push(candidate);
         }
         let mut warnings = self.request.warnings.clone();
         warnings.extend(each_once(&side_warnings));
-        if !self.failures.contains_key(&Role::Reference) {
-            if let Some(reason) = floor.as_ref().and_then(|floor| floor.reason.as_ref()) {
-                warnings.push(format!("the floor could not be measured: {reason}"));
-            }
+        if self.failures.of(Role::Reference, Loss::Side).is_none() {
+            warnings.extend(self.warnings_of_failures(floor.as_ref()));
             if let Some(floor) = &floor {
                 warnings.extend(floor.results.doubts_as_floor());
             }
@@ -76,6 +78,21 @@ impl Run {
             verdict: None,
             warnings: fit_to_publish(&warnings),
         })
+    }
+
+    /// Of the failures that no candidate's own reason tells.
+    fn warnings_of_failures(&self, floor: Option<&Candidate>) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if let Some(failure) = self.failures.of(Role::Reference, Loss::Speed) {
+            let reason = &failure.reason;
+            warnings.push(format!("the reference could not be timed: {reason}"));
+        }
+        if let Some(reason) = floor.and_then(|floor| floor.reason.as_ref())
+            && !reason.starts_with(REFERENCE_FAILED)
+        {
+            warnings.push(format!("the floor could not be measured: {reason}"));
+        }
+        warnings
     }
 
     /// One cell as far as it has been measured, without the floor beside it.
@@ -166,17 +183,12 @@ impl Run {
             candidate.ternary = ternary;
             warnings.extend(description.warnings);
         }
-        if let Some(failure) = self.failures.get(&Role::Reference) {
-            candidate.mark(
-                Status::Failed,
-                format!("the reference failed: {}", failure.reason),
-            );
-            candidate.log = failure.log.clone();
+        if let Some(failure) = self.failure_of_reference(Loss::Side) {
+            mark_first(&mut candidate, failure);
             return Ok(candidate);
         }
-        if let Some(failure) = self.failures.get(&role) {
-            candidate.mark(failure.status, failure.reason.clone());
-            candidate.log = failure.log.clone();
+        if let Some(failure) = self.failures.first(role) {
+            mark_first(&mut candidate, failure.clone());
         }
         if candidate.status != Status::Unsupported {
             self.summarise_axes(role, &mut candidate);
@@ -201,18 +213,36 @@ impl Run {
         })
     }
 
-    /// A cell that failed keeps the axes that it finished. The others give its first failure.
+    /// As the other sides report it.
+    fn failure_of_reference(&self, loss: Loss) -> Option<Failure> {
+        let failure = self.failures.of(Role::Reference, loss)?;
+        Some(Failure {
+            status: Status::Failed,
+            reason: format!("{REFERENCE_FAILED}: {}", failure.reason),
+            ..failure.clone()
+        })
+    }
+
+    /// A cell that failed keeps the axes that it finished, and each of the others says why not.
     fn summarise_axes(&self, role: Role, candidate: &mut Candidate) {
         for name in self.experiment.covered_axes(self.coverage_of(role)) {
+            let loss = Loss::Axis(name);
+            let own = self.failures.of(role, loss).cloned();
+            if let Some(failure) = own.or_else(|| self.failure_of_reference(loss)) {
+                candidate.results.fail(name, failure.reason.clone());
+                mark_first(candidate, failure);
+                continue;
+            }
             let summarised = self.with_measured(role, |measured| {
                 name.axis().summarise(measured, &mut candidate.results)
             });
-            if let Err(error) = summarised {
-                let reason = candidate
-                    .reason
-                    .take()
-                    .unwrap_or_else(|| format!("{error:#}"));
-                candidate.results.fail(name, reason.clone());
+            let Err(error) = summarised else { continue };
+            let reason = match self.failures.of(role, Loss::Side) {
+                Some(failure) => failure.reason.clone(),
+                None => format!("{error:#}"),
+            };
+            candidate.results.fail(name, reason.clone());
+            if candidate.is_ok() {
                 candidate.mark(Status::Failed, reason);
             }
         }
@@ -269,6 +299,9 @@ impl Run {
             .experiment
             .covered_axes(self.coverage_of(Role::Reference))
         {
+            if self.failures.rule_out(Role::Reference, Loss::Axis(name)) {
+                continue;
+            }
             let found = self.with_measured(Role::Reference, |measured| {
                 name.axis().doubts_about_reference(measured, &results)
             });
@@ -286,7 +319,7 @@ impl Run {
         let mut first_with_figures = HashMap::new();
         for (cell, candidate) in self.plan.cells.iter().zip(candidates) {
             // Without KLD, equal figures are no surprise.
-            if candidate.results.kld.ok().is_none() {
+            if candidate.kld().is_none() {
                 continue;
             }
             let (other_variant, other_name) = if candidate.results.has_the_references_logits() {
@@ -305,6 +338,14 @@ impl Run {
             }
         }
         doubts
+    }
+}
+
+/// A cell gives the reason and the log of its first failure.
+fn mark_first(candidate: &mut Candidate, failure: Failure) {
+    if candidate.is_ok() {
+        candidate.mark(failure.status, failure.reason);
+        candidate.log = failure.log;
     }
 }
 

@@ -1,6 +1,7 @@
 //! Which measurements each side of a run needs, and their keys in the store.
 
 use super::Run;
+use super::failures::Loss;
 use super::job::{Measurement, Operation};
 use super::reference_file::KeyedStep;
 use super::resolver::ResolvedVariant;
@@ -18,8 +19,8 @@ const DECODE_STEP_COST: usize = 2;
 pub struct Scheduled<'a> {
     pub variant: &'a ResolvedVariant,
     pub measurement: Measurement,
-    /// The first axis that asked for it.
-    pub axis: Option<AxisName>,
+    /// What fails with it. If that is an axis, it is the first that asked for it.
+    pub part: Loss,
 }
 
 struct AxisStep {
@@ -37,38 +38,43 @@ impl Run {
         if role == Role::Floor && coverage.chunks == 0 && !coverage.other_axes {
             return Vec::new();
         }
-        let of_no_axis = |key, operation, cost| Scheduled {
+        let of_no_axis = |key, operation, cost, part| Scheduled {
             variant: own,
             measurement: Measurement {
                 key,
                 operation,
                 cost,
             },
-            axis: None,
+            part,
         };
         let mut schedule = vec![of_no_axis(
             self.description_key(own),
             Operation::Describe,
             DESCRIBING_COST,
+            Loss::Side,
         )];
         for AxisStep { axis, step } in self.steps(Side { role, coverage }) {
             schedule.push(Scheduled {
                 variant: self.performer(role, &step).unwrap_or(own),
                 measurement: self.measurement(role, &step),
-                axis: Some(axis),
+                part: Loss::Axis(axis),
             });
         }
         if coverage.speed && role != Role::Floor {
-            schedule.push(of_no_axis(speed_key(own), Operation::Speed, SPEED_COST));
+            let key = speed_key(own);
+            schedule.push(of_no_axis(key, Operation::Speed, SPEED_COST, Loss::Speed));
         }
         schedule
     }
 
-    /// Each once, though several axes may need it.
+    /// Each once, though several axes may need it. An axis that has failed needs none.
     fn steps(&self, side: Side) -> Vec<AxisStep> {
         let mut seen = HashSet::new();
         let mut steps = Vec::new();
         for axis in self.experiment.covered_axes(side.coverage) {
+            if self.failures.rule_out(side.role, Loss::Axis(axis)) {
+                continue;
+            }
             for step in axis.axis().steps(side, &self.experiment) {
                 if seen.insert(step) {
                     steps.push(AxisStep { axis, step });

@@ -78,8 +78,9 @@ fn carry_out(job_file: &Path) -> Result<()> {
 pub(super) fn measure(job: &MeasureJob, workload: &Workload, send: &dyn Fn(Message)) -> Result<()> {
     let mut worker = Worker::start(job, workload, send)?;
     let mut cost_done = 0;
-    for measurement in &job.measurements {
+    for (place, measurement) in job.measurements.iter().enumerate() {
         interrupt::check()?;
+        send(Message::Starting(place));
         let progress = &mut |share: f64| {
             let part = share.min(1.0) * measurement.cost as f64;
             send(Message::Progress(cost_done + part as u64));

@@ -6,7 +6,7 @@ mod single;
 use super::{MOST_REASONS, diagnosis, ternary};
 use crate::axis::{AxisName, Scope};
 use crate::document::Block;
-use crate::record::Record;
+use crate::record::{Candidate, Record};
 
 pub fn blocks(record: &Record) -> Vec<Block> {
     let mut blocks = match &record.candidates[..] {
@@ -15,11 +15,27 @@ pub fn blocks(record: &Record) -> Vec<Block> {
     };
     blocks.extend(record.first_ternary().map(ternary::headline));
     if record.candidates.len() > 1 {
-        blocks.extend(Block::titled_list("Without a result", reasons(record)));
+        let title = if record.candidates.iter().any(Candidate::is_partial) {
+            "Without a whole result"
+        } else {
+            "Without a result"
+        };
+        blocks.extend(Block::titled_list(title, reasons(record)));
     }
     blocks.extend(diagnosis::findings(record).map(Block::Text));
     blocks.extend(scope(record).map(Block::Note));
     blocks
+}
+
+/// With the axes that it failed on, if it finished others.
+fn status_in_words(cell: &Candidate) -> String {
+    let status = cell.status.name();
+    let failed: Vec<&str> = cell.results.failed_axes().map(AxisName::name).collect();
+    if cell.is_partial() && !failed.is_empty() {
+        format!("{status} on {}", failed.join(", "))
+    } else {
+        status.into()
+    }
 }
 
 fn reasons(record: &Record) -> Vec<String> {
@@ -28,7 +44,7 @@ fn reasons(record: &Record) -> Vec<String> {
         reasons.push(format!(
             "{} ({}): {}",
             cell.name,
-            cell.status.name(),
+            status_in_words(cell),
             cell.reason_or_nothing()
         ));
     }

@@ -29,7 +29,7 @@ pub fn blocks(record: &Record) -> Vec<Block> {
         weights: varies(&closest_first, |cell| {
             Some(cell.effective.as_ref()?.weight_bytes)
         }),
-        chunks: varies(&closest_first, |cell| Some(cell.kld()?.chunks)),
+        chunks: varies(&closest_first, |cell| Some(cell.results.kld.ok()?.chunks)),
     };
     if let Some(side) = &record.floor {
         rows.push(Row {
@@ -49,7 +49,7 @@ pub fn blocks(record: &Record) -> Vec<Block> {
 fn ranked(candidates: &[Candidate]) -> Vec<Row<'_>> {
     let mut rows = Vec::new();
     for (side, is_on_front) in candidates.iter().zip(pareto::front(candidates)) {
-        if side.has_result() {
+        if side.has_result() || side.is_partial() {
             rows.push(Row {
                 side,
                 is_floor: false,
@@ -59,7 +59,8 @@ fn ranked(candidates: &[Candidate]) -> Vec<Row<'_>> {
         }
     }
     rows.sort_by(|a, b| {
-        let by_loss = a.side.loss().total_cmp(&b.side.loss());
+        let by_status = a.side.is_partial().cmp(&b.side.is_partial());
+        let by_loss = by_status.then(a.side.loss().total_cmp(&b.side.loss()));
         by_loss.then(a.side.memory_bytes().cmp(&b.side.memory_bytes()))
     });
     for place in 1..rows.len() {
@@ -79,7 +80,11 @@ fn varies<T: PartialEq>(cells: &[&Candidate], value: fn(&Candidate) -> T) -> boo
     cells.iter().any(|cell| value(cell) != value(cells[0]))
 }
 
-fn lead(record: &Record, closest_first: &[&Candidate]) -> String {
+fn lead(record: &Record, shown: &[&Candidate]) -> String {
+    let closest_first = &shown[..shown.partition_point(|cell| cell.is_ok())];
+    if closest_first.is_empty() {
+        return "No variant has a whole result; these are the axes that finished.".into();
+    }
     let Some(best) = closest_first.iter().find(|cell| cell.loss() != 0.0) else {
         return no_loss_found(record, closest_first);
     };
@@ -230,6 +235,9 @@ fn table(rows: &[Row], varying: Varying, at_ctx: usize) -> Block {
 }
 
 fn marks(row: &Row) -> Cell {
+    if row.side.is_partial() {
+        return Cell::from("!");
+    }
     let front = if row.is_on_front { "*" } else { "" };
     let tie = if row.is_tied { "=" } else { "" };
     Cell::from(format!("{front}{tie}"))
@@ -249,6 +257,9 @@ fn key(record: &Record, first: &Candidate, varying: Varying) -> String {
             size(effective.weight_bytes),
             effective.bits_per_weight
         );
+    }
+    if record.sides().any(Candidate::is_partial) {
+        key += ". A row with ! failed in part, and is not ranked";
     }
     key + "."
 }

@@ -9,18 +9,10 @@ use crate::stats::Estimate;
 use crate::wording::size;
 
 pub fn blocks(record: &Record, candidate: &Candidate) -> Vec<Block> {
-    if !candidate.is_ok() {
-        let lead = format!(
-            "{} has no result ({}).",
-            candidate.name,
-            candidate.status.name()
-        );
-        return vec![
-            Block::Lead(lead),
-            Block::Code(candidate.reason_or_nothing().into()),
-        ];
+    let mut blocks = opening(record, candidate);
+    if !candidate.is_ok() && !candidate.is_partial() {
+        return blocks;
     }
-    let mut blocks = vec![Block::Lead(lead(record, candidate))];
     let rows = rows(candidate, record.floor.as_ref());
     if !rows.is_empty() {
         blocks.push(Block::table(
@@ -35,6 +27,21 @@ pub fn blocks(record: &Record, candidate: &Candidate) -> Vec<Block> {
     blocks.extend(remarks.map(Block::Text));
     blocks.extend(memory(record, candidate).map(Block::Text));
     blocks
+}
+
+fn opening(record: &Record, candidate: &Candidate) -> Vec<Block> {
+    if candidate.is_ok() {
+        return vec![Block::Lead(lead(record, candidate))];
+    }
+    let name = &candidate.name;
+    let status = super::status_in_words(candidate);
+    let lead = if candidate.is_partial() {
+        format!("{name} has only a part of its result ({status}).")
+    } else {
+        format!("{name} has no result ({status}).")
+    };
+    let reason = candidate.reason_or_nothing();
+    vec![Block::Lead(lead), Block::Code(reason.into())]
 }
 
 fn lead(record: &Record, candidate: &Candidate) -> String {

@@ -29,7 +29,7 @@ pub(super) fn measure(
     let show = |message: &Message| match message {
         Message::Progress(cost) => bar.set_position(start + cost),
         Message::Doing(what) => bar.set_message(shortened(&printable(what), TITLE_CHARACTERS)),
-        Message::Failed { .. } => {}
+        Message::Starting(_) | Message::Failed { .. } => {}
     };
     let whole_job = Job::Measure(Box::new(job.clone()));
     let failure = run(&whole_job, &folder.join("job.json"), show).or_broke()?;

@@ -89,10 +89,12 @@ fn in_turn(
 fn measure_in_process(job: &MeasureJob, folder: &Path) -> Result<Option<Failure>> {
     use super::{job::Workload, worker};
 
-    let Err(error) = worker::measure(job, &Workload::read_from(folder)?, &drop) else {
+    let transcript = std::cell::RefCell::new(transcript::Transcript::default());
+    let receive = |message| transcript.borrow_mut().note(&message);
+    let Err(error) = worker::measure(job, &Workload::read_from(folder)?, &receive) else {
         return Ok(None);
     };
-    let mut transcript = transcript::Transcript::default();
+    let mut transcript = transcript.into_inner();
     transcript.note(&worker::message_of(&error));
     Ok(Some(transcript.into_failure("it ended")))
 }

@@ -19,6 +19,8 @@ pub struct Failure {
     pub ending: Ending,
     /// What the worker last said that it was doing.
     pub doing: Option<String>,
+    /// The place in its job of the measurement that is to blame, if one is.
+    pub measurement: Option<usize>,
 }
 
 /// How a worker that failed came to its end.
@@ -40,6 +42,7 @@ pub(super) struct Transcript {
     log: VecDeque<String>,
     error: Option<SavedError>,
     is_unsupported: bool,
+    measurement: Option<usize>,
     doing: Option<String>,
 }
 
@@ -58,6 +61,7 @@ impl Transcript {
     pub fn note(&mut self, message: &Message) {
         match message {
             Message::Progress(_) => {}
+            Message::Starting(place) => self.measurement = Some(*place),
             Message::Doing(what) => self.doing = Some(what.clone()),
             Message::Failed { error, unsupported } => {
                 self.error = Some(error.clone());
@@ -107,6 +111,7 @@ impl Transcript {
             log: (!log.is_empty()).then_some(log),
             ending,
             doing: self.doing,
+            measurement: self.measurement,
         }
     }
 }

@@ -6,7 +6,7 @@ use super::reference_file::ReferenceFile;
 use super::testing::{KLD_AT_0_4, KLD_AT_0_6, MockSetup};
 use crate::axis::kld::testing::assert_close;
 use crate::axis::{AxisName, AxisResult};
-use crate::record::{Record, Status};
+use crate::record::{Candidate, Record, Status};
 use serde_json::json;
 
 fn every_axis() -> MockSetup {
@@ -96,8 +96,45 @@ fn a_cell_that_cannot_run_costs_no_other() {
     assert_close(record.candidates[3].loss(), KLD_AT_0_6);
 }
 
+fn failed_axes(cell: &Candidate) -> Vec<AxisName> {
+    cell.results.failed_axes().collect()
+}
+
 #[test]
-fn a_cell_that_fails_keeps_the_axes_that_it_finished_but_shows_none() {
+fn a_cell_goes_on_to_its_other_axes_after_a_failure() {
+    let specs = ["env.FAIL_IN=corpus", "env.FAIL_IN=answers"];
+    let record = every_axis().record(&specs);
+    let [no_corpus, no_answers] = &record.candidates[..] else {
+        panic!("there are two cells")
+    };
+    assert_eq!(failed_axes(no_corpus), [AxisName::Kld]);
+    assert_eq!(no_corpus.results.scored().count(), 3);
+    assert_eq!(
+        failed_axes(no_answers),
+        [AxisName::Trajectory, AxisName::Perturbation]
+    );
+    assert_eq!(no_answers.results.scored().count(), 2);
+}
+
+#[test]
+fn an_axis_that_fails_on_the_reference_costs_no_other() {
+    let mut setup = MockSetup::on(&AxisName::USUAL);
+    setup.reference = "env.FAIL_IN=answers".parse().unwrap();
+    let record = setup.record(&["env.P=0.6"]);
+    let cell = &record.candidates[0];
+    assert_eq!(failed_axes(cell), [AxisName::Trajectory]);
+    assert_eq!(
+        cell.reason_or_nothing(),
+        "the reference failed: it was told to fail in answers"
+    );
+    let kld = cell.results.kld.ok().unwrap();
+    assert_close(kld.mean.value, KLD_AT_0_6);
+    assert!(kld.floor_multiple.is_some());
+    crate::record::audit(&record).unwrap();
+}
+
+#[test]
+fn a_cell_that_fails_keeps_the_axes_that_it_finished_but_is_not_ranked() {
     let record = MockSetup::on(&AxisName::USUAL).record(&["env.P=0.6,env.FAIL_IN=answers"]);
     let cell = &record.candidates[0];
     assert_close(cell.results.kld.ok().unwrap().mean.value, KLD_AT_0_6);

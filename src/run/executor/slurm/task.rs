@@ -11,6 +11,7 @@ const PENDING: &str = "PENDING";
 const RUNNING: &str = "RUNNING";
 const COMPLETED: &str = "COMPLETED";
 const FAILED: &str = "FAILED";
+const CANCELLED: &str = "CANCELLED";
 /// Not a state of Slurm's: the task vanished from its array before it was seen to start.
 const DROPPED: &str = "DROPPED";
 
@@ -18,7 +19,7 @@ const DROPPED: &str = "DROPPED";
 pub const ENDED: [&str; 9] = [
     COMPLETED,
     FAILED,
-    "CANCELLED",
+    CANCELLED,
     "TIMEOUT",
     "PREEMPTED",
     "NODE_FAIL",
@@ -114,6 +115,10 @@ impl<'a> Task<'a> {
         // Slurm stops a task with a signal, which the worker reports as an interruption.
         if failure.reason.starts_with("interrupted") {
             failure.reason = ending;
+        }
+        // Whoever cancelled it does not want its other axes submitted again.
+        if self.state.as_deref() == Some(CANCELLED) {
+            failure.measurement = None;
         }
         Some(failure)
     }
