@@ -27,6 +27,7 @@ const ROWS: [(&str, Measure); 16] = [
     ("server", server::server),
     ("scaling", scale::scaling),
     ("large-text", scale::large_text),
+    ("vocabulary", scale::vocabulary),
     ("render", scale::render),
     ("needle", reuse::needle),
     ("restore", reuse::restore),

@@ -1,6 +1,6 @@
 //! Large inputs on a tiny model, where refract's own work is all that takes time.
 
-use crate::bench::{Bench, MIB, Q4, Ran};
+use crate::bench::{Bench, MIB, Q4, Ran, number};
 use crate::ratio::Target::AtMost;
 use crate::ratio::print_ratio;
 use anyhow::Result;
@@ -86,6 +86,29 @@ pub fn large_text(bench: &Bench) -> Result<()> {
     );
     let peak_mb = ran.peak_bytes / 1e6;
     print_ratio("their peak over 500 MB", peak_mb, 500.0, AtMost(1.0));
+    Ok(())
+}
+
+/// A row of logits takes 1 MiB at Gemma's vocabulary, so only a few batches of them may be alive.
+pub fn vocabulary(bench: &Bench) -> Result<()> {
+    let model = Tiny {
+        least_vocabulary: 262_144,
+        ..Tiny::default()
+    };
+    model.write(bench.folder(), "wordy")?;
+    let flags = format!("-m wordy.gguf --candidate {Q4}");
+    let plan = bench.ours(&format!("sweep {flags} --no-speed --dry-run --json"))?;
+    let ran = bench.ours(&format!("score {flags}"))?;
+    let peak_mb = ran.peak_bytes / 1e6;
+    let label = "the peak of a default score at 262,144 tokens over 1,500 MB";
+    print_ratio(label, peak_mb, 1500.0, AtMost(1.0));
+    let stated_mb = number(&plan.json["peak"]["memory_bytes"])? / 1e6;
+    print_ratio(
+        "that peak over the stated one",
+        peak_mb,
+        stated_mb,
+        AtMost(1.1),
+    );
     Ok(())
 }
 

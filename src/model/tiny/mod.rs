@@ -45,6 +45,8 @@ pub struct Tiny {
     pub head_size: u64,
     /// Tokens beyond the bytes and markers, at most 1,378.
     pub merges: usize,
+    /// Tokens that no text gives fill the vocabulary up to this size.
+    pub least_vocabulary: usize,
     /// How many files the model is split into.
     pub shards: u16,
     /// The type of the matrices other than the down projections.
@@ -62,6 +64,7 @@ impl Default for Tiny {
             width: 128,
             head_size: 64,
             merges: tokenizer::MAX_MERGES,
+            least_vocabulary: 0,
             shards: 1,
             matrix_type: TensorType::F16,
             down_type: TensorType::F16,
@@ -88,7 +91,7 @@ impl Tiny {
     /// Writes `NAME.gguf`, or its shards, and returns the file to load.
     pub fn write(&self, folder: &Path, name: &str) -> Result<PathBuf> {
         let blueprint = self.family.blueprint(self);
-        let tokenizer = Tokenizer::new(self.merges);
+        let tokenizer = Tokenizer::new(self.merges, self.least_vocabulary);
         let metadata = self.metadata(&blueprint, &tokenizer);
         let tensors = self.tensors(&blueprint, &tokenizer)?;
         if self.shards == 1 {

@@ -17,13 +17,13 @@ const CHAT_TEMPLATE: &str = "\
     {% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
 
 pub struct Tokenizer {
-    /// The markers, the bytes, and then what each merge gives.
+    /// The markers, the bytes, what each merge gives, and then any filling.
     tokens: Vec<String>,
     merges: Vec<String>,
 }
 
 impl Tokenizer {
-    pub fn new(merge_count: usize) -> Self {
+    pub fn new(merge_count: usize, least_size: usize) -> Self {
         let mut tokens = Vec::from(MARKERS.map(String::from));
         tokens.extend(byte_characters().map(String::from));
         let mut merges = Vec::new();
@@ -31,6 +31,7 @@ impl Tokenizer {
             tokens.push(format!("{first}{second}"));
             merges.push(format!("{first} {second}"));
         }
+        tokens.extend((tokens.len()..least_size).map(|id| format!("{SPACE}w{id}")));
         Self { tokens, merges }
     }
 
