@@ -20,9 +20,8 @@ pub fn note(text: impl AsRef<str>) {
     let _ = writeln!(std::io::stderr(), "{}", printable_lines(text.as_ref()));
 }
 
-/// Prints a warning, unless it has been printed before: a run gives its warnings as it starts, and
-/// its record holds them again.
-pub fn warn(text: impl AsRef<str>) {
+/// As [`note`], unless this line has been printed that way before.
+pub fn note_once(text: impl AsRef<str>) {
     static SHOWN: Mutex<BTreeSet<String>> = Mutex::new(BTreeSet::new());
     let text = text.as_ref();
     let is_new = SHOWN
@@ -30,8 +29,13 @@ pub fn warn(text: impl AsRef<str>) {
         .unwrap_or_else(PoisonError::into_inner)
         .insert(text.into());
     if is_new {
-        note(format!("warning: {text}"));
+        note(text);
     }
+}
+
+/// Prints a warning once: a run gives its warnings as it starts, and its record holds them again.
+pub fn warn(text: impl AsRef<str>) {
+    note_once(format!("warning: {}", text.as_ref()));
 }
 
 pub fn warn_all(warnings: &[String]) {

@@ -99,7 +99,12 @@ pub fn check_all_untouched(files: &[PinnedFile]) -> Result<()> {
 /// One file's own hash, or the hash of several files' hashes.
 pub fn joint_hash(files: &[PinnedFile]) -> String {
     let hashes: Vec<&str> = files.iter().map(|file| file.sha256.as_str()).collect();
-    match hashes[..] {
+    joined(&hashes)
+}
+
+/// As [`joint_hash`], from the hashes alone.
+pub fn joined(hashes: &[&str]) -> String {
+    match *hashes {
         [only] => only.into(),
         _ => digest::of_value(&hashes),
     }

@@ -21,6 +21,7 @@ pub mod memory;
 mod model;
 pub mod pager;
 mod placement;
+mod preset_types;
 mod presets;
 #[cfg(target_arch = "x86_64")]
 mod processor;
@@ -36,6 +37,7 @@ pub use devices::{IS_BUILT_FOR_GPU, devices, hardware, has_gpu};
 pub use load_report::{Gpu, LoadReport};
 pub use long_rope::LongRope;
 pub use model::{Load, Model};
+pub use preset_types::preset_types;
 pub use vocab::{Vocab, likeliest_allowed};
 
 use anyhow::{Result, ensure};

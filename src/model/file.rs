@@ -89,6 +89,14 @@ impl ModelFile {
         })
     }
 
+    /// Opens a file that has a hole in place of its data. It has no pins, and so is never hashed.
+    pub(super) fn open_outline(path: &Path) -> Result<Self> {
+        Ok(Self {
+            pins: Vec::new().into(),
+            ..Self::open(path)?
+        })
+    }
+
     /// Checks that the headers describe one whole language model. `path` is for messages.
     fn check_headers(&self, path: &Path) -> Result<()> {
         let path = path.display();

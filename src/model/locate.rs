@@ -3,7 +3,7 @@
 use super::folder::list_folder;
 use super::hub::Snapshot;
 use super::quants::{self, Quants};
-use super::{ModelFile, import, ollama, shards};
+use super::{Awaited, ModelFile, import, ollama, shards};
 use crate::notice;
 use crate::spec::hub_name::{HubName, Part};
 use crate::wording::{count, file_name};
@@ -24,6 +24,19 @@ pub fn locate(source: &str) -> Result<ModelFile> {
         None => from_path(source)?,
     };
     ModelFile::open(&path)
+}
+
+/// Learns enough of a GGUF on the hub to put its download off, and keeps that in `folder`. `None`
+/// for any other model, which is to be located at once.
+pub fn await_download(source: &str, folder: &Path) -> Result<Option<Awaited>> {
+    let Some(named) = HubName::of_source(source)? else {
+        return Ok(None);
+    };
+    let snapshot = Snapshot::of_model(&named)?;
+    match named_gguf(&snapshot, &named)? {
+        Some(file) => Awaited::of(source, &snapshot, file, folder),
+        None => Ok(None),
+    }
 }
 
 fn from_path(source: &str) -> Result<PathBuf> {
@@ -67,15 +80,20 @@ fn from_folder(folder: &Path) -> Result<PathBuf> {
 /// else its only GGUF.
 fn from_hub(named: &HubName) -> Result<PathBuf> {
     let snapshot = Snapshot::of_model(named)?;
-    let file = match &named.part {
-        Part::File(file) => file,
-        Part::Quant(tag) => tagged_gguf(&snapshot, named, tag)?,
-        Part::Whole if has_safetensors(&snapshot) => {
-            return download_and_import(&snapshot, &named.name);
-        }
-        Part::Whole => only_gguf(&snapshot, named)?,
-    };
-    download_shards(&snapshot, file)
+    match named_gguf(&snapshot, named)? {
+        Some(file) => download_shards(&snapshot, file),
+        None => download_and_import(&snapshot, &named.name),
+    }
+}
+
+/// `None` if the name stands for safetensors.
+fn named_gguf<'a>(snapshot: &'a Snapshot, named: &'a HubName) -> Result<Option<&'a str>> {
+    match &named.part {
+        Part::File(file) => Ok(Some(file)),
+        Part::Quant(tag) => tagged_gguf(snapshot, named, tag).map(Some),
+        Part::Whole if has_safetensors(snapshot) => Ok(None),
+        Part::Whole => only_gguf(snapshot, named).map(Some),
+    }
 }
 
 /// One of the models that a repository holds.
@@ -169,7 +187,7 @@ fn tagged_gguf<'a>(snapshot: &'a Snapshot, named: &HubName, tag: &str) -> Result
     );
     let file = quants.pick(tag).with_context(|| format!("in {place}"))?;
     if !quants::is_whole_quant(file, tag) {
-        notice::note(format!("taking {file} for {named}"));
+        notice::note_once(format!("taking {file} for {named}"));
     }
     Ok(file)
 }

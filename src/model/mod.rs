@@ -2,6 +2,7 @@
 //! safetensors.
 
 mod attention;
+mod awaited;
 pub mod cached;
 mod file;
 mod folder;
@@ -10,6 +11,7 @@ pub mod hub;
 mod import;
 mod locate;
 mod ollama;
+mod outline;
 mod quants;
 mod shards;
 pub mod tiny;
@@ -17,7 +19,9 @@ pub mod tokenizer_settings;
 pub mod wikitext;
 
 pub use attention::{Reach, Side};
+pub use awaited::Awaited;
 pub use file::ModelFile;
 pub use folder::list_folder;
 pub use import::{MatrixType, Options as ImportOptions, is_imported};
-pub use locate::{list_repository, locate};
+pub use locate::{await_download, list_repository, locate};
+pub use outline::Outline;

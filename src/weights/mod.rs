@@ -1,4 +1,5 @@
-//! A variant's weights: a file as it is, or one made from it once and cached under its recipe.
+//! A variant's weights: a file as it is, one that is still to be downloaded, or one that is made
+//! from a file once and cached under its recipe.
 //!
 //! Each kind of recipe has a module of its own, and `method` chooses among them.
 
@@ -9,12 +10,12 @@ pub mod probe;
 pub mod ternary;
 
 use crate::disk::pinned::{self, PinnedFile};
-use crate::model::{ModelFile, cached};
+use crate::model::{Awaited, ModelFile, Outline, cached};
 use crate::spec::Recipe;
 use anyhow::Result;
 use method::{Making, Method, Plan};
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The weights that a variant runs, which need not exist yet.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +27,8 @@ pub struct Weights {
     pub identity: String,
     /// `None` if the source runs as it is.
     made: Option<Made>,
+    /// For a source that was not here when the run was planned. It then has no recipe.
+    awaited: Option<Awaited>,
 }
 
 /// A file in the cache, and how to make it if it is not there.
@@ -61,6 +64,7 @@ impl Weights {
             identity: source.hash()?,
             shards: source.pins()?.to_vec(),
             made: None,
+            awaited: None,
         };
         let recipe_files = PinnedFile::all(recipe.files().filter(|path| path.is_file()))?;
         if let Some(plan) = Plan::of(source, recipe)? {
@@ -75,11 +79,93 @@ impl Weights {
         Ok(weights)
     }
 
-    /// The disk that making the file would still take.
-    pub fn bytes_to_make(&self) -> u64 {
-        match &self.made {
-            Some(made) if !made.path.exists() => made.rough_bytes,
+    /// A model on the hub, as it is.
+    pub fn awaiting(awaited: Awaited) -> Self {
+        Self {
+            source: awaited.path().into(),
+            shards: Vec::new(),
+            identity: awaited.hash.clone(),
+            made: None,
+            awaited: Some(awaited),
+        }
+    }
+
+    /// The file that runs, whether or not it exists.
+    pub fn path(&self) -> &Path {
+        self.made.as_ref().map_or(&self.source, |made| &made.path)
+    }
+
+    /// The file's hash, if that is known without making it.
+    pub fn known_hash(&self) -> Option<&str> {
+        self.made.is_none().then_some(&self.identity)
+    }
+
+    /// The files that making or downloading them would add.
+    pub fn missing_files(&self) -> Vec<PathBuf> {
+        match (&self.made, &self.awaited) {
+            (Some(made), _) if !made.path.exists() => vec![made.path.clone()],
+            (_, Some(awaited)) => awaited.missing_files(),
+            _ => Vec::new(),
+        }
+    }
+
+    /// Whether they are still to be made or downloaded.
+    pub fn are_missing(&self) -> bool {
+        !self.missing_files().is_empty()
+    }
+
+    /// About how much disk that would take.
+    pub fn missing_bytes(&self) -> u64 {
+        match (&self.made, &self.awaited) {
+            (Some(made), _) if !made.path.exists() => made.rough_bytes,
+            (_, Some(awaited)) => awaited.missing_bytes(),
             _ => 0,
+        }
+    }
+
+    /// Whether they came from the hub during this run, or still have to.
+    pub fn are_awaited(&self) -> bool {
+        self.awaited.is_some()
+    }
+
+    /// Fetches what [`Self::ensure`] cannot, since a worker may have no network.
+    pub fn download(&self) -> Result<()> {
+        self.awaited.as_ref().map_or(Ok(()), Awaited::download)
+    }
+
+    /// Whether [`Self::outline`] is exact. A ternary conversion chooses its layers as it goes.
+    pub fn has_exact_outline(&self) -> bool {
+        let is_preset = |made: &Made| matches!(made.recipe, Method::Quant(_));
+        self.made.as_ref().is_none_or(is_preset)
+    }
+
+    /// The header that the file has or will have. Where that cannot be known, it is the source's.
+    pub fn outline(&self) -> Result<Outline> {
+        let source = match &self.awaited {
+            Some(awaited) => awaited.open_header()?,
+            None => ModelFile::open_pinned(&self.source, &self.shards)?,
+        };
+        let tensors = match self.made.as_ref().map(|made| &made.recipe) {
+            Some(Method::Quant(options)) => preset::planned_tensors(options, &source)?,
+            _ => source.tensors().cloned().collect(),
+        };
+        Outline::write(&source.metadata, tensors)
+    }
+
+    /// For weights without an exact outline: about what share of the source's size they have.
+    pub fn rough_share_of(&self, outline: &ModelFile) -> f64 {
+        match &self.made {
+            Some(made) if !self.has_exact_outline() => {
+                made.rough_bytes as f64 / outline.weight_bytes() as f64
+            }
+            _ => 1.0,
+        }
+    }
+
+    fn open_source(&self) -> Result<ModelFile> {
+        match &self.awaited {
+            Some(awaited) => awaited.open(),
+            None => ModelFile::open_pinned(&self.source, &self.shards),
         }
     }
 
@@ -87,7 +173,7 @@ impl Weights {
     pub fn ensure(&self, resources: Resources) -> Result<WeightsFile> {
         let Some(made) = &self.made else {
             return Ok(WeightsFile {
-                file: ModelFile::open_pinned(&self.source, &self.shards)?,
+                file: self.open_source()?,
                 warnings: Vec::new(),
             });
         };

@@ -3,9 +3,10 @@
 use super::imatrix::{self, Importance};
 use super::method::{Making, Method, Plan};
 use crate::disk::digest;
-use crate::llama::BINDINGS;
 use crate::llama::quantize::{Preset, quantize};
+use crate::llama::{BINDINGS, preset_types};
 use crate::model::ModelFile;
+use crate::model::gguf::Tensor;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::path::{Path, PathBuf};
@@ -37,6 +38,18 @@ pub fn plan(source: &ModelFile, name: &str, imatrix: Option<&Path>) -> Result<Pl
 fn checked_hash(imatrix: &Path) -> Result<String> {
     imatrix::read(imatrix)?;
     digest::of_file(imatrix)
+}
+
+/// The tensors that [`make`] would write.
+pub fn planned_tensors(options: &Options, source: &ModelFile) -> Result<Vec<Tensor>> {
+    let has_imatrix = options.imatrix.is_some();
+    let preset = Preset::named(&options.name, has_imatrix)?;
+    let new_types = preset_types(source.path(), preset, has_imatrix)?;
+    let planned = |tensor: &Tensor| match new_types.get(&tensor.name) {
+        Some(&kind) => Tensor::planned(&tensor.name, tensor.shape.clone(), kind),
+        None => Ok(tensor.clone()),
+    };
+    source.tensors().map(planned).collect()
 }
 
 /// Quantizes the source, and returns the warnings.

@@ -5,11 +5,12 @@ use super::is_hexadecimal;
 use super::retry::{Retries, Transient};
 use crate::disk::{self, digest};
 use crate::failure::OrBroke;
+use crate::model::gguf::Header;
 use crate::{interrupt, notice};
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
 const SHA256_DIGITS: usize = 64;
@@ -26,7 +27,32 @@ pub struct Download<'a> {
     pub blobs: &'a Path,
 }
 
+/// What is known of a GGUF before it is downloaded.
+pub struct Peeked {
+    pub header: Header,
+    pub sha256: String,
+    pub bytes: u64,
+    /// Where downloading would put it.
+    pub blob: PathBuf,
+}
+
 impl Download<'_> {
+    /// Reads only the header. `None` if the hub gives no hash or size, or the header is unusable.
+    pub fn peek(&self) -> Result<Option<Peeked>> {
+        let remote = self.remote_file()?;
+        let (Some(sha256), Some(bytes)) = (remote.sha256, remote.bytes) else {
+            return Ok(None);
+        };
+        let body = self.request(Want::Bytes { from: 0 })?.into_body();
+        let header = Header::parse(BufReader::new(body.into_reader()), bytes).ok();
+        Ok(header.map(|header| Peeked {
+            header,
+            sha256,
+            bytes,
+            blob: self.blobs.join(remote.etag),
+        }))
+    }
+
     /// Downloads the file unless it is there, and returns its blob, which is named by its ETag.
     pub fn run(&self) -> Result<PathBuf> {
         let remote = self.remote_file()?;
@@ -60,10 +86,15 @@ impl Download<'_> {
     }
 
     fn remote_file(&self) -> Result<RemoteFile> {
+        RemoteFile::of(&self.request(Want::Headers)?, self.url)
+    }
+
+    /// Waits for a hub that is busy.
+    fn request(&self, want: Want) -> Result<Response> {
         let mut retries = Retries::default();
         loop {
-            match http::request(self.url, Want::Headers, self.repository) {
-                Ok(response) => return RemoteFile::of(&response, self.url),
+            match http::request(self.url, want, self.repository) {
+                Ok(response) => return Ok(response),
                 Err(error) => retries.wait_out(error)?,
             }
         }

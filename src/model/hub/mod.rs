@@ -11,6 +11,8 @@ mod repository;
 mod retry;
 mod settings;
 
+pub use download::Peeked;
+
 use crate::spec::HubName;
 use crate::wording::suggestion;
 use crate::{disk, interrupt, notice};
@@ -144,15 +146,23 @@ impl Snapshot {
         self.files_url.is_none()
     }
 
+    /// Whether a file has been downloaded.
+    pub fn has(&self, file: &str) -> bool {
+        self.folder.join(file).is_file()
+    }
+
+    /// What can be known of a GGUF without downloading it, if that is enough to plan with.
+    pub fn peek(&self, file: &str) -> Result<Option<Peeked>> {
+        check_stays_inside(file)?;
+        self.with_download(file, |download| download.peek())
+    }
+
     /// The path of one file, downloaded first if need be.
     pub fn get(&self, file: &str) -> Result<PathBuf> {
-        ensure!(
-            stays_inside(file),
-            "`{file}` is not a file name inside a repository"
-        );
+        check_stays_inside(file)?;
         let path = self.folder.join(file);
         if !path.is_file() {
-            let blob = self.download(file)?;
+            let blob = self.with_download(file, |download| download.run())?;
             let depth = file.matches('/').count();
             link_blob(&blob, &path, depth)
                 .with_context(|| format!("cannot write {}", path.display()))?;
@@ -160,8 +170,8 @@ impl Snapshot {
         Ok(path)
     }
 
-    /// Downloads one file, and returns its blob.
-    fn download(&self, file: &str) -> Result<PathBuf> {
+    /// Hands `act` the download of one file, if the hub has it.
+    fn with_download<T>(&self, file: &str, act: fn(&Download) -> Result<T>) -> Result<T> {
         let name = &self.repository.to_string();
         let Some(files_url) = &self.files_url else {
             bail!("{file} of {name} is not in the cache; go online to download it");
@@ -178,9 +188,7 @@ impl Snapshot {
             title: file,
             blobs: &self.repository.blobs_folder(),
         };
-        download
-            .run()
-            .with_context(|| format!("cannot download {file} of {name}"))
+        act(&download).with_context(|| format!("cannot download {file} of {name}"))
     }
 }
 
@@ -228,10 +236,14 @@ fn link_blob(blob: &Path, path: &Path, depth: usize) -> std::io::Result<()> {
     std::fs::hard_link(blob, path).or_else(|_| std::fs::rename(blob, path))
 }
 
-/// Whether a path that is joined to a folder names something inside it.
-fn stays_inside(name: &str) -> bool {
+/// Refuses a path that, joined to a folder, would name something outside it.
+fn check_stays_inside(name: &str) -> Result<()> {
     let mut parts = Path::new(name).components();
-    !name.is_empty() && parts.all(|part| matches!(part, Component::Normal(_)))
+    ensure!(
+        !name.is_empty() && parts.all(|part| matches!(part, Component::Normal(_))),
+        "`{name}` is not a file name inside a repository"
+    );
+    Ok(())
 }
 
 /// Commits and ETags become file names, so a server may send nothing else for them.
