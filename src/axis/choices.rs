@@ -1,6 +1,6 @@
 //! The flags that say what to measure, and the settings and inputs that they give.
 
-use super::{AxisFlags, AxisName, Inputs, Settings};
+use super::{AxisFlags, AxisName, FULL_GROUP, Inputs, Settings};
 use crate::backend::{BackendKind, Need};
 use crate::disk::text;
 use crate::input::corpus::{self, Corpus};
@@ -8,6 +8,7 @@ use crate::input::{prompts, template};
 use crate::spec::flag::{MOST_TOKENS, path, whole};
 use anyhow::{Result, bail};
 use serde_json::{Map, Value};
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 const DEFAULT_CHUNKS: usize = 32;
@@ -45,6 +46,9 @@ pub struct Choices {
     /// Most tokens in an answer [default: 128]
     #[arg(long, value_name = "N", value_parser = whole::<1, 65536>)]
     pub n_predict: Option<usize>,
+    /// Prompts that are answered together [default: 32, or as many as fit]
+    #[arg(long, value_name = "N", value_parser = group_size, hide_short_help = true)]
+    pub group_size: Option<NonZeroUsize>,
     /// The context at which memory is given [default: 8192, or the model's if less]
     #[arg(long, value_name = "N", value_parser = whole::<1, MOST_TOKENS>)]
     pub at_ctx: Option<usize>,
@@ -91,6 +95,10 @@ fn chunk_count(text: &str) -> Result<ChunkCount> {
         return Ok(ChunkCount::All);
     }
     whole::<1, 1_000_000>(text).map(ChunkCount::AtMost)
+}
+
+fn group_size(text: &str) -> Result<NonZeroUsize> {
+    Ok(whole::<1, { FULL_GROUP.get() }>(text)?.try_into()?)
 }
 
 fn json_object(text: &str) -> serde_json::Result<Map<String, Value>> {
@@ -168,6 +176,7 @@ impl Choices {
                 Some(ChunkCount::All) => None,
             },
             n_predict: self.n_predict.unwrap_or(DEFAULT_N_PREDICT),
+            group_size: self.group_size.unwrap_or(FULL_GROUP),
             seed: self.seed.unwrap_or(DEFAULT_SEED),
             exact: self.exact,
             floor: !self.no_floor,
@@ -196,6 +205,10 @@ impl Choices {
             (
                 "--n-predict",
                 self.n_predict.is_some() && ours.n_predict != fixed.n_predict,
+            ),
+            (
+                "--group-size",
+                self.group_size.is_some() && ours.group_size != fixed.group_size,
             ),
             ("--exact", self.exact && !fixed.exact),
             ("--raw", self.raw && !fixed.raw),

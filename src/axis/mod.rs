@@ -33,7 +33,7 @@ pub use preparation::{Host, Inputs, Prepared, prepare};
 pub use protocol::{PROTOCOL, Protocol, is_known_protocol};
 pub use result::AxisResult;
 pub use sections::{DetailTable, Lineup, MEAN_KLD_LABEL, Named, NamedFrame, Scope};
-pub use settings::Settings;
+pub use settings::{FULL_GROUP, Settings};
 pub use work::{Action, Coverage, Experiment, Measured, Portion, PortionId, Role, Side, Step};
 
 use anyhow::Result;

@@ -13,8 +13,6 @@ use serde::{Deserialize, Serialize};
 
 /// The kind of portion that holds a group of the prompts.
 pub const QUESTIONS: &str = "questions";
-/// Part of the protocol: the number of sequences in a batch changes its logits.
-const GROUP_SIZE: usize = 32;
 
 /// The prompts as tokens.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +32,10 @@ impl Default for Prompts {
 }
 
 pub(super) fn input_flags(choices: &Choices) -> Vec<&'static str> {
-    flags_that_hold([("--prompts", choices.prompts.is_some())])
+    flags_that_hold([
+        ("--prompts", choices.prompts.is_some()),
+        ("--group-size", choices.group_size.is_some()),
+    ])
 }
 
 /// Does nothing if another axis has prepared them already.
@@ -111,7 +112,7 @@ pub(super) fn groups(
     settings: &Settings,
 ) -> Vec<Portion> {
     let mut portions = Vec::new();
-    for (number, questions) in questions.chunks(GROUP_SIZE).enumerate() {
+    for (number, questions) in questions.chunks(settings.group_size.get()).enumerate() {
         let first = &questions[0].prompt.id;
         let last = &questions[questions.len() - 1].prompt.id;
         let in_words = format!("the answers to prompts {first} to {last}");

@@ -5,6 +5,14 @@ use crate::backend::{BackendKind, Capabilities};
 use crate::input::cutting::Chunking;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use std::num::NonZeroUsize;
+
+/// The prompts that are decoded together, unless fewer are asked for or fit.
+pub const FULL_GROUP: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+
+fn full_group() -> NonZeroUsize {
+    FULL_GROUP
+}
 
 /// How a run measures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,6 +26,10 @@ pub struct Settings {
     /// Chunks asked for; null for all.
     pub chunks: Option<usize>,
     pub n_predict: usize,
+    /// The most prompts that are decoded together. The number of sequences in a batch changes its
+    /// logits, so all sides share it.
+    #[serde(default = "full_group")]
+    pub group_size: NonZeroUsize,
     pub seed: u64,
     pub exact: bool,
     pub floor: bool,

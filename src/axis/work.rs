@@ -8,6 +8,7 @@ use anyhow::Result;
 use serde::de::DeserializeOwned;
 use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::num::NonZeroUsize;
 
 /// A part of the material that is measured, and stored, as one.
 pub struct Portion {
@@ -128,23 +129,43 @@ pub struct Experiment {
 
 impl Experiment {
     pub fn new(material: Material, pieces: Pieces, settings: Settings) -> Self {
-        let mut portions = Vec::new();
-        let mut places = HashMap::new();
-        for name in settings.running_axes() {
-            for portion in name.axis().portions(&material, &settings) {
-                places.entry(portion.id).or_insert_with(|| {
-                    portions.push(portion);
-                    portions.len() - 1
-                });
-            }
-        }
-        Self {
+        let mut experiment = Self {
             material,
             pieces,
             settings,
-            portions,
-            places,
+            portions: Vec::new(),
+            places: HashMap::new(),
+        };
+        experiment.divide();
+        experiment
+    }
+
+    /// Divides the prompts anew, into groups of this size.
+    pub fn regroup(&mut self, size: NonZeroUsize) {
+        self.settings.group_size = size;
+        self.divide();
+    }
+
+    fn divide(&mut self) {
+        self.portions.clear();
+        self.places.clear();
+        for name in self.settings.running_axes() {
+            for portion in name.axis().portions(&self.material, &self.settings) {
+                self.places.entry(portion.id).or_insert_with(|| {
+                    self.portions.push(portion);
+                    self.portions.len() - 1
+                });
+            }
         }
+    }
+
+    /// The prompts in its largest group; 0 if it has none.
+    pub fn largest_group(&self) -> usize {
+        let size = |portion: &Portion| match &portion.content {
+            Content::Group(group) => group.questions.len(),
+            Content::Passage(_) | Content::Stems(_) => 0,
+        };
+        self.portions.iter().map(size).max().unwrap_or(0)
     }
 
     /// Each once, in the order in which the axes gave them.

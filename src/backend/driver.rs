@@ -1,6 +1,6 @@
 //! The half of a backend that needs no model loaded.
 
-use super::{Backend, Capabilities, Content, Demand};
+use super::{Backend, Capabilities, Content, Demand, Forecaster};
 use crate::disk::pinned::PinnedFile;
 use crate::llama::{self, Model};
 use crate::model::ModelFile;
@@ -73,6 +73,12 @@ pub trait Driver {
     /// A model of which at least the vocabulary is loaded, to tokenize a run's inputs.
     fn load_tokenizer(&self, file: &ModelFile) -> Result<Rc<Model>> {
         llama::tokenizer::load(file)
+    }
+
+    /// `None` if it learns nothing of a variant without running it. A backend that has one must
+    /// describe a variant from the header alone too.
+    fn forecaster(&self) -> Option<Box<dyn Forecaster>> {
+        None
     }
 
     fn open(&self, launch: Launch) -> Result<Box<dyn Backend>>;

@@ -20,8 +20,9 @@
 use super::speed::{self, Rates};
 use super::{
     Answer, Backend, Batching, Capabilities, Content, Continued, CorpusScores, CorpusUnit, Demand,
-    Description, Detail, Driver, Effective, Fact, Group, Hardware, Installation, KvBytes, Launch,
-    Passage, Progress, RecordedCorpus, Recorder, Recording, Speed, Stem, Stems,
+    Description, Detail, Driver, Duties, Effective, Fact, Forecaster, Group, Hardware,
+    Installation, KvBytes, Launch, MemoryNeed, Passage, PeakMemory, Progress, RecordedCorpus,
+    Recorder, Recording, Speed, Stem, Stems,
 };
 use crate::failure::Unsupported;
 use crate::input::{Chunk, Question};
@@ -73,6 +74,10 @@ impl Driver for MockDriver {
         (content.chunks().len() * size_of::<f64>()) as u64
     }
 
+    fn forecaster(&self) -> Option<Box<dyn Forecaster>> {
+        Some(Box::new(Self))
+    }
+
     fn open(&self, launch: Launch) -> Result<Box<dyn Backend>> {
         Ok(Box::new(Mock {
             variant: launch.variant,
@@ -81,6 +86,32 @@ impl Driver for MockDriver {
 
     fn survey(&self, _: &Installation) -> Result<Vec<Fact>> {
         Ok(Vec::new())
+    }
+}
+
+/// Each sequence of a content takes the room of the deepest, and a stem or a chunk runs alone.
+impl Forecaster for MockDriver {
+    fn peak_memory(
+        &mut self,
+        _: &ModelFile,
+        variant: &Variant,
+        duties: &Duties,
+    ) -> Result<PeakMemory> {
+        let cells = |content: &&Content| match content {
+            Content::Group(group) => group.questions.len() * content.depth(),
+            Content::Passage(_) | Content::Stems(_) => content.depth(),
+        };
+        let most_cells = duties.demand.contents.iter().map(cells).max().unwrap_or(0);
+        let mock = Mock {
+            variant: variant.clone(),
+        };
+        Ok(PeakMemory {
+            host: MemoryNeed {
+                weight_bytes: WEIGHT_BYTES,
+                working_bytes: most_cells as u64 * mock.variable("KV_BYTES", 1000.0) as u64,
+            },
+            ..PeakMemory::default()
+        })
     }
 }
 

@@ -14,6 +14,7 @@ mod measured;
 #[cfg(test)]
 pub mod mock;
 pub mod native;
+mod peak_memory;
 pub mod programs;
 mod speed;
 
@@ -25,6 +26,7 @@ pub use effective::{DeviceMemory, Effective, KvBytes, PagerCounts};
 pub use measured::{
     Answer, ChunkSummary, Continued, CorpusScores, Description, Printed, RecordedCorpus, Summary,
 };
+pub use peak_memory::{Duties, Forecaster, MemoryNeed, PeakMemory};
 pub use speed::Speed;
 
 use crate::disk::container::{Reader, Writer};

@@ -52,7 +52,7 @@ pub struct GridFlags {
         hide_short_help = true
     )]
     slurm_arg: Vec<String>,
-    /// List the cells, what is stored and the disk needed, and run nothing
+    /// List the cells, what is stored and the memory and disk needed, and run nothing
     #[arg(long)]
     pub dry_run: bool,
 }
@@ -83,6 +83,6 @@ impl GridFlags {
 
 /// Prints what a run would do. It writes no file, whatever `output` names.
 pub fn show_dry_run(request: Request, output: &Output) -> Result<Exit> {
-    let dry_run = DryRun::of(&Run::start(request)?);
+    let dry_run = DryRun::of(&Run::plan(request)?);
     Output::stdout_only(output.json).show("plan", &dry_run, &dry_run.document())
 }

@@ -7,7 +7,7 @@ use crate::compat::ExtraFlags;
 use crate::failure::OrBroke;
 use crate::notice;
 use crate::report::folder::OwnFiles;
-use crate::run::{Asked, Request, Run};
+use crate::run::{Allowance, Asked, Request, Run};
 use crate::spec::Variant;
 use crate::spec::flag::{path, spec};
 use crate::wording::{command_line, size, without_home};
@@ -52,6 +52,8 @@ pub struct Measuring {
     pub machine: Machine,
     #[command(flatten)]
     pub offloading: Offloading,
+    #[command(flatten)]
+    pub allowance: Allowance,
 }
 
 impl Measuring {
@@ -75,6 +77,7 @@ impl Measuring {
             backend: self.backends.options(),
             threads: threads.unwrap_or_else(|| self.machine.threads()),
             vram: self.offloading.vram,
+            allowance: self.allowance,
             no_cache: self.no_cache,
             command: typed_command(),
             warnings,

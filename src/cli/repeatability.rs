@@ -5,7 +5,7 @@ use super::measuring::Measuring;
 use super::output::{Output, write_legacy_report};
 use crate::compat::{self, LegacyFlags};
 use crate::failure::Broke;
-use crate::record::Candidate;
+use crate::record::Record;
 use crate::run::Run;
 use crate::spec::Variant;
 use crate::spec::flag::{path, spec, whole};
@@ -13,6 +13,7 @@ use crate::verdict::spread;
 use crate::{notice, report};
 use anyhow::{Result, ensure};
 use clap::Args;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 #[derive(Args)]
@@ -45,20 +46,28 @@ impl Repeatability {
         );
         self.legacy.apply_to(&mut self.measuring.choices)?;
         let mut runs = Vec::new();
+        let mut group_size = None;
         for number in 1..=self.runs {
-            runs.push(self.one_run(number)?);
+            let mut record = self.one_run(number, group_size)?;
+            group_size = Some(record.settings.group_size);
+            runs.push(record.candidates.swap_remove(0));
         }
         let spread = spread::Repeatability::of(&runs);
         let document = report::repeatability::document(&spread, &runs[0].name);
         self.output.show("repeatability", &spread, &document)
     }
 
-    fn one_run(&self, number: usize) -> Result<Candidate> {
+    /// Later runs take the first one's `group_size`, whatever memory is free by then.
+    fn one_run(&self, number: usize, group_size: Option<NonZeroUsize>) -> Result<Record> {
         let mut request = self.measuring.request(vec![self.candidate.clone()])?;
+        if let Some(size) = group_size {
+            request.settings.group_size = size;
+            request.may_regroup = false;
+        }
         if self.out_dir.is_some() {
             compat::prepare_for_layout(&mut request, &self.measuring.choices);
         }
-        let mut record = Run::start(request.for_repeating())?.measure_all()?;
+        let record = Run::start(request.for_repeating())?.measure_all()?;
         if number == 1 {
             notice::warn_all(&record.warnings);
         }
@@ -73,6 +82,6 @@ impl Repeatability {
         if let Some(folder) = &self.out_dir {
             write_legacy_report(&folder.join(format!("run{number:02}.json")), &record, None)?;
         }
-        Ok(record.candidates.swap_remove(0))
+        Ok(record)
     }
 }

@@ -3,12 +3,13 @@
 use super::{folder_of, partial_beside, remove_abandoned};
 use crate::failure::Broke;
 use crate::ggml::GGUF_MAGIC;
+use crate::sys::FileStatus;
 use crate::wording::size;
 use anyhow::{Result, ensure};
 use file_id::get_file_id;
 use std::fs::File;
 use std::io::Read;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 /// Fails now if `path` could not be written later.
 pub fn check_writable(path: &Path) -> Result<()> {
@@ -49,21 +50,41 @@ pub fn is_same_file(a: &Path, b: &Path) -> bool {
     }
 }
 
+/// The file system that a path lies on, or will.
+#[derive(Clone)]
+pub struct Disk {
+    /// Equal for all paths on it.
+    pub device: u64,
+    /// The nearest folder above that path that exists.
+    pub folder: PathBuf,
+    pub free_bytes: u64,
+}
+
+impl Disk {
+    pub fn of(path: &Path) -> Result<Self> {
+        let folder = folder_of(path)
+            .ancestors()
+            .find(|folder| folder.exists())
+            .unwrap_or(Path::new("."));
+        Ok(Self {
+            device: FileStatus::of(&folder.metadata()?).device,
+            folder: folder.into(),
+            free_bytes: fs4::available_space(folder)?,
+        })
+    }
+}
+
 /// Fails unless the disk that `path` will lie on has `needed` bytes free.
 /// The message names the output as `what`.
 pub fn check_free_space(path: &Path, needed: u64, what: &str) -> Result<()> {
-    let nearest_folder = folder_of(path)
-        .ancestors()
-        .find(|folder| folder.exists())
-        .unwrap_or(Path::new("."));
-    let free = fs4::available_space(nearest_folder)?;
+    let disk = Disk::of(path)?;
     ensure!(
-        needed <= free,
+        needed <= disk.free_bytes,
         Broke(format!(
             "{what} needs {} of disk, but {} has {} free; free some space or write elsewhere",
             size(needed),
-            nearest_folder.display(),
-            size(free)
+            disk.folder.display(),
+            size(disk.free_bytes)
         ))
     );
     Ok(())

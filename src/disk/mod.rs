@@ -11,7 +11,7 @@ pub mod text;
 mod writing;
 
 pub use cache::{MODELS_FOLDER, STORE_FOLDER, cache_folder, cache_subfolder};
-pub use checks::{check_free_space, check_output, check_writable, is_same_file};
+pub use checks::{Disk, check_free_space, check_output, check_writable, is_same_file};
 pub use leftovers::{PARTIAL_PREFIX, Scratch, let_outlive_owner, partial_beside, remove_abandoned};
 pub use locks::{claim, lock_for};
 pub use writing::{commit, write, write_with};

@@ -81,6 +81,11 @@ pub fn pick(run: &mut Run, goal: Goal) -> Result<Record> {
         (Ok(fitting), Some(limit)) => search.smallest_under(limit, &fitting)?,
         (Ok(fitting), None) => search.most_faithful(fitting)?,
     };
+    if let Some(choice) = &found.choice
+        && let Some(cell) = described.iter().position(|cell| cell.name == choice.name)
+    {
+        run.keep_weights(cell)?;
+    }
     let mut record = run.record()?;
     record.warnings.extend(warning_of_depth(&record));
     if let Some(choice) = &found.choice {

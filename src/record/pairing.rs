@@ -55,6 +55,19 @@ pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
     found
 }
 
+/// As [`differences`], for the figures on prompts. Chunks pair whatever the groups.
+pub fn difference_in_groups(ours: &Record, theirs: &Record) -> Option<String> {
+    let size = |record: &Record| {
+        let has_prompts = record.provenance.prompts.is_some();
+        has_prompts.then_some(record.settings.group_size)
+    };
+    let ours = size(ours)?;
+    let theirs = size(theirs)?;
+    (ours != theirs).then(|| {
+        format!("--group-size ({ours} against {theirs}), which changes the figures on prompts")
+    })
+}
+
 /// The names and values of the settings that must be equal.
 fn paired_settings(record: &Record) -> [(&'static str, String); 5] {
     let settings = &record.settings;

@@ -1,8 +1,8 @@
 //! What `--dry-run` shows.
 
 use crate::document::{BYTES, Block, Cell, Document};
-use crate::run::{Outlook, Run};
-use crate::wording::{count, size};
+use crate::run::{Outlook, Peak, Run};
+use crate::wording::count;
 use serde::Serialize;
 
 /// What a run would do.
@@ -10,7 +10,10 @@ use serde::Serialize;
 pub struct DryRun {
     /// The reference and the floor too.
     cells: Vec<Outlook>,
+    /// Of all cells together, though their weights may not all be kept.
     disk_bytes: u64,
+    peak: Peak,
+    group_size: usize,
     #[serde(skip)]
     candidates: usize,
 }
@@ -21,20 +24,27 @@ impl DryRun {
         Self {
             disk_bytes: cells.iter().map(|cell| cell.disk_bytes).sum(),
             cells,
+            peak: run.peak(),
+            group_size: run.settings().group_size.get(),
             candidates: run.cells().len(),
         }
     }
 
     pub fn document(&self) -> Document {
         let table = Block::table(
-            &["Variant", "Disk needed", "Measurements stored"],
+            &[
+                "Variant",
+                "Memory needed",
+                "Disk needed",
+                "Measurements stored",
+            ],
             self.cells.iter().map(row),
         );
-        let lead = format!(
-            "{}; what is not yet stored needs about {} of disk.",
-            count(self.candidates, "cell"),
-            size(self.disk_bytes)
-        );
+        let cells = count(self.candidates, "cell");
+        let lead = match &self.peak.refusal {
+            Some(reason) => format!("{cells}; the run would be refused: {reason}."),
+            None => format!("{cells}; what is not yet stored {}.", self.peak.in_words()),
+        };
         Document {
             title: String::new(),
             blocks: vec![table, Block::Lead(lead)],
@@ -49,6 +59,7 @@ fn row(side: &Outlook) -> Vec<Cell> {
     };
     vec![
         Cell::from(&side.name),
+        Cell::number(side.memory_bytes.map(|bytes| bytes as f64), BYTES),
         Cell::number(side.disk_bytes as f64, BYTES),
         Cell::from(stored),
     ]

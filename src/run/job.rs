@@ -26,6 +26,7 @@ const MESSAGE_MARK: &str = "@refract ";
 pub enum Job {
     Tokenize(Box<TokenizeJob>),
     Fit(Box<FitJob>),
+    Forecast(ForecastJob),
     Measure(Box<MeasureJob>),
     /// Only shows whether llama.cpp survives this model's header.
     TryLoading {
@@ -57,6 +58,21 @@ pub struct TokenizeJob {
     pub census_key: String,
 }
 
+/// Sides whose memory is to be worked out. They share an environment.
+#[derive(Serialize, Deserialize)]
+pub struct ForecastJob {
+    pub sides: Vec<ToForecast>,
+    pub store: Store,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct ToForecast {
+    /// Of the result.
+    pub key: String,
+    pub variant: ResolvedVariant,
+    pub is_reference: bool,
+}
+
 /// Measurements of one variant.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct MeasureJob {
@@ -69,6 +85,11 @@ pub struct MeasureJob {
 }
 
 impl MeasureJob {
+    /// Whether the header of its weights is all that it needs of them.
+    pub fn needs_only_outline(&self) -> bool {
+        matches!(&self.measurements[..], [only] if only.operation == Operation::DescribeOutline)
+    }
+
     pub fn cost(&self) -> u64 {
         self.measurements
             .iter()
@@ -90,6 +111,8 @@ pub struct Measurement {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Operation {
     Describe,
+    /// Describes weights that are not here, from the header that they will have.
+    DescribeOutline,
     Speed,
     Record {
         portion: usize,
@@ -108,7 +131,7 @@ pub enum Operation {
 impl Operation {
     pub fn portion(&self) -> Option<usize> {
         match self {
-            Self::Describe | Self::Speed => None,
+            Self::Describe | Self::DescribeOutline | Self::Speed => None,
             Self::Record { portion } | Self::Compare { portion, .. } | Self::Answer { portion } => {
                 Some(*portion)
             }

@@ -3,6 +3,8 @@
 use super::executor::Failure;
 use super::failures::Loss;
 use super::job::MeasureJob;
+use super::resolver::ResolvedVariant;
+use super::supply::Turn;
 use super::{Run, roles};
 use crate::axis::{Coverage, Role};
 use crate::record::Status;
@@ -34,19 +36,56 @@ impl Run {
             self.reached
                 .insert(role, self.coverage_of(role).union(coverage));
         }
+        let ahead = self.coverage_ahead(&roles, coverage);
         if let Some(file) = &self.request.reference_file {
-            let steps = self.keyed_reference_steps(self.coverage_of(Role::Reference));
+            let steps = self.keyed_reference_steps(self.coverage_of(Role::Reference).union(ahead));
             file.import(&steps, &self.store, self.settings().seed)?;
         }
-        self.work_through(&roles)
+        for Turn { roles, .. } in self.turns(&roles, ahead) {
+            let mut wanting = roles.clone();
+            wanting.retain(|&role| self.is_supplied(role) && self.needs_weights(role, ahead));
+            self.get_weights(&wanting)?;
+            self.work_through(&roles, ahead)?;
+            self.supply.forget_absent();
+        }
+        Ok(())
+    }
+
+    /// Weights that displace each other would have to be got again at every look. All their chunks
+    /// are measured at the first instead, and later looks find them in the store.
+    fn coverage_ahead(&self, roles: &[Role], asked: Coverage) -> Coverage {
+        let mut ahead = Coverage::default();
+        if self.room.is_disk_short() && asked.chunks > 0 {
+            let turns_with_weights = self.turns(roles, ahead).len() - 1;
+            if turns_with_weights > 1 {
+                ahead.chunks = self.full_coverage().chunks;
+            }
+        }
+        ahead
+    }
+
+    /// Whether it has anything left to measure that takes more than a header.
+    pub(super) fn needs_weights(&self, role: Role, ahead: Coverage) -> bool {
+        let assignments = self.assignments(role, self.coverage_of(role).union(ahead));
+        let mut jobs = assignments.iter().map(|assigned| &assigned.job);
+        jobs.any(|job| !job.needs_only_outline())
+    }
+
+    /// Has a worker make a side's weights, and measure nothing.
+    pub(super) fn have_weights_made(&mut self, role: Role) -> Result<()> {
+        if let Some(variant) = self.plan.resolved(role) {
+            let assignment = self.empty_assignment(role, variant);
+            self.execute(&[assignment])?;
+        }
+        Ok(())
     }
 
     /// A worker ends at its first error or crash. Another then takes up the side's other axes.
-    fn work_through(&mut self, roles: &[Role]) -> Result<()> {
+    fn work_through(&mut self, roles: &[Role], ahead: Coverage) -> Result<()> {
         loop {
             let mut assignments = Vec::new();
             for &role in roles {
-                assignments.extend(self.assignments(role, self.coverage_of(role)));
+                assignments.extend(self.assignments(role, self.coverage_of(role).union(ahead)));
             }
             let failures = self.execute(&assignments)?;
             if !self.note_failures(&assignments, failures) {
@@ -100,23 +139,27 @@ impl Run {
             let found = assignments.iter().position(has_its_variant);
             let place = found.unwrap_or(assignments.len());
             if found.is_none() {
-                assignments.push(Assignment {
-                    role,
-                    job: MeasureJob {
-                        title: self.plan.name_of(role),
-                        variant: scheduled.variant.clone(),
-                        threads: self.settings().threads,
-                        store: self.store.clone(),
-                        measurements: Vec::new(),
-                    },
-                    losses: Vec::new(),
-                });
+                assignments.push(self.empty_assignment(role, scheduled.variant));
             }
             let assigned = &mut assignments[place];
             assigned.job.measurements.push(scheduled.measurement);
             assigned.losses.push(scheduled.part);
         }
         assignments
+    }
+
+    fn empty_assignment(&self, role: Role, variant: &ResolvedVariant) -> Assignment {
+        Assignment {
+            role,
+            job: MeasureJob {
+                title: self.plan.name_of(role),
+                variant: variant.clone(),
+                threads: self.settings().threads,
+                store: self.store.clone(),
+                measurements: Vec::new(),
+            },
+            losses: Vec::new(),
+        }
     }
 
     fn chunks_finished(&self, jobs: &[MeasureJob]) -> usize {

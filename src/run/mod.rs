@@ -8,6 +8,7 @@ pub mod cache;
 mod environment;
 mod executor;
 mod failures;
+mod forecast;
 mod grid;
 pub mod in_process;
 mod job;
@@ -21,9 +22,11 @@ pub mod reference_file;
 mod request;
 mod resolver;
 mod results;
+mod room;
 mod schedule;
 pub mod selftest;
 mod store;
+mod supply;
 #[cfg(test)]
 pub mod testing;
 #[cfg(test)]
@@ -36,6 +39,7 @@ pub use executor::Executor;
 pub use grid::Grid;
 pub use outlook::Outlook;
 pub use request::{Asked, Request, locate_model};
+pub use room::{Allowance, Peak};
 
 use crate::axis::{Coverage, Experiment, Prepared, Role, Settings, kld};
 use crate::backend::CorpusUnit;
@@ -52,9 +56,11 @@ use anyhow::{Result, bail};
 use failures::Failures;
 use job::Workload;
 use plan::Plan;
+use room::Room;
 use std::collections::HashMap;
 use std::path::Path;
 use store::Store;
+use supply::Supply;
 
 /// A reference and its candidates, which are measured as far as they are asked to be.
 pub struct Run {
@@ -65,6 +71,8 @@ pub struct Run {
     corpus_hashes: corpus::Hashes,
     /// Holds job files, and the whole store under `--no-cache`.
     scratch: Scratch,
+    room: Room,
+    supply: Supply,
     /// How far each role has been asked to go.
     reached: HashMap<Role, Coverage>,
     failures: Failures,
@@ -73,17 +81,23 @@ pub struct Run {
 }
 
 impl Run {
-    /// Checks everything that can be checked without inference, and tokenizes the inputs.
+    /// Plans a run and says what it will take, or refuses it.
     pub fn start(request: Request) -> Result<Self> {
-        Self::start_with(request, tokenizing::prepared)
+        Self::plan(request)?.announced()
     }
 
-    fn start_with(
+    /// Checks all that can be checked without inference, tokenizes the inputs, and fits the run to
+    /// its memory and disk. One that does not fit can still be looked at.
+    pub fn plan(request: Request) -> Result<Self> {
+        Self::plan_with(request, tokenizing::prepared)
+    }
+
+    fn plan_with(
         mut request: Request,
         tokenize: impl FnOnce(tokenizing::Texts) -> Result<Prepared>,
     ) -> Result<Self> {
-        let mut plan = Plan::new(&mut request)?;
         let scratch = Scratch::new()?;
+        let plan = Plan::new(&mut request, scratch.path())?;
         let store = if request.no_cache {
             Store::at(scratch.path().join(cache::STORE))
         } else {
@@ -121,13 +135,9 @@ impl Run {
             .warnings
             .extend(warning_beyond_training(&experiment, trained_ctx));
         Workload::of(&experiment).write_into(scratch.path())?;
-        let offloading = offloading::fit(&mut plan, &request, scratch.path())?;
-        request.warnings.extend(offloading);
-        // Now, while stopping still saves the whole run.
-        for warning in &request.warnings {
-            notice::warn(without_home(warning));
-        }
-        Ok(Self {
+        let mut run = Self {
+            room: Room::of(&request),
+            supply: Supply::default(),
             request,
             plan,
             store,
@@ -137,7 +147,13 @@ impl Run {
             reached: HashMap::new(),
             failures: Failures::default(),
             chunk_passes: 0,
-        })
+        };
+        run.make_room()?;
+        // Now, while stopping still saves the whole run.
+        for warning in &run.request.warnings {
+            notice::warn(without_home(warning));
+        }
+        Ok(run)
     }
 
     pub fn settings(&self) -> &Settings {
@@ -166,7 +182,9 @@ impl Run {
             .plan
             .add_cells(vec![variant], &self.request, &scored_text)?;
         self.request.warnings.extend(warnings);
-        Ok(self.plan.cells.len() - 1)
+        let cell = self.plan.cells.len() - 1;
+        self.make_room_for_cell(cell)?;
+        Ok(cell)
     }
 
     fn measures_single_chunks(&self) -> bool {
@@ -249,6 +267,8 @@ impl Run {
     pub fn save_reference(&mut self, path: &Path) -> Result<()> {
         let steps = self.keyed_reference_steps(self.full_coverage());
         reference_file::check_can_hold(&steps)?;
+        let recorded = steps.iter().map(|keyed| self.recorded_bytes(&keyed.step));
+        disk::check_free_space(path, recorded.sum(), "the reference file")?;
         self.measure(&[], self.full_coverage())?;
         if let Some(failure) = self.failures.first(Role::Reference) {
             bail!(Broke(format!(

@@ -23,31 +23,41 @@ pub struct FitJob {
     answer: PathBuf,
 }
 
-/// Limits the plan's layers if need be, and returns a warning for the record. `scratch` must hold
-/// the workload.
-pub(super) fn fit(plan: &mut Plan, request: &Request, scratch: &Path) -> Result<Option<String>> {
-    let open = plan.sides().filter(|side| side.leaves_gpu_layers_open());
-    let sides: Vec<ResolvedVariant> = open.cloned().collect();
+/// The sides whose layers are the run's to choose.
+fn open_sides(plan: &Plan, request: &Request) -> Vec<ResolvedVariant> {
     let can_fit = request.settings.capabilities().fitting && request.executor == Executor::Local;
-    if sides.is_empty() || !can_fit {
-        return Ok(request.vram.map(|_| {
+    let is_open = |side: &&ResolvedVariant| can_fit && side.leaves_gpu_layers_open();
+    plan.sides().filter(is_open).cloned().collect()
+}
+
+/// The layers that the GPUs have room for with the workload in `scratch`. `None` for all.
+pub(super) fn room_for_layers(
+    plan: &Plan,
+    request: &Request,
+    scratch: &Path,
+) -> Result<Option<u32>> {
+    let sides = open_sides(plan, request);
+    if sides.is_empty() {
+        return Ok(None);
+    }
+    most_layers(sides, request.vram, scratch)
+}
+
+/// Limits the plan's layers to the `room` for them, and returns a warning for the record.
+pub(super) fn fit(plan: &mut Plan, request: &Request, room: Option<u32>) -> Option<String> {
+    if open_sides(plan, request).is_empty() {
+        return request.vram.map(|_| {
             "--vram had no effect: it needs a GPU of this machine, and a variant without -ngl"
                 .into()
-        }));
+        });
     }
-    let limits = [
-        most_layers(sides, request.vram, scratch)?,
-        saved_limit(request),
-    ];
-    let Some(layers) = limits.into_iter().flatten().min() else {
-        return Ok(None);
-    };
+    let layers = room.into_iter().chain(saved_limit(request)).min()?;
     plan.limit_gpu_layers(layers);
-    Ok(Some(format!(
+    Some(format!(
         "the GPU has no room for all layers, so every side without ngl of its own is measured with \
          {layers} there; memory and printed settings are still those of all layers. \
          Give -ngl to choose the number yourself"
-    )))
+    ))
 }
 
 /// The limit that a saved reference was measured with.
@@ -82,9 +92,17 @@ fn most_layers(
 /// The worker's side. Weights that a recipe makes count as their source's, which is no smaller.
 pub(super) fn carry_out(job: &FitJob, workload: &Workload) -> Result<()> {
     let mut occupants = Vec::new();
+    let mut outlines = Vec::new();
     for side in &job.sides {
-        // A file that has yet to be downloaded has no header to go by.
-        if let Ok(file) = ModelFile::open_headers(&side.weights.source) {
+        let opened = if side.weights.are_awaited() {
+            let outline = side.weights.outline()?;
+            let file = outline.open();
+            outlines.push(outline);
+            file
+        } else {
+            ModelFile::open_headers(&side.weights.source)
+        };
+        if let Ok(file) = opened {
             let variant = side.variant.clone();
             occupants.push(Occupant { file, variant });
         }

@@ -4,7 +4,7 @@ use super::failures::Loss;
 use super::job::Operation;
 use super::schedule::Scheduled;
 use super::{Run, roles};
-use crate::axis::{AxisName, Role};
+use crate::axis::{AxisName, Role, Step};
 use crate::backend::Content;
 use crate::wording::size;
 use anyhow::Result;
@@ -24,8 +24,10 @@ pub struct Outlook {
     pub tasks: usize,
     /// Those of them that the store has.
     pub stored: usize,
-    /// For the others, and for weights that are still to be made.
+    /// For the others, and for weights that are still to be made or downloaded.
     pub disk_bytes: u64,
+    /// At its peak, if it has to run and that is known ahead.
+    pub memory_bytes: Option<u64>,
 }
 
 impl Run {
@@ -38,16 +40,12 @@ impl Run {
             if schedule.is_empty() && unsupported.is_none() {
                 continue;
             }
-            let is_missing = |scheduled: &&Scheduled| !self.store.has(&scheduled.measurement.key);
-            let missing: Vec<&Scheduled> = schedule.iter().filter(is_missing).collect();
-            let mut disk_bytes = missing
-                .iter()
-                .map(|scheduled| self.bytes_to_store(scheduled))
-                .sum();
+            let missing = self.missing(role);
+            let mut disk_bytes = self.bytes_of_results(&missing);
             if let Some(Scheduled { variant, .. }) = missing.first()
                 && counted_weights.insert(&variant.weights.identity)
             {
-                disk_bytes += variant.weights.bytes_to_make();
+                disk_bytes += self.bytes_of_weights(role);
             }
             outlooks.push(Outlook {
                 name: self.plan.name_of(role),
@@ -55,12 +53,37 @@ impl Run {
                 tasks: schedule.len(),
                 stored: schedule.len() - missing.len(),
                 disk_bytes,
+                memory_bytes: self.memory_of(role),
             });
         }
         outlooks
     }
 
-    fn content_of(&self, scheduled: &Scheduled) -> Option<&Content> {
+    /// Of all that a side may be asked to measure, what the store lacks.
+    pub(super) fn missing(&self, role: Role) -> Vec<Scheduled<'_>> {
+        let mut schedule = self.schedule(role, self.full_coverage());
+        schedule.retain(|scheduled| !self.store.has(&scheduled.measurement.key));
+        schedule
+    }
+
+    pub(super) fn bytes_of_results(&self, measurements: &[Scheduled]) -> u64 {
+        let sizes = measurements.iter();
+        sizes.map(|scheduled| self.bytes_to_store(scheduled)).sum()
+    }
+
+    /// What one of the reference's steps takes in the store, or in a file.
+    pub(super) fn recorded_bytes(&self, step: &Step) -> u64 {
+        self.bytes_to_record(&self.experiment.portion(step.portion).content)
+    }
+
+    fn bytes_to_record(&self, content: &Content) -> u64 {
+        let settings = self.settings();
+        let vocabulary = self.plan.reference_model.vocabulary().len();
+        let driver = settings.backend.driver();
+        driver.recorded_bytes(content, vocabulary, settings.exact)
+    }
+
+    pub(super) fn content_of(&self, scheduled: &Scheduled) -> Option<&Content> {
         let place = scheduled.measurement.operation.portion()?;
         Some(&self.experiment.portions()[place].content)
     }
@@ -70,12 +93,7 @@ impl Run {
             return 0;
         };
         if let Operation::Record { .. } = scheduled.measurement.operation {
-            let settings = self.settings();
-            let vocabulary = self.plan.reference_model.vocabulary().len();
-            return settings
-                .backend
-                .driver()
-                .recorded_bytes(content, vocabulary, settings.exact);
+            return self.bytes_to_record(content);
         }
         content.compared_positions() as u64 * COMPARISON_BYTES
     }
@@ -105,7 +123,8 @@ impl Run {
     fn batches_by_axis(&self, role: Role) -> BTreeMap<AxisName, usize> {
         let mut batches = BTreeMap::new();
         for scheduled in self.schedule(role, self.full_coverage()) {
-            let (Loss::Axis(axis), Some(content)) = (scheduled.part, self.content_of(&scheduled)) else {
+            let (Loss::Axis(axis), Some(content)) = (scheduled.part, self.content_of(&scheduled))
+            else {
                 continue;
             };
             let micro_batch = scheduled.variant.variant.micro_batch();

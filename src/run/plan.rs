@@ -10,6 +10,7 @@ use crate::spec::Variant;
 use crate::wording::without_home;
 use crate::{interrupt, notice};
 use anyhow::{Context, Result, ensure};
+use std::path::Path;
 use std::rc::Rc;
 
 /// One candidate.
@@ -37,7 +38,7 @@ pub struct Plan {
 
 impl Plan {
     /// Takes the request's candidates as its first cells, and leaves its warnings there.
-    pub fn new(request: &mut Request) -> Result<Self> {
+    pub fn new(request: &mut Request, scratch: &Path) -> Result<Self> {
         note_dropped_variables();
         let candidates = std::mem::take(&mut request.candidates);
         let is_paged = candidates
@@ -49,7 +50,8 @@ impl Plan {
             request.shared.placement.repack = false;
         }
         let scored_text = &|| request.inputs.corpus.joined();
-        let mut plan = Self::of_reference(request, scored_text).context("the reference")?;
+        let mut plan =
+            Self::of_reference(request, scored_text, scratch).context("the reference")?;
         let mut warnings = plan.add_cells(candidates, request, scored_text)?;
         warnings.extend(warning_of_quantized_reference(
             request,
@@ -59,8 +61,8 @@ impl Plan {
         Ok(plan)
     }
 
-    fn of_reference(request: &Request, scored_text: ScoredText) -> Result<Self> {
-        let mut resolver = Resolver::new(request)?;
+    fn of_reference(request: &Request, scored_text: ScoredText, scratch: &Path) -> Result<Self> {
+        let mut resolver = Resolver::new(request, scratch)?;
         let mut reference = None;
         let mut floor = None;
         let reference_key;

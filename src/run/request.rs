@@ -1,7 +1,7 @@
 //! From what the user asked for to a request that a run can start on.
 
-use super::Executor;
 use super::reference_file::ReferenceFile;
+use super::{Allowance, Executor};
 use crate::axis::{AxisName, Choices, Inputs, Settings, kld};
 use crate::backend::{BackendOptions, Need};
 use crate::model::{self, ModelFile};
@@ -27,6 +27,7 @@ pub struct Asked {
     pub threads: usize,
     /// The most memory to use on all GPUs together.
     pub vram: Option<u64>,
+    pub allowance: Allowance,
     pub no_cache: bool,
     /// As it was typed.
     pub command: String,
@@ -44,6 +45,9 @@ pub struct Request {
     /// What variants take unless they set it themselves.
     pub shared: Variant,
     pub settings: Settings,
+    /// Whether the run may lower the settings' group size to fit.
+    pub may_regroup: bool,
+    pub allowance: Allowance,
     pub inputs: Inputs,
     pub prompts_name: String,
     /// Whether a candidate that cannot run is an error rather than an `unsupported` cell.
@@ -111,6 +115,8 @@ impl Asked {
             vram: self.vram,
             model: Rc::new(model),
             reference: self.reference,
+            may_regroup: reference_file.is_none() && self.choices.group_size.is_none(),
+            allowance: self.allowance,
             reference_file,
             candidates,
             shared: self.shared,

@@ -10,13 +10,13 @@ use crate::failure::SavedError;
 use crate::interrupt;
 use crate::llama::compatibility::check_same_vocabulary;
 use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
-use crate::model::{self, ModelFile};
+use crate::model::{self, Awaited, ModelFile};
 use crate::spec::{Kernels, Recipe, Variant};
 use crate::weights::{Weights, ternary};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -64,14 +64,25 @@ pub struct Resolver {
     pub warnings: Vec<String>,
     /// The part of the key that all variants share.
     common_key: String,
+    /// Takes the headers of models that are yet to be downloaded.
+    scratch: PathBuf,
     models: Memo<Rc<ModelFile>>,
+    awaited: Memo<Option<Source>>,
     weights: Memo<Weights>,
     installations: Memo<Installation>,
     devices: Memo<Hardware>,
 }
 
+/// The model that a variant names.
+#[derive(Clone)]
+struct Source {
+    /// Only its header, if it is awaited.
+    model: Rc<ModelFile>,
+    awaited: Option<Awaited>,
+}
+
 impl Resolver {
-    pub fn new(request: &Request) -> Result<Self> {
+    pub fn new(request: &Request, scratch: &Path) -> Result<Self> {
         let common_key = digest::of_value(&(
             digest::of_this_program()?,
             request.settings.backend,
@@ -84,7 +95,9 @@ impl Resolver {
             reference_model: source_model(&mut models, &request.reference, request)?,
             warnings: Vec::new(),
             common_key,
+            scratch: scratch.into(),
             models,
+            awaited: Memo::new(),
             weights: Memo::new(),
             installations: Memo::new(),
             devices: Memo::new(),
@@ -100,14 +113,14 @@ impl Resolver {
         let driver = request.settings.backend.driver();
         let variant = typed.over(&request.shared).unlabelled();
         let environment = variant.environment();
-        let model = source_model(&mut self.models, &variant, request)?;
+        let source = self.source_of(&variant, request)?;
         let installation = self
             .installations
             .get_or_make(&(&variant.source.bin, &environment), || {
                 driver.find(&variant)
             })?;
-        driver.check(&installation, &model, &variant)?;
-        let weights = self.weights_of(&model, &variant.recipe, request, scored_text)?;
+        driver.check(&installation, &source.model, &variant)?;
+        let weights = self.weights_of(&source, &variant.recipe, request, scored_text)?;
         for name in environment
             .keys()
             .filter(|name| environment::concerns_llama(name))
@@ -154,13 +167,30 @@ impl Resolver {
         })
     }
 
+    /// A GGUF on the hub that runs as it is waits for its cell.
+    fn source_of(&mut self, variant: &Variant, request: &Request) -> Result<Source> {
+        if let Some(name) = &variant.source.model
+            && !variant.recipe.makes_weights()
+            && let Some(source) = self
+                .awaited
+                .get_or_make(name, || awaited_source(name, &self.scratch))?
+        {
+            return Ok(source);
+        }
+        Ok(Source {
+            model: source_model(&mut self.models, variant, request)?,
+            awaited: None,
+        })
+    }
+
     fn weights_of(
         &mut self,
-        model: &ModelFile,
+        source: &Source,
         recipe: &Recipe,
         request: &Request,
         scored_text: ScoredText,
     ) -> Result<Weights> {
+        let model = &source.model;
         self.weights.get_or_make(&(model.path(), recipe), || {
             check_same_vocabulary(&self.reference_model, model)?;
             let saved = request
@@ -176,9 +206,22 @@ impl Resolver {
                 let options = ternary::Options::of_recipe(recipe)?;
                 self.warnings.extend(options.overlap_with(&scored_text())?);
             }
-            Weights::of(model, recipe)
+            match &source.awaited {
+                Some(awaited) => Ok(Weights::awaiting(awaited.clone())),
+                None => Weights::of(model, recipe),
+            }
         })
     }
+}
+
+fn awaited_source(name: &str, scratch: &Path) -> Result<Option<Source>> {
+    let Some(awaited) = model::await_download(name, scratch)? else {
+        return Ok(None);
+    };
+    Ok(Some(Source {
+        model: Rc::new(awaited.open_header()?),
+        awaited: Some(awaited),
+    }))
 }
 
 fn source_model(

@@ -113,7 +113,10 @@ impl Run {
 
     pub(super) fn described(&self, role: Role) -> Result<Option<DescribedVariant>> {
         let resolved = self.plan.resolved(role);
-        self.if_stored(resolved.map(|resolved| self.description_key(resolved)))
+        match self.if_stored(resolved.map(|resolved| self.description_key(resolved)))? {
+            Some(described) => Ok(Some(described)),
+            None => self.if_stored(resolved.map(|resolved| self.outline_key(resolved))),
+        }
     }
 
     /// Only where this run asked for it, so that a record does not depend on earlier runs.

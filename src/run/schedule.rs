@@ -47,12 +47,14 @@ impl Run {
             },
             part,
         };
-        let mut schedule = vec![of_no_axis(
-            self.description_key(own),
-            Operation::Describe,
-            DESCRIBING_COST,
-            Loss::Side,
-        )];
+        let description = if coverage == Coverage::default() && self.goes_by_outline(own) {
+            let key = self.outline_key(own);
+            of_no_axis(key, Operation::DescribeOutline, DESCRIBING_COST, Loss::Side)
+        } else {
+            let key = self.description_key(own);
+            of_no_axis(key, Operation::Describe, DESCRIBING_COST, Loss::Side)
+        };
+        let mut schedule = vec![description];
         for AxisStep { axis, step } in self.steps(Side { role, coverage }) {
             schedule.push(Scheduled {
                 variant: self.performer(role, &step).unwrap_or(own),
@@ -65,6 +67,14 @@ impl Run {
             schedule.push(of_no_axis(key, Operation::Speed, SPEED_COST, Loss::Speed));
         }
         schedule
+    }
+
+    /// Weights are not made or downloaded only to be described.
+    fn goes_by_outline(&self, resolved: &ResolvedVariant) -> bool {
+        resolved.weights.are_missing()
+            && resolved.weights.has_exact_outline()
+            && resolved.backend.driver().forecaster().is_some()
+            && !self.store.has(&self.description_key(resolved))
     }
 
     /// Each once, though several axes may need it. An axis that has failed needs none.
@@ -148,6 +158,10 @@ impl Run {
             }
             Action::Answer => digest::of_value(&(variant, "answer", content)),
         }
+    }
+
+    pub(super) fn outline_key(&self, resolved: &ResolvedVariant) -> String {
+        digest::of_value(&(self.description_key(resolved), "outline"))
     }
 
     /// A description shows the spec and the path as they were given, so those count too.

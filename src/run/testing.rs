@@ -1,6 +1,6 @@
 //! Runs on the mock backend, in this process and on tokens that the test chooses.
 
-use super::{Executor, Request, Run};
+use super::{Allowance, Executor, Request, Run};
 use crate::axis::kld::testing::{corpus, settings};
 use crate::axis::needle::Trial;
 use crate::axis::perturbation::{Change, Twin};
@@ -72,6 +72,8 @@ impl MockSetup {
             candidates: specs.iter().map(|spec| spec.parse().unwrap()).collect(),
             shared: Variant::default(),
             settings: self.settings.clone(),
+            may_regroup: true,
+            allowance: Allowance::default(),
             inputs: Inputs::default(),
             prompts_name: "prompts".into(),
             all_must_run: false,
@@ -86,12 +88,16 @@ impl MockSetup {
     }
 
     pub fn start_on(&self, request: Request) -> Run {
+        self.try_start_on(request).unwrap()
+    }
+
+    pub fn try_start_on(&self, request: Request) -> anyhow::Result<Run> {
         let prepared = Prepared {
             material: self.material.clone(),
             pieces: Pieces::of_texts(&["_", "a", "b", "c", "d", "e", "f", "g", "h"]),
             warnings: Vec::new(),
         };
-        Run::start_with(request, |_| Ok(prepared)).unwrap()
+        Run::plan_with(request, |_| Ok(prepared))?.announced()
     }
 
     pub fn start(&self, specs: &[&str]) -> Run {
@@ -103,7 +109,7 @@ impl MockSetup {
     }
 }
 
-fn question(tokens: [u32; 4]) -> Question {
+pub fn question(tokens: [u32; 4]) -> Question {
     let text = format!("{tokens:?}");
     Question {
         prompt: Prompt {

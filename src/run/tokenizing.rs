@@ -4,7 +4,7 @@ use super::executor::{Ending, Failure, local};
 use super::job::{Job, Message, TokenizeJob};
 use super::store::{Stamp, Store};
 use super::trial_load;
-use crate::axis::{self, AxisName, Host, Inputs, Prepared, Settings};
+use crate::axis::{self, AxisName, FULL_GROUP, Host, Inputs, Prepared, Settings};
 use crate::disk::{digest, pinned};
 use crate::failure::Broke;
 use crate::input::corpus::Corpus;
@@ -38,6 +38,7 @@ pub fn prepared(texts: Texts) -> Result<Prepared> {
     let settings = Settings {
         threads: 1,
         at_ctx: 0,
+        group_size: FULL_GROUP,
         floor: false,
         exact: false,
         speed: false,

@@ -2,15 +2,17 @@
 
 use super::job::{Job, MeasureJob, Measurement, Message, Operation, Workload};
 use super::store::Stamp;
-use super::{offloading, tokenizing, trial_load};
+use super::{forecast, offloading, tokenizing, trial_load};
 use crate::backend::{Backend, Batching, Content, Description, Launch, Progress, Recorder};
 use crate::disk::container::Writer;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::disk::{self, digest};
 use crate::failure::{Broke, SavedError, Unsupported};
+use crate::model::Outline;
 use crate::stats::NonFiniteLogit;
-use crate::weights::Resources;
 use crate::weights::ternary::Ternary;
+use crate::weights::{Resources, WeightsFile};
+use crate::wording::without_home;
 use crate::{interrupt, sys};
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
@@ -64,6 +66,10 @@ fn carry_out(job_file: &Path) -> Result<()> {
             let workload = Workload::read_from(disk::folder_of(job_file))?;
             offloading::carry_out(&job, &workload)
         }
+        Job::Forecast(job) => {
+            let workload = Workload::read_from(disk::folder_of(job_file))?;
+            forecast::carry_out(&job, &workload, &Message::send)
+        }
         Job::Measure(job) => {
             let workload = Workload::read_from(disk::folder_of(job_file))?;
             rayon::ThreadPoolBuilder::new()
@@ -76,7 +82,17 @@ fn carry_out(job_file: &Path) -> Result<()> {
 
 /// Puts the result of each of the job's measurements into the store.
 pub(super) fn measure(job: &MeasureJob, workload: &Workload, send: &dyn Fn(Message)) -> Result<()> {
-    let mut worker = Worker::start(job, workload, send)?;
+    ensure!(
+        digest::of_this_program()? == job.variant.program_sha256,
+        Broke("refract itself was replaced during the run; run the command again".into())
+    );
+    let mut outline = None;
+    if job.needs_only_outline() {
+        outline = Some(job.variant.weights.outline()?);
+    }
+    let weights = weights_for(job, outline.as_ref(), send)?;
+    send(Message::Doing(job.title.clone()));
+    let mut worker = Worker::start(job, workload, weights)?;
     let mut cost_done = 0;
     for (place, measurement) in job.measurements.iter().enumerate() {
         interrupt::check()?;
@@ -97,6 +113,29 @@ pub(super) fn measure(job: &MeasureJob, workload: &Workload, send: &dyn Fn(Messa
     Ok(())
 }
 
+/// The outline if there is one, or else the job's weights, made if need be.
+fn weights_for(
+    job: &MeasureJob,
+    outline: Option<&Outline>,
+    send: &dyn Fn(Message),
+) -> Result<WeightsFile> {
+    if let Some(outline) = outline {
+        return Ok(WeightsFile {
+            file: outline.open()?,
+            warnings: Vec::new(),
+        });
+    }
+    let resolved = &job.variant;
+    if resolved.weights.are_missing() {
+        let title = &job.title;
+        send(Message::Doing(format!("making the weights of {title}")));
+    }
+    resolved.weights.ensure(Resources {
+        threads: job.threads,
+        ram: resolved.variant.placement.ram,
+    })
+}
+
 struct Worker<'a> {
     job: &'a MeasureJob,
     workload: &'a Workload<'a>,
@@ -110,24 +149,8 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn start(job: &'a MeasureJob, workload: &'a Workload, send: &dyn Fn(Message)) -> Result<Self> {
+    fn start(job: &'a MeasureJob, workload: &'a Workload, weights: WeightsFile) -> Result<Self> {
         let resolved = &job.variant;
-        ensure!(
-            digest::of_this_program()? == resolved.program_sha256,
-            Broke("refract itself was replaced during the run; run the command again".into())
-        );
-        if resolved.weights.bytes_to_make() > 0 {
-            send(Message::Doing(format!(
-                "making the weights of {}",
-                job.title
-            )));
-        }
-        let weights = resolved.weights.ensure(Resources {
-            threads: job.threads,
-            ram: resolved.variant.placement.ram,
-        })?;
-        send(Message::Doing(job.title.clone()));
-
         let mut inputs = weights.file.pins()?.to_vec();
         inputs.extend(pinned::confirm_all(&resolved.passed_files)?);
         inputs.extend(pinned::confirm_all(&resolved.installation.pins)?);
@@ -201,6 +224,7 @@ impl<'a> Worker<'a> {
         let content = |portion: &usize| &*workload.portions[*portion].content;
         match &measurement.operation {
             Operation::Describe => json(&self.describe()?),
+            Operation::DescribeOutline => json(&self.describe_outline()?),
             Operation::Speed => json(&self.backend.speed()?),
             Operation::Record { portion } => {
                 let mut recorder = Recorder {
@@ -229,6 +253,16 @@ impl<'a> Worker<'a> {
             description,
             ternary: self.job.variant.weights.ternary_report(),
         })
+    }
+
+    /// As it would be described once its weights are there, but for a hash that nobody knows yet.
+    fn describe_outline(&mut self) -> Result<DescribedVariant> {
+        let mut described = self.describe()?;
+        let weights = &self.job.variant.weights;
+        let effective = &mut described.description.effective;
+        effective.model_path = without_home(&weights.path().to_string_lossy());
+        effective.model_sha256 = weights.known_hash().unwrap_or_default().into();
+        Ok(described)
     }
 
     fn record(

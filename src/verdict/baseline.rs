@@ -84,6 +84,11 @@ impl Baseline {
                 overlap.as_difference(record, &self.record)
             ));
         }
+        if let Some(difference) = pairing::difference_in_groups(record, &self.record) {
+            warnings.push(format!(
+                "this run and the baseline differ in {difference}; only the corpus's KLD is paired"
+            ));
+        }
         let held = self.chunks();
         let planned = record.planned_chunks();
         if planned > held {

@@ -1,7 +1,7 @@
 //! What goes wrong is named by its real cause, with the right exit code.
 
 use crate::sandbox::*;
-use std::process::{Child, Command};
+use std::process::Command;
 
 #[test]
 fn a_file_that_is_replaced_during_the_run_stores_nothing() {
@@ -49,14 +49,6 @@ fn a_tensor_that_the_importance_matrix_lacks_is_named() {
     ));
     assert_ne!(ran.code, exit::DONE);
     assert_says(ran.stderr, "the importance matrix has no entry for blk.0.");
-}
-
-/// The process id of a run's worker, while it has exactly one.
-fn worker_of(run: &Child) -> Option<u32> {
-    let mut pgrep = Command::new("pgrep");
-    pgrep.args(["-P", &run.id().to_string()]);
-    let children = Ran::of(pgrep.output().unwrap()).stdout;
-    children.trim().parse().ok()
 }
 
 #[test]

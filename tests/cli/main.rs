@@ -35,6 +35,7 @@ mod reports;
 mod sandbox;
 mod score;
 mod serve;
+mod size;
 mod slurm;
 mod structure;
 mod suppression;

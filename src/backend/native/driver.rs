@@ -1,9 +1,10 @@
 //! What the linked llama.cpp can do, and what it refuses.
 
+use super::forecasting::NativeForecaster;
 use super::{Native, offloading};
 use crate::backend::description::reads_variable;
 use crate::backend::{
-    Backend, Capabilities, Content, CorpusUnit, Demand, Detail, Driver, Fact, Hardware,
+    Backend, Capabilities, Content, CorpusUnit, Demand, Detail, Driver, Fact, Forecaster, Hardware,
     Installation, Launch, Occupant,
 };
 use crate::ggml::KV_TYPES;
@@ -84,6 +85,10 @@ impl Driver for NativeDriver {
     fn load_tokenizer(&self, file: &ModelFile) -> Result<Rc<Model>> {
         let load = |depth| Model::load(file.path(), &Variant::default().on_cpu(), depth);
         load(Load::Simulated).or_else(|_| load(Load::Vocabulary))
+    }
+
+    fn forecaster(&self) -> Option<Box<dyn Forecaster>> {
+        Some(Box::new(NativeForecaster::default()))
     }
 
     fn open(&self, launch: Launch) -> Result<Box<dyn Backend>> {

@@ -4,6 +4,7 @@ pub mod answers;
 mod corpus;
 mod describing;
 mod driver;
+mod forecasting;
 mod offloading;
 mod parts;
 mod rows;

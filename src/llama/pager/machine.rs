@@ -36,7 +36,7 @@ pub fn shortage(budget: u64) -> Option<String> {
 }
 
 /// The machine's free memory, or a container's limit if that is lower.
-fn free_bytes() -> u64 {
+pub fn free_bytes() -> u64 {
     let mut system = System::new();
     system.refresh_memory();
     let available = system.available_memory();

@@ -26,7 +26,7 @@ mod units;
 pub use budget::streamed_bytes;
 pub use counts::Counts;
 pub use experts::ExpertHint;
-pub use machine::{disk_bandwidth, resident_bytes, shortage};
+pub use machine::{disk_bandwidth, free_bytes, resident_bytes, shortage};
 pub use ranking::Policy;
 
 use super::graph::{Node, Observer};

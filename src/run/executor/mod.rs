@@ -7,9 +7,11 @@ mod transcript;
 pub use transcript::{Ending, Failure};
 
 use super::environment;
-use super::job::{Job, MeasureJob};
+use super::job::{ForecastJob, Job, MeasureJob, Message};
+use crate::failure::OrBroke;
 use crate::{llama, notice};
 use anyhow::Result;
+use indicatif::ProgressBar;
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
 use std::path::Path;
@@ -63,8 +65,39 @@ impl Executor {
                 local::measure(job, folder, &bar)
             }),
             #[cfg(test)]
-            Self::InProcess => in_turn(jobs, reference_jobs, |job| measure_in_process(job, folder)),
+            Self::InProcess => in_turn(jobs, reference_jobs, |job| {
+                in_process(folder, |workload, send| {
+                    super::worker::measure(job, workload, send)
+                })
+            }),
         }
+    }
+
+    /// Runs on this machine even for a cluster, since it takes moments. Moves the bar for each
+    /// side.
+    pub(super) fn forecast(
+        &self,
+        job: ForecastJob,
+        folder: &Path,
+        bar: &ProgressBar,
+    ) -> Result<Option<Failure>> {
+        #[cfg(test)]
+        if *self == Self::InProcess {
+            return in_process(folder, |workload, send| {
+                super::forecast::carry_out(&job, workload, send)
+            });
+        }
+        let show = |message: &Message| {
+            if let Message::Starting(_) = message {
+                bar.inc(1);
+            }
+        };
+        local::run(&Job::Forecast(job), &folder.join("forecast.json"), show).or_broke()
+    }
+
+    /// Whether its workers have this machine's memory.
+    pub(super) fn is_local(&self) -> bool {
+        !matches!(self, Self::Slurm(_))
     }
 }
 
@@ -86,12 +119,15 @@ fn in_turn(
 }
 
 #[cfg(test)]
-fn measure_in_process(job: &MeasureJob, folder: &Path) -> Result<Option<Failure>> {
+fn in_process(
+    folder: &Path,
+    work: impl FnOnce(&super::job::Workload, &dyn Fn(Message)) -> Result<()>,
+) -> Result<Option<Failure>> {
     use super::{job::Workload, worker};
 
     let transcript = std::cell::RefCell::new(transcript::Transcript::default());
     let receive = |message| transcript.borrow_mut().note(&message);
-    let Err(error) = worker::measure(job, &Workload::read_from(folder)?, &receive) else {
+    let Err(error) = work(&Workload::read_from(folder)?, &receive) else {
         return Ok(None);
     };
     let mut transcript = transcript.into_inner();
@@ -104,6 +140,7 @@ fn variables_of(job: &Job) -> BTreeMap<String, String> {
     let mut variables = match job {
         Job::Measure(job) => job.variant.variant.environment(),
         Job::Fit(job) => job.sides[0].variant.environment(),
+        Job::Forecast(job) => job.sides[0].variant.variant.environment(),
         Job::Tokenize(_) | Job::TryLoading { .. } => BTreeMap::new(),
     };
     // Otherwise an abort starts a debugger.

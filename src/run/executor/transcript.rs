@@ -23,6 +23,17 @@ pub struct Failure {
     pub measurement: Option<usize>,
 }
 
+impl Failure {
+    /// Of a side for which no worker could be started.
+    pub fn before_start(error: &anyhow::Error) -> Self {
+        let transcript = Transcript {
+            error: Some(SavedError::of(error)),
+            ..Transcript::default()
+        };
+        transcript.into_failure("")
+    }
+}
+
 /// How a worker that failed came to its end.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Ending {

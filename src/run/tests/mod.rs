@@ -1,6 +1,7 @@
 //! What a run measures, and what it makes of failures.
 
 mod axes;
+mod room;
 
 use super::reference_file::ReferenceFile;
 use super::testing::{KLD_AT_0_4, KLD_AT_0_6, MockSetup};

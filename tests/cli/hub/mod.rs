@@ -3,6 +3,7 @@
 mod http;
 mod names;
 pub mod stand_in;
+mod turns;
 
 use crate::sandbox::*;
 use stand_in::Mishap::{CutHalfway, RateLimit};

@@ -13,13 +13,13 @@ fn model_file(sandbox: &Sandbox, name: &str, seed: u64) -> File {
     file_of(sandbox, name, model)
 }
 
-fn file_of(sandbox: &Sandbox, name: &str, model: Tiny) -> File {
+pub(super) fn file_of(sandbox: &Sandbox, name: &str, model: Tiny) -> File {
     sandbox.model("made", model);
     File::new(name, sandbox.bytes("made.gguf"))
 }
 
 /// The two shards of `STEM.gguf`.
-fn split_files(sandbox: &Sandbox, stem: &str, model: Tiny) -> Vec<File> {
+pub(super) fn split_files(sandbox: &Sandbox, stem: &str, model: Tiny) -> Vec<File> {
     sandbox.model(stem, Tiny { shards: 2, ..model });
     let names = [1, 2].map(|number| format!("{stem}-0000{number}-of-00002.gguf"));
     let files = names.map(|name| File::new(&name, sandbox.bytes(&name)));

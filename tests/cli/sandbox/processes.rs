@@ -1,7 +1,7 @@
 //! Watching and signalling processes that are still running.
 
-use super::Sandbox;
-use std::process::Command;
+use super::{Ran, Sandbox};
+use std::process::{Child, Command};
 use std::time::{Duration, Instant};
 
 /// Long enough for a busy machine.
@@ -29,6 +29,14 @@ pub fn assert_succeeds(command: &mut Command) {
 pub fn signal(process: u32, name: &str) {
     let kill = format!("kill -{name} {process}");
     assert_succeeds(Command::new("sh").args(["-c", &kill]));
+}
+
+/// The process id of a run's worker, while it has exactly one.
+pub fn worker_of(run: &Child) -> Option<u32> {
+    let mut pgrep = Command::new("pgrep");
+    pgrep.args(["-P", &run.id().to_string()]);
+    let children = Ran::of(pgrep.output().unwrap()).stdout;
+    children.trim().parse().ok()
 }
 
 impl Sandbox {
