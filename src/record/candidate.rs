@@ -1,7 +1,7 @@
 //! One variant's part of a record.
 
 use crate::axis::kld::Kld;
-use crate::axis::{AxisName, Figure, Named, Protocol, Results};
+use crate::axis::{AxisName, Figure, Findings, Named, Protocol, Results};
 use crate::backend::{Effective, PagerCounts, Speed};
 use crate::spec::{RecordedSpec, Variant};
 use crate::stats::Estimate;
@@ -128,6 +128,11 @@ impl Candidate {
     /// For showing, even if another axis failed.
     pub fn score(&self, axis: AxisName) -> Option<Estimate> {
         self.results.score(axis)
+    }
+
+    /// If this is the floor: whether its KLD on the corpus is too high to be rounding.
+    pub fn is_doubtful_kld_floor(&self) -> bool {
+        self.kld().and_then(Findings::doubt_as_floor).is_some()
     }
 
     /// Of a cell that did not fail.

@@ -89,6 +89,14 @@ impl Baseline {
                 "this run and the baseline differ in {difference}; only the corpus's KLD is paired"
             ));
         }
+        let mut floors = record.floor.iter().chain(&self.record.floor);
+        if floors.any(Candidate::is_doubtful_kld_floor) {
+            warnings.push(
+                "the floor of this run or of the baseline is far above rounding, so it excuses no \
+                 regression"
+                    .into(),
+            );
+        }
         let held = self.chunks();
         let planned = record.planned_chunks();
         if planned > held {
@@ -132,10 +140,12 @@ impl Baseline {
         with_same_label.or(olds.iter().find(|old| old.name == candidate.name))
     }
 
-    /// What rounding alone may add: the higher of the two runs' floors.
+    /// What rounding alone may add: the higher of the two runs' floors. A floor that is far above
+    /// rounding would excuse a real regression.
     fn allowance(&self, record: &Record) -> f64 {
         let floors = record.floor.iter().chain(&self.record.floor);
         floors
+            .filter(|floor| !floor.is_doubtful_kld_floor())
             .filter_map(Candidate::mean_kld)
             .map(|floor| floor.value)
             .fold(0.0, f64::max)

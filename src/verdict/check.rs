@@ -163,6 +163,13 @@ impl Limit {
         {
             check.overrule(Outcome::Fail, defect);
         }
+        if check.outcome == Outcome::Pass
+            && criterion.is_over_floor()
+            && floor.is_some_and(Candidate::is_doubtful_kld_floor)
+        {
+            let why = "the floor is far above rounding, so it is no yardstick; use --max-kld";
+            check.overrule(Outcome::Inconclusive, why);
+        }
         check
     }
 }

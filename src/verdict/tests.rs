@@ -146,3 +146,19 @@ fn a_reference_that_has_moved_fails_a_baseline() {
     // Its perplexity went from 1 / 0.8 to 1 / 0.64.
     assert_close(verdict.checks[1].value.unwrap(), 25.0);
 }
+
+#[test]
+fn a_faulty_floor_excuses_nothing() {
+    let mut setup = MockSetup::on_chunks(8);
+    setup.reference = "env.ROUNDING=0.5".parse().unwrap();
+    let worse = setup.record(&["env.P=0.4"]);
+
+    let verdict = gate(&worse, &against_baseline(&setup));
+    assert_eq!(verdict.outcome, Outcome::Fail);
+    assert_close(
+        verdict.checks[0].value.unwrap(),
+        KLD_AT_0_4 - 1.1 * KLD_AT_0_6,
+    );
+    let verdict = gate(&worse, &rules("max-floor-multiple", 1e6));
+    assert_eq!(verdict.outcome, Outcome::Inconclusive);
+}
