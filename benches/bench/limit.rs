@@ -86,6 +86,7 @@ impl Workload {
         let group = Group {
             questions: self.material.prompts.questions.clone(),
             n_predict: self.settings.n_predict,
+            follows_protocol_1: false,
         };
         let mut answers = vec![Vec::new(); group.questions.len()];
         let mut limit = Limit::default();

@@ -20,6 +20,8 @@ pub struct Prompts {
     pub questions: Vec<Question>,
     /// What opens and closes the model's reasoning.
     pub thinking_markers: Vec<ThinkingMarkers>,
+    /// Whether the reference's answers come from a file of protocol 1.
+    pub answered_under_protocol_1: bool,
 }
 
 impl Default for Prompts {
@@ -27,6 +29,7 @@ impl Default for Prompts {
         Self {
             questions: Vec::new(),
             thinking_markers: ThinkingMarkers::usual(),
+            answered_under_protocol_1: false,
         }
     }
 }
@@ -109,6 +112,7 @@ pub(super) fn adopt(saved: &Material, material: &mut Material) -> Vec<String> {
 pub(super) fn groups(
     kind: &'static str,
     questions: &[Question],
+    material: &Material,
     settings: &Settings,
 ) -> Vec<Portion> {
     let mut portions = Vec::new();
@@ -119,6 +123,7 @@ pub(super) fn groups(
         let group = Group {
             questions: questions.to_vec(),
             n_predict: settings.n_predict,
+            follows_protocol_1: material.prompts.answered_under_protocol_1,
         };
         portions.push(Portion::new(kind, number, in_words, Content::Group(group)));
     }

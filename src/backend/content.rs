@@ -25,6 +25,9 @@ pub struct Group {
     pub questions: Vec<Question>,
     /// The most tokens in an answer.
     pub n_predict: usize,
+    /// Whether they are decoded as under protocol 1, whose answers they are held against: all in
+    /// one context, and with no token suppressed.
+    pub follows_protocol_1: bool,
 }
 
 /// Texts that are continued one after another. Neighbours that start alike share that work.

@@ -58,6 +58,23 @@ fn a_reference_file_of_version_1_is_scored_against() {
     }
 }
 
+#[test]
+fn answers_of_protocol_1_are_followed_with_no_token_suppressed() {
+    let sandbox = with_samples();
+    let score = |file: &str| {
+        let record = sandbox.json(&format!(
+            "score -m model.gguf -t 1 --reference-file {file} --axes trajectory --candidate ctk=f16"
+        ));
+        number(&record["candidates"][0]["trajectory"]["score"])
+    };
+    let before = score("reference-v1.ref");
+    let tokens = sandbox.open_model("model.gguf").vocabulary().len() as i32;
+    crate::suppression::suppress(&sandbox, "model.gguf", 1..tokens);
+
+    assert_eq!(score("reference-v1.ref"), before);
+    assert_below(score("reference-v1-protocol2.ref"), before);
+}
+
 /// Of the sample's seven conversations, one is a repeat, and one has parts that protocol 1 joined
 /// otherwise.
 #[test]

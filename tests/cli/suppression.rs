@@ -9,13 +9,17 @@ pub fn allow_only_small_letters(sandbox: &Sandbox) {
     let file = sandbox.open_model("m.gguf");
     let is_allowed = |token: &Setting| matches!(token.as_text().unwrap().as_bytes(), [b'a'..=b'z']);
     let mut suppressed = Vec::new();
-    for (id, token) in (0i32..).zip(file.vocabulary()) {
+    for (id, token) in (0..).zip(file.vocabulary()) {
         if !is_allowed(token) {
-            suppressed.push(id.into());
+            suppressed.push(id);
         }
     }
-    sandbox.with_header("m.gguf", |header| {
-        let ids = Setting::Array(Kind::I32, suppressed);
+    suppress(sandbox, "m.gguf", suppressed);
+}
+
+pub fn suppress(sandbox: &Sandbox, model: &str, tokens: impl IntoIterator<Item = i32>) {
+    sandbox.with_header(model, |header| {
+        let ids = Setting::Array(Kind::I32, tokens.into_iter().map(Setting::from).collect());
         header.set("tokenizer.ggml.suppress_tokens", ids);
     });
 }

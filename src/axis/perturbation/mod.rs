@@ -71,8 +71,9 @@ impl Axis for PerturbationAxis {
             .iter()
             .map(|twin| twin.question.clone())
             .collect();
-        let mut portions = prompts::groups(QUESTIONS, &material.prompts.questions, settings);
-        portions.extend(prompts::groups(TWINS, &changed, settings));
+        let mut portions =
+            prompts::groups(QUESTIONS, &material.prompts.questions, material, settings);
+        portions.extend(prompts::groups(TWINS, &changed, material, settings));
         portions
     }
 

@@ -43,7 +43,7 @@ impl Axis for TrajectoryAxis {
     }
 
     fn portions(&self, material: &Material, settings: &Settings) -> Vec<Portion> {
-        prompts::groups(QUESTIONS, &material.prompts.questions, settings)
+        prompts::groups(QUESTIONS, &material.prompts.questions, material, settings)
     }
 
     fn steps(&self, side: Side, experiment: &Experiment) -> Vec<Step> {

@@ -6,7 +6,7 @@
 use super::rows;
 use crate::backend::{Answer, Group, Progress, Recorder};
 use crate::disk::container::Reader;
-use crate::llama::{Batch, Context, Vocab};
+use crate::llama::{Batch, Context, Vocab, likeliest_allowed};
 use crate::{interrupt, seeded};
 use anyhow::{Context as _, Result, ensure};
 
@@ -78,13 +78,14 @@ pub(super) fn generate(
 ) -> Result<Vec<Answer>> {
     let model = context.model().clone();
     let vocab = model.vocab();
+    let suppressed = suppressed_in(group, vocab);
     let seed = recorder.as_ref().map_or(0, |recorder| recorder.seed);
     let mut rng = seeded::stream(seed, "answers");
     let mut answers = vec![Answer::default(); group.questions.len()];
     decode_group(context, group, progress, |_, prompts, logits| {
         let mut chosen = Vec::new();
         for (row, &prompt) in logits.iter().zip(prompts) {
-            let token = vocab.greedy(row)?;
+            let token = likeliest_allowed(row, &suppressed)?;
             answers[prompt].tokens.push(token);
             chosen.push(token);
         }
@@ -116,6 +117,7 @@ pub(super) fn replay(
     progress: Progress,
 ) -> Result<Vec<Answer>> {
     let model = context.model().clone();
+    let suppressed = suppressed_in(group, model.vocab());
     let mut steps_by_prompt = vec![Vec::new(); group.questions.len()];
     decode_group(context, group, progress, |step, prompts, logits| {
         let mut frames = Vec::new();
@@ -125,7 +127,7 @@ pub(super) fn replay(
             frames.push(*answer.frames.get(step).context(OTHER_END_TOKENS)?);
             next_tokens.push(*answer.tokens.get(step).context(OTHER_END_TOKENS)?);
         }
-        let compared = compare(model.vocab(), logits, &frames, reference)?;
+        let compared = compare(&suppressed, logits, &frames, reference)?;
         for (&prompt, followed_step) in prompts.iter().zip(compared) {
             steps_by_prompt[prompt].push(followed_step);
         }
@@ -147,6 +149,7 @@ pub(super) fn follow_in_one_piece(
     progress: Progress,
 ) -> Result<Vec<Answer>> {
     let model = context.model().clone();
+    let suppressed = suppressed_in(group, model.vocab());
     let mut answers = Vec::new();
     for (question, answer) in group.questions.iter().zip(&reference.answers) {
         let all_but_last = &answer.tokens[..answer.tokens.len() - 1];
@@ -156,7 +159,7 @@ pub(super) fn follow_in_one_piece(
         context.clear();
         context.feed(0, &tokens, 0, &positions, |_, logits| {
             let frames = &answer.frames[steps.len()..][..logits.len()];
-            steps.extend(compare(model.vocab(), logits, frames, reference)?);
+            steps.extend(compare(&suppressed, logits, frames, reference)?);
             Ok(())
         })?;
         answers.push(followed(&steps));
@@ -165,9 +168,16 @@ pub(super) fn follow_in_one_piece(
     Ok(answers)
 }
 
+fn suppressed_in(group: &Group, vocab: Vocab) -> Vec<u32> {
+    if group.follows_protocol_1 {
+        return Vec::new();
+    }
+    vocab.suppressed().to_vec()
+}
+
 /// The KLD is that of the model's own distribution, suppressed tokens included, as on a corpus.
 fn compare(
-    vocab: Vocab,
+    suppressed: &[u32],
     logits: &[&[f32]],
     frames: &[usize],
     reference: &Recorded,
@@ -176,8 +186,8 @@ fn compare(
     let mut steps = Vec::new();
     for (comparison, row) in comparisons.iter().zip(logits) {
         let mut own_token = comparison.candidate_top;
-        if vocab.suppressed().contains(&own_token) {
-            own_token = vocab.greedy(row)?;
+        if suppressed.contains(&own_token) {
+            own_token = likeliest_allowed(row, suppressed)?;
         }
         steps.push(FollowedStep {
             own_token,

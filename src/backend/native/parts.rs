@@ -36,6 +36,10 @@ impl Divider {
     }
 
     pub fn group(self, group: &Group) -> Vec<Part<Group>> {
+        if group.follows_protocol_1 {
+            let all = Vec::from_iter(0..group.questions.len());
+            return vec![self.part_of_group(group, all)];
+        }
         let is_long = |&place: &usize| {
             let room = group.questions[place].tokens.len() + group.n_predict;
             self.rope.is_long(room)
@@ -67,7 +71,7 @@ impl Divider {
     fn part_of_group(self, group: &Group, places: Vec<usize>) -> Part<Group> {
         let content = Group {
             questions: pick(&group.questions, &places),
-            n_predict: group.n_predict,
+            ..*group
         };
         let shape = if self.can_unify {
             shapes::of_group(&content, self.threads)
@@ -168,6 +172,7 @@ mod tests {
         Group {
             questions: rooms.iter().map(question).collect(),
             n_predict: 8,
+            follows_protocol_1: false,
         }
     }
 

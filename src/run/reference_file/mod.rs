@@ -14,6 +14,7 @@ use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::pinned::PinnedFile;
 use crate::input::Pieces;
 use crate::interrupt;
+use crate::llama::cache_kind::has_compressed_cache;
 use crate::model::ModelFile;
 use crate::model::tokenizer_settings::TokenizerSettings;
 use crate::record::{Provenance, Record, Reference};
@@ -172,7 +173,7 @@ impl ReferenceFile {
         warnings: &mut Vec<String>,
     ) -> Result<Material> {
         self.check_vocabulary(model)?;
-        let saved = match &self.contents {
+        let mut saved: Material = match &self.contents {
             Contents::Ours { header, .. } => header.material.clone().into(),
             Contents::Base(base) => {
                 warnings.push(
@@ -184,6 +185,8 @@ impl ReferenceFile {
                 material_of_base_file(base, pieces)
             }
         };
+        let is_of_protocol_1 = self.record().is_some_and(|record| record.protocol == 1);
+        saved.prompts.answered_under_protocol_1 = is_of_protocol_1;
         let mut material = Material::default();
         for name in settings.running_axes() {
             warnings.extend(
@@ -191,6 +194,13 @@ impl ReferenceFile {
                     .adopt(&saved, &mut material, settings, &self.name),
             );
         }
+        let has_answers = !material.prompts.questions.is_empty();
+        ensure!(
+            !(is_of_protocol_1 && has_answers && has_compressed_cache(model)),
+            "the answers in {} were written from a cache that its release of refract damaged on \
+             this architecture; use --axes kld, or save it again",
+            self.name
+        );
         Ok(material)
     }
 

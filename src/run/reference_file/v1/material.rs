@@ -97,6 +97,7 @@ impl From<Material> for axis::Material {
                 thinking_markers: stored
                     .thinking_markers
                     .map_or_else(template::ThinkingMarkers::usual, each),
+                ..prompts::Prompts::default()
             },
             needles: stored.needles.into_iter().map(each).collect(),
             twins: each(stored.twins),
