@@ -2,7 +2,7 @@
 
 use super::effective::CELL_STEP;
 use super::{Description, DeviceMemory, Effective, KvBytes};
-use crate::llama::cache_kind::CacheKind;
+use crate::llama::cache_kind::{CacheKind, has_compressed_cache};
 use crate::llama::memory::{Footprint, Holding};
 use crate::llama::readback::{Readback, Section};
 use crate::llama::{LoadReport, LongRope};
@@ -89,6 +89,7 @@ impl Observed<'_> {
         let kind = CacheKind {
             is_mla: self.model.is_mla(),
             has_window: sections.iter().any(|section| section.is_window),
+            is_compressed: has_compressed_cache(self.model),
             is_hybrid: self.readback.has_recurrent_layers,
         };
         Some(logged_size? > 0 && kind.is_rotation_applied())

@@ -104,10 +104,11 @@ impl CacheShape {
 
     /// Whether the rotation that llama.cpp announces for a quantized cache is really applied.
     pub fn is_rotation_applied(&self) -> bool {
-        let mut sections = self.sections.iter().flatten();
+        let sections = || self.sections.iter().flatten();
         let kind = CacheKind {
             is_mla: self.mla,
-            has_window: sections.any(|section| section.sliding),
+            has_window: sections().any(|section| section.sliding),
+            is_compressed: sections().any(|section| section.tokens_per_row > Some(1)),
             is_hybrid: self.recurrent,
         };
         kind.is_rotation_applied()

@@ -6,6 +6,8 @@ use crate::model::ModelFile;
 pub struct CacheKind {
     pub is_mla: bool,
     pub has_window: bool,
+    /// Whether some of its cells stand for several tokens.
+    pub is_compressed: bool,
     /// Whether some layers keep recurrent state in place of K and V.
     pub is_hybrid: bool,
 }
@@ -13,13 +15,11 @@ pub struct CacheKind {
 impl CacheKind {
     /// Whether the rotation that llama.cpp announces for a quantized cache is really applied.
     ///
-    /// Its graphs for MLA without a window, and for a hybrid with one, store rows as they are.
+    /// Its graphs for plain MLA, and for a hybrid with a window, store rows as they are.
     pub fn is_rotation_applied(&self) -> bool {
-        if self.has_window {
-            !self.is_hybrid
-        } else {
-            !self.is_mla
-        }
+        let is_plain_mla = self.is_mla && !self.is_compressed;
+        let is_windowed_hybrid = self.has_window && self.is_hybrid;
+        !is_plain_mla && !is_windowed_hybrid
     }
 }
 
