@@ -2,10 +2,10 @@
 
 use super::effective::CELL_STEP;
 use super::{Description, DeviceMemory, Effective, KvBytes};
+use crate::llama::LoadReport;
 use crate::llama::cache_kind::{CacheKind, has_compressed_cache};
 use crate::llama::memory::{Footprint, Holding};
 use crate::llama::readback::{Readback, Section};
-use crate::llama::{LoadReport, LongRope};
 use crate::model::ModelFile;
 use crate::spec::{RecordedSpec, Variant};
 use crate::wording::without_home;
@@ -38,7 +38,6 @@ pub struct Observed<'a> {
 
 impl Observed<'_> {
     pub fn describe(self) -> Result<Description> {
-        let rope_warning = self.other_rope_factors();
         let unread_warning = self.unread_size();
         let sections = &self.readback.sections;
         let cache = sections.iter().find(|section| !section.is_empty);
@@ -75,7 +74,6 @@ impl Observed<'_> {
             warnings.push("no layer is on a GPU, so the offload settings had no effect".into());
         }
         warnings.extend(unread_warning);
-        warnings.extend(rope_warning);
         Ok(Description {
             warnings,
             effective,
@@ -161,18 +159,6 @@ impl Observed<'_> {
             }
         }
         bytes.round() as u64
-    }
-
-    /// Says so if short texts are measured with other RoPE factors than a context of `at_ctx` has.
-    fn other_rope_factors(&self) -> Option<String> {
-        let rope = LongRope::of(self.model);
-        let short = rope.short_context.filter(|_| rope.is_long(self.at_ctx))?;
-        Some(format!(
-            "this model takes other RoPE factors in a context of more than {short} tokens, such as \
-             --at-ctx {}, and only texts of such a length are measured with them; to judge that \
-             context, give -c more than {short}",
-            self.at_ctx
-        ))
     }
 }
 

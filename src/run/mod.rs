@@ -46,6 +46,7 @@ use crate::backend::CorpusUnit;
 use crate::disk::{self, Scratch};
 use crate::failure::Broke;
 use crate::input::corpus;
+use crate::llama::LongRope;
 use crate::notice;
 use crate::record::pairing::ChunkSet;
 use crate::record::{Record, Status};
@@ -134,6 +135,10 @@ impl Run {
         request
             .warnings
             .extend(warning_beyond_training(&experiment, trained_ctx));
+        request.warnings.extend(warning_of_other_rope_factors(
+            LongRope::of(&plan.reference_model),
+            &request.settings,
+        ));
         Workload::of(&experiment).write_into(scratch.path())?;
         let mut run = Self {
             room: Room::of(&request),
@@ -305,6 +310,19 @@ fn warning_beyond_training(experiment: &Experiment, trained_ctx: Option<usize>) 
         format!(
             "this run reaches {deepest} tokens, past the {trained_ctx} that the model was trained \
              on; there the reference itself may be unreliable"
+        )
+    })
+}
+
+/// Says so if the corpus is measured with other RoPE factors than a context of `--at-ctx` has.
+fn warning_of_other_rope_factors(rope: LongRope, settings: &Settings) -> Option<String> {
+    let short = rope.short_context?;
+    (rope.is_long(settings.at_ctx) && !rope.is_long(settings.ctx)).then(|| {
+        format!(
+            "this model takes other RoPE factors in a context of more than {short} tokens, such as \
+             --at-ctx {}, and only texts of such a length are measured with them; to judge that \
+             context, give -c more than {short}",
+            settings.at_ctx
         )
     })
 }

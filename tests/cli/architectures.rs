@@ -341,5 +341,15 @@ fn a_prompts_rope_factors_do_not_depend_on_the_other_prompts() {
     let answers = |record: &Value| per_prompt(&record["candidates"][0], "agreed_text");
     assert_eq!(answers(&beside_long)[0], answers(&among_short)[0]);
     assert_eq!(answers(&beside_long)[2], answers(&among_short)[2]);
-    assert_says(&beside_long["warnings"], "give -c more than 256");
+}
+
+#[test]
+fn the_warning_of_other_rope_factors_goes_once_its_advice_is_taken() {
+    let sandbox = phi3_with_a_short_context();
+    let warnings = |ctx: usize| {
+        let line = "score -m m.gguf -t 1 --candidate ctk=q8_0 --axes kld --chunks 2 --no-floor";
+        sandbox.json(&format!("{line} -c {ctx}"))["warnings"].take()
+    };
+    assert_says(warnings(256), "give -c more than 256");
+    assert_never_says(warnings(512), "RoPE");
 }
