@@ -11,7 +11,7 @@ use std::io::Write;
 use std::path::Path;
 
 /// llama.cpp's converter interleaves the two halves of each K head for these architectures.
-const INTERLEAVED: &[&str] = &["llama", "granite", "granitemoe"];
+const INTERLEAVED: &[&str] = &["llama", "granite", "granitemoe", "granitehybrid"];
 
 /// The order of the values within a head of K.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
