@@ -74,7 +74,7 @@ impl<'a> Quants<'a> {
     /// The files that match a tag best.
     fn matches(&self, tag: &str) -> Vec<&'a str> {
         let mut found = self.files.clone();
-        found.retain(|file| holds_tag(file, tag));
+        found.retain(|file| holds_tag(file, tag) && !is_of_another_quant(file, tag));
         prefer(&mut found, |file| !is_skipped_by_llama_cpp(file));
         prefer(&mut found, |file| is_whole_quant(file, tag));
         found
@@ -98,6 +98,14 @@ fn holds_tag(file: &str, tag: &str) -> bool {
         let is_ended = path[start + tag.len()..].starts_with(['.', '-', '/']);
         is_ended && !continues_a_word
     })
+}
+
+/// Whether the tag is a quant that only names what the file was made from, as in `m-F16-Q4_K_M`.
+fn is_of_another_quant(file: &str, tag: &str) -> bool {
+    match (quant_of(tag), quant_of(file)) {
+        (Some(wanted), Some(held)) => !held.ends_with(&wanted),
+        _ => false,
+    }
 }
 
 /// llama.cpp never picks such a file. Some are models, so here they only come last.
@@ -173,6 +181,14 @@ mod tests {
             quants.pick("Q8_0").unwrap_err().to_string(),
             "several files are tagged Q8_0; choose from /new/qwen3_q8_0.gguf, /old/qwen3_q8_0.gguf"
         );
+    }
+
+    #[test]
+    fn a_tag_does_not_pick_a_quant_by_what_it_was_made_from() {
+        let files = ["Model-BF16-Q4_K_M.gguf".to_string()];
+        let quants = Quants::among(&files);
+        assert!(quants.pick("bf16").is_err());
+        assert_eq!(quants.pick("q4_k_m").unwrap(), files[0]);
     }
 
     #[test]
