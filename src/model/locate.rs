@@ -124,6 +124,11 @@ pub fn list_repository(named: &HubName) -> Result<Vec<Listed>> {
     }
     if has_safetensors(&snapshot) {
         models.insert(0, as_named);
+    } else if snapshot.is_from_cache() {
+        notice::warn(format!(
+            "only the cached files of {named} are known, and it may hold more quants; run this \
+             again with the hub in reach"
+        ));
     } else if let [only] = &mut models[..] {
         *only = as_named;
     }
