@@ -53,8 +53,13 @@ fn unsupported(what: impl std::fmt::Display) -> anyhow::Error {
     )
 }
 
+/// A converter reads any that the index names. `consolidated` is a second copy of the weights.
 pub fn is_weight_file(name: &str) -> bool {
-    name.starts_with("model") && name.ends_with(".safetensors") && !name.contains('/')
+    let is_wanted = match Options::current().converter {
+        Some(_) => !name.starts_with("consolidated"),
+        None => name.starts_with("model"),
+    };
+    is_wanted && name.ends_with(".safetensors") && !name.contains('/')
 }
 
 /// Whether a file of this name is needed beside the weights. A converter needs more of them.
