@@ -265,6 +265,10 @@ impl Run {
         let origin_of_description = self.origin_of_references_description();
         let mut mismatches = BTreeSet::new();
         for scheduled in self.schedule(role, self.coverage_of(role)) {
+            // A cell that was only described by its outline may have got its weights since.
+            if !self.store.has(&scheduled.measurement.key) {
+                continue;
+            }
             let stamp = self.store.stamp(&scheduled.measurement.key)?;
             if let Some(counts) = stamp.pager {
                 *candidate.pager.get_or_insert_default() += counts;

@@ -114,3 +114,12 @@ fn pick_on_a_short_disk_gives_the_same_verdict_and_leaves_its_choice() {
         column(&roomy["candidates"], "kld")
     );
 }
+
+#[test]
+fn pick_under_a_budget_reports_cells_whose_weights_were_made_for_another() {
+    let sandbox = Sandbox::new();
+    let record = sandbox.json(&format!(
+        "pick {QUICK} --quant q4_0 --chunks 2 --max-kld 100 --ram 2G"
+    ));
+    assert_says(&record["verdict"]["settings"], "q4_0");
+}
