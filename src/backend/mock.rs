@@ -105,6 +105,8 @@ impl Forecaster for MockDriver {
         let mock = Mock {
             variant: variant.clone(),
         };
+        let can_be_simulated = most_cells as f64 <= mock.variable("SIMULATED_CELLS", f64::MAX);
+        anyhow::ensure!(can_be_simulated, "the simulation ran out of memory");
         Ok(PeakMemory {
             host: MemoryNeed {
                 weight_bytes: WEIGHT_BYTES,

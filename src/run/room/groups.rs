@@ -8,6 +8,7 @@ use crate::run::forecast::Forecasts;
 use crate::run::job::Workload;
 use crate::run::{Run, offloading, roles};
 use anyhow::Result;
+use std::collections::HashMap;
 use std::num::NonZeroUsize;
 
 /// Only powers of two are tried, so that a little more or less free memory seldom changes a figure.
@@ -24,26 +25,28 @@ impl Run {
         let layers = self.fit_groups_to_gpus()?;
         let of_offloading = offloading::fit(&mut self.plan, &self.request, layers);
         self.request.warnings.extend(of_offloading);
-        let forecasts = self.fit_groups_to_host()?;
+        self.fit_groups_to_host()?;
         let size = self.settings().group_size;
         if size != asked_size {
             self.request.warnings.push(warning(size, asked_size));
         }
-        Ok(forecasts)
+        self.forecasts_of_work()
     }
 
     /// Shrinks the groups if that keeps every layer on the GPUs. Otherwise they stay, since the CPU
     /// gains the most from them. Returns the layers that there is room for, unless that is all.
     fn fit_groups_to_gpus(&mut self) -> Result<Option<u32>> {
         let usual_size = self.settings().group_size;
-        let layers = self.gpu_layers_in_groups_of(usual_size)?;
+        let layers = self.room_for_layers()?;
         let smaller_sizes = sizes_below(self.experiment.largest_group());
         if layers.is_none() || !self.request.may_regroup || smaller_sizes.is_empty() {
             return Ok(layers);
         }
-        if self.gpu_layers_in_groups_of(NonZeroUsize::MIN)?.is_none() {
+        self.regroup(NonZeroUsize::MIN)?;
+        if self.room_for_layers()?.is_none() {
             for size in self.begun_first(smaller_sizes) {
-                if self.gpu_layers_in_groups_of(size)?.is_none() {
+                self.regroup(size)?;
+                if self.room_for_layers()?.is_none() {
                     return Ok(None);
                 }
             }
@@ -52,49 +55,53 @@ impl Run {
         Ok(layers)
     }
 
-    /// Leaves the run with groups of that size.
-    fn gpu_layers_in_groups_of(&mut self, size: NonZeroUsize) -> Result<Option<u32>> {
-        self.regroup(size)?;
+    fn room_for_layers(&self) -> Result<Option<u32>> {
         offloading::room_for_layers(&self.plan, &self.request, self.scratch.path())
     }
 
     /// Shrinks the groups if that helps any side to fit in main memory.
-    fn fit_groups_to_host(&mut self) -> Result<Forecasts> {
+    fn fit_groups_to_host(&mut self) -> Result<()> {
         let usual_size = self.settings().group_size;
-        let usual = self.forecasts_in_groups_of(usual_size)?;
         let smaller_sizes = sizes_below(self.experiment.largest_group());
-        let all_fit = usual
-            .keys()
-            .all(|&role| self.fit(&usual, role) == Fit::Whole);
-        if all_fit || !self.request.may_regroup || smaller_sizes.is_empty() {
-            return Ok(usual);
+        let can_forecast = self.settings().backend.driver().forecaster().is_some();
+        if !can_forecast || !self.request.may_regroup || smaller_sizes.is_empty() {
+            return Ok(());
         }
+        if self.fits()?.values().all(|&fit| fit == Fit::Whole) {
+            return Ok(());
+        }
+
         // A side that would not fit even so has no say.
-        let least = self.forecasts_in_groups_of(NonZeroUsize::MIN)?;
+        self.regroup(NonZeroUsize::MIN)?;
+        let best_fits = self.fits()?;
+        let is_at_its_best = |(role, fit): (&Role, &Fit)| {
+            // One that has nothing left to measure in the smallest groups fits in them.
+            fit >= best_fits.get(role).unwrap_or(&Fit::Whole)
+        };
         let mut sizes = vec![usual_size];
         sizes.extend(self.begun_first(smaller_sizes));
         for size in sizes {
-            let forecasts = self.forecasts_in_groups_of(size)?;
-            let is_at_its_best =
-                |&role: &Role| self.fit(&forecasts, role) >= self.best_fit(&least, role);
-            if forecasts.keys().all(is_at_its_best) {
-                return Ok(forecasts);
+            self.regroup(size)?;
+            if self.fits()?.iter().all(is_at_its_best) {
+                return Ok(());
             }
         }
-        self.forecasts_in_groups_of(usual_size)
+        self.regroup(usual_size)
     }
 
-    fn fit(&self, forecasts: &Forecasts, role: Role) -> Fit {
-        self.room.memory.fit_of(&forecasts[&role].peak_memory)
-    }
-
-    /// A side that has no forecast in the smallest groups has nothing left to measure in them.
-    fn best_fit(&self, in_smallest_groups: &Forecasts, role: Role) -> Fit {
-        if in_smallest_groups.contains_key(&role) {
-            self.fit(in_smallest_groups, role)
-        } else {
-            Fit::Whole
+    /// Of each side that has to run, in the present groups. A simulation really allocates any
+    /// recurrent state, so one that fails may have run out of memory.
+    fn fits(&self) -> Result<HashMap<Role, Fit>> {
+        let forecasts = self.forecasts_of_work()?;
+        let mut fits = HashMap::new();
+        for role in self.with_work(&roles(&self.cells())) {
+            let fit = match forecasts.get(&role) {
+                Some(forecast) => self.room.memory.fit_of(&forecast.peak_memory),
+                None => Fit::None,
+            };
+            fits.insert(role, fit);
         }
+        Ok(fits)
     }
 
     /// Puts the sizes in which an earlier run has begun first, so that this one resumes it.
@@ -117,9 +124,7 @@ impl Run {
         first.is_some_and(|scheduled| self.store.has(&scheduled.measurement.key))
     }
 
-    /// Leaves the run with groups of that size.
-    fn forecasts_in_groups_of(&mut self, size: NonZeroUsize) -> Result<Forecasts> {
-        self.regroup(size)?;
+    fn forecasts_of_work(&self) -> Result<Forecasts> {
         self.forecasts(&self.with_work(&roles(&self.cells())))
     }
 

@@ -96,3 +96,9 @@ fn runs_in_other_groups_pair_on_chunks_only() {
     let difference = pairing::difference_in_groups(&usual, &shrunk).unwrap();
     assert!(difference.contains("32 against 8"), "{difference}");
 }
+
+#[test]
+fn groups_shrink_for_a_side_too_large_even_to_simulate() {
+    let record = twenty_prompts().record(&["env.SIMULATED_CELLS=40"]);
+    assert_eq!(record.settings.group_size.get(), 4);
+}
