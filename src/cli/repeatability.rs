@@ -6,14 +6,14 @@ use super::output::{Output, write_legacy_report};
 use crate::compat::{self, LegacyFlags};
 use crate::failure::Broke;
 use crate::record::Record;
+use crate::record::pairing::difference_in_fitted_layers;
 use crate::run::Run;
 use crate::spec::Variant;
 use crate::spec::flag::{path, spec, whole};
 use crate::verdict::spread;
 use crate::{notice, report};
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 use clap::Args;
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 #[derive(Args)]
@@ -46,22 +46,22 @@ impl Repeatability {
         );
         self.legacy.apply_to(&mut self.measuring.choices)?;
         let mut runs = Vec::new();
-        let mut group_size = None;
+        let mut first = None;
         for number in 1..=self.runs {
-            let mut record = self.one_run(number, group_size)?;
-            group_size = Some(record.settings.group_size);
-            runs.push(record.candidates.swap_remove(0));
+            let record = self.one_run(number, first.as_ref())?;
+            runs.push(record.candidates[0].clone());
+            first.get_or_insert(record);
         }
         let spread = spread::Repeatability::of(&runs);
         let document = report::repeatability::document(&spread, &runs[0].name);
         self.output.show("repeatability", &spread, &document)
     }
 
-    /// Later runs take the first one's `group_size`, whatever memory is free by then.
-    fn one_run(&self, number: usize, group_size: Option<NonZeroUsize>) -> Result<Record> {
+    /// Later runs take the groups of the `first`, whatever memory is free by then.
+    fn one_run(&self, number: usize, first: Option<&Record>) -> Result<Record> {
         let mut request = self.measuring.request(vec![self.candidate.clone()])?;
-        if let Some(size) = group_size {
-            request.settings.group_size = size;
+        if let Some(first) = first {
+            request.settings.group_size = first.settings.group_size;
             request.may_regroup = false;
         }
         if self.out_dir.is_some() {
@@ -79,6 +79,10 @@ impl Repeatability {
                 candidate.reason_or_nothing()
             ))
         );
+        let difference = first.and_then(|first| difference_in_fitted_layers(&record, first));
+        if let Some(difference) = difference {
+            bail!(Broke(format!("runs {number} and 1 differ in {difference}")));
+        }
         if let Some(folder) = &self.out_dir {
             write_legacy_report(&folder.join(format!("run{number:02}.json")), &record, None)?;
         }

@@ -68,6 +68,19 @@ pub fn difference_in_groups(ours: &Record, theirs: &Record) -> Option<String> {
     })
 }
 
+/// As [`differences`], for layers on the GPU that followed the memory which was free.
+pub fn difference_in_fitted_layers(ours: &Record, theirs: &Record) -> Option<String> {
+    let ours = ours.candidates.first()?.effective.as_ref()?;
+    let theirs = theirs.candidates.first()?.effective.as_ref()?;
+    let was_fitted = ours.gpu_layers_fitted || theirs.gpu_layers_fitted;
+    (was_fitted && ours.gpu_layers != theirs.gpu_layers).then(|| {
+        format!(
+            "the layers that the GPU had room for ({} against {}), which -ngl fixes",
+            ours.gpu_layers, theirs.gpu_layers
+        )
+    })
+}
+
 /// The names and values of the settings that must be equal.
 fn paired_settings(record: &Record) -> [(&'static str, String); 5] {
     let settings = &record.settings;

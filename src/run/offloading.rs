@@ -7,7 +7,7 @@ use super::job::{Job, Workload};
 use super::plan::Plan;
 use super::resolver::ResolvedVariant;
 use super::{Executor, Request};
-use crate::backend::Occupant;
+use crate::backend::{Effective, Occupant};
 use crate::model::ModelFile;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -53,6 +53,15 @@ pub(super) fn fit(plan: &mut Plan, request: &Request, room: Option<u32>) -> Opti
     }
     let layers = room.into_iter().chain(saved_limit(request)).min()?;
     plan.limit_gpu_layers(layers);
+    if let Some(saved) = saved_reference(request)
+        && saved.gpu_layers != layers
+    {
+        return Some(format!(
+            "the GPU has room for {layers} layers, but the reference file was made with {} there, \
+             so some of the drift comes from the devices; save it again with -ngl {layers}",
+            saved.gpu_layers
+        ));
+    }
     Some(format!(
         "the GPU has no room for all layers, so every side without ngl of its own is measured with \
          {layers} there; memory and printed settings are still those of all layers. \
@@ -60,9 +69,13 @@ pub(super) fn fit(plan: &mut Plan, request: &Request, room: Option<u32>) -> Opti
     ))
 }
 
+fn saved_reference(request: &Request) -> Option<Effective> {
+    request.reference_file.as_ref()?.reference().effective
+}
+
 /// The limit that a saved reference was measured with.
 fn saved_limit(request: &Request) -> Option<u32> {
-    let effective = request.reference_file.as_ref()?.reference().effective?;
+    let effective = saved_reference(request)?;
     effective.gpu_layers_fitted.then_some(effective.gpu_layers)
 }
 

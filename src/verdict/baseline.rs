@@ -89,6 +89,9 @@ impl Baseline {
                 "this run and the baseline differ in {difference}; only the corpus's KLD is paired"
             ));
         }
+        if let Some(difference) = pairing::difference_in_fitted_layers(record, &self.record) {
+            warnings.push(format!("this run and the baseline differ in {difference}"));
+        }
         let mut floors = record.floor.iter().chain(&self.record.floor);
         if floors.any(Candidate::is_doubtful_kld_floor) {
             warnings.push(

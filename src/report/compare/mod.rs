@@ -167,6 +167,7 @@ fn lesser_differences(ours: &Record, theirs: &Record) -> Vec<String> {
         found.push("the prompts or their settings".into());
     }
     found.extend(pairing::difference_in_groups(ours, theirs));
+    found.extend(pairing::difference_in_fitted_layers(ours, theirs));
     if ours.settings.axes != theirs.settings.axes {
         found.push("the axes behind the composite".into());
     }

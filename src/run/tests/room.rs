@@ -102,3 +102,17 @@ fn groups_shrink_for_a_side_too_large_even_to_simulate() {
     let record = twenty_prompts().record(&["env.SIMULATED_CELLS=40"]);
     assert_eq!(record.settings.group_size.get(), 4);
 }
+
+#[test]
+fn only_layers_that_refract_chose_set_two_runs_apart() {
+    let usual = twenty_prompts().record(&["env.P=0.6"]);
+    let difference_if = |is_fitted: bool| {
+        let mut other = usual.clone();
+        let effective = other.candidates[0].effective.as_mut().unwrap();
+        effective.gpu_layers = 7;
+        effective.gpu_layers_fitted = is_fitted;
+        pairing::difference_in_fitted_layers(&usual, &other)
+    };
+    assert_eq!(difference_if(false), None);
+    assert!(difference_if(true).unwrap().contains("0 against 7"));
+}
