@@ -121,6 +121,7 @@ pub trait Backend {
 }
 
 /// What a run will ask of a backend, all of which a RAM budget must hold.
+#[derive(Clone)]
 pub struct Demand<'a> {
     /// The context at which memory is reported.
     pub at_ctx: usize,

@@ -8,9 +8,9 @@ use super::plan::Plan;
 use super::resolver::ResolvedVariant;
 use super::{Executor, Request};
 use crate::backend::{Effective, Occupant};
-use crate::model::ModelFile;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 /// Asks how many layers the GPUs have room for. A worker does it, since asking occupies them.
@@ -102,22 +102,19 @@ fn most_layers(
     }
 }
 
-/// The worker's side. Weights that a recipe makes count as their source's, which is no smaller.
+/// The worker's side. A side whose header cannot be read will fail by itself later.
 pub(super) fn carry_out(job: &FitJob, workload: &Workload) -> Result<()> {
     let mut occupants = Vec::new();
-    let mut outlines = Vec::new();
+    let mut outlines = HashMap::new();
     for side in &job.sides {
-        let opened = if side.weights.are_awaited() {
-            let outline = side.weights.outline()?;
-            let file = outline.open();
-            outlines.push(outline);
-            file
-        } else {
-            ModelFile::open_headers(&side.weights.source)
-        };
-        if let Ok(file) = opened {
-            let variant = side.variant.clone();
-            occupants.push(Occupant { file, variant });
+        let outline = outlines
+            .entry(&side.weights.identity)
+            .or_insert_with(|| side.weights.outline());
+        if let Ok(outline) = outline {
+            occupants.push(Occupant {
+                file: outline.open()?,
+                variant: side.variant.clone(),
+            });
         }
     }
     let driver = workload.settings.backend.driver();

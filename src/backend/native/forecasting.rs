@@ -84,7 +84,7 @@ impl Forecaster for NativeForecaster {
 }
 
 /// Only one context is alive at a time, so the peak is in one of these.
-fn largest_shapes(file: &ModelFile, duties: &Duties) -> Vec<Shape> {
+pub(super) fn largest_shapes(file: &ModelFile, duties: &Duties) -> Vec<Shape> {
     let divider = Divider::new(file, duties.threads);
     let mut largest = shapes::largest(&duties.demand, divider);
     let mut batched = Vec::new();

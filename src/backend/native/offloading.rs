@@ -1,9 +1,9 @@
 //! How many layers the GPUs have room for, with the contexts that a run will make.
 
-use super::parts::Divider;
+use super::forecasting::largest_shapes;
 use super::shapes;
 use crate::backend::speed::{DECODE_TOKENS, PREFILL_TOKENS};
-use crate::backend::{Demand, Occupant};
+use crate::backend::{Demand, Duties, Occupant};
 use crate::ggml::TensorType;
 use crate::llama::fitting::{Room, Tenant};
 use anyhow::Result;
@@ -16,13 +16,19 @@ pub fn most_gpu_layers(
     demand: &Demand,
     vram: Option<u64>,
 ) -> Result<Option<u32>> {
+    let duties = Duties {
+        demand: demand.clone(),
+        threads: THREADS,
+        records_exactly: false,
+        follows_in_one_piece: true,
+    };
     let mut tenants = Vec::new();
     for (index, occupant) in occupants.iter().enumerate() {
         let mut earlier = occupants[..index].iter();
         if earlier.any(|other| is_no_smaller(other, occupant)) {
             continue;
         }
-        let mut shapes = shapes::largest(demand, Divider::new(&occupant.file, THREADS));
+        let mut shapes = largest_shapes(&occupant.file, &duties);
         let timed_tokens = PREFILL_TOKENS + DECODE_TOKENS;
         shapes.push(shapes::one_sequence(timed_tokens, 1, THREADS));
         tenants.push(Tenant {
