@@ -244,7 +244,7 @@ impl Ternary {
         if !rules.is_empty() {
             rehearsal.insist_on_named_build()?;
         }
-        Run::plan(rehearsal)?;
+        Run::plan(rehearsal)?.check_fits()?;
         let conversion = self.convert(source, target)?;
 
         let mut candidates = vec![variant_of(target)];

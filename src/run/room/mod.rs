@@ -216,7 +216,8 @@ impl Run {
         }
     }
 
-    fn check_fits(&self) -> Result<()> {
+    /// Refuses a run that has no room in memory or on the disk.
+    pub fn check_fits(&self) -> Result<()> {
         match &self.room.refusal {
             Some(refusal) => Err(refusal.clone().into_error()),
             None => Ok(()),
