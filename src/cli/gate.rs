@@ -74,6 +74,7 @@ impl Gate {
         let axes = rules.axes(choices.chosen_axes())?;
         let mut request = self.measuring.request_on(axes, self.candidate.clone())?;
         request.settings.speed |= rules.has_limit(Criterion::is_speed);
+        request.may_stop_early = !self.no_early_stop;
         request.insist_on_named_build()?;
         let mut run = self.measuring.start(request)?;
         if let Some(baseline) = &rules.baseline {

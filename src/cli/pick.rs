@@ -52,7 +52,8 @@ impl Pick {
         let mut cells = self.cells.grid().cells(&USUAL_CACHES)?;
         self.program.keep_settable(&mut cells)?;
         let executor = self.cells.executor()?;
-        let request = self.measuring.request_on(axes, cells)?.for_grid(executor);
+        let mut request = self.measuring.request_on(axes, cells)?.for_grid(executor);
+        request.may_stop_early = !self.no_early_stop;
         if self.cells.dry_run {
             return show_dry_run(request, &self.output);
         }

@@ -4,7 +4,7 @@ use super::failures::Loss;
 use super::job::Operation;
 use super::schedule::Scheduled;
 use super::{Run, roles};
-use crate::axis::{AxisName, Role, Step};
+use crate::axis::{AxisName, Coverage, Role, Step};
 use crate::backend::Content;
 use crate::wording::size;
 use anyhow::Result;
@@ -61,7 +61,11 @@ impl Run {
 
     /// Of all that a side may be asked to measure, what the store lacks.
     pub(super) fn missing(&self, role: Role) -> Vec<Scheduled<'_>> {
-        let mut schedule = self.schedule(role, self.full_coverage());
+        self.missing_within(role, self.full_coverage())
+    }
+
+    pub(super) fn missing_within(&self, role: Role, coverage: Coverage) -> Vec<Scheduled<'_>> {
+        let mut schedule = self.schedule(role, coverage);
         schedule.retain(|scheduled| !self.store.has(&scheduled.measurement.key));
         schedule
     }

@@ -47,6 +47,8 @@ pub struct Request {
     pub settings: Settings,
     /// Whether the run may lower the settings' group size to fit.
     pub may_regroup: bool,
+    /// Whether a verdict may end it before all its chunks are measured.
+    pub may_stop_early: bool,
     pub allowance: Allowance,
     pub inputs: Inputs,
     pub prompts_name: String,
@@ -116,6 +118,7 @@ impl Asked {
             model: Rc::new(model),
             reference: self.reference,
             may_regroup: reference_file.is_none() && self.choices.group_size.is_none(),
+            may_stop_early: false,
             allowance: self.allowance,
             reference_file,
             candidates,

@@ -73,6 +73,7 @@ impl MockSetup {
             shared: Variant::default(),
             settings: self.settings.clone(),
             may_regroup: true,
+            may_stop_early: false,
             allowance: Allowance::default(),
             inputs: Inputs::default(),
             prompts_name: "prompts".into(),

@@ -6,7 +6,8 @@ mod memory;
 
 use super::forecast::Forecasts;
 use super::{Request, Run, roles};
-use crate::axis::Role;
+use crate::axis::{Coverage, Role};
+use crate::disk::Disk;
 use crate::failure::{Broke, SavedError};
 use crate::notice;
 use crate::spec::quantity;
@@ -140,9 +141,7 @@ impl Run {
     }
 
     fn admit_to_disk(&mut self, roles: &[Role]) -> Result<()> {
-        let results = roles.iter().map(|&role| self.bytes_to_add_to_store(role));
-        let results = results.sum();
-        self.room.disk.add_results(self.scratch.path(), results)?;
+        self.admit_results(roles)?;
         for role in self.with_work(roles) {
             let Some(weights) = self.plan.resolved(role).map(|side| &side.weights) else {
                 continue;
@@ -159,6 +158,26 @@ impl Run {
         Ok(())
     }
 
+    /// A run that may stop early needs room only for its first look, unless the user set a limit.
+    fn admit_results(&mut self, roles: &[Role]) -> Result<()> {
+        let full = self.full_coverage();
+        let mut bytes = self.bytes_to_add_to_store(roles, full);
+        let free_bytes = Disk::of(self.scratch.path())?.free_bytes;
+        if bytes > free_bytes && self.request.allowance.run_disk.is_none() {
+            let chunks = self.looks(self.request.may_stop_early)[0];
+            if chunks < full.chunks {
+                self.request.warnings.push(format!(
+                    "all chunks would take {} of disk, and {} is free, so this run breaks unless \
+                     it is decided early; lower --chunks",
+                    size(bytes),
+                    size(free_bytes)
+                ));
+                bytes = self.bytes_to_add_to_store(roles, Coverage { chunks, ..full });
+            }
+        }
+        self.room.disk.add_results(self.scratch.path(), bytes)
+    }
+
     /// A cell of a grid is left out. Any other side takes the run with it.
     fn refuse(&mut self, role: Role, error: anyhow::Error) {
         match role {
@@ -173,11 +192,20 @@ impl Run {
         }
     }
 
-    fn bytes_to_add_to_store(&self, role: Role) -> u64 {
-        if role != Role::Reference || self.request.reference_file.is_none() {
-            return self.bytes_of_results(&self.missing(role));
-        }
-        let steps = self.keyed_reference_steps(self.full_coverage());
+    fn bytes_to_add_to_store(&self, roles: &[Role], coverage: Coverage) -> u64 {
+        let bytes_of = |&role: &Role| {
+            if role == Role::Reference && self.request.reference_file.is_some() {
+                self.bytes_to_import(coverage)
+            } else {
+                self.bytes_of_results(&self.missing_within(role, coverage))
+            }
+        };
+        roles.iter().map(bytes_of).sum()
+    }
+
+    /// From the reference file.
+    fn bytes_to_import(&self, coverage: Coverage) -> u64 {
+        let steps = self.keyed_reference_steps(coverage);
         let to_import = steps.iter().filter(|keyed| !self.store.has(&keyed.key));
         to_import
             .map(|keyed| self.recorded_bytes(&keyed.step))
