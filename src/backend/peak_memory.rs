@@ -20,7 +20,7 @@ pub struct PeakMemory {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct MemoryNeed {
     pub weight_bytes: u64,
-    /// The KV cache, the buffers, the logits and the program.
+    /// The KV cache, the buffers, the logits, repacked weights and the program.
     pub working_bytes: u64,
 }
 

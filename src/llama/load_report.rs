@@ -3,7 +3,8 @@
 use super::readback::{BufferSizes, bytes_of_mib};
 
 /// The buffers that hold weights which were rearranged for the CPU.
-const REPACKING_BUFFERS: [&str; 4] = ["CPU_REPACK", "CPU_AARCH64", "CPU_KLEIDIAI", "AMX"];
+pub(super) const REPACKING_BUFFERS: [&str; 4] =
+    ["CPU_REPACK", "CPU_AARCH64", "CPU_KLEIDIAI", "AMX"];
 
 /// A GPU that a model was given.
 #[derive(Clone, Debug, PartialEq)]

@@ -1,5 +1,6 @@
 //! How much memory a model and one context take on each device.
 
+use super::load_report::REPACKING_BUFFERS;
 use super::readback::{BufferSizes, Readback};
 use super::{Context, LoadReport, Model, Shape};
 use crate::model::ModelFile;
@@ -42,6 +43,8 @@ pub struct Simulation {
     pub footprint: Option<Footprint>,
     /// Whether a GPU lacks a flash attention kernel, so that its cache is sent to the CPU.
     pub attention_fell_back: bool,
+    /// Of the host's weights, those that are copied into another layout.
+    pub repacked_bytes: u64,
 }
 
 impl Simulation {
@@ -59,7 +62,11 @@ impl Simulation {
             weights: &census.weights,
             caches: &census.caches,
         };
+        let repacked = REPACKING_BUFFERS
+            .iter()
+            .filter_map(|&buffer| census.weights.get(buffer));
         Ok(Self {
+            repacked_bytes: repacked.sum(),
             footprint: Footprint::of(file, &simulated.report(), &readback, sizes),
             readback,
             attention_fell_back: census.attention_fell_back,

@@ -73,7 +73,9 @@ impl Forecaster for NativeForecaster {
             let footprint = simulation.footprint.context("its size is not known")?;
             let host = footprint.host;
             let logits = further_rows(variant, shape, duties) * row_bytes;
-            let working_bytes = host.caches + host.buffers + logits + program;
+            // The mapped originals stay resident beside repacked copies, which cannot be dropped.
+            let copies = simulation.repacked_bytes;
+            let working_bytes = host.caches + host.buffers + logits + program + copies;
             let gpu_bytes = footprint.gpus.values().map(Holding::total).sum();
             peak.host.weight_bytes = peak.host.weight_bytes.max(host.weights);
             peak.host.working_bytes = peak.host.working_bytes.max(working_bytes);
