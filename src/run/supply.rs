@@ -173,12 +173,13 @@ impl Run {
         let mut failed = HashMap::new();
         for (role, weights) in missing {
             self.supply.claim(weights);
-            let failure = failed.entry(weights.path()).or_insert_with(|| {
-                let error = weights.download().err()?;
-                Some(Failure::before_start(&error))
-            });
+            if !failed.contains_key(weights.path())
+                && let Err(error) = weights.download()
+            {
+                failed.insert(weights.path(), Failure::before_start(&error));
+            }
             interrupt::check()?;
-            if let Some(failure) = failure {
+            if let Some(failure) = failed.get(weights.path()) {
                 self.failures.add(role, Loss::Side, failure.clone());
             }
         }
