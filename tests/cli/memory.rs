@@ -121,11 +121,9 @@ fn pick_prints_the_server_whose_memory_it_states() {
     let verdict = &record["verdict"];
     assert_says(&verdict["reason"], "MiB at ");
     assert_says(&verdict["settings"], "-ngl 0 -dev none -np 1 --cache-ram 0");
-    let is_unmapped = verdict["settings"].to_string().contains("NO_MMAP=1");
-    assert_eq!(
-        record["candidates"][0]["effective"]["repacked"],
-        is_unmapped
-    );
+    // q4_0 is repacked on every processor that refract runs on.
+    assert_eq!(record["candidates"][0]["effective"]["repacked"], true);
+    assert_says(&verdict["settings"], "NO_MMAP=1");
 }
 
 #[test]
