@@ -20,13 +20,13 @@ pub struct Tenant<'a> {
 }
 
 /// The memory of the GPUs that may be used.
-pub struct Room {
+pub struct GpuRoom {
     /// By the GPU's name. One that does not say what is free has no entry.
     on_each: BTreeMap<String, u64>,
     on_all: Option<u64>,
 }
 
-impl Room {
+impl GpuRoom {
     /// What is free now, up to `most` on all GPUs together. This holds the GPUs until the process
     /// ends.
     pub fn now(most: Option<u64>) -> Result<Self> {

@@ -1,7 +1,7 @@
 //! Gets one variant ready for a command that runs it in its own process, such as `chat`.
 
 use super::trial_load;
-use crate::llama::fitting::{Room, Tenant};
+use crate::llama::fitting::{GpuRoom, Tenant};
 use crate::llama::{self, Shape, compatibility, pager};
 use crate::model::ModelFile;
 use crate::model::tokenizer_settings::warning_of_missing_splitter;
@@ -66,7 +66,7 @@ pub fn fitted(
         variant,
         shapes: vec![Shape::single(tokens, variant.micro_batch(), 1)],
     };
-    let layers = Room::now(vram)?.most_layers(&[tenant]);
+    let layers = GpuRoom::now(vram)?.most_layers(&[tenant]);
     if let Some(layers) = layers {
         notice::note(format!(
             "the GPU has no room for all layers, so it takes {layers}; give -ngl to choose"

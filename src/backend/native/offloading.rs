@@ -5,7 +5,7 @@ use super::shapes;
 use crate::backend::speed::{DECODE_TOKENS, PREFILL_TOKENS};
 use crate::backend::{Demand, Duties, Occupant};
 use crate::ggml::TensorType;
-use crate::llama::fitting::{Room, Tenant};
+use crate::llama::fitting::{GpuRoom, Tenant};
 use anyhow::Result;
 
 /// Threads do not change what a GPU holds.
@@ -37,7 +37,7 @@ pub fn most_gpu_layers(
             shapes,
         });
     }
-    Ok(Room::now(vram)?.most_layers(&tenants))
+    Ok(GpuRoom::now(vram)?.most_layers(&tenants))
 }
 
 /// Whether `other` differs only by a cache that is at least as wide. That spares a sweep a
