@@ -17,7 +17,7 @@ use bench::Bench;
 
 type Measure = fn(&Bench) -> Result<()>;
 
-const ROWS: [(&str, Measure); 16] = [
+const ROWS: [(&str, Measure); 17] = [
     ("score", peers::score),
     ("kld", peers::kld),
     ("trajectory", peers::trajectory),
