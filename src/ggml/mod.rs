@@ -2,8 +2,11 @@
 
 #![allow(unsafe_code)]
 
+mod weighted;
+
 use anyhow::{Context, Result, bail, ensure};
 use llama_cpp_sys_2 as ffi;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 /// What every file in ggml's format starts with.
@@ -15,14 +18,18 @@ pub const KV_TYPES: &[&str] = &[
     "f32", "f16", "bf16", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl",
 ];
 
-/// A type that the linked ggml knows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// A type that the linked ggml knows. It is serialized as its name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
 pub struct TensorType(ffi::ggml_type);
 
 impl TensorType {
     pub const F32: Self = Self(ffi::GGML_TYPE_F32);
     pub const F16: Self = Self(ffi::GGML_TYPE_F16);
     pub const BF16: Self = Self(ffi::GGML_TYPE_BF16);
+    pub const Q8_0: Self = Self(ffi::GGML_TYPE_Q8_0);
+    pub const Q4_0: Self = Self(ffi::GGML_TYPE_Q4_0);
+    pub const Q2_K: Self = Self(ffi::GGML_TYPE_Q2_K);
 
     /// The type that has this number in ggml and in GGUF files.
     pub fn from_id(id: u32) -> Option<Self> {

@@ -135,6 +135,24 @@ impl ModelFile {
         self.alias.clone().unwrap_or_else(|| file_name(self.path()))
     }
 
+    /// Its name without the extension, the float type and the shard's number, as the start of the
+    /// names of files that are made from it.
+    pub fn stem(&self) -> String {
+        let name = self.name().replace([':', '/'], "-");
+        let ending = crate::pattern!(r"(?i)([-._]b?fp?(16|32))?(-\d{5}-of-\d{5})?\.gguf$");
+        ending.replace(&name, "").into()
+    }
+
+    /// The name of the tensor that gives the logits: the embeddings', where the two are tied.
+    pub fn head_name(&self) -> &'static str {
+        let has_own = self.tensors().any(|tensor| tensor.name == "output.weight");
+        if has_own {
+            "output.weight"
+        } else {
+            "token_embd.weight"
+        }
+    }
+
     /// The shards as they were when this was first asked.
     pub fn pins(&self) -> Result<&[PinnedFile]> {
         if let Some(pins) = self.pins.get() {

@@ -1,7 +1,7 @@
 //! The entries of a header's table of tensors.
 
 use crate::ggml::TensorType;
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 
 /// A tensor's name, shape and type, and where in its file the data lies.
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +41,36 @@ impl Tensor {
     /// Its type, if the linked ggml knows it.
     pub fn kind(&self) -> Option<TensorType> {
         TensorType::from_id(self.type_id)
+    }
+
+    /// Its type, for work that cannot do without it.
+    pub fn known_kind(&self) -> Result<TensorType> {
+        self.kind().with_context(|| {
+            format!(
+                "tensor {} has a type that this build does not know; start from a stock GGUF",
+                self.name
+            )
+        })
+    }
+
+    /// The same tensor in another type, yet to be written.
+    pub fn in_type(&self, kind: TensorType) -> Result<Self> {
+        Self::planned(&self.name, self.shape.clone(), kind)
+    }
+
+    /// How many numbers one row holds.
+    pub fn row_length(&self) -> u64 {
+        self.shape.first().copied().unwrap_or(1)
+    }
+
+    /// How many rows one of its matrices has.
+    pub fn rows_per_matrix(&self) -> u64 {
+        self.shape.get(1).copied().unwrap_or(1)
+    }
+
+    /// How many matrices it holds one after another, such as one for each expert.
+    pub fn matrices(&self) -> u64 {
+        self.shape.iter().skip(2).product()
     }
 
     /// How many numbers it holds.

@@ -42,6 +42,14 @@ impl Writer {
         })
     }
 
+    /// How long the file is that [`Self::start`] would make.
+    pub fn file_length(metadata: &Metadata, tensors: &[Tensor]) -> u64 {
+        let alignment = metadata.alignment();
+        let header_length = encode_header(metadata, tensors).len() as u64;
+        let padded = |tensor: &Tensor| tensor.bytes.next_multiple_of(alignment);
+        header_length.next_multiple_of(alignment) + tensors.iter().map(padded).sum::<u64>()
+    }
+
     /// Writes `bytes` at offset `at` inside a tensor.
     pub fn write(&self, name: &str, at: u64, bytes: &[u8]) -> Result<()> {
         let tensor = self

@@ -46,9 +46,9 @@ fn write_tensor(
         let at = first_row * row_bytes;
         let length = rows_per_part.min(rows - first_row) * row_bytes;
         let bytes = if planned.type_id == tensor.type_id {
-            layout.read(tensor, at, length)?
+            layout.data.read(tensor, at, length)?
         } else {
-            planned_kind.encode(&layout.decoded(tensor, at, length)?)?
+            planned_kind.encode(&layout.data.decoded(tensor, at, length)?)?
         };
         bar.inc(length);
         writer.write(&tensor.name, first_row * planned_row_bytes, &bytes)
