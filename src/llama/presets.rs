@@ -8,7 +8,7 @@ use anyhow::{Result, bail, ensure};
 #[derive(Clone, Copy, Debug)]
 pub struct Preset {
     /// As llama-quantize has it, in lower case.
-    name: &'static str,
+    pub name: &'static str,
     /// llama.cpp's number for it.
     pub(super) ftype: ffi::llama_ftype,
     /// About how many bits a weight takes. For estimates of disk space only.
@@ -24,10 +24,19 @@ impl Preset {
             bail!("`{name}` is not a weight quant; {advice}");
         };
         ensure!(
-            has_imatrix || !NEED_IMATRIX.contains(&name),
-            "{name} needs an importance matrix; make one with llama-imatrix and add imatrix=FILE"
+            preset.can_be_made(has_imatrix),
+            "{name} needs an importance matrix; add imatrix=auto, or imatrix=FILE for your own"
         );
         Ok(preset)
+    }
+
+    pub fn can_be_made(self, has_imatrix: bool) -> bool {
+        has_imatrix || !NEED_IMATRIX.contains(&self.name)
+    }
+
+    /// Its number under a GGUF's `general.file_type`.
+    pub fn file_type(self) -> u32 {
+        self.ftype
     }
 }
 
