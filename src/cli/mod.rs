@@ -2,6 +2,7 @@
 
 mod backends;
 mod cache;
+mod calibrating;
 mod chat;
 mod config;
 mod exit;

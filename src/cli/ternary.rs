@@ -164,11 +164,7 @@ impl Ternary {
     }
 
     fn resources(&self) -> Resources {
-        let machine = &self.measuring.machine;
-        Resources {
-            threads: machine.threads(),
-            ram: machine.ram,
-        }
+        self.measuring.machine.resources()
     }
 
     /// A file that holds only its header will do where no weights are read.
@@ -252,9 +248,7 @@ impl Ternary {
         let mut request = self.measuring.request_on(axes, candidates)?;
         request.settings.speed |= rules.has_limit(Criterion::is_speed);
         request.warnings.extend_from_slice(&conversion.warnings);
-        let overlap = self
-            .options()
-            .overlap_with(&request.inputs.corpus.joined())?;
+        let overlap = self.options().overlap_with(&request.inputs.corpus)?;
         request.warnings.extend(overlap);
         let mut record = self.measuring.start(request)?.measure_all()?;
         record.candidates[0].ternary = Some(conversion);

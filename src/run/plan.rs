@@ -49,7 +49,7 @@ impl Plan {
         if is_paged {
             request.shared.placement.repack = false;
         }
-        let scored_text = &|| request.inputs.corpus.joined();
+        let scored_text = &|| request.inputs.corpus.clone();
         let mut plan =
             Self::of_reference(request, scored_text, scratch).context("the reference")?;
         let mut warnings = plan.add_cells(candidates, request, scored_text)?;

@@ -3,6 +3,7 @@
 //!
 //! Each kind of recipe has a module of its own, and `method` chooses among them.
 
+pub mod calibration;
 pub mod imatrix;
 mod method;
 mod preset;

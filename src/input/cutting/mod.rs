@@ -83,6 +83,11 @@ impl Cutter<'_> {
         })
     }
 
+    /// How many chunks the corpus could give.
+    pub fn available_chunks(&self, census: &Census) -> Result<usize> {
+        Ok(Supply::new(self, census)?.len())
+    }
+
     /// Chooses distinct chunks, some from each source.
     pub fn cut(&self, census: &Census) -> Result<Cut> {
         let mut supply = Supply::new(self, census)?;

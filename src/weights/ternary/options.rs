@@ -4,11 +4,13 @@ use super::calibration;
 use super::metadata::ENCODER_VERSION;
 use crate::disk::{digest, text};
 use crate::ggml::TensorType;
+use crate::input::corpus::Corpus;
 use crate::model::ModelFile;
 use crate::spec::Recipe;
+use crate::weights::calibration::embedded_text;
+use crate::weights::overlap::Fingerprint;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::collections::HashSet;
 use std::path::PathBuf;
 
 /// How many tokens of calibration text are used, unless the user says otherwise.
@@ -16,13 +18,7 @@ pub const DEFAULT_TOKENS: usize = 8192;
 /// The type of ternary experts, unless another is asked for.
 pub const DEFAULT_TYPE: &str = "tq2_0";
 
-const EMBEDDED_TEXT: &str = include_str!("../../../corpora/calibration.txt");
 const MAX_TEXT_BYTES: u64 = 256 << 20;
-
-/// Unrelated texts seldom share a run of this many words.
-const SHARED_RUN_WORDS: usize = 12;
-/// Fewer shared runs than this may be one stock phrase.
-const LEAST_SHARED_RUNS: usize = 12;
 
 /// The tensor types that can hold ternary experts, each with the devices that llama.cpp runs it on.
 const DEVICES_BY_TYPE: [(&str, &str); 3] = [
@@ -117,7 +113,7 @@ impl Options {
     pub(super) fn text(&self) -> Result<String> {
         let whole = match &self.calibration {
             Some(path) => text::read(path, MAX_TEXT_BYTES)?,
-            None => text::normalised(EMBEDDED_TEXT),
+            None => embedded_text(),
         };
         Ok(calibration::excerpts(&whole, self.calibration_tokens))
     }
@@ -137,11 +133,12 @@ impl Options {
     }
 
     /// A warning, if the calibration text shares long runs of words with the text to be scored.
-    pub fn overlap_with(&self, scored: &str) -> Result<Option<String>> {
-        let overlaps = shared_runs(&self.text()?, scored) >= LEAST_SHARED_RUNS;
-        let warning = "the calibration text overlaps the scoring corpus, which flatters the result \
-                       where the scored chunks hold the shared part; calibrate on other text";
-        Ok((overlaps && self.calibration_tokens > 0).then(|| warning.into()))
+    pub fn overlap_with(&self, scored: &Corpus) -> Result<Option<String>> {
+        if self.calibration_tokens == 0 {
+            return Ok(None);
+        }
+        let text = self.text()?;
+        Ok(Fingerprint::of_texts([text.as_str()]).warning_if_in(scored))
     }
 }
 
@@ -149,15 +146,4 @@ fn can_encode_and_decode(kind: TensorType) -> bool {
     // Every type's blocks divide 256 values.
     let encoded = kind.encode(&[0.0; 256]);
     encoded.is_ok_and(|bytes| kind.decode(&bytes).is_ok())
-}
-
-/// How many of the runs of words in `scored` are also in `calibration`.
-fn shared_runs(calibration: &str, scored: &str) -> usize {
-    let calibration_words: Vec<&str> = calibration.split_whitespace().collect();
-    let known_runs: HashSet<&[&str]> = calibration_words.windows(SHARED_RUN_WORDS).collect();
-    let scored_words: Vec<&str> = scored.split_whitespace().collect();
-    scored_words
-        .windows(SHARED_RUN_WORDS)
-        .filter(|run| known_runs.contains(run))
-        .count()
 }
