@@ -1,10 +1,12 @@
 //! Watching llama.cpp compute, node by node, through its evaluation callback.
 
 mod node;
+mod products;
 mod values;
 
 pub use node::Node;
 pub(super) use node::expert_source;
+pub use products::ProductInputs;
 
 use super::ffi;
 use anyhow::{Result, anyhow};
