@@ -111,6 +111,10 @@ fn entry_flags(
 /// The value with any relative path in it made to start from `folder`.
 fn anchored(value: &str, argument: &Arg, folder: &Path) -> Result<String> {
     Ok(match value_name(argument) {
+        _ if argument.get_long() == Some("imatrix") => {
+            let imatrix = config::anchored_imatrix(Path::new(value), folder);
+            imatrix.to_string_lossy().into()
+        }
         Some("FILE" | "DIR" | "PATH") => anchored_path(value, folder),
         Some("MODEL") => anchored_model(value, folder),
         Some("SPEC") => {

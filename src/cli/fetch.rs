@@ -20,7 +20,7 @@ pub struct Fetch {
     /// Quantize it to this type, such as q4_k_m
     #[arg(long, value_name = "TYPE", requires = "model")]
     quant: Option<String>,
-    /// An importance matrix for that quant
+    /// An importance matrix for that quant, or auto to make one
     #[arg(long, value_name = "FILE", value_parser = path, requires = "quant")]
     imatrix: Option<PathBuf>,
     /// Unpack WikiText-2 here in place of the cache

@@ -28,7 +28,7 @@ pub struct GridFlags {
     /// Weight quants to make from the model; none stands for its own weights
     #[arg(long, value_name = "A,B", value_delimiter = ',')]
     quant: Vec<String>,
-    /// An importance matrix for those quants
+    /// An importance matrix for those quants, or auto to make one
     #[arg(long, value_name = "FILE", value_parser = path)]
     #[arg(requires = "quant", hide_short_help = true)]
     imatrix: Option<PathBuf>,

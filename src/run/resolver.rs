@@ -7,12 +7,13 @@ use crate::backend::{BackendKind, Hardware, Installation};
 use crate::disk::digest;
 use crate::disk::pinned::PinnedFile;
 use crate::failure::SavedError;
+use crate::input::corpus::Corpus;
 use crate::interrupt;
 use crate::llama::compatibility::check_same_vocabulary;
 use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
 use crate::model::{self, Awaited, ModelFile};
 use crate::spec::{Kernels, Recipe, Variant};
-use crate::weights::{Weights, ternary};
+use crate::weights::{self, Weights};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -56,7 +57,7 @@ impl ResolvedVariant {
 }
 
 /// Gives the text that the run scores. It is seldom needed, and may be long.
-pub type ScoredText<'a> = &'a dyn Fn() -> String;
+pub type ScoredText<'a> = &'a dyn Fn() -> Corpus;
 
 /// Remembers what many cells share.
 pub struct Resolver {
@@ -202,9 +203,9 @@ impl Resolver {
             self.warnings
                 .extend(TokenizerSettings::of(model).warning(&reference_tokenizer, &model.name()));
             self.warnings.extend(warning_of_missing_splitter(model));
-            if recipe.ternary_pct.is_some() && request.settings.runs(AxisName::Kld) {
-                let options = ternary::Options::of_recipe(recipe)?;
-                self.warnings.extend(options.overlap_with(&scored_text())?);
+            if request.settings.runs(AxisName::Kld) {
+                self.warnings
+                    .extend(weights::overlap_of(recipe, scored_text)?);
             }
             match &source.awaited {
                 Some(awaited) => Ok(Weights::awaiting(awaited.clone())),

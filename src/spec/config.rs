@@ -2,7 +2,7 @@
 
 use anyhow::{Result, anyhow, bail, ensure};
 use std::collections::HashSet;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use toml::de::{DeTable, DeValue};
 
 /// The size limit of a config file.
@@ -87,6 +87,13 @@ pub fn anchored_model(model: &str, folder: &Path) -> String {
     } else {
         anchored_path(model, folder)
     }
+}
+
+/// An importance matrix named in a config: a path, unless it is to be made.
+pub fn anchored_imatrix(imatrix: &Path, folder: &Path) -> PathBuf {
+    let path = PathBuf::from(anchored_path(&imatrix.to_string_lossy(), folder));
+    let is_to_be_made = imatrix.as_os_str() == super::AUTO && !path.is_file();
+    if is_to_be_made { imatrix.into() } else { path }
 }
 
 /// A path named in a config, which is relative to the config's folder.

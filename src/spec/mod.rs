@@ -10,5 +10,5 @@ mod variant;
 
 pub use hub_name::HubName;
 pub use variant::{
-    Cache, Kernels, Label, Placement, Recipe, RecordedSpec, Source, Variant, is_float_type,
+    AUTO, Cache, Kernels, Label, Placement, Recipe, RecordedSpec, Source, Variant, is_float_type,
 };

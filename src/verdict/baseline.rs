@@ -228,6 +228,10 @@ fn reference_precision(record: &Record) -> String {
         precision = precision.with_cache_types(&cache.k_type, &cache.v_type);
         precision.recipe.quant = recipe.quant.clone();
         precision.recipe.ternary_pct = recipe.ternary_pct;
+        precision.recipe.tensor_types = recipe.tensor_types.clone();
+        precision.recipe.tensor_type_file = recipe.tensor_type_file.clone();
+        precision.recipe.token_embedding_type = recipe.token_embedding_type.clone();
+        precision.recipe.output_tensor_type = recipe.output_tensor_type.clone();
     }
     precision.to_string()
 }

@@ -43,8 +43,8 @@ impl Plan {
         // Beside ternary experts, `quant` is the type of the other weights and not a preset.
         let plan = if recipe.ternary_pct.is_some() {
             ternary::recipe::plan(source, recipe)?
-        } else if let Some(name) = &recipe.quant {
-            preset::plan(source, name, recipe.imatrix.as_deref())?
+        } else if let Some(options) = preset::Options::of_recipe(recipe)? {
+            preset::plan(source, options)?
         } else {
             return Ok(None);
         };

@@ -4,13 +4,19 @@
 //! Each kind of recipe has a module of its own, and `method` chooses among them.
 
 pub mod calibration;
+mod encoder;
 pub mod imatrix;
 mod method;
-mod preset;
+pub mod output;
+mod overlap;
+pub mod overrides;
+pub mod preset;
 pub mod probe;
+pub mod quantize;
 pub mod ternary;
 
 use crate::disk::pinned::{self, PinnedFile};
+use crate::input::corpus::Corpus;
 use crate::model::{Awaited, ModelFile, Outline, cached};
 use crate::spec::Recipe;
 use anyhow::Result;
@@ -200,9 +206,19 @@ impl Weights {
     }
 }
 
-/// The file is named after its source, less the float type and the shard's number.
+/// The file is named after its source.
 fn path_in_cache(source: &ModelFile, plan: &Plan) -> Result<PathBuf> {
-    let name = source.name().replace([':', '/'], "-");
-    let stem = crate::pattern!(r"(?i)(-b?f16)?(-\d{5}-of-\d{5})?\.gguf$").replace(&name, "");
-    cached::path_for(&plan.identity, &format!("{stem}-{}", plan.suffix))
+    let name = format!("{}-{}", source.stem(), plan.suffix);
+    cached::path_for(&plan.identity, &name)
+}
+
+/// A warning, if a recipe calibrates on text that is also to be scored.
+pub fn overlap_of(recipe: &Recipe, scored: impl FnOnce() -> Corpus) -> Result<Option<String>> {
+    if recipe.ternary_pct.is_some() {
+        return ternary::Options::of_recipe(recipe)?.overlap_with(&scored());
+    }
+    match imatrix::Source::of_recipe(recipe)? {
+        Some(matrix) => matrix.overlap_with(&scored()),
+        None => Ok(None),
+    }
 }

@@ -5,7 +5,7 @@ mod parts;
 mod recorded;
 mod spelling;
 
-pub use parts::{Cache, Kernels, Label, Placement, Recipe, Source, is_float_type};
+pub use parts::{AUTO, Cache, Kernels, Label, Placement, Recipe, Source, is_float_type};
 pub use recorded::RecordedSpec;
 
 use crate::wording::suggestion;
@@ -24,6 +24,10 @@ const KEYS: &[&str] = &[
     "model",
     "quant",
     "imatrix",
+    "tensor-type",
+    "recipe",
+    "token-embedding-type",
+    "output-tensor-type",
     "experts",
     "experts-type",
     "calibration",
@@ -168,8 +172,11 @@ impl Variant {
         if let Some(model) = &mut self.source.model {
             *model = super::config::anchored_model(model, folder);
         }
+        if let Some(imatrix) = &mut self.recipe.imatrix {
+            *imatrix = super::config::anchored_imatrix(imatrix, folder);
+        }
         let paths = [
-            &mut self.recipe.imatrix,
+            &mut self.recipe.tensor_type_file,
             &mut self.recipe.calibration,
             &mut self.source.bin,
         ];

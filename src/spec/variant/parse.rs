@@ -31,6 +31,7 @@ const ALIASES: &[(&str, &str)] = &[
     ("ncmoe", "n-cpu-moe"),
     ("ot", "override-tensor"),
     ("ts", "tensor-split"),
+    ("tensor-type-file", "recipe"),
 ];
 
 impl Variant {
@@ -58,6 +59,10 @@ impl Variant {
             "bin" => source.bin = Some(with_home(value).into()),
             "quant" => recipe.quant = Some(type_name(value)?),
             "imatrix" => recipe.imatrix = Some(with_home(value).into()),
+            "tensor-type" => recipe.tensor_types.extend(type_rules(value)),
+            "recipe" => recipe.tensor_type_file = Some(with_home(value).into()),
+            "token-embedding-type" => recipe.token_embedding_type = Some(type_name(value)?),
+            "output-tensor-type" => recipe.output_tensor_type = Some(type_name(value)?),
             "experts" => recipe.ternary_pct = Some(ternary_share(value)?),
             "experts-type" => recipe.experts_type = Some(type_name(value)?),
             "calibration" => recipe.calibration = Some(with_home(value).into()),
@@ -85,17 +90,30 @@ impl Variant {
     /// Refuses keys that would silently do nothing, because they refine a key that is missing.
     fn check_keys_have_effect(&self) -> Result<()> {
         let recipe = &self.recipe;
-        if recipe.quant.is_none() {
+        if recipe.quant.is_none() && recipe.tensor_type_file.is_none() {
             ensure!(
                 recipe.imatrix.is_none(),
                 "`imatrix` has no effect without `quant`; add quant=TYPE"
             );
-        }
-        if recipe.ternary_pct.is_none() {
             ensure!(
-                recipe.experts_type.is_none() && recipe.calibration.is_none(),
-                "`experts-type` and `calibration` have no effect without `experts`; \
-                 add experts=ternary"
+                !recipe.overrides_types(),
+                "the types of single tensors have no effect without `quant`; add quant=TYPE for \
+                 all the others"
+            );
+        }
+        if recipe.ternary_pct.is_some() {
+            ensure!(
+                !recipe.overrides_types(),
+                "the types of single tensors have no effect beside `experts`; drop them"
+            );
+        } else {
+            ensure!(
+                recipe.experts_type.is_none(),
+                "`experts-type` has no effect without `experts`; add experts=ternary"
+            );
+            ensure!(
+                recipe.calibration.is_none() || recipe.makes_imatrix(),
+                "`calibration` has no effect without `experts`, or imatrix=auto; add either"
             );
         }
         Ok(())
@@ -127,7 +145,8 @@ impl FromStr for Variant {
             let key = canonical_key(typed_key)?;
             variant.set(&key, &value)?;
             let is_new = seen.insert(key.clone());
-            ensure!(is_new, "`{key}` is given twice; keep one");
+            let may_repeat = key == "tensor-type";
+            ensure!(is_new || may_repeat, "`{key}` is given twice; keep one");
         }
         variant.check_keys_have_effect()?;
         Ok(variant)
@@ -239,6 +258,13 @@ fn type_name(value: &str) -> Result<String> {
     Ok(value.to_ascii_lowercase())
 }
 
+/// The rules in a value, which stand apart by commas or spaces. A pattern may hold commas itself.
+fn type_rules(value: &str) -> Vec<String> {
+    let marked = crate::pattern!(r"(=\s*\w+)[,\s]+").replace_all(value, "$1\0");
+    let rules = marked.split_terminator('\0');
+    rules.map(String::from).collect()
+}
+
 /// The percentage in `ternary:25%`. A bare `ternary` means all.
 fn ternary_share(value: &str) -> Result<f64> {
     let (kind, share) = value.split_once(':').unwrap_or((value, "100"));
@@ -288,6 +314,16 @@ mod tests {
             variant.to_string(),
             r#"ctk=q8_0,ctv=q4_0,tensor-split="1,1",env.Turbo_x=1"#
         );
+    }
+
+    #[test]
+    fn tensor_types_may_repeat_or_stand_in_one_value() {
+        let repeated = r#"quant=q4_0,tensor-type="\d{1,2}=q8_0",tensor-type=attn_v=f16"#;
+        let joined = r#"quant=q4_0,tensor_type="\d{1,2}=q8_0, attn_v=f16""#;
+        let variant: Variant = joined.parse().unwrap();
+        assert_eq!(variant.recipe.tensor_types, [r"\d{1,2}=q8_0", "attn_v=f16"]);
+        assert_eq!(variant.to_string(), format!("ctk=f16,ctv=f16,{repeated}"));
+        assert_eq!(repeated.parse::<Variant>().unwrap(), variant);
     }
 
     #[test]

@@ -4,6 +4,9 @@ use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+/// As the value of `imatrix`: make one.
+pub const AUTO: &str = "auto";
+
 /// Where the weights and the programs come from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Source {
@@ -18,12 +21,19 @@ pub struct Source {
 pub struct Recipe {
     /// A preset of llama-quantize.
     pub quant: Option<String>,
+    /// A file, or `auto`.
     pub imatrix: Option<PathBuf>,
+    /// Rules of the form `PATTERN=TYPE`, of which the first that matches holds.
+    pub tensor_types: Vec<String>,
+    /// A file of further such rules.
+    pub tensor_type_file: Option<PathBuf>,
+    pub token_embedding_type: Option<String>,
+    pub output_tensor_type: Option<String>,
     /// The percentage of MoE layers whose experts become ternary.
     pub ternary_pct: Option<f64>,
     /// The tensor type that holds ternary experts.
     pub experts_type: Option<String>,
-    /// The text that ternary experts are fitted on.
+    /// The text that ternary experts are fitted on, or that `imatrix=auto` is made on.
     pub calibration: Option<PathBuf>,
 }
 
@@ -39,12 +49,27 @@ impl Recipe {
             .quant
             .as_deref()
             .is_some_and(|name| !is_float_type(name));
-        has_block_type || self.ternary_pct.is_some()
+        has_block_type || self.ternary_pct.is_some() || self.overrides_types()
+    }
+
+    /// Whether it names the type of any single tensor.
+    pub fn overrides_types(&self) -> bool {
+        !self.tensor_types.is_empty()
+            || self.tensor_type_file.is_some()
+            || self.token_embedding_type.is_some()
+            || self.output_tensor_type.is_some()
+    }
+
+    /// Whether its importance matrix is yet to be made. A file that is called `auto` wins.
+    pub fn makes_imatrix(&self) -> bool {
+        let is_auto = |path: &PathBuf| path.as_os_str() == AUTO && !path.is_file();
+        self.imatrix.as_ref().is_some_and(is_auto)
     }
 
     /// The files that it reads beside the source.
     pub fn files(&self) -> impl Iterator<Item = &PathBuf> {
-        self.imatrix.iter().chain(&self.calibration)
+        let files = [&self.imatrix, &self.calibration, &self.tensor_type_file];
+        files.into_iter().flatten()
     }
 }
 

@@ -70,6 +70,9 @@ impl Variant {
             ("model", source.model.clone()),
             ("quant", recipe.quant.clone()),
             ("imatrix", path_text(&recipe.imatrix)),
+            ("recipe", path_text(&recipe.tensor_type_file)),
+            ("token-embedding-type", recipe.token_embedding_type.clone()),
+            ("output-tensor-type", recipe.output_tensor_type.clone()),
             ("experts", recipe.ternary_pct.map(ternary_share)),
             ("experts-type", recipe.experts_type.clone()),
             ("calibration", path_text(&recipe.calibration)),
@@ -90,6 +93,9 @@ impl Variant {
             if let Some(value) = value {
                 add(key.to_string(), value);
             }
+        }
+        for rule in &recipe.tensor_types {
+            add("tensor-type".into(), rule.clone());
         }
         for (name, value) in &placement.env {
             add(format!("env.{name}"), value.clone());

@@ -20,7 +20,7 @@ use refract::internals::model::ModelFile;
 use refract::internals::record::{self, Record};
 use refract::internals::serve::request::{Kind, Request};
 use refract::internals::spec::{self, Variant};
-use refract::internals::weights::{imatrix, ternary};
+use refract::internals::weights::{imatrix, overrides, ternary};
 use refract::internals::{compat, report};
 
 #[test]
@@ -41,10 +41,18 @@ fn gguf() {
 }
 
 #[test]
+fn recipe_file() {
+    let sound = b"^blk\\.0\\.attn_v\\.weight$=q8_0\r\nffn_(up|gate)=Q4_K # most\n";
+    fuzz("recipe", sound, |bytes| {
+        overrides::parse(&String::from_utf8_lossy(bytes)).is_ok()
+    });
+}
+
+#[test]
 fn importance_matrix() {
     let sound = importance_matrix_of("w", 2, &[4.0, 6.0]);
-    let means = imatrix::parse(&sound).unwrap();
-    assert_eq!(means, [("w".to_string(), vec![2.0, 3.0])]);
+    let matrix = imatrix::parse(&sound).unwrap();
+    assert_eq!(matrix.entries["w"].means, [2.0, 3.0]);
     fuzz("imatrix", &sound, |bytes| imatrix::parse(bytes).is_some());
 }
 
