@@ -10,6 +10,7 @@ mod fetch;
 mod gate;
 mod generation;
 mod grid;
+mod imatrix;
 mod importing;
 mod kv;
 mod limits;

@@ -21,6 +21,7 @@ mod formats;
 mod fuzz;
 mod gate;
 mod hub;
+mod imatrix;
 mod import;
 mod kv;
 mod kv_architectures;

@@ -65,9 +65,20 @@ impl Sandbox {
 
     /// Writes a copy of `m.gguf` with other metadata.
     pub fn with_header(&self, name: &str, edit: impl FnOnce(&mut Metadata)) {
+        self.edited(name, |header| edit(&mut header.metadata));
+    }
+
+    /// Writes a copy of `m.gguf` that lacks one tensor.
+    pub fn without_tensor(&self, name: &str, tensor: &str) {
+        self.edited(name, |header| {
+            header.tensors.retain(|kept| kept.name != tensor)
+        });
+    }
+
+    fn edited(&self, name: &str, edit: impl FnOnce(&mut Header)) {
         let source = self.bytes("m.gguf");
         let mut header = Header::read(&self.path("m.gguf")).unwrap();
-        edit(&mut header.metadata);
+        edit(&mut header);
         let file = std::fs::File::create(self.path(name)).unwrap();
         let writer = Writer::start(&file, &header.metadata, header.tensors.clone()).unwrap();
         for tensor in &header.tensors {
