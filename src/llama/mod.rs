@@ -21,12 +21,12 @@ pub mod memory;
 mod model;
 pub mod pager;
 mod placement;
-mod preset_types;
 mod presets;
 #[cfg(target_arch = "x86_64")]
 mod processor;
 pub mod quantize;
 pub mod readback;
+pub mod replay;
 #[cfg(target_os = "linux")]
 mod scheduler;
 pub mod tokenizer;
@@ -37,7 +37,6 @@ pub use devices::{IS_BUILT_FOR_GPU, devices, hardware, has_gpu};
 pub use load_report::{Gpu, LoadReport};
 pub use long_rope::LongRope;
 pub use model::{Load, Model};
-pub use preset_types::preset_types;
 pub use vocab::{Vocab, likeliest_allowed};
 
 use anyhow::{Result, ensure};

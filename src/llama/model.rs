@@ -20,6 +20,8 @@ const ALL_LAYERS: i32 = -1;
 pub enum Load {
     /// All of it.
     Weights,
+    /// All of it, as a copy that may be changed.
+    Writable,
     /// Allocates nothing, yet contexts report the buffers that they would need. They cannot decode.
     Simulated,
     /// Only the tokenizer.
@@ -130,6 +132,10 @@ fn parameters(variant: &Variant, placement: &RawPlacement, load: Load) -> ffi::l
     params.n_gpu_layers = variant.placement.gpu_layers.unwrap_or(ALL_LAYERS);
     params.tensor_buft_overrides = placement.overrides();
     params.tensor_split = placement.split();
+    if load == Load::Writable {
+        params.load_mode = ffi::LLAMA_LOAD_MODE_NONE;
+        params.lazy_mode = ffi::LLAMA_LAZY_MODE_OFF;
+    }
     if load == Load::Simulated {
         params.no_alloc = true;
         params.load_mode = ffi::LLAMA_LOAD_MODE_NONE;

@@ -104,7 +104,7 @@ impl Context {
     /// Decodes a batch, and returns the rows of logits that it asked for, in its order.
     pub fn decode(&mut self, mut batch: Batch) -> Result<Vec<&[f32]>> {
         ensure!(
-            self.model.load == Load::Weights,
+            matches!(self.model.load, Load::Weights | Load::Writable),
             "the model's weights are not loaded"
         );
         let outputs = batch.outputs();

@@ -3,10 +3,12 @@
 mod node;
 mod products;
 mod values;
+mod weight_tensor;
 
 pub use node::Node;
 pub(super) use node::expert_source;
 pub use products::ProductInputs;
+pub(super) use weight_tensor::WeightTensor;
 
 use super::ffi;
 use anyhow::{Result, anyhow};

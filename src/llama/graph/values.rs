@@ -26,6 +26,12 @@ impl Node<'_> {
         self.write(&spans, bytemuck::cast_slice(values))
     }
 
+    /// As [`Self::set_floats`], for an i32 tensor.
+    pub(in crate::llama) fn set_indices(&self, values: &[u32]) -> Result<()> {
+        let spans = self.spans(ffi::GGML_TYPE_I32, 0..self.row_count())?;
+        self.write(&spans, bytemuck::cast_slice(values))
+    }
+
     /// After a write of rows into an f16 cache: puts what `change` makes of them in their place.
     ///
     /// They are read from the cache and not from the write's source, which holds nothing where a

@@ -17,7 +17,7 @@ use std::rc::Rc;
 
 /// llama.cpp's names for the hidden state after a layer, of which an architecture uses one.
 /// Nemotron-H also has an `l_out`, but that lacks the residual.
-const OUTPUT_NAMES: [&str; 3] = ["nemotron_h_block_out", "l_last", "l_out"];
+pub(super) const OUTPUT_NAMES: [&str; 3] = ["nemotron_h_block_out", "l_last", "l_out"];
 /// With more than one token, llama.cpp builds the graph that it builds for a prompt.
 const REHEARSAL_TOKENS: [u32; 2] = [0, 0];
 
