@@ -2,13 +2,11 @@
 
 use super::Options;
 use crate::ggml::TensorType;
-use crate::model::ModelFile;
 use crate::model::gguf::{Tensor, is_down_projection};
+use crate::model::{ModelFile, TensorData};
 use crate::wording::count;
-use anyhow::{Context, Result, ensure};
-use positioned_io::ReadAt;
-use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
+use anyhow::{Result, ensure};
+use std::collections::BTreeMap;
 
 /// The smallest block of any ternary type.
 const Q2_0_BLOCK: u64 = 64;
@@ -26,10 +24,7 @@ pub struct Layout<'a> {
     rest: Option<TensorType>,
     /// Each MoE layer's projections, the down projection last.
     pub layers: BTreeMap<usize, Vec<&'a Tensor>>,
-    /// One for each shard.
-    files: Vec<File>,
-    /// By a tensor's name, an index into `files`.
-    shard_of: HashMap<&'a str, usize>,
+    pub data: TensorData,
 }
 
 impl<'a> Layout<'a> {
@@ -45,21 +40,12 @@ impl<'a> Layout<'a> {
         );
         let rest = options.rest_kind()?;
 
-        let mut files = Vec::new();
-        let mut shard_of = HashMap::new();
-        for (index, shard) in source.shards.iter().enumerate() {
-            files.push(File::open(&shard.path)?);
-            for tensor in &shard.tensors {
-                shard_of.insert(tensor.name.as_str(), index);
-            }
-        }
         Ok(Self {
             source,
             kind,
             rest,
             layers,
-            files,
-            shard_of,
+            data: TensorData::open(source)?,
         })
     }
 
@@ -74,31 +60,10 @@ impl<'a> Layout<'a> {
         stated.clamp(1, MOST_EXPERTS_USED) as usize
     }
 
-    /// `length` bytes of a tensor, from byte `at` on.
-    pub fn read(&self, tensor: &Tensor, at: u64, length: u64) -> Result<Vec<u8>> {
-        let file = &self.files[self.shard_of[tensor.name.as_str()]];
-        let mut bytes = vec![0; length as usize];
-        file.read_exact_at(tensor.offset + at, &mut bytes)
-            .with_context(|| format!("cannot read tensor {}", tensor.name))?;
-        Ok(bytes)
-    }
-
-    /// The weights in the bytes that [`Self::read`] gives.
-    pub fn decoded(&self, tensor: &Tensor, at: u64, length: u64) -> Result<Vec<f32>> {
-        let kind = tensor.kind().context("unknown type")?;
-        let values = kind.decode(&self.read(tensor, at, length)?)?;
-        ensure!(
-            values.iter().all(|value| value.is_finite()),
-            "{} holds weights that are not finite; download or convert the source again",
-            tensor.name
-        );
-        Ok(values)
-    }
-
     /// One expert's weights in one projection.
     pub fn expert(&self, tensor: &Tensor, expert: u64) -> Result<Vec<f32>> {
         let length = tensor.bytes / tensor.shape[2];
-        self.decoded(tensor, expert * length, length)
+        self.data.decoded(tensor, expert * length, length)
     }
 
     /// One expert's weights in several projections, one after the other.
