@@ -6,6 +6,7 @@ use crate::run::{in_process, locate_model};
 use crate::spec::flag::whole;
 use crate::spec::{Variant, quantity};
 use crate::sys;
+use crate::weights::Resources;
 use anyhow::Result;
 use clap::Args;
 
@@ -53,6 +54,14 @@ impl Machine {
     pub fn threads(&self) -> usize {
         // A second thread on one core slows llama.cpp down.
         self.threads.unwrap_or_else(sys::usable_physical_cores)
+    }
+
+    /// What making weights may use.
+    pub fn resources(&self) -> Resources {
+        Resources {
+            threads: self.threads(),
+            ram: self.ram,
+        }
     }
 
     /// What these flags set for every variant.
