@@ -1,0 +1,56 @@
+//! What `refract quantize` is asked to do.
+
+use crate::ggml::TensorType;
+use crate::spec::Variant;
+use crate::weights::output::Destination;
+use crate::weights::{calibration, imatrix, preset};
+
+/// What one output is to be.
+#[derive(Clone, Debug)]
+pub enum Goal {
+    /// The best file of at most this many bytes.
+    Size(u64),
+    /// The best file whose tensors take at most this many bits for each weight.
+    Bits(f64),
+    /// The best file that is no larger than this stock preset's.
+    Like(String),
+    /// The smallest file whose mean KLD is surely under this.
+    MaxKld(f64),
+    /// A preset or a recipe, as it is given.
+    Given(preset::Options),
+}
+
+impl Goal {
+    /// Whether the types are chosen by measuring.
+    pub fn is_searched(&self) -> bool {
+        !matches!(self, Self::Given(_))
+    }
+}
+
+/// What gets a probe of its own.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum ProbeChoice {
+    /// Each tensor where that is quick, and else each layer and each role
+    Auto,
+    /// Each tensor
+    Tensors,
+    /// Each layer and each role
+    Layers,
+}
+
+/// All that is the same for each output.
+pub struct Options {
+    pub destination: Destination,
+    /// The most bytes in one shard.
+    pub split_bytes: Option<u64>,
+    /// Never `None` if a goal is searched.
+    pub imatrix: Option<imatrix::Source>,
+    /// The text of the probes, and of the check against stock.
+    pub calibration: calibration::Options,
+    /// The types that the search may use. Empty for all that are worth trying.
+    pub types: Vec<TensorType>,
+    pub probes: ProbeChoice,
+    /// Where models run.
+    pub placed: Variant,
+    pub threads: usize,
+}
