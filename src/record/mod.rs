@@ -21,6 +21,7 @@ use crate::axis::kld::Kld;
 use crate::axis::{Protocol, Results, Settings};
 use crate::backend::{Effective, Speed};
 use crate::spec::RecordedSpec;
+use crate::weights::quantize::Quantization;
 use crate::weights::ternary::Ternary;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -41,6 +42,9 @@ pub struct Record {
     pub candidates: Vec<Candidate>,
     pub verdict: Option<Verdict>,
     pub warnings: Vec<String>,
+    /// Only in a record of `quantize`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub quantize: Option<Quantization>,
 }
 
 /// What the candidates were compared with.

@@ -34,6 +34,7 @@ fn record_of(candidate: Candidate) -> Record {
         floor: None,
         candidates: vec![candidate],
         verdict: None,
+        quantize: None,
         warnings: Vec::new(),
     }
 }

@@ -45,7 +45,9 @@ use crate::axis::{Coverage, Experiment, Prepared, Role, Settings, kld};
 use crate::backend::CorpusUnit;
 use crate::disk::{self, Scratch};
 use crate::failure::Broke;
+use crate::input::Chunk;
 use crate::input::corpus;
+use crate::input::corpus::Corpus;
 use crate::llama::LongRope;
 use crate::notice;
 use crate::record::pairing::ChunkSet;
@@ -176,12 +178,9 @@ impl Run {
             material, pieces, ..
         } = &self.experiment;
         let scored_text = || {
-            material
-                .corpus
-                .chunks
-                .iter()
-                .map(|chunk| pieces.text(&chunk.tokens))
-                .collect()
+            let chunks = material.corpus.chunks.iter();
+            let text = chunks.map(|chunk| pieces.text(&chunk.tokens)).collect();
+            Corpus::of_text("scored chunks", text)
         };
         let warnings = self
             .plan
@@ -190,6 +189,11 @@ impl Run {
         let cell = self.plan.cells.len() - 1;
         self.make_room_for_cell(cell)?;
         Ok(cell)
+    }
+
+    /// The chunks of the corpus that it scores.
+    pub fn chunks(&self) -> &[Chunk] {
+        &self.experiment.material.corpus.chunks
     }
 
     fn measures_single_chunks(&self) -> bool {

@@ -76,6 +76,7 @@ impl Run {
             floor,
             candidates,
             verdict: None,
+            quantize: None,
             warnings: fit_to_publish(&warnings),
         })
     }

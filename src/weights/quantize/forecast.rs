@@ -1,0 +1,101 @@
+//! What a job would write and need, worked out without running the model.
+
+use super::job::{Job, Order};
+use super::record::ProbeUnit;
+use super::texts::PASSAGE_TOKENS;
+use crate::wording::without_home;
+use anyhow::Result;
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub struct Forecast {
+    pub files: Vec<ForecastFile>,
+    /// The smallest file that the allowed types give.
+    pub smallest_bytes: u64,
+    /// Null where the types are given.
+    pub probes: Option<ForecastProbes>,
+    /// The disk that all outputs take.
+    pub output_bytes: u64,
+    /// The disk that the cache takes meanwhile, roughly.
+    pub cache_bytes: u64,
+    /// The weights that are in memory at once.
+    pub memory_bytes: u64,
+}
+
+#[derive(Serialize)]
+pub struct ForecastFile {
+    /// Null where the search decides the name.
+    pub path: Option<String>,
+    /// The most that it takes. Null under a limit on KLD, where that is what is to be found.
+    pub bytes: Option<u64>,
+    /// The stock preset that is nearest in size.
+    pub preset: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+pub struct ForecastProbes {
+    pub unit: ProbeUnit,
+    pub count: usize,
+    pub tokens_each: usize,
+}
+
+impl Job<'_> {
+    pub fn forecast(&self) -> Result<Forecast> {
+        let source = self.sizing.packaging.source;
+        let files = self.orders.iter().map(|order| self.forecast_of(order));
+        let files: Vec<ForecastFile> = files.collect::<Result<_>>()?;
+        // Whatever limit on KLD is worth asking for, eight bits meet it.
+        let at_eight_bits = source.parameters().min(source.weight_bytes());
+        let sizes = || files.iter().map(|file| file.bytes.unwrap_or(at_eight_bits));
+
+        let largest_tensor = source
+            .tensors()
+            .map(|tensor| tensor.bytes)
+            .max()
+            .unwrap_or(0);
+        let mut forecast = Forecast {
+            smallest_bytes: self.sizing.smallest_bytes()?,
+            probes: None,
+            output_bytes: sizes().sum(),
+            cache_bytes: 0,
+            memory_bytes: largest_tensor,
+            files: Vec::new(),
+        };
+        if self.searches() {
+            let plan = self.probe_plan()?;
+            forecast.probes = Some(ForecastProbes {
+                unit: plan.unit,
+                count: plan.probes,
+                tokens_each: plan.passages * PASSAGE_TOKENS,
+            });
+            forecast.cache_bytes = Self::cache_bytes_for(forecast.output_bytes);
+            forecast.memory_bytes += source.weight_bytes();
+        }
+        Ok(Forecast { files, ..forecast })
+    }
+
+    fn forecast_of(&self, order: &Order) -> Result<ForecastFile> {
+        let packaging = &self.sizing.packaging;
+        let shown = |path: &std::path::Path| without_home(&path.to_string_lossy());
+        let mut file = ForecastFile {
+            path: packaging.options.destination.as_file().map(shown),
+            bytes: None,
+            preset: None,
+        };
+        match order {
+            Order::UnderKld(_) => {}
+            Order::Within(budget) => {
+                let largest = self.sizing.largest_bytes().unwrap_or(u64::MAX);
+                let nearest = self.sizing.ladder.nearest_in_bytes(budget.bytes);
+                file.bytes = Some(budget.bytes.min(largest));
+                file.preset = Some(budget.like.as_ref().unwrap_or(nearest).preset.name);
+            }
+            Order::Given(design) => {
+                file.path = Some(shown(&packaging.target(design)));
+                file.bytes = Some(packaging.layout(design)?.bytes());
+                file.preset = Some(design.preset.name);
+            }
+        }
+        Ok(file)
+    }
+}

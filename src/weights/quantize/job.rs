@@ -1,0 +1,394 @@
+//! From what was asked of `quantize` to its files.
+
+use super::budget::{Budget, Sizing};
+use super::costs::Costs;
+use super::judge::Judge;
+use super::ledger::Ledger;
+use super::options::{Goal, Options};
+use super::parts::Parts;
+use super::prober::Prober;
+use super::record::{MadeBy, Quantization, QuantizedFile};
+use super::sensitivity::{self, ProbePlan};
+use super::stock::Ladder;
+use super::tensor_store::TensorStore;
+use super::texts::Texts;
+use super::workshop::Workshop;
+use super::writing::{Design, Packaging};
+use crate::disk::digest;
+use crate::input::Chunk;
+use crate::llama::{self, BINDINGS};
+use crate::model::ModelFile;
+use crate::spec::{AUTO, Recipe};
+use crate::weights::calibration::{self, Calibration};
+use crate::weights::encoder::Encoder;
+use crate::weights::imatrix::{self, Imatrix, ImatrixFile};
+use crate::weights::output::{self, MatrixOrigin};
+use crate::weights::{overrides, preset};
+use crate::wording::count;
+use crate::{disk, notice};
+use anyhow::{Context, Result, ensure};
+use std::path::PathBuf;
+
+/// Raised when the same question to a ledger would get another answer.
+const METHOD_VERSION: u32 = 1;
+/// At its peak the cache holds stock, a trial, and rounded tensors of about one and a half files.
+const CACHE_BYTES_PER_OUTPUT_BYTE: f64 = 3.5;
+
+/// Goals that have passed every check that needs no inference.
+pub struct Job<'a> {
+    pub(super) sizing: Sizing<'a>,
+    /// Sizes come from the smallest on.
+    pub(super) orders: Vec<Order>,
+    pub warnings: Vec<String>,
+}
+
+/// One output.
+pub(super) enum Order {
+    Within(Budget),
+    UnderKld(f64),
+    Given(Design),
+}
+
+/// What a job did.
+pub struct Made {
+    pub quantization: Quantization,
+    /// For each file, the path to load.
+    pub paths: Vec<PathBuf>,
+    /// The stock quants that are nearest in size, made with the same matrix.
+    pub rivals: Vec<Recipe>,
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Job<'a> {
+    pub fn new(source: &'a ModelFile, options: &'a Options, goals: &[Goal]) -> Result<Self> {
+        let mut given_matrix = None;
+        let origin = match &options.imatrix {
+            None => None,
+            Some(imatrix::Source::File(path)) => {
+                let matrix = given_matrix.insert(imatrix::read(path)?);
+                matrix.check_fits(source.tensors())?;
+                Some(MatrixOrigin::of(path, matrix)?)
+            }
+            Some(imatrix::Source::Auto(text)) => Some(MatrixOrigin::awaited(
+                imatrix::MADE_FILE_NAME,
+                Calibration::read(text)?.sources(),
+            )),
+        };
+        let parts = Parts::of(source, &options.types, given_matrix.as_ref())?;
+        let mut job = Self {
+            warnings: parts.warnings.clone(),
+            sizing: Sizing {
+                packaging: Packaging {
+                    source,
+                    options,
+                    matrix: origin,
+                },
+                parts,
+                ladder: Ladder::of(source)?,
+            },
+            orders: Vec::new(),
+        };
+        job.warnings.extend(preset::warning_if_quantized(source));
+        for goal in goals {
+            let order = job.order_for(goal, given_matrix.as_ref())?;
+            job.orders.push(order);
+        }
+        job.orders.sort_by_key(|order| match order {
+            Order::Within(budget) => budget.bytes,
+            _ => 0,
+        });
+        Ok(job)
+    }
+
+    fn order_for(&mut self, goal: &Goal, given_matrix: Option<&Imatrix>) -> Result<Order> {
+        match goal {
+            Goal::MaxKld(limit) => Ok(Order::UnderKld(*limit)),
+            Goal::Given(quant) => {
+                let design = self.design_of(quant)?;
+                if let Some(matrix) = given_matrix {
+                    preset::check_importance(&design.tensors, matrix)?;
+                } else if quant.imatrix.is_none() {
+                    preset::check_importance(&design.tensors, &Imatrix::default())?;
+                }
+                Ok(Order::Given(design))
+            }
+            _ => {
+                let budget = self.sizing.budget_of(goal)?;
+                Ok(Order::Within(budget.context("the goal is no size")?))
+            }
+        }
+    }
+
+    fn design_of(&mut self, quant: &preset::Options) -> Result<Design> {
+        let source = self.sizing.packaging.source;
+        self.warnings
+            .extend(overrides::check(&quant.overrides, source)?);
+        let mix = quant.mix()?;
+        let plan = mix.plan(source)?;
+        self.warnings.extend(plan.warnings);
+        if quant.overrides.is_empty() {
+            return Ok(Design {
+                tensors: plan.tensors,
+                made_by: MadeBy::Preset,
+                preset: mix.preset,
+            });
+        }
+        Ok(Design {
+            preset: self.sizing.ladder.nearest_to(&plan.tensors).preset,
+            tensors: plan.tensors,
+            made_by: MadeBy::Recipe,
+        })
+    }
+
+    pub(super) fn searches(&self) -> bool {
+        !matches!(self.orders[..], [Order::Given(_), ..])
+    }
+
+    pub(super) fn probe_plan(&self) -> Result<ProbePlan> {
+        let Packaging {
+            source, options, ..
+        } = self.sizing.packaging;
+        let has_gpu = llama::devices()?.iter().any(|device| device.is_gpu);
+        let uses_gpu = has_gpu && options.placed.placement.gpu_layers != Some(0);
+        let parts = &self.sizing.parts.list;
+        Ok(ProbePlan::of(source, parts, options.probes, uses_gpu))
+    }
+
+    /// Refuses what would fail for lack of disk or memory, or would replace the source.
+    pub fn check_room(&self) -> Result<()> {
+        let Packaging {
+            source, options, ..
+        } = self.sizing.packaging;
+        let forecast = self.forecast()?;
+        let any_design = self.sizing.design(&self.sizing.parts.smallest())?;
+        let any_target = self.sizing.packaging.target(&any_design);
+        output::check_can_write(source, &any_target)?;
+        disk::check_free_space(&any_target, forecast.output_bytes, "the output")?;
+        if !self.searches() {
+            return Ok(());
+        }
+        let in_cache = disk::cache_folder()?.join("quant");
+        disk::check_free_space(&in_cache, forecast.cache_bytes, "the search")?;
+        ensure!(
+            options.placed.placement.ram.is_none(),
+            "the probes hold all {} of the model in memory, and cannot be paged; drop --ram, or \
+             write a preset with --quant or a recipe with --recipe",
+            crate::wording::size(source.weight_bytes())
+        );
+        Ok(())
+    }
+
+    pub(super) fn cache_bytes_for(output_bytes: u64) -> u64 {
+        (CACHE_BYTES_PER_OUTPUT_BYTE * output_bytes as f64) as u64
+    }
+
+    /// Writes every output. A limit on KLD is held on `scored_chunks`, or else on calibration text.
+    pub fn run(mut self, scored_chunks: Option<&[Chunk]>) -> Result<Made> {
+        let Packaging {
+            source, options, ..
+        } = self.sizing.packaging;
+        // A text that is too short should show before the matrix is made.
+        let texts = self.searches().then(|| self.texts()).transpose()?;
+
+        let mut matrix = Imatrix::default();
+        let mut stock_recipe = Recipe::default();
+        if let Some(wanted) = &options.imatrix {
+            let file = wanted.ensure(source, &options.placed, options.threads)?;
+            matrix = imatrix::read(&file.path)?;
+            self.sizing.packaging.matrix = Some(MatrixOrigin::of(&file.path, &matrix)?);
+            stock_recipe.imatrix = Some(name_in_spec(wanted, &file));
+            self.warnings.extend(file.warnings);
+            self.warnings.extend(self.warning_of_gaps(&matrix));
+        }
+        notice::warn_all(&self.warnings);
+
+        let encoder = Encoder::new(source, &matrix)?;
+        let mut made = Made {
+            quantization: Quantization {
+                files: Vec::new(),
+                sensitivity: None,
+            },
+            paths: Vec::new(),
+            rivals: Vec::new(),
+            warnings: self.warnings.clone(),
+        };
+        match &texts {
+            Some(texts) => self.search(&encoder, texts, scored_chunks, &stock_recipe, &mut made)?,
+            None => self.write_given(&encoder, &stock_recipe, &mut made)?,
+        }
+        crate::disk::pinned::check_all_untouched(source.pins()?)?;
+        Ok(made)
+    }
+
+    fn texts(&mut self) -> Result<Texts> {
+        let Packaging {
+            source, options, ..
+        } = self.sizing.packaging;
+        let calibration = Calibration::read(&options.calibration)?;
+        let cut = calibration.cut(source)?;
+        self.warnings.extend(calibration.warnings);
+        self.warnings.extend(cut.warnings);
+        Texts::deal(cut.chunks, cut.bos)
+    }
+
+    fn warning_of_gaps(&self, matrix: &Imatrix) -> Option<String> {
+        let layers_run = self.sizing.packaging.source.layers_run().unwrap_or(0);
+        let tensors = self.sizing.parts.list.iter().map(|part| &part.tensor);
+        let in_layers = tensors.filter(|tensor| tensor.layer().is_some_and(|at| at < layers_run));
+        let missing = in_layers.filter(|tensor| !matrix.covers(tensor)).count();
+        (missing > 0).then(|| {
+            format!(
+                "the importance matrix has no entry for {}; check that it was made for this model",
+                count(missing, "tensor")
+            )
+        })
+    }
+
+    fn write_given(&self, encoder: &Encoder, stock_recipe: &Recipe, made: &mut Made) -> Result<()> {
+        for order in &self.orders {
+            let Order::Given(design) = order else {
+                continue;
+            };
+            let file = self.write(design, made, |tensor| encoder.encode(tensor))?;
+            if design.made_by == MadeBy::Recipe
+                && design.preset.can_be_made(stock_recipe.imatrix.is_some())
+            {
+                made.add_rival(design.preset.name, stock_recipe);
+            }
+            made.quantization.files.push(file);
+        }
+        Ok(())
+    }
+
+    fn search(
+        &self,
+        encoder: &Encoder,
+        texts: &Texts,
+        scored_chunks: Option<&[Chunk]>,
+        stock_recipe: &Recipe,
+        made: &mut Made,
+    ) -> Result<()> {
+        let Packaging {
+            source, options, ..
+        } = self.sizing.packaging;
+        let matrix = self.sizing.packaging.matrix.as_ref();
+        let rounding_identity = digest::of_value(&(BINDINGS, source.hash()?, matrix));
+        let store = TensorStore::open(encoder, &rounding_identity)?;
+        let ledger = Ledger::open(&digest::of_value(&(
+            METHOD_VERSION,
+            &rounding_identity,
+            options.placed.runtime_keys(),
+            llama::hardware()?,
+        )))?;
+
+        let parts = &self.sizing.parts.list;
+        let plan = self.probe_plan()?;
+        let passages = texts.passages(0, plan.passages);
+        let mut prober = Prober::new(source, options, encoder, &ledger, passages);
+        let sensitivity = sensitivity::measure(parts, plan, &mut prober, encoder)?;
+        // Frees its copy of the model before any other is loaded.
+        drop(prober);
+
+        let has_kld_limit = matches!(self.orders[..], [Order::UnderKld(_)]);
+        let judged_chunks = scored_chunks.filter(|_| has_kld_limit);
+        let workshop = Workshop {
+            sizing: &self.sizing,
+            costs: Costs {
+                parts,
+                encoder,
+                ledger: &ledger,
+                sensitivities: sensitivity.for_search(),
+            },
+            texts,
+            passages_used: plan.passages,
+            store: &store,
+            judge: Judge::new(
+                source,
+                options,
+                &ledger,
+                judged_chunks.unwrap_or(&texts.held_out),
+            ),
+            stock_recipe: stock_recipe.clone(),
+        };
+        for order in &self.orders {
+            self.fill(order, &workshop, made)?;
+        }
+        made.quantization.sensitivity = Some(sensitivity);
+        store.clear();
+        Ok(())
+    }
+
+    /// Finds and writes the best file for one order.
+    fn fill(&self, order: &Order, workshop: &Workshop, made: &mut Made) -> Result<()> {
+        let outcome = match order {
+            Order::Within(budget) => workshop.best_within(budget.bytes, budget.like.as_ref())?,
+            Order::UnderKld(limit) => workshop.smallest_under(*limit)?,
+            Order::Given(_) => return Ok(()),
+        };
+        made.warnings.extend(outcome.warning);
+        let design = &outcome.design;
+        let name = crate::wording::file_name(&self.sizing.packaging.target(design));
+        if made.quantization.files.iter().any(|file| file.name == name) {
+            // The earlier order was the smaller, so its file serves both.
+            made.warnings
+                .push(format!("two sizes gave the same file, {name}"));
+            return Ok(());
+        }
+
+        let mut file = self.write(design, made, |tensor| workshop.store.get(tensor))?;
+        if let Some(preset) = &outcome.check.stock_preset
+            && design.made_by == MadeBy::Measured
+        {
+            made.add_rival(preset, &workshop.stock_recipe);
+        }
+        let is_like_a_preset = matches!(order, Order::Within(Budget { like: Some(_), .. }));
+        if !is_like_a_preset && let Some(larger) = self.sizing.ladder.next_above(file.bytes) {
+            made.add_rival(larger.preset.name, &workshop.stock_recipe);
+        }
+        match order {
+            Order::Within(budget) => file.budget_bytes = Some(budget.bytes),
+            Order::UnderKld(limit) => file.max_kld = Some(*limit),
+            Order::Given(_) => {}
+        }
+        file.check = Some(outcome.check);
+        made.quantization.files.push(file);
+        Ok(())
+    }
+
+    fn write(
+        &self,
+        design: &Design,
+        made: &mut Made,
+        bytes_of: impl Fn(&crate::model::gguf::Tensor) -> Result<Vec<u8>>,
+    ) -> Result<QuantizedFile> {
+        let packaging = &self.sizing.packaging;
+        let file = packaging.write(design, bytes_of)?;
+        let mut paths = packaging.layout(design)?.paths(&packaging.target(design));
+        made.paths.push(paths.swap_remove(0));
+        notice::note(format!("wrote {}", file.paths.join(", ")));
+        Ok(file)
+    }
+}
+
+impl Made {
+    fn add_rival(&mut self, preset: &str, stock_recipe: &Recipe) {
+        let recipe = Recipe {
+            quant: Some(preset.into()),
+            ..stock_recipe.clone()
+        };
+        if !self.rivals.contains(&recipe) {
+            self.rivals.push(recipe);
+        }
+    }
+}
+
+/// What follows `imatrix=` in a spec that uses the same matrix.
+fn name_in_spec(wanted: &imatrix::Source, file: &ImatrixFile) -> PathBuf {
+    let is_default = *wanted == imatrix::Source::Auto(calibration::Options::default());
+    let auto = PathBuf::from(AUTO);
+    if is_default && !auto.is_file() {
+        auto
+    } else {
+        file.path.clone()
+    }
+}

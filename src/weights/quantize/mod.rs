@@ -1,0 +1,35 @@
+//! `refract quantize`: choosing a type for each tensor by what it costs in KLD.
+//!
+//! `parts` lists the tensors that can change. `sensitivity` probes what rounding each one costs,
+//! and `errors` says how that scales from type to type. `search` spends a budget where it saves
+//! most, `correction` probes the result again, and `workshop` measures whole files and keeps the
+//! best. `job` goes from what was asked to the files.
+
+mod budget;
+mod correction;
+mod costs;
+mod errors;
+mod fitting;
+mod forecast;
+mod job;
+mod judge;
+mod ledger;
+mod options;
+mod parts;
+mod prober;
+mod record;
+mod search;
+mod sensitivity;
+mod stock;
+mod tensor_store;
+mod texts;
+mod workshop;
+mod writing;
+
+pub use forecast::Forecast;
+pub use job::{Job, Made};
+pub use options::{Goal, Options, ProbeChoice};
+pub use record::{
+    HeldOutCheck, MadeBy, ProbeUnit, Quantization, QuantizedFile, Sensitivity, TensorCost,
+    TypeShare,
+};
