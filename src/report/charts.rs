@@ -1,6 +1,6 @@
 //! The plots of a run: KLD against memory, and then those of each axis.
 
-use super::ternary;
+use super::{quantize, ternary};
 use crate::axis::{AxisName, Lineup, MEAN_KLD_LABEL};
 use crate::document::Block;
 use crate::document::plot::{Body, Label, Lines, Mark, Plot, Point, Series};
@@ -33,7 +33,8 @@ pub fn representatives(record: &Record) -> Vec<&Candidate> {
 
 /// `cache_maps` go after the first.
 pub fn plots(record: &Record, cache_maps: Vec<Plot>) -> Vec<Block> {
-    let mut plots = Vec::from_iter(kld_against_memory(record));
+    let mut plots = quantize::plots(record);
+    plots.extend(kld_against_memory(record));
     plots.extend(cache_maps);
     plots.extend(of_axes(record));
     if let Some(conversion) = record.first_ternary() {

@@ -12,6 +12,7 @@ mod junit;
 pub mod kv;
 pub mod outlook;
 pub mod profile;
+pub mod quantize;
 pub mod repeatability;
 pub mod selftest;
 mod summary;

@@ -42,6 +42,14 @@ impl Pair<'_> {
     pub fn tokens(&self) -> f64 {
         self.ours.tokens as f64
     }
+
+    /// Our summed KLD, and theirs.
+    fn totals(&self) -> (f64, f64) {
+        (
+            self.ours.kld * self.tokens(),
+            self.theirs.kld * self.tokens(),
+        )
+    }
 }
 
 /// The chunks with the same tokens on both sides, each once.
@@ -85,18 +93,17 @@ pub fn difference(ours: &Kld, theirs: &Kld, factor: f64) -> Option<Mean> {
     Some(Mean::weighted(differences).widened(resolution))
 }
 
+/// How many times `theirs` our mean KLD is, on the chunks that both ran. `None` if theirs is 0.
+pub fn ratio(ours: &Kld, theirs: &Kld) -> Option<Estimate> {
+    multiple(pairs(ours, theirs).iter().map(Pair::totals).collect())
+}
+
 /// `None` when the floor is 0, or lost in a program's rounding.
 pub(super) fn floor_multiple(kld: &Kld, floor: &Kld) -> Option<Estimate> {
     if floor.mean.value <= floor.resolution.unwrap_or(0.0) {
         return None;
     }
-    let totals = |pair: &Pair| {
-        (
-            pair.ours.kld * pair.tokens(),
-            pair.theirs.kld * pair.tokens(),
-        )
-    };
-    multiple(floor_pairs(kld, floor).iter().map(totals).collect())
+    multiple(floor_pairs(kld, floor).iter().map(Pair::totals).collect())
 }
 
 /// From each unit's total KLD and the floor's, how many times the floor's it is over all.

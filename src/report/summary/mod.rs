@@ -3,7 +3,7 @@
 mod several;
 mod single;
 
-use super::{MOST_REASONS, diagnosis, ternary};
+use super::{MOST_REASONS, diagnosis, quantize, ternary};
 use crate::axis::{AxisName, Scope};
 use crate::document::Block;
 use crate::record::{Candidate, Record};
@@ -13,6 +13,7 @@ pub fn blocks(record: &Record) -> Vec<Block> {
         [only] => single::blocks(record, only),
         _ => several::blocks(record),
     };
+    lead_with(quantize::conclusions(record), &mut blocks);
     blocks.extend(record.first_ternary().map(ternary::headline));
     if record.candidates.len() > 1 {
         let title = if record.candidates.iter().any(Candidate::is_partial) {
@@ -24,6 +25,7 @@ pub fn blocks(record: &Record) -> Vec<Block> {
     }
     blocks.extend(diagnosis::findings(record).map(Block::Text));
     blocks.extend(scope(record).map(Block::Note));
+    blocks.extend(record.quantize.iter().flat_map(quantize::details));
     blocks
 }
 
@@ -35,6 +37,14 @@ fn status_in_words(cell: &Candidate) -> String {
         format!("{status} on {}", failed.join(", "))
     } else {
         status.into()
+    }
+}
+
+/// Puts a command's own conclusions, if it has any, in place of the general one.
+fn lead_with(conclusions: Vec<Block>, blocks: &mut Vec<Block>) {
+    if !conclusions.is_empty() {
+        blocks.retain(|block| !matches!(block, Block::Lead(_)));
+        blocks.splice(..0, conclusions);
     }
 }
 
