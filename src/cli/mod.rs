@@ -20,6 +20,7 @@ mod output;
 mod overwriting;
 mod pick;
 mod profile;
+mod quantize;
 mod repeatability;
 mod saved;
 mod score;
@@ -91,6 +92,15 @@ enum Command {
                       inconclusive, 4 the run broke"
     )]
     Gate(Box<gate::Gate>),
+    /// Write the best GGUF that fits a size, by measuring where bits matter
+    #[command(
+        after_help = "Examples:\n  refract quantize -m model.gguf -o best.gguf --like q4_k_m\n  \
+                      refract quantize -m model.gguf -o quants/ --size 4G,6G --out report"
+    )]
+    Quantize(Box<quantize::Quantize>),
+    /// Make an importance matrix, for quantize or llama-quantize
+    #[command(after_help = "Example:\n  refract imatrix -m model.gguf -o imatrix.gguf")]
+    Imatrix(Box<imatrix::Imatrix>),
     /// Set saved runs side by side
     #[command(
         after_help = "Example:\n  refract compare old/run.json new/run.json --out comparison"
@@ -191,6 +201,8 @@ impl Command {
             Self::Sweep(command) => command.run(),
             Self::Pick(command) => command.run(),
             Self::Gate(command) => command.run(),
+            Self::Quantize(command) => command.run(),
+            Self::Imatrix(command) => command.run(),
             Self::Compare(command) => command.run(),
             Self::Report(command) => command.run(),
             Self::Fetch(command) => command.run(),

@@ -19,8 +19,7 @@ const OUTPUT_FOLDER_FLAGS: [&str; 2] = ["out", "out-dir"];
 const OUTPUT_FILE_FLAGS: [&str; 4] = ["output", "html-out", "json-out", "save-reference"];
 
 /// A pattern for the names of plots under `--out`.
-const PLOTS: &str =
-    r"((kld|kv|ternary|experts)-.*|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
+const PLOTS: &str = r"((kld|kv|ternary|quantize|experts)-.*|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
 /// A pattern for the names of data frames under `--out`.
 const FRAMES: &str = r"(variants|chunks|prompts|tokens)\.(csv|parquet)";
 
@@ -33,9 +32,9 @@ pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
         replaced.extend(paths.files_replaced_in(folder));
     }
     for output in paths.output_files.iter().chain(&replaced) {
-        // What `ternary` writes is a model, and it checks for room itself.
-        let is_ternary_model = paths.command == "ternary" && output.flag == "output";
-        if !is_ternary_model {
+        // What these write is a GGUF, and they check its place themselves.
+        let writes_gguf = ["ternary", "quantize", "imatrix"].contains(&paths.command);
+        if !(writes_gguf && output.flag == "output") {
             disk::check_output(&output.path)?;
         }
         paths.check_not_an_input(output)?;
@@ -193,7 +192,7 @@ fn written_names(command: &str) -> Result<Regex> {
     let record = format!(r"run\.json|report\.(html|md)|junit\.xml|{FRAMES}");
     let own = match command {
         "demo" | "score" | "sweep" | "pick" | "gate" | "report" => record,
-        "ternary" => format!(r"{record}|ternary\.(json|html|md)"),
+        "ternary" | "quantize" => format!(r"{record}|{command}\.(json|html|md)"),
         "compare" => format!(r"comparison\.(json|html|md|csv|parquet)|{FRAMES}"),
         "profile" => r"(profile|route)\.(json|html|md)".into(),
         other => format!(r"{other}\.(json|html|md)"),
@@ -212,7 +211,7 @@ fn reads(input: &FlagPath, file: &Path) -> bool {
     let Ok(file) = file.canonicalize() else {
         return false;
     };
-    let is_read = if input.flag == "corpus" {
+    let is_read = if input.flag == "corpus" || input.flag == "calibration" {
         crate::input::corpus::is_read_from(&file, &folder)
     } else {
         file.parent() == Some(&folder) && crate::model::is_imported(&file_name(&file))

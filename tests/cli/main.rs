@@ -32,6 +32,7 @@ mod models;
 mod outputs;
 mod paging;
 mod programs;
+mod quantize;
 mod reports;
 mod sandbox;
 mod score;
