@@ -5,6 +5,7 @@
 
 pub mod calibration;
 mod encoder;
+mod feedback;
 pub mod imatrix;
 mod method;
 pub mod output;

@@ -1,7 +1,8 @@
 //! What each expert was given on the calibration text, and the moments that the encoder needs.
 
-use super::encoder::{self, flattened, product};
+use super::encoder::{self, flattened};
 use crate::llama::layers::Product;
+use crate::weights::feedback::{add_to_diagonal, product, steady};
 use faer::linalg::solvers::Solve;
 use faer::{Mat, MatRef, Scale, Side};
 
@@ -11,14 +12,6 @@ const LEAST_USES: usize = 32;
 /// error on held-out text.
 const INPUT_SIDE_DOUBT: f32 = 0.6;
 const OUTPUT_SIDE_DOUBT: f32 = 3.0;
-/// How much it adds however many uses there are.
-const LEAST_DOUBT: f32 = 0.02;
-/// Past this many inputs for each use, the doubt grows no further.
-const MOST_INPUTS_PER_USE: f32 = 2.0;
-/// An input's own size raises what it gets only up to this many times the typical size.
-const MOST_TIMES_TYPICAL: f32 = 4.0;
-/// The share of its own size that every input gets besides, so that huge ones are steadied too.
-const OWN_SHARE: f32 = 1e-3;
 /// Bounds the memory that summing moments takes.
 const USES_AT_ONCE: usize = 1024;
 
@@ -174,31 +167,4 @@ fn moments(left: &[Use], right: &[Use]) -> Mat<f32> {
         sum += product(as_columns(left).as_ref(), as_columns(right).transpose());
     }
     sum
-}
-
-/// Adds to the diagonal, so that correlations seen by chance are not relied on. Returns what it
-/// added.
-fn steady(moments: &mut Mat<f32>, uses: usize, doubt: f32) -> Vec<f32> {
-    let inputs = moments.nrows();
-    let inputs_per_use = inputs as f32 / uses as f32;
-    let share = LEAST_DOUBT + doubt * inputs_per_use.min(MOST_INPUTS_PER_USE);
-
-    // The median sets the size, since a few huge activations would swamp a mean.
-    let diagonal: Vec<f32> = (0..inputs).map(|input| moments[(input, input)]).collect();
-    let median = crate::stats::median(diagonal.iter().copied().map(f64::from).collect());
-    let typical = (median as f32).max(f32::MIN_POSITIVE);
-
-    let addition = |own: &f32| {
-        let bounded = own.min(MOST_TIMES_TYPICAL * typical);
-        share * (bounded + typical) / 2.0 + OWN_SHARE * own
-    };
-    let added: Vec<f32> = diagonal.iter().map(addition).collect();
-    add_to_diagonal(moments, &added);
-    added
-}
-
-fn add_to_diagonal(matrix: &mut Mat<f32>, values: &[f32]) {
-    for (index, value) in values.iter().enumerate() {
-        matrix[(index, index)] += value;
-    }
 }

@@ -3,10 +3,11 @@
 //! All the trials go through each layer while its weights are in memory, so the model is read once.
 
 use super::LayerCost;
-use super::encoder::{self, product};
+use super::encoder;
 use super::layout::Layout;
 use crate::llama::layers::{Experts, Product, Stepper};
 use crate::model::gguf::{Tensor, is_down_projection};
+use crate::weights::feedback::product;
 use crate::weights::probe::Probe;
 use anyhow::{Context, Result, ensure};
 use faer::{Mat, MatRef};

@@ -3,12 +3,10 @@
 //! ggml's packers keep values that are already of that form, so the encoders return plain values.
 //! In the matrices here each column is one row of weights, as they lie in the file.
 
-mod feedback;
 mod refinement;
 
-use faer::linalg::matmul::matmul;
-use faer::{Accum, Mat, MatRef, Par};
-use feedback::Feedback;
+use crate::weights::feedback::Feedback;
+use faer::{Mat, MatRef};
 use half::f16;
 use std::cmp::Reverse;
 
@@ -60,8 +58,9 @@ fn round_at_best_factor(
 ) -> Option<Mat<f32>> {
     let feedback = Feedback::new(moments)?;
     let tries = SCALE_FACTORS.map(|factor| {
-        let scale_at = |input: usize, row: usize| storable(factor * scales[(input / block, row)]);
-        feedback.round(weights, scale_at)
+        feedback.round(weights.as_ref(), |input, row, target| {
+            nearest(target, storable(factor * scales[(input / block, row)]))
+        })
     });
 
     let mut values = Mat::zeros(weights.nrows(), weights.ncols());
@@ -123,19 +122,6 @@ fn nearest(value: f32, scale: f32) -> f32 {
     }
 }
 
-fn subtract_scaled(from: &mut [f32], values: &[f32], factor: f32) {
-    for (from, value) in from.iter_mut().zip(values) {
-        *from -= factor * value;
-    }
-}
-
-/// A matrix product on the calling thread: it is the experts that are spread over the threads.
-pub fn product(left: MatRef<f32>, right: MatRef<f32>) -> Mat<f32> {
-    let mut result = Mat::zeros(left.nrows(), right.ncols());
-    matmul(&mut result, Accum::Replace, left, right, 1.0, Par::Seq);
-    result
-}
-
 /// A matrix's values, column after column.
 pub fn flattened(matrix: &Mat<f32>) -> Vec<f32> {
     (0..matrix.ncols())
@@ -148,6 +134,7 @@ pub fn flattened(matrix: &Mat<f32>) -> Vec<f32> {
 mod tests {
     use super::*;
     use crate::ggml::TensorType;
+    use crate::weights::feedback::product;
     use proptest::prelude::*;
     use rand::Rng;
 

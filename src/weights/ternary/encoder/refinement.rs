@@ -1,6 +1,7 @@
 //! Coordinate descent on the error in the outputs, after rounding.
 
-use super::{nearest, product, storable, subtract_scaled};
+use super::{nearest, storable};
+use crate::weights::feedback::{product, subtract_scaled};
 use faer::Mat;
 use std::ops::Range;
 

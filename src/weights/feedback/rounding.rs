@@ -1,11 +1,9 @@
-//! Rounding with error feedback.
-//!
-//! It rounds one input at a time, the strongest first, and lets the inputs still to come make up
+//! Rounds one input at a time, the strongest first, and lets the inputs still to come make up
 //! for the error. This is GPTQ (Frantar et al. 2022) in the form that needs no inverse: LDLQ (Chee
 //! et al. 2023).
 
-use super::{nearest, product, subtract_scaled};
-use faer::{Mat, Side};
+use super::{product, subtract_scaled};
+use faer::{Mat, MatRef, Side};
 
 /// How many inputs take the errors of all stronger ones in one matrix product.
 const STRIDE: usize = 64;
@@ -52,8 +50,12 @@ impl Feedback {
         })
     }
 
-    /// Rounds `weights`. `scale_at` gives the scale for an input and a row.
-    pub fn round(&self, weights: &Mat<f32>, scale_at: impl Fn(usize, usize) -> f32) -> Rounded {
+    /// Rounds `weights`. For an input, a row and a target, `nearest` gives the value to store.
+    pub fn round(
+        &self,
+        weights: MatRef<f32>,
+        mut nearest: impl FnMut(usize, usize, f32) -> f32,
+    ) -> Rounded {
         let (width, rows) = weights.shape();
         let mut values = Mat::zeros(width, rows);
         let mut errors_by_rank = Mat::<f32>::zeros(width, rows);
@@ -68,7 +70,7 @@ impl Feedback {
                 for rank in (start..end).rev() {
                     let input = self.order[rank];
                     let target = weights[(input, row)] + shifts[rank - start];
-                    let value = nearest(target, scale_at(input, row));
+                    let value = nearest(input, row, target);
                     let error = weights[(input, row)] - value;
                     values[(input, row)] = value;
                     errors_by_rank[(rank, row)] = error;
