@@ -2,7 +2,10 @@
 
 #![allow(unsafe_code)]
 
+mod codes;
 mod weighted;
+
+pub use codes::Codebook;
 
 use anyhow::{Context, Result, bail, ensure};
 use llama_cpp_sys_2 as ffi;
