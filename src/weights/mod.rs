@@ -15,6 +15,7 @@ pub mod preset;
 pub mod probe;
 pub mod quantize;
 pub mod ternary;
+mod watching;
 
 use crate::disk::pinned::{self, PinnedFile};
 use crate::input::corpus::Corpus;

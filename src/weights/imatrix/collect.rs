@@ -1,19 +1,16 @@
 //! Makes an importance matrix, by watching what goes into each product with the model's weights.
 
 use crate::llama::graph::{Node, Observer, ProductInputs};
-use crate::llama::{Context, Model, Shape};
 use crate::model::ModelFile;
 use crate::model::gguf::{Tensor, layer_of};
-use crate::notice;
 use crate::spec::Variant;
 use crate::weights::calibration::Calibration;
 use crate::weights::overlap::Fingerprint;
+use crate::weights::watching::{Watched, watch};
 use crate::wording::count;
 use anyhow::{Result, ensure};
 use serde::Serialize;
-use std::cell::RefCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::rc::Rc;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// With fewer tokens than this, what is known of an expert's inputs is mostly noise.
 const LEAST_TOKENS_PER_EXPERT: u64 = 32;
@@ -73,20 +70,12 @@ pub fn collect(
     let chunk_tokens = lengths.clone().max().unwrap_or(1);
     let tokens: usize = lengths.sum();
 
-    let collector = Rc::new(RefCell::new(Collector::for_model(file)));
-    let model = Model::open(file, variant)?;
-    let shape = Shape::single(chunk_tokens, chunk_tokens, threads);
-    let mut context = Context::observed(&model, variant, shape, vec![collector.clone()])?;
-    let bar = notice::work_bar("measuring importance", tokens as u64);
-    for chunk in &cut.chunks {
-        // The last layer and the head see only the tokens whose logits are wanted.
-        let every_position = Vec::from_iter(0..chunk.tokens.len());
-        context.clear();
-        context.feed(0, &chunk.tokens, 0, &every_position, |_, _| Ok(()))?;
-        bar.inc(chunk.tokens.len() as u64);
-    }
-
-    let by_tensor = std::mem::take(&mut collector.borrow_mut().by_tensor);
+    let collector = Collector {
+        watched: Watched::of(file),
+        by_tensor: BTreeMap::new(),
+    };
+    let title = "measuring importance";
+    let by_tensor = watch(file, variant, &cut.chunks, threads, title, collector)?.by_tensor;
     check_finite(&by_tensor)?;
     let experts = Coverage::of(file, &by_tensor);
     let mut warnings = [&calibration.warnings[..], &cut.warnings].concat();
@@ -122,39 +111,21 @@ fn check_finite(by_tensor: &BTreeMap<String, Sums>) -> Result<()> {
 }
 
 struct Collector {
-    /// The model's tensors, by name.
-    weights: HashMap<String, Tensor>,
+    watched: Watched,
     by_tensor: BTreeMap<String, Sums>,
-}
-
-impl Collector {
-    fn for_model(file: &ModelFile) -> Self {
-        let by_name = |tensor: &Tensor| (tensor.name.clone(), tensor.clone());
-        Self {
-            weights: file.tensors().map(by_name).collect(),
-            by_tensor: BTreeMap::new(),
-        }
-    }
-
-    /// The tensor of the file whose rows a node multiplies by. Tied embeddings are one too.
-    fn weights_of(&self, node: &Node) -> Option<&Tensor> {
-        let weights = node.product_weights()?;
-        let tensor = self.weights.get(weights.name_in_file())?;
-        (weights.shape()[0] as u64 == tensor.row_length()).then_some(tensor)
-    }
 }
 
 impl Observer for Collector {
     fn wants(&mut self, node: &Node) -> Result<bool> {
-        Ok(self.weights_of(node).is_some())
+        Ok(self.watched.weights_of(node).is_some())
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {
-        let Some(tensor) = self.weights_of(node).cloned() else {
+        let Some(tensor) = self.watched.weights_of(node) else {
             return Ok(());
         };
         let sums = self.by_tensor.entry(tensor.name.clone());
-        let sums = sums.or_insert_with(|| Sums::empty(&tensor));
+        let sums = sums.or_insert_with(|| Sums::empty(tensor));
         sums.add(&node.product_inputs()?);
         Ok(())
     }
