@@ -61,7 +61,7 @@ fn classify(relative: &str) -> Option<Membership<'_>> {
     );
     let hash = pattern!(r"^(hashes/[0-9a-f]{64})$");
     let profile = pattern!(r"^(profiles/[0-9a-f]{64})\.json$");
-    let probes = pattern!(r"^(probes/[0-9a-f]{64})\.json$");
+    let probes = pattern!(r"^(probes/[0-9a-f]{64})\.(json|moments)$");
     let tensors = pattern!(r"^(tensors/[0-9a-f]{64})/[0-9a-f]{64}\.tensor$");
     let corpus = pattern!(r"^(wikitext-2-raw)/wiki\.(test|valid|train)\.raw$");
     let scratch = pattern!(r"^(scratch/run-\w{6,12})/");

@@ -6,7 +6,8 @@ use anyhow::{Context, Result};
 
 /// The rows that one product multiplied by its weights.
 pub struct ProductInputs {
-    values: Vec<f32>,
+    /// One row after another, each once.
+    pub values: Vec<f32>,
     /// The length of a row.
     pub width: usize,
     /// How many matrices the product's weights hold.
@@ -48,6 +49,19 @@ impl Node<'_> {
             return None;
         }
         self.source(expert_source::WEIGHTS)
+    }
+
+    /// The right side of a product, if all of the left side's matrices draw on the same rows of it.
+    pub fn shared_product_input(&self) -> Option<Self> {
+        let inputs = self.source(expert_source::INPUTS)?;
+        let is_shared = if self.is_expert_product() {
+            let [_, rows_per_token, _, _] = inputs.shape();
+            rows_per_token == 1
+        } else {
+            let [_, _, matrices, _] = self.product_weights()?.shape();
+            matrices == 1
+        };
+        is_shared.then_some(inputs)
     }
 
     /// What went into a product that has just been computed.

@@ -3,10 +3,14 @@
 //! It goes by the *moments* of the inputs: the sums of their products, two at a time. In the
 //! matrices here each column is one row of weights, as they lie in the file.
 
+mod moments;
 mod rounding;
+mod spread;
 mod steadying;
 
+pub use moments::Moments;
 pub use rounding::Feedback;
+pub use spread::Spread;
 pub use steadying::{add_to_diagonal, steady};
 
 use faer::linalg::matmul::matmul;
