@@ -15,7 +15,7 @@ use crate::spec::flag::{path, spec};
 use crate::spec::{Recipe, Variant, quantity};
 use crate::weights::calibration::{self, Calibration};
 use crate::weights::output::Destination;
-use crate::weights::quantize::{Goal, Job, Made, Options, ProbeChoice};
+use crate::weights::quantize::{Goal, Job, Made, Options, ProbeChoice, Rounding};
 use crate::weights::{imatrix, preset};
 use anyhow::{Result, ensure};
 use clap::{ArgGroup, Args};
@@ -66,6 +66,9 @@ pub struct Quantize {
     #[arg(long, default_value = "auto", conflicts_with_all = ["quant", "recipe"])]
     #[arg(hide_short_help = true)]
     probes: ProbeChoice,
+    /// How values are rounded [default: feedback; with --quant or --recipe, plain]
+    #[arg(long)]
+    rounding: Option<Rounding>,
     /// Split each file into shards of at most this size
     #[arg(long, alias = "split-max-size", value_name = "SIZE", value_parser = quantity::size)]
     split_size: Option<u64>,
@@ -115,7 +118,8 @@ impl Quantize {
         in_process::start_thread_pool(options.threads);
         let source = locate_model(self.measuring.model.as_deref())?;
         trial_load::check(&source, &Variant::default())?;
-        if options.imatrix.is_some() && !self.dry_run {
+        let runs_the_model = options.imatrix.is_some() || options.rounding == Rounding::Feedback;
+        if runs_the_model && !self.dry_run {
             let tokens = options.calibration.ctx;
             let vram = self.measuring.offloading.vram;
             options.placed = in_process::fitted(&source, &options.placed, tokens, vram)?;
@@ -179,9 +183,15 @@ impl Quantize {
             _ => Some(imatrix::Source::Auto(text.clone())),
         };
         let makes_matrix = matches!(imatrix, Some(imatrix::Source::Auto(_)));
+        let rounding = self.rounding.unwrap_or(if searches {
+            Rounding::Feedback
+        } else {
+            Rounding::Plain
+        });
         ensure!(
             searches
                 || makes_matrix
+                || rounding == Rounding::Feedback
                 || self.calibrating.options() == calibration::Options::default(),
             "the calibration text has no effect here; add --imatrix auto to make a matrix on it"
         );
@@ -195,6 +205,7 @@ impl Quantize {
             calibration: text,
             types: self.types.clone(),
             probes: self.probes,
+            rounding,
             placed: machine.shared()?,
             threads: machine.threads(),
         })
@@ -232,7 +243,7 @@ impl Quantize {
         if let Some(matrix) = &options.imatrix {
             job.warnings.extend(matrix.overlap_with(corpus)?);
         }
-        if goals.iter().any(Goal::is_searched) {
+        if goals.iter().any(Goal::is_searched) || options.rounding == Rounding::Feedback {
             let fingerprint = Calibration::read(&options.calibration)?.fingerprint();
             job.warnings.extend(fingerprint.warning_if_in(corpus));
         }

@@ -1,7 +1,9 @@
-//! Rounds a model's tensors to other types, to the same bytes as llama-quantize.
+//! Rounds a model's tensors to other types: to the same bytes as llama-quantize, and from those to
+//! better ones by error feedback.
 
+use super::feedback::{Moments, Spread};
 use super::imatrix::Imatrix;
-use crate::ggml::TensorType;
+use crate::ggml::{Codebook, TensorType};
 use crate::model::gguf::Tensor;
 use crate::model::{ModelFile, TensorData};
 use anyhow::{Context, Result};
@@ -16,6 +18,8 @@ pub struct Encoder<'a> {
     data: TensorData,
     /// Empty if there is none.
     pub matrix: &'a Imatrix,
+    /// `None` if errors are not fed back.
+    moments: Option<Moments>,
 }
 
 /// Rows of a tensor that all lie in one of its matrices.
@@ -26,10 +30,11 @@ pub struct Piece {
 }
 
 impl<'a> Encoder<'a> {
-    pub fn new(source: &ModelFile, matrix: &'a Imatrix) -> Result<Self> {
+    pub fn new(source: &ModelFile, matrix: &'a Imatrix, moments: Option<Moments>) -> Result<Self> {
         Ok(Self {
             data: TensorData::open(source)?,
             matrix,
+            moments,
         })
     }
 
@@ -39,7 +44,7 @@ impl<'a> Encoder<'a> {
         tensor.with_context(|| format!("the source has no tensor {name}"))
     }
 
-    /// The bytes of a tensor in the type that it is planned in.
+    /// The bytes of a tensor in the type that it is planned in, as llama-quantize makes them.
     pub fn encode(&self, planned: &Tensor) -> Result<Vec<u8>> {
         let original = self.original(&planned.name)?;
         if planned.type_id == original.type_id {
@@ -52,6 +57,30 @@ impl<'a> Encoder<'a> {
         })
     }
 
+    /// How errors are fed back in a tensor. `None` if they are not.
+    pub fn spread_of(&self, tensor: &Tensor) -> Result<Option<Spread>> {
+        match &self.moments {
+            Some(moments) => moments.spread_of(tensor),
+            None => Ok(None),
+        }
+    }
+
+    /// The bytes that [`Self::encode`] gave, with errors fed back where that can be done.
+    pub fn with_feedback(&self, planned: &Tensor, encoded: Vec<u8>) -> Result<Vec<u8>> {
+        let original = self.original(&planned.name)?;
+        let codebook = Codebook::of(planned.known_kind()?)?;
+        let Some(codebook) = codebook.filter(|_| planned.type_id != original.type_id) else {
+            return Ok(encoded);
+        };
+        let Some(spread) = self.spread_of(original)? else {
+            return Ok(encoded);
+        };
+        in_pieces(original, |piece| {
+            let values = self.values(original, piece)?;
+            spread.recode(&values, piece.of(planned, &encoded), &codebook)
+        })
+    }
+
     /// What `encoded` bytes of a planned tensor stand for, in the source's own type. A loaded
     /// model can take these in place of the original.
     pub fn in_original_type(&self, planned: &Tensor, encoded: &[u8]) -> Result<Vec<u8>> {
@@ -59,8 +88,7 @@ impl<'a> Encoder<'a> {
         let original_kind = original.known_kind()?;
         let kind = planned.known_kind()?;
         in_pieces(original, |piece| {
-            let bytes = piece.bytes_in(planned);
-            let values = kind.decode(&encoded[bytes.start as usize..bytes.end as usize])?;
+            let values = kind.decode(piece.of(planned, encoded))?;
             original_kind.encode_rows(&values, original.row_length() as usize, None)
         })
     }
@@ -87,6 +115,12 @@ impl<'a> Encoder<'a> {
 }
 
 impl Piece {
+    /// Its part of all the `data` of a tensor.
+    fn of<'a>(&self, tensor: &Tensor, data: &'a [u8]) -> &'a [u8] {
+        let bytes = self.bytes_in(tensor);
+        &data[bytes.start as usize..bytes.end as usize]
+    }
+
     /// Where it lies in a tensor's data.
     fn bytes_in(&self, tensor: &Tensor) -> Range<u64> {
         let row_bytes = tensor.bytes / (tensor.rows_per_matrix() * tensor.matrices());

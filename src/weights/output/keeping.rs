@@ -71,6 +71,7 @@ impl Keeper {
             } else {
                 "recipe"
             },
+            has_feedback: false,
             preset: quant.mix()?.preset,
         };
         origin.metadata()

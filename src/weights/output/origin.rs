@@ -22,6 +22,7 @@ pub struct Origin<'a> {
     pub matrix: Option<&'a MatrixOrigin>,
     /// `measured`, `preset` or `recipe`.
     pub method: &'a str,
+    pub has_feedback: bool,
     /// The stock preset that it is, or is nearest to.
     pub preset: Preset,
 }
@@ -89,6 +90,7 @@ impl Origin<'_> {
         metadata.set("refract.quantize.version", RECORD_VERSION);
         metadata.set("refract.quantize.made_by", made_by.as_str());
         metadata.set("refract.quantize.method", self.method);
+        metadata.set("refract.quantize.error_feedback", self.has_feedback);
         metadata.set("refract.quantize.source", self.source.name().as_str());
         metadata.set(
             "refract.quantize.source_sha256",

@@ -3,7 +3,7 @@
 //! A tensor's cost in a type is its probed KLD, scaled by that type's error over the probe's.
 //! Costs add up. Predictions only choose what to measure, and are never reported.
 
-use super::errors::{Rounding, relative_errors};
+use super::errors::{InType, relative_errors};
 use super::ledger::Ledger;
 use super::parts::{Allocation, Part};
 use super::search::{self, Choice};
@@ -78,14 +78,14 @@ impl Costs<'_> {
     fn choices(&self, offered: &[Vec<TensorType>]) -> Result<Vec<Vec<Choice>>> {
         let mut roundings = Vec::new();
         for (part, types) in self.parts.iter().zip(offered) {
-            roundings.extend(types.iter().map(|&kind| Rounding { part, kind }));
+            roundings.extend(types.iter().map(|&kind| InType { part, kind }));
         }
         let errors = relative_errors(self.encoder, self.ledger, &roundings)?;
 
         let mut measured = roundings.iter().zip(errors);
         let mut items = Vec::new();
         for (types, sensitivity) in offered.iter().zip(&self.sensitivities) {
-            let as_choice = |(rounding, error): (&Rounding, f64)| Choice {
+            let as_choice = |(rounding, error): (&InType, f64)| Choice {
                 bytes: rounding.part.bytes_in(rounding.kind),
                 cost: sensitivity * error,
             };

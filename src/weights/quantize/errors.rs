@@ -1,14 +1,16 @@
-//! How much rounding error each type leaves in a tensor, weighted by the importance matrix.
+//! How much rounding error each type leaves in a tensor's outputs: by the moments of its inputs
+//! where errors are fed back, and else by the importance matrix.
 //!
 //! Only the ratios between one tensor's types are used, and on the same rows a small sample gives
 //! those well.
 
 use super::ledger::Ledger;
 use super::parts::Part;
-use crate::ggml::TensorType;
+use crate::ggml::{Codebook, TensorType};
 use crate::model::gguf::Tensor;
 use crate::notice;
 use crate::weights::encoder::{Encoder, Piece};
+use crate::weights::feedback::Spread;
 use anyhow::Result;
 use rayon::prelude::*;
 
@@ -18,7 +20,7 @@ const LEAST_SAMPLE_ROWS: u64 = 16;
 
 /// A tensor in one type.
 #[derive(Clone, Copy)]
-pub struct Rounding<'a> {
+pub struct InType<'a> {
     pub part: &'a Part,
     pub kind: TensorType,
 }
@@ -27,22 +29,26 @@ pub struct Rounding<'a> {
 pub fn relative_errors(
     encoder: &Encoder,
     ledger: &Ledger,
-    roundings: &[Rounding],
+    roundings: &[InType],
 ) -> Result<Vec<f64>> {
-    let known = |rounding: &Rounding| ledger.get::<f64>(&rounding.question());
-    let unknown: Vec<&Rounding> = roundings
+    let known = |rounding: &InType| ledger.get::<f64>(&rounding.question());
+    let unknown: Vec<&InType> = roundings
         .iter()
         .filter(|one| known(one).is_none())
         .collect();
     if !unknown.is_empty() {
         let bar = notice::work_bar("comparing types", unknown.len() as u64);
-        let measure = |rounding: &&Rounding| {
-            crate::interrupt::check()?;
-            bar.inc(1);
-            rounding.relative_error(encoder)
+        let by_part: Vec<&[&InType]> = unknown
+            .chunk_by(|a, b| a.part.tensor.name == b.part.tensor.name)
+            .collect();
+        let measure = |of_part: &&[&InType]| {
+            let sample = Sample::of(encoder, of_part[0].part)?;
+            let errors = sample.relative_errors(of_part.iter().map(|one| one.kind));
+            bar.inc(of_part.len() as u64);
+            errors
         };
-        let errors: Vec<f64> = unknown.par_iter().map(measure).collect::<Result<_>>()?;
-        for (rounding, error) in unknown.iter().zip(errors) {
+        let errors: Vec<Vec<f64>> = by_part.par_iter().map(measure).collect::<Result<_>>()?;
+        for (rounding, error) in unknown.iter().zip(errors.concat()) {
             ledger.note(&rounding.question(), &error)?;
         }
         ledger.save()?;
@@ -50,45 +56,101 @@ pub fn relative_errors(
     Ok(roundings.iter().filter_map(known).collect())
 }
 
-impl Rounding<'_> {
+impl InType<'_> {
     fn question(&self) -> impl serde::Serialize {
         ("error", &self.part.tensor.name, self.kind)
     }
+}
 
-    fn relative_error(&self, encoder: &Encoder) -> Result<f64> {
+/// Some rows of one tensor.
+struct Sample<'a> {
+    encoder: &'a Encoder<'a>,
+    part: &'a Part,
+    /// One for each row.
+    pieces: Vec<Piece>,
+    values: Vec<f32>,
+    spread: Option<Spread>,
+}
+
+impl<'a> Sample<'a> {
+    fn of(encoder: &'a Encoder<'a>, part: &'a Part) -> Result<Self> {
+        let pieces = sample_rows(encoder, &part.tensor);
+        let mut values = Vec::new();
+        for piece in &pieces {
+            values.extend(encoder.values(&part.tensor, piece)?);
+        }
+        Ok(Self {
+            encoder,
+            part,
+            pieces,
+            values,
+            spread: encoder.spread_of(&part.tensor)?,
+        })
+    }
+
+    fn relative_errors(&self, kinds: impl Iterator<Item = TensorType>) -> Result<Vec<f64>> {
         let Part {
-            tensor,
             source_type,
             probe_type,
             ..
-        } = self.part;
-        if self.kind == *source_type {
-            return Ok(0.0);
-        }
-        let mut own_error = 0.0;
-        let mut probe_error = 0.0;
-        for piece in sample(encoder, tensor) {
-            let values = encoder.values(tensor, &piece)?;
-            let importance = encoder.matrix.of_matrix(tensor, piece.matrix);
-            let rounded_to = |kind: TensorType| {
-                kind.decode(&encoder.encode_piece(tensor, &piece, &values, kind)?)
-            };
-            own_error += weighted_error(&values, &rounded_to(self.kind)?, importance);
+        } = *self.part;
+        // A probe's values go back into the source's type, which rounds them once more.
+        let probed = self.rounded_to(probe_type)?;
+        let applied = source_type.encode_rows(&probed, probed.len(), None)?;
+        let probe_error = self.error_of(&source_type.decode(&applied)?);
 
-            // A probe's values go back into the source's type, which rounds them once more.
-            let applied = source_type.encode_rows(&rounded_to(*probe_type)?, values.len(), None)?;
-            probe_error += weighted_error(&values, &source_type.decode(&applied)?, importance);
+        let mut errors = Vec::new();
+        for kind in kinds {
+            crate::interrupt::check()?;
+            errors.push(if kind == source_type {
+                0.0
+            } else if probe_error > 0.0 {
+                self.error_of(&self.rounded_to(kind)?) / probe_error
+            } else {
+                // The sample is all zeros. As a rule, each bit takes away three quarters of it.
+                4f64.powf(probe_type.bits() - kind.bits())
+            });
         }
-        if probe_error > 0.0 {
-            return Ok(own_error / probe_error);
+        Ok(errors)
+    }
+
+    fn rounded_to(&self, kind: TensorType) -> Result<Vec<f32>> {
+        let tensor = &self.part.tensor;
+        let mut blocks = Vec::new();
+        for (piece, row) in self.pieces.iter().zip(self.rows(&self.values)) {
+            blocks.extend(self.encoder.encode_piece(tensor, piece, row, kind)?);
         }
-        // The sample is all zeros. As a rule, each bit takes away three quarters of the error.
-        Ok(4f64.powf(probe_type.bits() - self.kind.bits()))
+        if let Some(spread) = &self.spread
+            && let Some(codebook) = Codebook::of(kind)?
+        {
+            blocks = spread.recode(&self.values, &blocks, &codebook)?;
+        }
+        kind.decode(&blocks)
+    }
+
+    fn error_of(&self, rounded: &[f32]) -> f64 {
+        if let Some(spread) = &self.spread {
+            return spread.error(&self.values, rounded);
+        }
+        let mut error = 0.0;
+        let rows = self.rows(&self.values).zip(self.rows(rounded));
+        for (piece, (row, rounded_row)) in self.pieces.iter().zip(rows) {
+            let importance = self
+                .encoder
+                .matrix
+                .of_matrix(&self.part.tensor, piece.matrix);
+            error += weighted_error(row, rounded_row, importance);
+        }
+        error
+    }
+
+    fn rows<'v>(&self, values: &'v [f32]) -> std::slice::Chunks<'v, f32> {
+        values.chunks(self.part.tensor.row_length() as usize)
     }
 }
 
 /// Single rows from all over a tensor. An expert gets its share by how often it is used.
-fn sample(encoder: &Encoder, tensor: &Tensor) -> Vec<Piece> {
+fn sample_rows(encoder: &Encoder, tensor: &Tensor) -> Vec<Piece> {
     let height = tensor.rows_per_matrix();
     let wanted = (SAMPLE_WEIGHTS / tensor.row_length()).max(LEAST_SAMPLE_ROWS);
     let wanted = wanted.min(height * tensor.matrices());

@@ -1,11 +1,15 @@
 //! What a job would write and need, worked out without running the model.
 
 use super::job::{Job, Order};
+use super::options::Rounding;
 use super::record::ProbeUnit;
 use super::texts::PASSAGE_TOKENS;
+use crate::weights::feedback::Moments;
 use crate::wording::without_home;
 use anyhow::Result;
 use serde::Serialize;
+
+const Q4_0_BYTES_PER_WEIGHT: f64 = 4.5 / 8.0;
 
 #[derive(Serialize)]
 pub struct Forecast {
@@ -18,7 +22,7 @@ pub struct Forecast {
     pub output_bytes: u64,
     /// The disk that the cache takes meanwhile, roughly.
     pub cache_bytes: u64,
-    /// The weights that are in memory at once.
+    /// The weights and the moments that are in memory at once.
     pub memory_bytes: u64,
 }
 
@@ -69,7 +73,16 @@ impl Job<'_> {
                 tokens_each: plan.passages * PASSAGE_TOKENS,
             });
             forecast.cache_bytes = Self::cache_bytes_for(forecast.output_bytes);
+            // The probes' own tensors are stored too.
+            forecast.cache_bytes += (source.parameters() as f64 * Q4_0_BYTES_PER_WEIGHT) as u64;
+        }
+        let has_feedback = self.sizing.packaging.options.rounding == Rounding::Feedback;
+        if self.searches() || has_feedback {
             forecast.memory_bytes += source.weight_bytes();
+        }
+        if has_feedback {
+            forecast.memory_bytes += Moments::rough_bytes(source);
+            forecast.cache_bytes += Moments::rough_bytes(source) / 2;
         }
         Ok(Forecast { files, ..forecast })
     }

@@ -3,8 +3,8 @@
 use super::budget::{Budget, Sizing};
 use super::costs::Costs;
 use super::judge::Judge;
-use super::ledger::Ledger;
-use super::options::{Goal, Options};
+use super::ledger::{self, Ledger};
+use super::options::{Goal, Options, Rounding};
 use super::parts::Parts;
 use super::prober::Prober;
 use super::record::{MadeBy, Quantization, QuantizedFile};
@@ -18,9 +18,11 @@ use crate::disk::digest;
 use crate::input::Chunk;
 use crate::llama::{self, BINDINGS};
 use crate::model::ModelFile;
+use crate::model::gguf::Tensor;
 use crate::spec::{AUTO, Recipe};
 use crate::weights::calibration::{self, Calibration};
 use crate::weights::encoder::Encoder;
+use crate::weights::feedback::Moments;
 use crate::weights::imatrix::{self, Imatrix, ImatrixFile};
 use crate::weights::output::{self, MatrixOrigin};
 use crate::weights::{overrides, preset};
@@ -188,7 +190,9 @@ impl<'a> Job<'a> {
             source, options, ..
         } = self.sizing.packaging;
         // A text that is too short should show before the matrix is made.
-        let texts = self.searches().then(|| self.texts()).transpose()?;
+        let has_feedback = options.rounding == Rounding::Feedback;
+        let needs_texts = self.searches() || has_feedback;
+        let texts = needs_texts.then(|| self.texts()).transpose()?;
 
         let mut matrix = Imatrix::default();
         let mut stock_recipe = Recipe::default();
@@ -202,7 +206,9 @@ impl<'a> Job<'a> {
         }
         notice::warn_all(&self.warnings);
 
-        let encoder = Encoder::new(source, &matrix)?;
+        let fed_back_on = texts.as_ref().filter(|_| has_feedback);
+        let moments = fed_back_on.map(|texts| self.moments(texts)).transpose()?;
+        let encoder = Encoder::new(source, &matrix, moments)?;
         let mut made = Made {
             quantization: Quantization {
                 files: Vec::new(),
@@ -212,7 +218,7 @@ impl<'a> Job<'a> {
             rivals: Vec::new(),
             warnings: self.warnings.clone(),
         };
-        match &texts {
+        match texts.as_ref().filter(|_| self.searches()) {
             Some(texts) => self.search(&encoder, texts, scored_chunks, &stock_recipe, &mut made)?,
             None => self.write_given(&encoder, &stock_recipe, &mut made)?,
         }
@@ -229,6 +235,23 @@ impl<'a> Job<'a> {
         self.warnings.extend(calibration.warnings);
         self.warnings.extend(cut.warnings);
         Texts::deal(cut.chunks, cut.bos)
+    }
+
+    /// A hash of all that decides the moments.
+    fn identity_of_moments(&self, texts: &Texts) -> Result<String> {
+        let source_hash = self.sizing.packaging.source.hash()?;
+        let decisive = (METHOD_VERSION, BINDINGS, source_hash, &texts.for_moments);
+        Ok(digest::of_value(&decisive))
+    }
+
+    fn moments(&self, texts: &Texts) -> Result<Moments> {
+        let Packaging {
+            source, options, ..
+        } = self.sizing.packaging;
+        let name = format!("{}.moments", self.identity_of_moments(texts)?);
+        let path = disk::cache_subfolder(ledger::FOLDER)?.join(name);
+        let chunks = &texts.for_moments;
+        Moments::ensure(&path, source, &options.placed, chunks, options.threads)
     }
 
     fn warning_of_gaps(&self, matrix: &Imatrix) -> Option<String> {
@@ -249,10 +272,10 @@ impl<'a> Job<'a> {
             let Order::Given(design) = order else {
                 continue;
             };
-            let file = self.write(design, made, |tensor| encoder.encode(tensor))?;
-            if design.made_by == MadeBy::Recipe
-                && design.preset.can_be_made(stock_recipe.imatrix.is_some())
-            {
+            let bytes_of = |tensor: &Tensor| encoder.with_feedback(tensor, encoder.encode(tensor)?);
+            let file = self.write(design, made, bytes_of)?;
+            let differs_from_stock = design.made_by == MadeBy::Recipe || file.error_feedback;
+            if differs_from_stock && design.preset.can_be_made(stock_recipe.imatrix.is_some()) {
                 made.add_rival(design.preset.name, stock_recipe);
             }
             made.quantization.files.push(file);
@@ -272,7 +295,9 @@ impl<'a> Job<'a> {
             source, options, ..
         } = self.sizing.packaging;
         let matrix = self.sizing.packaging.matrix.as_ref();
-        let rounding_identity = digest::of_value(&(BINDINGS, source.hash()?, matrix));
+        let has_feedback = options.rounding == Rounding::Feedback;
+        let moments = has_feedback.then_some(self.identity_of_moments(texts)?);
+        let rounding_identity = digest::of_value(&(BINDINGS, source.hash()?, matrix, moments));
         let store = TensorStore::open(encoder, &rounding_identity)?;
         let ledger = Ledger::open(&digest::of_value(&(
             METHOD_VERSION,
@@ -285,7 +310,7 @@ impl<'a> Job<'a> {
         let plan = self.probe_plan()?;
         let passages = texts.passages(0, plan.passages);
         let mut prober = Prober::new(source, options, encoder, &ledger, passages);
-        let sensitivity = sensitivity::measure(parts, plan, &mut prober, encoder)?;
+        let sensitivity = sensitivity::measure(parts, plan, &mut prober, &store)?;
         // Frees its copy of the model before any other is loaded.
         drop(prober);
 
@@ -335,7 +360,10 @@ impl<'a> Job<'a> {
             return Ok(());
         }
 
-        let mut file = self.write(design, made, |tensor| workshop.store.get(tensor))?;
+        let mut file = self.write(design, made, |tensor| match design.made_by {
+            MadeBy::StockWon => workshop.store.get_plain(tensor),
+            _ => workshop.store.get(tensor),
+        })?;
         if let Some(preset) = &outcome.check.stock_preset
             && design.made_by == MadeBy::Measured
         {
@@ -359,7 +387,7 @@ impl<'a> Job<'a> {
         &self,
         design: &Design,
         made: &mut Made,
-        bytes_of: impl Fn(&crate::model::gguf::Tensor) -> Result<Vec<u8>>,
+        bytes_of: impl Fn(&Tensor) -> Result<Vec<u8>>,
     ) -> Result<QuantizedFile> {
         let packaging = &self.sizing.packaging;
         let file = packaging.write(design, bytes_of)?;

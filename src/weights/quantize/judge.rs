@@ -2,11 +2,11 @@
 
 use super::ledger::Ledger;
 use super::options::Options;
+use super::writing::Design;
 use crate::disk::digest;
 use crate::input::Chunk;
 use crate::llama::{Context, Model, Shape};
 use crate::model::ModelFile;
-use crate::model::gguf::Tensor;
 use crate::stats::Estimate;
 use crate::weights::probe::Probes;
 use anyhow::Result;
@@ -37,14 +37,15 @@ impl<'a> Judge<'a> {
         }
     }
 
-    /// The mean KLD of the file with these tensors. `file` is asked for it only if that is not known.
+    /// The mean KLD of a design's file. `file` is asked for it only if that is not known.
     pub fn kld_of(
         &self,
-        tensors: &[Tensor],
+        design: &Design,
         file: impl FnOnce() -> Result<ModelFile>,
     ) -> Result<Estimate> {
-        let types = Vec::from_iter(tensors.iter().map(|tensor| tensor.type_id));
-        let question = ("file", digest::of_value(&self.chunks), types);
+        let types = Vec::from_iter(design.tensors.iter().map(|tensor| tensor.type_id));
+        let has_feedback = design.has_feedback(self.options);
+        let question = ("file", digest::of_value(&self.chunks), types, has_feedback);
         self.ledger.get_or_measure(&question, || {
             let reference = self.reference()?;
             reference.mean_kld(&mut self.context_of(&file()?)?)

@@ -28,7 +28,7 @@ mod writing;
 
 pub use forecast::Forecast;
 pub use job::{Job, Made};
-pub use options::{Goal, Options, ProbeChoice};
+pub use options::{Goal, Options, ProbeChoice, Rounding};
 pub use record::{
     HeldOutCheck, MadeBy, ProbeUnit, Quantization, QuantizedFile, Sensitivity, TensorCost,
     TypeShare,

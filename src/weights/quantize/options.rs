@@ -38,6 +38,15 @@ pub enum ProbeChoice {
     Layers,
 }
 
+/// How a tensor's values are chosen, once its type is.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Rounding {
+    /// Let later inputs make up for the errors in earlier ones
+    Feedback,
+    /// As llama-quantize does
+    Plain,
+}
+
 /// All that is the same for each output.
 pub struct Options {
     pub destination: Destination,
@@ -50,6 +59,7 @@ pub struct Options {
     /// The types that the search may use. Empty for all that are worth trying.
     pub types: Vec<TensorType>,
     pub probes: ProbeChoice,
+    pub rounding: Rounding,
     /// Where models run.
     pub placed: Variant,
     pub threads: usize,

@@ -29,6 +29,8 @@ pub struct QuantizedFile {
     pub max_kld: Option<f64>,
     pub bits_per_weight: f64,
     pub made_by: MadeBy,
+    /// Whether it was rounded with error feedback, and so otherwise than llama-quantize would.
+    pub error_feedback: bool,
     /// The stock preset that it is, or is nearest to.
     pub preset: String,
     /// From the most bytes to the fewest.

@@ -5,12 +5,12 @@ use super::options::ProbeChoice;
 use super::parts::{Part, fallback_for};
 use super::prober::Prober;
 use super::record::{ProbeUnit, Sensitivity, TensorCost};
+use super::tensor_store::TensorStore;
 use super::texts::PASSAGE_TOKENS;
 use crate::model::ModelFile;
 use crate::model::gguf::Tensor;
 use crate::notice;
 use crate::stats::{Estimate, median};
-use crate::weights::encoder::Encoder;
 use crate::wording::count;
 use anyhow::Result;
 use std::collections::BTreeMap;
@@ -74,7 +74,7 @@ pub fn measure(
     parts: &[Part],
     plan: ProbePlan,
     prober: &mut Prober,
-    encoder: &Encoder,
+    store: &TensorStore,
 ) -> Result<Sensitivity> {
     let names: Vec<&str> = parts.iter().map(|part| part.tensor.name.as_str()).collect();
     let is_run = prober.which_are_run(&names)?;
@@ -84,7 +84,7 @@ pub fn measure(
         ProbeUnit::Tensor => run.iter().map(|&index| vec![index]).collect(),
         ProbeUnit::LayerAndRole => [by_layer(parts, &run), by_role(parts, &run)].concat(),
     };
-    let klds = probe_groups(parts, &groups, prober, encoder)?;
+    let klds = probe_groups(parts, &groups, prober, store)?;
     let by_part = match plan.unit {
         ProbeUnit::Tensor => run.iter().copied().zip(klds).collect(),
         ProbeUnit::LayerAndRole => fitted(&groups, &klds, by_layer(parts, &run).len()),
@@ -127,7 +127,7 @@ fn probe_groups(
     parts: &[Part],
     groups: &[Vec<usize>],
     prober: &mut Prober,
-    encoder: &Encoder,
+    store: &TensorStore,
 ) -> Result<Vec<Estimate>> {
     let in_probe_type = |&index: &usize| parts[index].tensor.in_type(parts[index].probe_type);
     let mut probes: Vec<Vec<Tensor>> = Vec::new();
@@ -145,7 +145,7 @@ fn probe_groups(
     let mut klds = Vec::new();
     for probe in &probes {
         let is_new = prober.is_new(probe);
-        klds.push(prober.kld_of(probe, |tensor| encoder.encode(tensor))?);
+        klds.push(prober.kld_of(probe, |tensor| store.get(tensor))?);
         bar.inc(is_new.into());
     }
     Ok(klds)

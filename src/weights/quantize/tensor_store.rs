@@ -22,7 +22,7 @@ pub struct TensorStore<'a> {
 }
 
 impl<'a> TensorStore<'a> {
-    /// `identity` is a hash of the source, the matrix and the build.
+    /// `identity` is a hash of the source, the matrix, any moments and the build.
     pub fn open(encoder: &'a Encoder<'a>, identity: &str) -> Result<Self> {
         Ok(Self {
             encoder,
@@ -37,21 +37,27 @@ impl<'a> TensorStore<'a> {
         Ok(())
     }
 
-    /// The bytes of a tensor in its planned type.
-    pub fn get(&self, planned: &Tensor) -> Result<Vec<u8>> {
-        if planned.type_id == self.encoder.original(&planned.name)?.type_id {
-            return self.encoder.encode(planned);
-        }
+    /// The bytes of a tensor in its planned type, as llama-quantize makes them.
+    pub fn get_plain(&self, planned: &Tensor) -> Result<Vec<u8>> {
         for lender in self.lenders.borrow().iter() {
             let lent = lender.tensor(&planned.name);
             if let Some(lent) = lent.filter(|lent| lent.type_id == planned.type_id) {
                 return lender.read_whole(lent);
             }
         }
+        self.encoder.encode(planned)
+    }
+
+    /// The bytes of a tensor in its planned type, with any error feedback.
+    pub fn get(&self, planned: &Tensor) -> Result<Vec<u8>> {
+        if planned.type_id == self.encoder.original(&planned.name)?.type_id {
+            return self.encoder.encode(planned);
+        }
         if let Some(bytes) = self.stored(planned) {
             return Ok(bytes);
         }
-        let bytes = self.encoder.encode(planned)?;
+        let plain = self.get_plain(planned)?;
+        let bytes = self.encoder.with_feedback(planned, plain)?;
         disk::write_with(&self.path_of(planned), |out| {
             use std::io::Write;
             out.write_all(&bytes)?;

@@ -11,6 +11,7 @@ pub const PASSAGE_TOKENS: usize = 256;
 /// A passage's first tokens have too little context to be typical. One in this many is left out.
 const TOKENS_PER_UNSCORED: usize = 4;
 const MOST_HELD_OUT_CHUNKS: usize = 8;
+const MOST_CHUNKS_FOR_MOMENTS: usize = 64;
 /// Two to hold out, for an interval, and two for the probes.
 const LEAST_CHUNKS: usize = 4;
 /// Fixed, so that the same text always gives the same file.
@@ -20,6 +21,8 @@ const SEED: u64 = 0;
 pub struct Texts {
     /// Whole files are measured on these, and no probe sees them.
     pub held_out: Vec<Chunk>,
+    /// The others, or as many as error feedback needs.
+    pub for_moments: Vec<Chunk>,
     /// From the start of each other chunk, and then from what follows.
     passages: Vec<Vec<u32>>,
 }
@@ -46,6 +49,10 @@ impl Texts {
         }
         Ok(Self {
             held_out: chunks,
+            for_moments: for_probes
+                .into_iter()
+                .take(MOST_CHUNKS_FOR_MOMENTS)
+                .collect(),
             passages,
         })
     }

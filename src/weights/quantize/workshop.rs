@@ -246,7 +246,7 @@ impl<'a> Workshop<'a> {
         let design = self.sizing.design(&allocation)?;
         let layout: Layout = self.sizing.packaging.layout(&design)?;
         let scratch = Scratch::new()?;
-        let kld = self.judge.kld_of(&design.tensors, || {
+        let kld = self.judge.kld_of(&design, || {
             let target = scratch.path().join("trial.gguf");
             layout.write(source, &target, |tensor| self.store.get(tensor))?;
             ModelFile::open(&layout.paths(&target)[0])
@@ -277,7 +277,8 @@ impl<'a> Workshop<'a> {
             .file;
         self.store.borrow_from(&file)?;
 
-        let kld = self.judge.kld_of(&stock.tensors, || Ok(file))?;
+        let design = stock.design(MadeBy::StockWon);
+        let kld = self.judge.kld_of(&design, || Ok(file))?;
         note_measured(&format!("stock {name}"), stock.bytes, kld);
         Ok(kld)
     }

@@ -1,6 +1,6 @@
 //! Turns a choice of types into files on disk, and says what they hold.
 
-use super::options::Options;
+use super::options::{Options, Rounding};
 use super::parts::all_in_q4_0;
 use super::record::{MadeBy, QuantizedFile, TypeShare};
 use crate::ggml::TensorType;
@@ -34,6 +34,11 @@ impl Design {
         matches!(self.made_by, MadeBy::Preset | MadeBy::StockWon)
     }
 
+    /// Stock that won is written as it was measured.
+    pub fn has_feedback(&self, options: &Options) -> bool {
+        options.rounding == Rounding::Feedback && self.made_by != MadeBy::StockWon
+    }
+
     pub fn bits_per_weight(&self) -> f64 {
         let bytes: u64 = self.tensors.iter().map(|tensor| tensor.bytes).sum();
         let weights: u64 = self.tensors.iter().map(Tensor::values).sum();
@@ -51,6 +56,7 @@ impl Packaging<'_> {
                 MadeBy::Preset | MadeBy::StockWon => "preset",
                 MadeBy::Recipe => "recipe",
             },
+            has_feedback: design.has_feedback(self.options),
             preset: design.preset,
         };
         let split_bytes = self.options.split_bytes;
@@ -95,6 +101,7 @@ impl Packaging<'_> {
             max_kld: None,
             bits_per_weight: design.bits_per_weight(),
             made_by: design.made_by,
+            error_feedback: design.has_feedback(self.options),
             preset: design.preset.name.into(),
             types: type_shares(&design.tensors)?,
             check: None,
