@@ -4,14 +4,14 @@ use crate::sandbox::*;
 use refract::internals::weights::imatrix::{self, Imatrix};
 use std::process::Command;
 
-const MAKE: &str = "imatrix -m m.gguf -t 1 -c 128 --chunks 4";
+pub const MAKE: &str = "imatrix -m m.gguf -t 1 -c 128 --chunks 4";
 
-fn matrix_in(sandbox: &Sandbox, name: &str) -> Imatrix {
+pub fn matrix_in(sandbox: &Sandbox, name: &str) -> Imatrix {
     imatrix::read(&sandbox.path(name)).unwrap()
 }
 
 /// The largest difference between two matrices' entries, relative to the entry's size.
-fn largest_difference(ours: &Imatrix, theirs: &Imatrix) -> f32 {
+pub fn largest_difference(ours: &Imatrix, theirs: &Imatrix) -> f32 {
     let mut largest = 0f32;
     for (name, their_entry) in &theirs.entries {
         let our_means = &ours.entries[name].means;

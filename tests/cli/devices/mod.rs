@@ -4,6 +4,7 @@
 mod families;
 mod fitting;
 mod offload;
+mod quantizing;
 
 use crate::sandbox::*;
 use refract::internals::llama;

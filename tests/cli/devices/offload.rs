@@ -68,6 +68,20 @@ fn the_floor_changes_kernels_under_any_offload() {
 }
 
 #[test]
+fn every_axis_finds_nothing_between_the_reference_and_itself() {
+    let sandbox = sandbox_with(Tiny::default());
+    let record = sandbox.json(
+        "score -m m.gguf -t 1 -c 128 --chunks 2 --at-ctx 1024 --full --n-predict 4 \
+         --needle-lengths 256 --needle-trials 1 --no-cache --candidate ctk=f16",
+    );
+    let itself = &record["candidates"][0];
+    assert_eq!(itself["status"], "ok");
+    assert_eq!(record["floor"]["status"], "ok");
+    assert_eq!(number(&itself["trajectory"]["mean_kld"]), 0.0);
+    assert_eq!(number(&itself["perturbation"]["score"]), 100.0);
+}
+
+#[test]
 fn the_simulated_memory_is_what_a_real_load_allocates() {
     /// The log rounds to 0.01 MiB, and a device pads each tensor.
     const TOLERANCE_BYTES: f64 = 40_000.0;
