@@ -62,7 +62,16 @@ fn a_written_recipe_gives_the_same_file_again() {
     let sandbox = wide_sandbox();
     sandbox.succeeds("imatrix -m m.gguf -t 1 --calibration-tokens 2048 -o i.gguf");
     sandbox.succeeds(&format!(
-        "{SEARCH} --imatrix i.gguf --bits 5.2 --no-score -o q.gguf"
+        "{SEARCH} --imatrix i.gguf --bits 5.2 --no-score -o fed.gguf"
+    ));
+    sandbox.succeeds(&format!(
+        "{SEARCH} --imatrix i.gguf --recipe fed.recipe.txt --rounding feedback --no-score \
+         -o fed-again.gguf"
+    ));
+    assert_same_tensors(&sandbox, "fed-again.gguf", "fed.gguf");
+
+    sandbox.succeeds(&format!(
+        "{SEARCH} --imatrix i.gguf --bits 5.2 --rounding plain --no-score -o q.gguf"
     ));
 
     sandbox.succeeds(

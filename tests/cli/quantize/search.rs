@@ -168,3 +168,15 @@ fn calibrating_on_the_scored_text_is_warned_of() {
     let of_overlap = warnings.filter(|warning| warning.to_string().contains("overlaps"));
     assert_eq!(of_overlap.count(), 1);
 }
+
+#[test]
+fn error_feedback_betters_a_preset_in_its_own_types() {
+    let sandbox = wide_sandbox();
+    let record = sandbox.json(&format!(
+        "{SEARCH} {SCORE_BRIEFLY} --quant q3_k_m --imatrix auto --rounding feedback -o q.gguf"
+    ));
+    let stock = record["candidates"][1]["effective"]["model_path"].as_str();
+    assert_eq!(types_in(&sandbox, "q.gguf"), types_in(&sandbox, stock.unwrap()));
+    assert_eq!(first_file(&record)["error_feedback"], true);
+    assert_below(mean_kld(&record, 0), 0.9 * mean_kld(&record, 1));
+}
