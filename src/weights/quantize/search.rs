@@ -252,7 +252,8 @@ mod tests {
 
             prop_assert!(found.bytes <= budget);
             prop_assert!(found.bytes as f64 >= 0.99 * budget as f64);
-            prop_assert!(found.cost <= 1.02 * least_cost(&items, budget));
+            // At worst it wastes the bytes of one step: three bits of five weights.
+            prop_assert!(found.cost <= least_cost(&items, budget.saturating_sub(15)) + 1e-12);
         }
     }
 }
