@@ -200,6 +200,7 @@ impl Quantize {
         let machine = &self.measuring.machine;
         Ok(Options {
             destination: Destination::of(&target, goals.len()),
+            inputs: self.inputs(),
             split_bytes: self.split_size,
             imatrix,
             calibration: text,
@@ -209,6 +210,14 @@ impl Quantize {
             placed: machine.shared()?,
             threads: machine.threads(),
         })
+    }
+
+    fn inputs(&self) -> Vec<PathBuf> {
+        let mut inputs = Vec::from_iter(self.recipe.clone());
+        for variant in self.compare.iter().chain(&self.measuring.reference) {
+            inputs.extend(variant.paths().into_iter().map(PathBuf::from));
+        }
+        inputs
     }
 
     /// The user's own text is read as the corpus is.

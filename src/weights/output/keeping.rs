@@ -1,11 +1,10 @@
 //! Saves the weights that a sweep made, out of the cache and under their conventional names.
 
-use super::{Destination, Layout, MatrixOrigin, Origin, QuantName, without_extension};
+use super::{Destination, Layout, MatrixOrigin, Origin, QuantName};
 use crate::model::gguf::Metadata;
 use crate::model::{ModelFile, TensorData};
 use crate::spec::{Recipe, Variant};
 use crate::weights::{Resources, Weights, imatrix, preset};
-use crate::wording::file_name;
 use anyhow::Result;
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -16,7 +15,8 @@ pub struct Keeper {
     resources: Resources,
     /// The identities of the weights that are saved.
     saved: HashSet<String>,
-    taken_paths: HashSet<PathBuf>,
+    /// Two recipes can have one name, as a preset with and without a matrix has.
+    written: Vec<PathBuf>,
 }
 
 impl Keeper {
@@ -25,7 +25,7 @@ impl Keeper {
             destination: Destination::folder(folder),
             resources,
             saved: HashSet::new(),
-            taken_paths: HashSet::new(),
+            written: Vec::new(),
         }
     }
 
@@ -50,10 +50,11 @@ impl Keeper {
             metadata = self.metadata_of(source, quant)?;
         }
 
-        let target = self.untaken(self.destination.target(source, &name));
+        let target = self.destination.target(source, &name, &self.written);
         let data = TensorData::open(&made)?;
         let layout = Layout::new(&metadata, made.tensors().cloned().collect(), None)?;
         layout.write(source, &target, |tensor| data.read_whole(tensor))?;
+        self.written.push(target.clone());
         Ok(Some(target))
     }
 
@@ -75,17 +76,5 @@ impl Keeper {
             preset: quant.mix()?.preset,
         };
         origin.metadata()
-    }
-
-    /// Two recipes can have one name, as a preset with and without a matrix has.
-    fn untaken(&mut self, wanted: PathBuf) -> PathBuf {
-        let name = file_name(&wanted);
-        let mut path = wanted;
-        let mut number = 1;
-        while !self.taken_paths.insert(path.clone()) {
-            number += 1;
-            path.set_file_name(format!("{}-{number}.gguf", without_extension(&name)));
-        }
-        path
     }
 }

@@ -1,5 +1,6 @@
 //! Where an output goes, and what it is called in a folder.
 
+use crate::disk;
 use crate::model::ModelFile;
 use crate::wording::{file_name, shortened};
 use std::path::{Path, PathBuf};
@@ -61,8 +62,10 @@ impl Destination {
         }
     }
 
-    /// In a folder, `MODEL-Q4_K_M.gguf` or `MODEL-Q4_K_M-4.83bpw.gguf`.
-    pub fn target(&self, source: &ModelFile, name: &QuantName) -> PathBuf {
+    /// In a folder, `MODEL-Q4_K_M.gguf` or `MODEL-Q4_K_M-4.83bpw.gguf`. The user did not choose
+    /// that name, so a number is added if it would replace one of the `spared` files, or a model
+    /// that refract did not write.
+    pub fn target(&self, source: &ModelFile, name: &QuantName, spared: &[PathBuf]) -> PathBuf {
         let (folder, stem) = match self {
             Self::File(path) => return path.clone(),
             Self::Folder { path, stem } => (path, stem),
@@ -70,9 +73,44 @@ impl Destination {
         let source_stem = || shortened(&source.stem(), MAX_STEM_CHARACTERS);
         let stem = stem.clone().unwrap_or_else(source_stem);
         let preset = name.preset.to_uppercase();
-        folder.join(match name.bits_per_weight {
-            Some(bits) => format!("{stem}-{preset}-{bits:.2}bpw.gguf"),
-            None => format!("{stem}-{preset}.gguf"),
-        })
+        let wanted = match name.bits_per_weight {
+            Some(bits) => format!("{stem}-{preset}-{bits:.2}bpw"),
+            None => format!("{stem}-{preset}"),
+        };
+        let must_stay = |file: &PathBuf| {
+            let is_spared = spared.iter().any(|one| disk::is_same_file(one, file));
+            is_spared || !is_written_by_refract(file)
+        };
+        let mut free = wanted.clone();
+        let mut number = 1;
+        while first_files_named(folder, &free).iter().any(must_stay) {
+            number += 1;
+            free = format!("{wanted}-{number}");
+        }
+        folder.join(format!("{free}.gguf"))
     }
+}
+
+/// The folder's model of this name, whole or as its first shard.
+fn first_files_named(folder: &Path, name: &str) -> Vec<PathBuf> {
+    let whole = format!("{name}.gguf");
+    let first_shard = format!("{name}-00001-of-");
+    let entries = disk::folder_of(&folder.join(&whole)).read_dir();
+    let mut files = Vec::from_iter(
+        entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|one| one.path()),
+    );
+    files.retain(|file| file_name(file) == whole || file_name(file).starts_with(&first_shard));
+    files
+}
+
+fn is_written_by_refract(path: &Path) -> bool {
+    let Ok(model) = ModelFile::open_headers(path) else {
+        return false;
+    };
+    let is_ours = |(key, _): &(String, _)| key.starts_with("refract.");
+    model.metadata.entries.iter().any(is_ours)
 }

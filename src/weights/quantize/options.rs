@@ -4,6 +4,7 @@ use crate::ggml::TensorType;
 use crate::spec::Variant;
 use crate::weights::output::Destination;
 use crate::weights::{calibration, imatrix, preset};
+use std::path::PathBuf;
 
 /// What one output is to be.
 #[derive(Clone, Debug)]
@@ -50,6 +51,8 @@ pub enum Rounding {
 /// All that is the same for each output.
 pub struct Options {
     pub destination: Destination,
+    /// The files that the command reads, which no output may replace.
+    pub inputs: Vec<PathBuf>,
     /// The most bytes in one shard.
     pub split_bytes: Option<u64>,
     /// Never `None` if a goal is searched.

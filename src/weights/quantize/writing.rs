@@ -3,6 +3,7 @@
 use super::options::{Options, Rounding};
 use super::parts::all_in_q4_0;
 use super::record::{MadeBy, QuantizedFile, TypeShare};
+use crate::disk;
 use crate::ggml::TensorType;
 use crate::llama::quantize::Preset;
 use crate::model::ModelFile;
@@ -68,7 +69,12 @@ impl Packaging<'_> {
             preset: design.preset.name,
             bits_per_weight: (!design.is_stock()).then(|| design.bits_per_weight()),
         };
-        self.options.destination.target(self.source, &name)
+        let Options {
+            destination,
+            inputs,
+            ..
+        } = self.options;
+        destination.target(self.source, &name, inputs)
     }
 
     /// Writes the model, and its recipe unless it was asked for as a preset.
@@ -83,7 +89,8 @@ impl Packaging<'_> {
 
         let recipe_path = output::recipe_path(&target);
         let has_recipe = design.made_by != MadeBy::Preset;
-        if has_recipe {
+        let is_recipe = |input: &PathBuf| disk::is_same_file(input, &recipe_path);
+        if has_recipe && !self.options.inputs.iter().any(is_recipe) {
             let quantizable = self.quantizable_names()?;
             let is_named = |tensor: &Tensor| quantizable.contains(&tensor.name);
             layout.write_recipe(&recipe_path, is_named)?;

@@ -90,10 +90,8 @@ fn the_source_is_never_overwritten_and_a_quantized_one_is_warned_of() {
     sandbox.refuses(&format!("{STOCK} --quant q8_0 -o m.gguf"), "is an input");
     std::fs::create_dir(sandbox.path("links")).unwrap();
     std::fs::hard_link(sandbox.path("m.gguf"), sandbox.path("links/m-Q8_0.gguf")).unwrap();
-    sandbox.refuses(
-        &format!("{STOCK} --quant q8_0 -o links"),
-        "the source itself",
-    );
+    sandbox.succeeds(&format!("{STOCK} --quant q8_0 -o links"));
+    assert_eq!(sandbox.listing("links"), ["m-Q8_0-2.gguf", "m-Q8_0.gguf"]);
     assert_same_bytes(&sandbox.bytes("m.gguf"), &before);
 
     let ran = sandbox.succeeds(
@@ -114,4 +112,31 @@ fn a_sweep_keeps_what_it_made() {
     assert_same_tensors(&sandbox, "kept/m-Q8_0.gguf", in_cache);
 
     sandbox.refuses(&format!("{sweep} --ctk q8_0"), "--keep has no effect");
+}
+
+#[test]
+fn a_name_that_refract_chooses_replaces_only_its_own_earlier_output() {
+    let sandbox = Sandbox::new();
+    sandbox.model("d/m-Q4_0", other_weights());
+    let theirs = sandbox.bytes("d/m-Q4_0.gguf");
+    sandbox.succeeds(&format!("{STOCK} --quant q4_0 -o d"));
+    sandbox.succeeds(&format!(
+        "sweep {SHORT} --axes kld --chunks 2 --no-speed --no-floor --quant q4_0 --keep d"
+    ));
+    assert_eq!(sandbox.listing("d"), ["m-Q4_0-2.gguf", "m-Q4_0.gguf"]);
+    assert_same_bytes(&sandbox.bytes("d/m-Q4_0.gguf"), &theirs);
+
+    sandbox.succeeds(&format!(
+        "quantize -m m.gguf -t 1 {SCORE_BRIEFLY} --quant q4_0 -o d --compare model=d/m-Q4_0-2.gguf"
+    ));
+    assert!(sandbox.path("d/m-Q4_0-3.gguf").exists());
+}
+
+#[test]
+fn a_recipe_beside_its_output_stays_as_it_was_written() {
+    let sandbox = Sandbox::new();
+    let recipe = "# By hand.\nffn_up=q4_0\n";
+    sandbox.write("q.recipe.txt", recipe);
+    sandbox.succeeds(&format!("{STOCK} --recipe q.recipe.txt -o q.gguf"));
+    assert_eq!(sandbox.text("q.recipe.txt"), recipe);
 }
