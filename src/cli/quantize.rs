@@ -209,6 +209,7 @@ impl Quantize {
             rounding,
             placed: machine.shared()?,
             threads: machine.threads(),
+            no_cache: self.measuring.no_cache,
         })
     }
 

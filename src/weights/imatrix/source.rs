@@ -105,6 +105,8 @@ fn identity_of_made(model: &ModelFile, calibration: &Calibration) -> Result<Stri
         BINDINGS,
         model.hash()?,
         calibration.identity(),
+        // The file names them, and so does each quant that is made with it.
+        calibration.sources(),
     )))
 }
 

@@ -14,7 +14,7 @@ use super::tensor_store::TensorStore;
 use super::texts::Texts;
 use super::workshop::Workshop;
 use super::writing::{Design, Packaging};
-use crate::disk::digest;
+use crate::disk::{Scratch, digest};
 use crate::input::Chunk;
 use crate::llama::{self, BINDINGS};
 use crate::model::ModelFile;
@@ -27,12 +27,12 @@ use crate::weights::imatrix::{self, Imatrix, ImatrixFile};
 use crate::weights::output::{self, MatrixOrigin};
 use crate::weights::{overrides, preset};
 use crate::wording::count;
-use crate::{disk, notice};
+use crate::{disk, notice, sys};
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 
-/// Raised when the same question to a ledger would get another answer.
-const METHOD_VERSION: u32 = 1;
+/// Raised when the same model and text would give other moments.
+const MOMENTS_VERSION: u32 = 1;
 /// At its peak the cache holds stock, a trial, and rounded tensors of about one and a half files.
 const CACHE_BYTES_PER_OUTPUT_BYTE: f64 = 3.5;
 
@@ -240,7 +240,7 @@ impl<'a> Job<'a> {
     /// A hash of all that decides the moments.
     fn identity_of_moments(&self, texts: &Texts) -> Result<String> {
         let source_hash = self.sizing.packaging.source.hash()?;
-        let decisive = (METHOD_VERSION, BINDINGS, source_hash, &texts.for_moments);
+        let decisive = (MOMENTS_VERSION, BINDINGS, source_hash, &texts.for_moments);
         Ok(digest::of_value(&decisive))
     }
 
@@ -297,14 +297,17 @@ impl<'a> Job<'a> {
         let matrix = self.sizing.packaging.matrix.as_ref();
         let has_feedback = options.rounding == Rounding::Feedback;
         let moments = has_feedback.then_some(self.identity_of_moments(texts)?);
-        let rounding_identity = digest::of_value(&(BINDINGS, source.hash()?, matrix, moments));
+        let program = digest::of_file(&sys::this_program()?)?;
+        let rounding_identity = digest::of_value(&(program, source.hash()?, matrix, moments));
         let store = TensorStore::open(encoder, &rounding_identity)?;
-        let ledger = Ledger::open(&digest::of_value(&(
-            METHOD_VERSION,
-            &rounding_identity,
-            options.placed.runtime_keys(),
-            llama::hardware()?,
-        )))?;
+        let placement = options.placed.runtime_keys();
+        let identity = digest::of_value(&(&rounding_identity, placement, llama::hardware()?));
+        let scratch = Scratch::new()?;
+        let ledger = if options.no_cache {
+            Ledger::open(scratch.path(), &identity)
+        } else {
+            Ledger::open(&disk::cache_subfolder(ledger::FOLDER)?, &identity)
+        };
 
         let parts = &self.sizing.parts.list;
         let plan = self.probe_plan()?;

@@ -8,7 +8,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use std::cell::RefCell;
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// The cache's folder for ledgers.
 pub const FOLDER: &str = "probes";
@@ -24,13 +24,13 @@ pub struct Ledger {
 
 impl Ledger {
     /// `identity` is a hash of all that every figure depends on. A damaged ledger counts as empty.
-    pub fn open(identity: &str) -> Result<Self> {
-        let path = disk::cache_subfolder(FOLDER)?.join(format!("{identity}.json"));
+    pub fn open(folder: &Path, identity: &str) -> Self {
+        let path = folder.join(format!("{identity}.json"));
         let answers = disk::text::read_json(&path, MAX_BYTES).unwrap_or_default();
-        Ok(Self {
+        Self {
             path,
             answers: RefCell::new(answers),
-        })
+        }
     }
 
     pub fn get<T: DeserializeOwned>(&self, question: &impl Serialize) -> Option<T> {

@@ -66,4 +66,6 @@ pub struct Options {
     /// Where models run.
     pub placed: Variant,
     pub threads: usize,
+    /// Whether what is measured is neither taken from the cache nor left there.
+    pub no_cache: bool,
 }

@@ -51,7 +51,9 @@ fn each_size_of_a_family_is_kept_and_filled_and_the_probes_run_once() {
     assert_eq!(sandbox.listing("family").len(), 4);
 
     let later = sandbox.succeeds(&format!("{SEARCH} --no-score --bits 6 -o q.gguf"));
-    assert_says(later.stderr, "0 probes to run");
+    assert_says(later.stderr, ": 0 probes to run");
+    let afresh = sandbox.succeeds(&format!("{SEARCH} --no-score --no-cache --bits 6 -o q.gguf"));
+    assert_says(afresh.stderr, ", 0 stored");
     assert_within(sandbox.open_model("q.gguf").bits_per_weight(), 5.94..=6.0);
 }
 
@@ -149,10 +151,17 @@ fn a_killed_search_resumes_and_gives_the_same_file() {
 
     let sandbox = wide_sandbox();
     let mut child = sandbox.spawn_silent(&line);
-    wait_until(|| !sandbox.listing("cache/tensors").is_empty());
+    // Each probe stores one tensor first, so a few of the probes are done by then.
+    wait_until(|| {
+        let folders = sandbox.listing("cache/tensors");
+        let tensors_in = |folder| sandbox.listing(&format!("cache/tensors/{folder}")).len();
+        folders.iter().map(tensors_in).sum::<usize>() > 4
+    });
     child.kill().unwrap();
     child.wait().unwrap();
-    assert_says(sandbox.succeeds(&line).stderr, "0 probes to run");
+    let resumed = sandbox.succeeds(&line).stderr;
+    assert_says(&resumed, " stored");
+    assert_never_says(&resumed, ", 0 stored");
     assert_same_bytes(&sandbox.bytes("q.gguf"), &undisturbed.bytes("q.gguf"));
     assert!(sandbox.listing("cache/tensors").is_empty());
 }
