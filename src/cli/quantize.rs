@@ -43,7 +43,7 @@ pub struct Quantize {
     like: Vec<String>,
     /// The smallest file whose mean KLD is surely under this
     #[arg(long, group = "goal", value_name = "X", value_parser = kld_limit)]
-    #[arg(conflicts_with_all = ["size", "bits", "like"])]
+    #[arg(conflicts_with_all = ["size", "bits", "like", "reference", "reference_file"])]
     max_kld: Option<f64>,
     /// A stock quant, as llama-quantize makes it
     #[arg(long, group = "goal", value_name = "PRESET", value_delimiter = ',')]
@@ -259,6 +259,11 @@ impl Quantize {
         }
         let chunks = scored_chunks(rehearsal)?;
 
+        ensure!(
+            self.max_kld.is_none() || chunks.len() > 1,
+            "--max-kld holds an interval against the limit, and one chunk gives none; raise \
+             --chunks, or give a longer corpus"
+        );
         let made = job.run(Some(&chunks))?;
         let mut request = self.measuring.request_on(axes, self.candidates(&made))?;
         request.settings.speed = true;

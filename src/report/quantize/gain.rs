@@ -31,7 +31,11 @@ pub fn sentence(record: &Record, file: &QuantizedFile) -> Option<String> {
         }
     }
     if let Some(limit) = file.max_kld {
-        let relation = if kld.value <= limit { "under" } else { "over" };
+        let relation = if kld.high() <= limit {
+            "under"
+        } else {
+            "not surely under"
+        };
         sentence += &format!(" That KLD is {relation} the limit of {limit}.");
     }
     Some(sentence)

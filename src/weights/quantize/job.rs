@@ -353,7 +353,7 @@ impl<'a> Job<'a> {
             Order::UnderKld(limit) => workshop.smallest_under(*limit)?,
             Order::Given(_) => return Ok(()),
         };
-        made.warnings.extend(outcome.warning);
+        made.warnings.extend(outcome.warnings);
         let design = &outcome.design;
         let name = crate::wording::file_name(&self.sizing.packaging.target(design));
         if made.quantization.files.iter().any(|file| file.name == name) {

@@ -52,7 +52,7 @@ pub struct Workshop<'a> {
 pub struct Outcome {
     pub design: Design,
     pub check: HeldOutCheck,
-    pub warning: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 /// A choice of types, with the KLD of its file.
@@ -130,6 +130,12 @@ impl<'a> Workshop<'a> {
                 break;
             }
         }
+        let warning_of_miss = passing.is_none().then(|| {
+            format!(
+                "no smaller file that was tried is under a mean KLD of {limit}, so this one has \
+                 the largest types"
+            )
+        });
         let best = match passing {
             Some(trial) => trial,
             None => self.largest_under(limit)?,
@@ -141,7 +147,9 @@ impl<'a> Workshop<'a> {
             rival = Some((stock, self.measure_stock(stock)?));
         }
         let stock_is_better = rival.is_some_and(|(_, kld)| kld.high() <= limit);
-        self.outcome(best, tries, rival, stock_is_better)
+        let mut outcome = self.outcome(best, tries, rival, stock_is_better)?;
+        outcome.warnings.extend(warning_of_miss);
+        Ok(outcome)
     }
 
     fn largest_under(&self, limit: f64) -> Result<Trial> {
@@ -185,13 +193,13 @@ impl<'a> Workshop<'a> {
                 stock_preset: rival.map(|(stock, _)| stock.preset.name.into()),
                 stock: rival.map(|(_, kld)| kld),
             },
-            warning: None,
+            warnings: Vec::new(),
         };
         if let Some((stock, _)) = rival.filter(|_| stock_is_better) {
             if self.sizing.allows(stock)? {
                 outcome.design = stock.design(MadeBy::StockWon);
             } else {
-                outcome.warning = Some(format!(
+                outcome.warnings.push(format!(
                     "stock {} measures better in no more bytes, but has types that --types rules out",
                     stock.preset.name
                 ));

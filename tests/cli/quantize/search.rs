@@ -124,6 +124,9 @@ fn a_limit_on_kld_is_kept_and_a_looser_one_gives_a_smaller_file() {
         &format!("{SEARCH} --no-score --max-kld 0.0001 --types q4_0 -o q.gguf"),
         "raise --max-kld",
     );
+    let line = format!("{SEARCH} --max-kld 0.02 -o q.gguf");
+    sandbox.refuses(&format!("{line} --chunks 1"), "one chunk gives none");
+    sandbox.refuses(&format!("{line} --reference ctk=q8_0"), "cannot be used with");
 }
 
 #[test]
