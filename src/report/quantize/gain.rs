@@ -16,12 +16,10 @@ pub fn sentence(record: &Record, file: &QuantizedFile) -> Option<String> {
     let ours = candidate_named(record, &file.name)?;
     let kld = ours.mean_kld()?;
     let mut sentence = format!("{} ({})", file.name, size(file.bytes));
-    match (file.made_by, stock_to_beat(record, file)) {
-        (MadeBy::Measured | MadeBy::Recipe, Some(stock)) => {
-            sentence += &format!(" {}", against(ours, stock)?);
-        }
-        (made_by, _) => {
-            if made_by == MadeBy::StockWon {
+    match stock_to_beat(record, file).filter(|_| !file.is_stock()) {
+        Some(stock) => sentence += &format!(" {}", against(ours, stock)?),
+        None => {
+            if file.made_by == MadeBy::StockWon {
                 sentence += &format!(
                     " is stock {}, which the search did not beat. It",
                     file.preset

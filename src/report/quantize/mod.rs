@@ -98,6 +98,10 @@ fn main_types(file: &QuantizedFile) -> String {
 fn check_note(file: &QuantizedFile) -> Option<String> {
     let recipe = file.recipe_path.as_ref()?;
     let mut note = format!("The recipe of {} is {recipe}.", file.name);
+    if file.error_feedback {
+        note += " It gives these tensors again with --rounding feedback and the same calibration; \
+                 llama-quantize rounds them otherwise.";
+    }
     let Some(check) = &file.check else {
         return Some(note);
     };

@@ -46,11 +46,11 @@ fn method(sensitivity: &Sensitivity) -> String {
     let types = Vec::from_iter(BTreeSet::from_iter(types)).join(" or ");
     let how = match sensitivity.unit {
         ProbeUnit::Tensor => "each tensor alone; a role or a layer is the sum of its tensors",
-        ProbeUnit::LayerAndRole => "each layer and each role; single tensors are fitted to those",
+        ProbeUnit::LayerAndRole => "each layer and each role; the figures here are fitted to those",
     };
     format!(
-        "From {} on {} calibration tokens, which rounded to {types} {how}. Every token kept its \
-         experts. Eight bits would save nearly all of that KLD, for the bytes given.",
+        "From {} on {} calibration tokens, which rounded to {types} {how}. Routing, if any, was held \
+         fixed. The bytes are those of eight bits, which are taken to save all of that KLD.",
         count(sensitivity.probes, "probe"),
         sensitivity.tokens
     )

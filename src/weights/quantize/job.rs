@@ -274,8 +274,7 @@ impl<'a> Job<'a> {
             };
             let bytes_of = |tensor: &Tensor| encoder.with_feedback(tensor, encoder.encode(tensor)?);
             let file = self.write(design, made, bytes_of)?;
-            let differs_from_stock = design.made_by == MadeBy::Recipe || file.error_feedback;
-            if differs_from_stock && design.preset.can_be_made(stock_recipe.imatrix.is_some()) {
+            if !file.is_stock() && design.preset.can_be_made(stock_recipe.imatrix.is_some()) {
                 made.add_rival(design.preset.name, stock_recipe);
             }
             made.quantization.files.push(file);

@@ -23,7 +23,8 @@ pub struct QuantizedFile {
     pub recipe_path: Option<String>,
     /// Of all its files together.
     pub bytes: u64,
-    /// The most that were allowed, if a size was asked for.
+    /// The most that were allowed, if a size was asked for. The preset of `--like` may pass it by
+    /// the record in its own header.
     pub budget_bytes: Option<u64>,
     /// The limit on mean KLD, if one was asked for.
     pub max_kld: Option<f64>,
@@ -38,6 +39,13 @@ pub struct QuantizedFile {
     pub check: Option<HeldOutCheck>,
 }
 
+impl QuantizedFile {
+    /// Whether it has the very tensors that llama-quantize writes for its preset.
+    pub fn is_stock(&self) -> bool {
+        self.made_by.keeps_to_a_preset() && !self.error_feedback
+    }
+}
+
 /// Where a file's types came from.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
@@ -48,6 +56,12 @@ pub enum MadeBy {
     StockWon,
     Preset,
     Recipe,
+}
+
+impl MadeBy {
+    pub fn keeps_to_a_preset(self) -> bool {
+        matches!(self, Self::Preset | Self::StockWon)
+    }
 }
 
 /// The tensors of a file that have one type.

@@ -31,8 +31,8 @@ pub struct Packaging<'a> {
 }
 
 impl Design {
-    fn is_stock(&self) -> bool {
-        matches!(self.made_by, MadeBy::Preset | MadeBy::StockWon)
+    fn is_stock(&self, options: &Options) -> bool {
+        self.made_by.keeps_to_a_preset() && !self.has_feedback(options)
     }
 
     /// Stock that won is written as it was measured.
@@ -67,7 +67,7 @@ impl Packaging<'_> {
     pub fn target(&self, design: &Design) -> PathBuf {
         let name = QuantName {
             preset: design.preset.name,
-            bits_per_weight: (!design.is_stock()).then(|| design.bits_per_weight()),
+            bits_per_weight: (!design.is_stock(self.options)).then(|| design.bits_per_weight()),
         };
         let Options {
             destination,
