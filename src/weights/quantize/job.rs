@@ -76,7 +76,7 @@ impl<'a> Job<'a> {
                 Calibration::read(text)?.sources(),
             )),
         };
-        let parts = Parts::of(source, &options.types, given_matrix.as_ref())?;
+        let parts = Parts::of(source, options, given_matrix.as_ref())?;
         let mut job = Self {
             warnings: parts.warnings.clone(),
             sizing: Sizing {

@@ -1,5 +1,6 @@
 //! The tensors whose type can be chosen, and the types that each may take.
 
+use super::options::Options;
 use crate::ggml::TensorType;
 use crate::llama::quantize::{Mix, Preset, Rule};
 use crate::model::ModelFile;
@@ -15,6 +16,9 @@ const USUAL_TYPES: &[&str] = &[
 ];
 /// A probe must round this many bits coarser than the source, or the source's own steps hide it.
 const PROBE_MARGIN_BITS: f64 = 1.5;
+
+/// More than the header of a shard with one tensor takes.
+const SHARD_HEADER_BYTES: u64 = 1024;
 
 /// A tensor whose type can be chosen.
 pub struct Part {
@@ -50,6 +54,13 @@ impl Part {
         }
     }
 
+    /// A tensor cannot be split. Its smallest type stays, so that the size is what is refused.
+    fn keep_within_shard(&mut self, shard_bytes: u64) {
+        let fits = |&kind: &TensorType| self.bytes_in(kind) + SHARD_HEADER_BYTES <= shard_bytes;
+        let fitting = self.types.partition_point(fits);
+        self.types.truncate(fitting.max(1));
+    }
+
     /// What it takes of a file, in a type whose blocks fit its rows.
     pub fn bytes_in(&self, kind: TensorType) -> u64 {
         let bytes = kind.bytes(self.tensor.values()).unwrap_or(u64::MAX / 2);
@@ -58,12 +69,8 @@ impl Part {
 }
 
 impl Parts {
-    /// `allowed` may be empty, for the usual types. `matrix` is `None` if it is yet to be made.
-    pub fn of(
-        source: &ModelFile,
-        allowed: &[TensorType],
-        matrix: Option<&Imatrix>,
-    ) -> Result<Self> {
+    /// `matrix` is `None` if it is yet to be made.
+    pub fn of(source: &ModelFile, options: &Options, matrix: Option<&Imatrix>) -> Result<Self> {
         let mut parts = Self {
             list: Vec::new(),
             all: Vec::new(),
@@ -83,19 +90,23 @@ impl Parts {
                 continue;
             };
             let has_importance = has_importance(source, tensor, matrix);
-            let mut types = types_for(tensor, allowed, has_importance)?;
+            let mut types = types_for(tensor, &options.types, has_importance)?;
             if types.is_empty() {
                 unfit += 1;
                 types.push(fallback_for(tensor)?);
             }
             parts.places.push(parts.all.len());
             parts.all.push(tensor.clone());
-            parts.list.push(Part {
+            let mut part = Part {
                 tensor: tensor.clone(),
                 source_type: tensor.known_kind()?,
                 probe_type,
                 types,
-            });
+            };
+            if let Some(shard_bytes) = options.split_bytes {
+                part.keep_within_shard(shard_bytes);
+            }
+            parts.list.push(part);
         }
         ensure!(
             !parts.list.is_empty(),
@@ -188,7 +199,8 @@ fn types_for(
                 .iter()
                 .filter_map(|name| TensorType::named(name)),
         );
-        types.push(source_type);
+        // A file with floats in it would be no quant of the name that it gets.
+        types.extend(source_type.is_quantized().then_some(source_type));
     }
     types.retain(|&kind| {
         let is_of_use = kind == source_type || kind.bits() < source_type.bits();
