@@ -209,6 +209,7 @@ impl Quantize {
             rounding,
             placed: machine.shared()?,
             threads: machine.threads(),
+            run_memory: self.measuring.allowance.run_memory,
             no_cache: self.measuring.no_cache,
         })
     }
@@ -216,7 +217,7 @@ impl Quantize {
     fn inputs(&self) -> Vec<PathBuf> {
         let mut inputs = Vec::from_iter(self.recipe.clone());
         for variant in self.compare.iter().chain(&self.measuring.reference) {
-            inputs.extend(variant.paths().into_iter().map(PathBuf::from));
+            inputs.extend(variant.paths());
         }
         inputs
     }

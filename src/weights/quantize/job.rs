@@ -16,7 +16,7 @@ use super::workshop::Workshop;
 use super::writing::{Design, Packaging};
 use crate::disk::{Scratch, digest};
 use crate::input::Chunk;
-use crate::llama::{self, BINDINGS};
+use crate::llama::{self, BINDINGS, pager};
 use crate::model::ModelFile;
 use crate::model::gguf::Tensor;
 use crate::spec::{AUTO, Recipe};
@@ -26,8 +26,8 @@ use crate::weights::feedback::Moments;
 use crate::weights::imatrix::{self, Imatrix, ImatrixFile};
 use crate::weights::output::{self, MatrixOrigin};
 use crate::weights::{overrides, preset};
-use crate::wording::count;
-use crate::{disk, notice, sys};
+use crate::wording::{count, size};
+use crate::{disk, notice};
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 
@@ -150,10 +150,18 @@ impl<'a> Job<'a> {
         let Packaging {
             source, options, ..
         } = self.sizing.packaging;
-        let has_gpu = llama::devices()?.iter().any(|device| device.is_gpu);
-        let uses_gpu = has_gpu && options.placed.placement.gpu_layers != Some(0);
         let parts = &self.sizing.parts.list;
-        Ok(ProbePlan::of(source, parts, options.probes, uses_gpu))
+        Ok(ProbePlan::of(
+            source,
+            parts,
+            options.probes,
+            self.uses_gpu()?,
+        ))
+    }
+
+    fn uses_gpu(&self) -> Result<bool> {
+        let placement = &self.sizing.packaging.options.placed.placement;
+        Ok(!placement.shuns_gpus() && llama::has_gpu()?)
     }
 
     /// Refuses what would fail for lack of disk or memory, or would replace the source.
@@ -166,16 +174,25 @@ impl<'a> Job<'a> {
         let any_target = self.sizing.packaging.target(&any_design);
         output::check_can_write(source, &any_target)?;
         disk::check_free_space(&any_target, forecast.output_bytes, "the output")?;
-        if !self.searches() {
+        if !self.searches() && options.rounding == Rounding::Plain {
             return Ok(());
         }
         let in_cache = disk::cache_folder()?.join("quant");
         disk::check_free_space(&in_cache, forecast.cache_bytes, "the search")?;
+        let needed = size(forecast.memory_bytes);
+        let remedy = "write a preset with --quant or a recipe with --recipe, rounded plainly";
         ensure!(
             options.placed.placement.ram.is_none(),
-            "the probes hold all {} of the model in memory, and cannot be paged; drop --ram, or \
-             write a preset with --quant or a recipe with --recipe",
-            crate::wording::size(source.weight_bytes())
+            "probes and error feedback hold about {needed} in memory, and cannot be paged; drop \
+             --ram, or {remedy}"
+        );
+        let limit = options.run_memory.unwrap_or_else(pager::free_bytes);
+        let is_known = limit > 0 && !self.uses_gpu()?;
+        ensure!(
+            !is_known || forecast.memory_bytes <= limit,
+            "probes and error feedback hold about {needed} in memory, and there is {}; state more \
+             with --run-memory, or {remedy}",
+            size(limit)
         );
         Ok(())
     }
@@ -296,7 +313,7 @@ impl<'a> Job<'a> {
         let matrix = self.sizing.packaging.matrix.as_ref();
         let has_feedback = options.rounding == Rounding::Feedback;
         let moments = has_feedback.then_some(self.identity_of_moments(texts)?);
-        let program = digest::of_file(&sys::this_program()?)?;
+        let program = digest::of_this_program()?;
         let rounding_identity = digest::of_value(&(program, source.hash()?, matrix, moments));
         let store = TensorStore::open(encoder, &rounding_identity)?;
         let placement = options.placed.runtime_keys();

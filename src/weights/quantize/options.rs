@@ -66,6 +66,8 @@ pub struct Options {
     /// Where models run.
     pub placed: Variant,
     pub threads: usize,
+    /// The main memory that may be taken. `None` for what is free.
+    pub run_memory: Option<u64>,
     /// Whether what is measured is neither taken from the cache nor left there.
     pub no_cache: bool,
 }

@@ -52,7 +52,9 @@ fn each_size_of_a_family_is_kept_and_filled_and_the_probes_run_once() {
 
     let later = sandbox.succeeds(&format!("{SEARCH} --no-score --bits 6 -o q.gguf"));
     assert_says(later.stderr, ": 0 probes to run");
-    let afresh = sandbox.succeeds(&format!("{SEARCH} --no-score --no-cache --bits 6 -o q.gguf"));
+    let afresh = sandbox.succeeds(&format!(
+        "{SEARCH} --no-score --no-cache --bits 6 -o q.gguf"
+    ));
     assert_says(afresh.stderr, ", 0 stored");
     assert_within(sandbox.open_model("q.gguf").bits_per_weight(), 5.94..=6.0);
 }
@@ -126,7 +128,10 @@ fn a_limit_on_kld_is_kept_and_a_looser_one_gives_a_smaller_file() {
     );
     let line = format!("{SEARCH} --max-kld 0.02 -o q.gguf");
     sandbox.refuses(&format!("{line} --chunks 1"), "one chunk gives none");
-    sandbox.refuses(&format!("{line} --reference ctk=q8_0"), "cannot be used with");
+    sandbox.refuses(
+        &format!("{line} --reference ctk=q8_0"),
+        "cannot be used with",
+    );
 }
 
 #[test]
@@ -188,7 +193,19 @@ fn error_feedback_betters_a_preset_in_its_own_types() {
         "{SEARCH} {SCORE_BRIEFLY} --quant q3_k_m --imatrix auto --rounding feedback -o q.gguf"
     ));
     let stock = record["candidates"][1]["effective"]["model_path"].as_str();
-    assert_eq!(types_in(&sandbox, "q.gguf"), types_in(&sandbox, stock.unwrap()));
+    assert_eq!(
+        types_in(&sandbox, "q.gguf"),
+        types_in(&sandbox, stock.unwrap())
+    );
     assert_eq!(first_file(&record)["error_feedback"], true);
     assert_below(mean_kld(&record, 0), 0.9 * mean_kld(&record, 1));
+}
+
+#[test]
+fn a_search_that_would_not_fit_in_memory_is_refused_before_it_begins() {
+    let sandbox = Sandbox::new();
+    let line = format!("{SEARCH} --no-score --bits 6 -o q.gguf");
+    sandbox.refuses(&format!("{line} --run-memory 1MiB"), "--run-memory");
+    sandbox.refuses(&format!("{line} --ram 1GiB"), "cannot be paged");
+    assert!(sandbox.listing("cache/models").is_empty());
 }
