@@ -5,8 +5,9 @@ use crate::ggml::Codebook;
 use anyhow::Result;
 use faer::{Mat, MatRef};
 
-/// What [`steady`] is told. It was chosen by the KLD on other text than the moments came from.
-const DOUBT: f32 = 0.6;
+/// What [`steady`] is told. On text of another kind than the calibration's, 3 and 10 gave about the
+/// same KLD, and 0.6 a higher one.
+const DOUBT: f32 = 6.0;
 
 /// How errors pass from input to input in each window of a tensor's rows.
 pub struct Spread {
@@ -79,7 +80,7 @@ mod tests {
     const WINDOW: usize = 256;
     const WIDTH: usize = 2 * WINDOW;
     const ROWS: usize = 8;
-    const USES: usize = 4096;
+    const USES: usize = 16384;
 
     proptest! {
         #![proptest_config(crate::seeded::cases(4))]
