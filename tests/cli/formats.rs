@@ -67,12 +67,29 @@ fn answers_of_protocol_1_are_followed_with_no_token_suppressed() {
         ));
         number(&record["candidates"][0]["trajectory"]["score"])
     };
+    sandbox.write("m.gguf", sandbox.bytes("model.gguf"));
     let before = score("reference-v1.ref");
     let tokens = sandbox.open_model("model.gguf").vocabulary().len() as i32;
     crate::suppression::suppress(&sandbox, "model.gguf", 1..tokens);
 
     assert_eq!(score("reference-v1.ref"), before);
     assert_below(score("reference-v1-protocol2.ref"), before);
+}
+
+#[test]
+fn a_quantized_model_of_version_1_runs_and_names_its_source() {
+    let sandbox = with_samples();
+    let record = sandbox.json(
+        "score -m model.gguf -t 1 -c 64 --chunks 2 --axes kld --candidate model=quant-v1.gguf",
+    );
+    assert_within(mean_kld(&record, 0), 1e-4..1.0);
+    let metadata = sandbox.open_model("quant-v1.gguf").metadata;
+    let source_hash = sandbox.open_model("model.gguf").hash().unwrap();
+    assert_eq!(metadata.count("refract.quantize.version"), Some(1));
+    assert_eq!(
+        metadata.text("refract.quantize.source_sha256"),
+        Some(&*source_hash)
+    );
 }
 
 /// Of the sample's seven conversations, one is a repeat, and one has parts that protocol 1 joined
@@ -177,6 +194,8 @@ fn write_samples() {
     sandbox
         .succeeds("ternary -m m.gguf -t 1 -o ternary.gguf --type q2_0 --no-calibration --no-score");
 
+    sandbox.succeeds("quantize -m m.gguf -t 1 -o quant.gguf --quant q4_0 --no-score");
+
     let folder = project("target/samples");
     for name in [
         "m.gguf",
@@ -185,6 +204,7 @@ fn write_samples() {
         "state.kv",
         "profile.json",
         "ternary.gguf",
+        "quant.gguf",
     ] {
         disk::write(&folder.join(name), sandbox.bytes(name)).unwrap();
     }
