@@ -77,6 +77,11 @@ impl<'a> Job<'a> {
             )),
         };
         let parts = Parts::of(source, options, given_matrix.as_ref())?;
+        ensure!(
+            !parts.list.is_empty() || !goals.iter().any(Goal::is_searched),
+            "{} has no tensor that could be made smaller; start from the f16 or bf16 model",
+            source.name()
+        );
         let mut job = Self {
             warnings: parts.warnings.clone(),
             sizing: Sizing {

@@ -6,7 +6,7 @@ use crate::llama::quantize::{Mix, Preset, Rule};
 use crate::model::ModelFile;
 use crate::model::gguf::{DEFAULT_ALIGNMENT, Tensor};
 use crate::weights::imatrix::Imatrix;
-use anyhow::{Result, ensure};
+use anyhow::Result;
 
 /// The types that are tried unless the user names others. Ternary and one-bit types are left out,
 /// since ggml's own rounding to them destroys an ordinary model.
@@ -108,11 +108,7 @@ impl Parts {
             }
             parts.list.push(part);
         }
-        ensure!(
-            !parts.list.is_empty(),
-            "{} has no tensor that could be made smaller; start from the f16 or bf16 model",
-            source.name()
-        );
+
         parts
             .warnings
             .extend((unfit > 0).then(|| warning_of_unfit(unfit)));

@@ -98,6 +98,14 @@ fn the_source_is_never_overwritten_and_a_quantized_one_is_warned_of() {
         "quantize -m q/m-Q4_0.gguf -t 1 --calibration-tokens 2048 --no-score --bits 6 -o x.gguf",
     );
     assert_says(ran.stderr, "already quantized");
+
+    // Its rows are too short for any type below the four bits that it has.
+    let coarse = project("tests/fixtures/formats/model.gguf");
+    std::fs::copy(coarse, sandbox.path("coarse.gguf")).unwrap();
+    let line = "quantize -m coarse.gguf -t 1 --no-score -o x.gguf";
+    sandbox.refuses(&format!("{line} --bits 4"), "could be made smaller");
+    let ran = sandbox.succeeds(&format!("{line} --quant q5_0"));
+    assert_says(ran.stderr, "already quantized");
 }
 
 #[test]
