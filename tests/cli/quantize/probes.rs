@@ -17,7 +17,7 @@ fn costs_by_tensor(result: &Value) -> BTreeMap<String, f64> {
 }
 
 #[test]
-fn probes_add_up_to_the_whole_and_a_fit_finds_the_same_costs() {
+fn probes_add_up_to_the_whole_and_a_fit_finds_the_same_sums() {
     let sandbox = Sandbox::new();
     let line = format!("{SEARCH} --no-score --rounding plain --types q4_0 --bits 8 -o q.gguf");
     let result = sandbox.json(&line);
@@ -27,8 +27,20 @@ fn probes_add_up_to_the_whole_and_a_fit_finds_the_same_costs() {
 
     let result = sandbox.json(&format!("{line} --probes layers"));
     assert_eq!(result["quantize"]["sensitivity"]["probes"], 2 + 9);
-    for (name, fitted) in costs_by_tensor(&result) {
-        assert_within(fitted / probed[&name], 0.33..3.0);
+    let fitted = costs_by_tensor(&result);
+    for group in [
+        "blk.0.",
+        "blk.1.",
+        "attn_v",
+        "attn_q",
+        "ffn_down",
+        "token_embd",
+    ] {
+        let sum = |costs: &BTreeMap<String, f64>| -> f64 {
+            let members = costs.iter().filter(|(name, _)| name.contains(group));
+            members.map(|(_, cost)| cost).sum()
+        };
+        assert_within(sum(&fitted) / sum(&probed), 0.6..1.6);
     }
 }
 

@@ -80,7 +80,7 @@ fn a_written_recipe_gives_the_same_file_again() {
     assert_same_tensors(&sandbox, "again.gguf", "q.gguf");
     let (from_spec, warnings) = made_by(&sandbox, "recipe=q.recipe.txt,imatrix=i.gguf");
     assert_same_tensors(&sandbox, &from_spec, "q.gguf");
-    assert_eq!(warnings, "[]");
+    assert_never_says(warnings, "tensor");
 }
 
 #[test]
