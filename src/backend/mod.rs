@@ -19,7 +19,7 @@ pub mod programs;
 mod speed;
 
 pub use capabilities::{Capabilities, CorpusUnit, Detail, Need};
-pub use choice::{BackendChoice, BackendOptions, ChosenBackend};
+pub use choice::{BackendChoice, BackendOptions};
 pub use content::{Content, Group, Passage, Stem, Stems};
 pub use driver::{Driver, Fact, Hardware, Installation, Launch, Occupant};
 pub use effective::{DeviceMemory, Effective, KvBytes, PagerCounts};

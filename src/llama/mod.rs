@@ -34,7 +34,7 @@ mod vocab;
 
 pub use context::{Batch, Bookmark, Context, Shape};
 pub use devices::{IS_BUILT_FOR_GPU, devices, hardware, has_gpu};
-pub use load_report::{Gpu, LoadReport};
+pub use load_report::LoadReport;
 pub use long_rope::LongRope;
 pub use model::{Load, Model};
 pub use vocab::{Vocab, likeliest_allowed};

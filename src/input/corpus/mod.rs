@@ -7,7 +7,9 @@ mod read;
 mod recognizing;
 
 pub use folder::is_read_from;
-pub use read::{parse_documents, read};
+#[cfg(feature = "internals")]
+pub use read::parse_documents;
+pub use read::read;
 
 use super::conversation::Conversation;
 use crate::disk::{digest, text};

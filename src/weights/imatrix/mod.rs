@@ -7,7 +7,9 @@ mod source;
 mod write;
 
 pub use collect::{Collected, Coverage, LayerCoverage, collect};
-pub use read::{parse, read};
+#[cfg(feature = "internals")]
+pub use read::parse;
+pub use read::read;
 pub use source::{ImatrixFile, MADE_FILE_NAME, Source};
 
 use super::overlap::Fingerprint;

@@ -29,7 +29,4 @@ mod writing;
 pub use forecast::Forecast;
 pub use job::{Job, Made};
 pub use options::{Goal, Options, ProbeChoice, Rounding};
-pub use record::{
-    HeldOutCheck, MadeBy, ProbeUnit, Quantization, QuantizedFile, Sensitivity, TensorCost,
-    TypeShare,
-};
+pub use record::{MadeBy, ProbeUnit, Quantization, QuantizedFile, Sensitivity, TensorCost};
