@@ -60,7 +60,7 @@ impl Imatrix {
         let threads = self.machine.threads();
         let Runnable { file, variant } = &runnable;
         let placed = in_process::fitted(file, variant, self.ctx, self.offloading.vram)?;
-        let collected = imatrix::collect(file, &placed, &calibration, threads)?;
+        let collected = imatrix::collect(file, &placed, &calibration, threads, None)?;
         let partial = disk::partial_beside(&self.target)?;
         collected.write(partial.as_file()).or_broke()?;
         disk::commit(partial, &self.target).or_broke()?;

@@ -7,7 +7,7 @@ use crate::model::ModelFile;
 use crate::model::gguf::Tensor;
 use crate::notice;
 use crate::spec::Variant;
-use anyhow::{Context as _, Result};
+use anyhow::Result;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::rc::Rc;
@@ -33,31 +33,41 @@ impl Watched {
     }
 }
 
-/// Feeds each chunk to the model, which is placed as `variant` says, and gives the observer back.
-pub fn watch<O: Observer + 'static>(
+/// An observer of a pass over calibration text. Several can share one pass.
+pub trait Watcher: Observer {
+    /// Says which chunk the next nodes belong to.
+    fn begin(&mut self, _chunk: &Chunk) {}
+}
+
+pub type SharedWatcher = Rc<RefCell<dyn Watcher>>;
+
+/// Feeds each chunk to the model, which is placed as `variant` says.
+pub fn watch(
     file: &ModelFile,
     variant: &Variant,
     chunks: &[Chunk],
     threads: usize,
     title: &str,
-    observer: O,
-) -> Result<O> {
+    watchers: &[SharedWatcher],
+) -> Result<()> {
     let lengths = chunks.iter().map(|chunk| chunk.tokens.len());
     let longest = lengths.clone().max().unwrap_or(1);
-    let observer = Rc::new(RefCell::new(observer));
+    let as_observer = |watcher: &SharedWatcher| -> Rc<RefCell<dyn Observer>> { watcher.clone() };
+    let observers = watchers.iter().map(as_observer).collect();
     let model = Model::open(file, variant)?;
     let shape = Shape::single(longest, longest, threads);
-    let mut context = Context::observed(&model, variant, shape, vec![observer.clone()])?;
+    let mut context = Context::observed(&model, variant, shape, observers)?;
 
     let bar = notice::work_bar(title, lengths.sum::<usize>() as u64);
     for chunk in chunks {
+        for watcher in watchers {
+            watcher.borrow_mut().begin(chunk);
+        }
         // The last layer and the head see only the tokens whose logits are wanted.
         let every_position = Vec::from_iter(0..chunk.tokens.len());
         context.clear();
         context.feed(0, &chunk.tokens, 0, &every_position, |_, _| Ok(()))?;
         bar.inc(chunk.tokens.len() as u64);
     }
-    drop(context);
-    let observer = Rc::into_inner(observer).context("the observer is still in use")?;
-    Ok(observer.into_inner())
+    Ok(())
 }

@@ -8,7 +8,7 @@ mod rounding;
 mod spread;
 mod steadying;
 
-pub use moments::Moments;
+pub use moments::{Moments, WantedMoments};
 pub use rounding::Feedback;
 pub use spread::Spread;
 pub use steadying::{add_to_diagonal, steady};

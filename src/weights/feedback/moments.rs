@@ -7,14 +7,16 @@ use crate::llama::graph::{Node, Observer, ProductInputs};
 use crate::model::ModelFile;
 use crate::model::gguf::Tensor;
 use crate::spec::Variant;
-use crate::weights::watching::{Watched, watch};
+use crate::weights::watching::{SharedWatcher, Watched, Watcher, watch};
 use anyhow::Result;
 use faer::linalg::matmul::triangular::{BlockStructure, matmul};
 use faer::{Accum, Mat, MatRef, Par};
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::cell::RefCell;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 /// Errors pass only among this many neighbouring inputs, so that time and memory grow with a
 /// model's width and not with its square.
@@ -49,24 +51,47 @@ fn windows(width: usize) -> Vec<Range<usize>> {
     (0..count).map(window).collect()
 }
 
-impl Moments {
-    /// Those at `path`, which are measured on `chunks` if they are not there whole.
-    pub fn ensure(
-        path: &Path,
-        model: &ModelFile,
-        placed: &Variant,
-        chunks: &[Chunk],
-        threads: usize,
-    ) -> Result<Self> {
-        if let Ok(moments) = Self::open(path) {
-            return Ok(moments);
+/// Moments that are in the cache, or are yet to be measured.
+pub struct WantedMoments<'a> {
+    path: PathBuf,
+    chunks: &'a [Chunk],
+    stored: Option<Moments>,
+    collector: Rc<RefCell<Collector>>,
+}
+
+impl<'a> WantedMoments<'a> {
+    /// A damaged file at `path` counts as absent.
+    pub fn new(path: PathBuf, model: &ModelFile, chunks: &'a [Chunk]) -> Self {
+        Self {
+            stored: Moments::open(&path).ok(),
+            collector: Rc::new(RefCell::new(Collector::new(model, chunks))),
+            path,
+            chunks,
         }
-        let collector = Collector::for_model(model);
-        let title = "measuring how inputs go together";
-        watch(model, placed, chunks, threads, title, collector)?.write(path)?;
-        Self::open(path)
     }
 
+    /// Measures them in a pass that runs anyway, over these chunks and others.
+    pub fn companion(&self) -> Option<SharedWatcher> {
+        let watcher: SharedWatcher = self.collector.clone();
+        self.stored.is_none().then_some(watcher)
+    }
+
+    /// Measures whatever no other pass has shown it.
+    pub fn finish(self, model: &ModelFile, placed: &Variant, threads: usize) -> Result<Moments> {
+        if let Some(moments) = self.stored {
+            return Ok(moments);
+        }
+        if !self.collector.borrow().unseen.is_empty() {
+            let title = "measuring how inputs go together";
+            let watcher: SharedWatcher = self.collector.clone();
+            watch(model, placed, self.chunks, threads, title, &[watcher])?;
+        }
+        self.collector.borrow().write(&self.path)?;
+        Moments::open(&self.path)
+    }
+}
+
+impl Moments {
     fn open(path: &Path) -> Result<Self> {
         let frames = Reader::open(path, &FORMAT)?;
         Ok(Self {
@@ -133,6 +158,9 @@ struct Sums {
 
 struct Collector {
     watched: Watched,
+    /// The tokens of each chunk that it still wants.
+    unseen: HashSet<Vec<u32>>,
+    wants_this_chunk: bool,
     /// By the name of the first of its tensors.
     by_input: BTreeMap<String, Sums>,
     previous: Option<SeenInput>,
@@ -145,8 +173,10 @@ struct SeenInput {
 }
 
 impl Collector {
-    fn for_model(model: &ModelFile) -> Self {
+    fn new(model: &ModelFile, chunks: &[Chunk]) -> Self {
         Self {
+            unseen: chunks.iter().map(|chunk| chunk.tokens.clone()).collect(),
+            wants_this_chunk: false,
             watched: Watched::of(model),
             by_input: BTreeMap::new(),
             previous: None,
@@ -172,10 +202,17 @@ impl Collector {
     }
 }
 
+impl Watcher for Collector {
+    fn begin(&mut self, chunk: &Chunk) {
+        self.wants_this_chunk = self.unseen.remove(&chunk.tokens);
+    }
+}
+
 impl Observer for Collector {
     /// An expert's own inputs are too few to show how they go together.
     fn wants(&mut self, node: &Node) -> Result<bool> {
-        Ok(self.watched.weights_of(node).is_some() && node.shared_product_input().is_some())
+        let has_weights = self.watched.weights_of(node).is_some();
+        Ok(self.wants_this_chunk && has_weights && node.shared_product_input().is_some())
     }
 
     fn visit(&mut self, node: &Node) -> Result<()> {

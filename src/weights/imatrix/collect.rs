@@ -6,11 +6,13 @@ use crate::model::gguf::{Tensor, layer_of};
 use crate::spec::Variant;
 use crate::weights::calibration::Calibration;
 use crate::weights::overlap::Fingerprint;
-use crate::weights::watching::{Watched, watch};
+use crate::weights::watching::{SharedWatcher, Watched, Watcher, watch};
 use crate::wording::count;
 use anyhow::{Result, ensure};
 use serde::Serialize;
+use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 /// With fewer tokens than this, what is known of an expert's inputs is mostly noise.
 const LEAST_TOKENS_PER_EXPERT: u64 = 32;
@@ -58,24 +60,30 @@ pub struct LayerCoverage {
     pub tokens: Vec<u64>,
 }
 
-/// Runs the calibration text through the model, which is placed as `variant` says.
+/// Runs the calibration text through the model, which is placed as `variant` says. A `companion`
+/// watches the same pass.
 pub fn collect(
     file: &ModelFile,
     variant: &Variant,
     calibration: &Calibration,
     threads: usize,
+    companion: Option<SharedWatcher>,
 ) -> Result<Collected> {
     let cut = calibration.cut(file)?;
     let lengths = cut.chunks.iter().map(|chunk| chunk.tokens.len());
     let chunk_tokens = lengths.clone().max().unwrap_or(1);
     let tokens: usize = lengths.sum();
 
-    let collector = Collector {
+    let collector = Rc::new(RefCell::new(Collector {
         watched: Watched::of(file),
         by_tensor: BTreeMap::new(),
-    };
+    }));
+    let mut watchers: Vec<SharedWatcher> = vec![collector.clone()];
+    watchers.extend(companion);
     let title = "measuring importance";
-    let by_tensor = watch(file, variant, &cut.chunks, threads, title, collector)?.by_tensor;
+    watch(file, variant, &cut.chunks, threads, title, &watchers)?;
+
+    let by_tensor = std::mem::take(&mut collector.borrow_mut().by_tensor);
     check_finite(&by_tensor)?;
     let experts = Coverage::of(file, &by_tensor);
     let mut warnings = [&calibration.warnings[..], &cut.warnings].concat();
@@ -114,6 +122,8 @@ struct Collector {
     watched: Watched,
     by_tensor: BTreeMap<String, Sums>,
 }
+
+impl Watcher for Collector {}
 
 impl Observer for Collector {
     fn wants(&mut self, node: &Node) -> Result<bool> {

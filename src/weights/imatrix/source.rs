@@ -7,6 +7,7 @@ use crate::llama::BINDINGS;
 use crate::model::{ModelFile, cached};
 use crate::spec::{Recipe, Variant};
 use crate::weights::calibration::{self, Calibration};
+use crate::weights::watching::SharedWatcher;
 use crate::wording::file_name;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -68,6 +69,17 @@ impl Source {
         placed: &Variant,
         threads: usize,
     ) -> Result<ImatrixFile> {
+        self.ensure_with(model, placed, threads, None)
+    }
+
+    /// As [`Self::ensure`]. If that takes a pass over the text, the `companion` watches it too.
+    pub(in crate::weights) fn ensure_with(
+        &self,
+        model: &ModelFile,
+        placed: &Variant,
+        threads: usize,
+        companion: Option<SharedWatcher>,
+    ) -> Result<ImatrixFile> {
         let text = match self {
             Self::Auto(text) => text,
             Self::File(path) => {
@@ -82,7 +94,7 @@ impl Source {
         let path = cached::path_for(&identity_of_made(model, &calibration)?, stem)?;
         let warnings = cached::ensure(&path, rough_bytes(model), |target| {
             crate::notice::note("making an importance matrix");
-            let collected = collect(model, placed, &calibration, threads)?;
+            let collected = collect(model, placed, &calibration, threads, companion)?;
             collected.write(&File::options().write(true).open(target)?)?;
             Ok(collected.warnings)
         })?;

@@ -22,7 +22,7 @@ use crate::model::gguf::Tensor;
 use crate::spec::{AUTO, Recipe};
 use crate::weights::calibration::{self, Calibration};
 use crate::weights::encoder::Encoder;
-use crate::weights::feedback::Moments;
+use crate::weights::feedback::WantedMoments;
 use crate::weights::imatrix::{self, Imatrix, ImatrixFile};
 use crate::weights::output::{self, MatrixOrigin};
 use crate::weights::{overrides, preset};
@@ -216,10 +216,15 @@ impl<'a> Job<'a> {
         let needs_texts = self.searches() || has_feedback;
         let texts = needs_texts.then(|| self.texts()).transpose()?;
 
+        let mut wanted_moments = None;
+        if let Some(texts) = texts.as_ref().filter(|_| has_feedback) {
+            wanted_moments = Some(self.wanted_moments(texts)?);
+        }
         let mut matrix = Imatrix::default();
         let mut stock_recipe = Recipe::default();
         if let Some(wanted) = &options.imatrix {
-            let file = wanted.ensure(source, &options.placed, options.threads)?;
+            let companion = wanted_moments.as_ref().and_then(WantedMoments::companion);
+            let file = wanted.ensure_with(source, &options.placed, options.threads, companion)?;
             matrix = imatrix::read(&file.path)?;
             self.sizing.packaging.matrix = Some(MatrixOrigin::of(&file.path, &matrix)?);
             stock_recipe.imatrix = Some(name_in_spec(wanted, &file));
@@ -228,8 +233,10 @@ impl<'a> Job<'a> {
         }
         notice::warn_all(&self.warnings);
 
-        let fed_back_on = texts.as_ref().filter(|_| has_feedback);
-        let moments = fed_back_on.map(|texts| self.moments(texts)).transpose()?;
+        let mut moments = None;
+        if let Some(wanted) = wanted_moments {
+            moments = Some(wanted.finish(source, &options.placed, options.threads)?);
+        }
         let encoder = Encoder::new(source, &matrix, moments)?;
         let mut made = Made {
             quantization: Quantization {
@@ -266,14 +273,11 @@ impl<'a> Job<'a> {
         Ok(digest::of_value(&decisive))
     }
 
-    fn moments(&self, texts: &Texts) -> Result<Moments> {
-        let Packaging {
-            source, options, ..
-        } = self.sizing.packaging;
+    fn wanted_moments<'t>(&self, texts: &'t Texts) -> Result<WantedMoments<'t>> {
+        let source = self.sizing.packaging.source;
         let name = format!("{}.moments", self.identity_of_moments(texts)?);
         let path = disk::cache_subfolder(ledger::FOLDER)?.join(name);
-        let chunks = &texts.for_moments;
-        Moments::ensure(&path, source, &options.placed, chunks, options.threads)
+        Ok(WantedMoments::new(path, source, &texts.for_moments))
     }
 
     fn warning_of_gaps(&self, matrix: &Imatrix) -> Option<String> {

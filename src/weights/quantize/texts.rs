@@ -21,7 +21,7 @@ const SEED: u64 = 0;
 pub struct Texts {
     /// Whole files are measured on these, and no probe sees them.
     pub held_out: Vec<Chunk>,
-    /// The others, or as many as error feedback needs.
+    /// The others, or as many as error feedback needs, in the text's own order.
     pub for_moments: Vec<Chunk>,
     /// From the start of each other chunk, and then from what follows.
     passages: Vec<Vec<u32>>,
@@ -36,8 +36,12 @@ impl Texts {
              give more text, or raise --calibration-tokens",
             count(chunks.len(), "chunk")
         );
+        let mut for_moments = chunks.clone();
         chunks.shuffle(&mut crate::seeded::stream(SEED, "calibration"));
         let for_probes = chunks.split_off(MOST_HELD_OUT_CHUNKS.min(chunks.len() / 2));
+
+        let chosen = &for_probes[..for_probes.len().min(MOST_CHUNKS_FOR_MOMENTS)];
+        for_moments.retain(|chunk| chosen.iter().any(|one| one.tokens == chunk.tokens));
 
         let mut passages = Vec::new();
         for place_in_chunk in 0..2 {
@@ -49,10 +53,7 @@ impl Texts {
         }
         Ok(Self {
             held_out: chunks,
-            for_moments: for_probes
-                .into_iter()
-                .take(MOST_CHUNKS_FOR_MOMENTS)
-                .collect(),
+            for_moments,
             passages,
         })
     }
@@ -81,6 +82,12 @@ mod tests {
         let passages = texts.passages(4, 100);
         assert_eq!([texts.held_out.len(), passages.len()], [2, 6]);
         for chunk in &texts.held_out {
+            assert!(
+                texts
+                    .for_moments
+                    .iter()
+                    .all(|one| one.tokens != chunk.tokens)
+            );
             assert!(passages.iter().all(|one| one.tokens[0] != chunk.tokens[0]));
         }
     }

@@ -209,3 +209,14 @@ fn a_search_that_would_not_fit_in_memory_is_refused_before_it_begins() {
     sandbox.refuses(&format!("{line} --ram 1GiB"), "cannot be paged");
     assert!(sandbox.listing("cache/models").is_empty());
 }
+
+#[test]
+fn moments_are_the_same_whether_or_not_they_share_the_matrixs_pass() {
+    let line = format!("{SEARCH} --quant q4_0 --imatrix auto --no-score -o q.gguf");
+    let shared = Sandbox::new();
+    shared.succeeds(&format!("{line} --rounding feedback"));
+    let apart = Sandbox::new();
+    apart.succeeds(&line);
+    apart.succeeds(&format!("{line} --rounding feedback"));
+    assert_same_bytes(&apart.bytes("q.gguf"), &shared.bytes("q.gguf"));
+}
