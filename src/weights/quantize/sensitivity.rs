@@ -48,10 +48,15 @@ impl ProbePlan {
             ProbeUnit::Tensor => parts.len(),
             ProbeUnit::LayerAndRole => by_layer(parts, &all).len() + by_role(parts, &all).len(),
         };
+        // A probe of many tensors evens out their noise, and is only fitted anyway.
+        let most_passages = match unit {
+            ProbeUnit::LayerAndRole if !has_gpu => LEAST_PASSAGES,
+            _ => MOST_PASSAGES,
+        };
         Self {
             unit,
             probes,
-            passages: affordable_passages(probes).clamp(LEAST_PASSAGES, MOST_PASSAGES),
+            passages: affordable_passages(probes).clamp(LEAST_PASSAGES, most_passages),
         }
     }
 }
