@@ -16,7 +16,7 @@ test: setup llama-builds slurm emulator
 # The tests that need a GPU. Without GPU= they run on Mesa's software Vulkan device.
 test-gpu: setup
 	$(if $(GPU),,scripts/vulkan) cargo test --release --locked --features $(or $(GPU),vulkan) \
-		--test cli devices::
+		--test cli devices:: -- --show-output
 
 # Writes samples of today's file formats to target/samples, for when one gets a new version.
 samples: setup

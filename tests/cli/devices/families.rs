@@ -7,7 +7,7 @@ use serde_json::Value;
 /// A fault in a cache or a kernel gives a floor far above this.
 const ROUNDING_KLD: f64 = 2e-3;
 const AT_CTX: f64 = 1024.0;
-const RUN: &str = "score -m m.gguf -t 1 -c 128 --chunks 4 --at-ctx 1024";
+const RUN: &str = "sweep --no-speed -m m.gguf -t 1 -c 128 --chunks 4 --at-ctx 1024";
 
 macro_rules! for_each_family {
     ($($name:ident: $family:ident;)*) => {$(
@@ -34,7 +34,8 @@ for_each_family! {
 fn assert_sound_on_the_gpu(family: Family) {
     let sandbox = sandbox_with(of_family(family));
     let on_gpu = sandbox.json(&format!(
-        "{RUN} --prompts prompts.txt --n-predict 8 --no-cache --candidate {Q4} --candidate ctk=f16"
+        "{RUN} --axes kld,trajectory --prompts prompts.txt --n-predict 8 --no-cache \
+         --candidate {Q4} --candidate ctk=f16"
     ));
     let on_cpu = sandbox.json(&format!("{RUN} --axes kld -ngl 0 --candidate {Q4}"));
     let floor = &on_gpu["floor"];

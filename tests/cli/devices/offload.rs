@@ -18,7 +18,7 @@ fn names_a_gpu(effective: &Value) -> bool {
 fn the_record_says_where_each_variant_ran() {
     let sandbox = sandbox_with(four_layers());
     let cells = "--candidate ngl=99 --candidate ngl=3 --candidate ngl=0";
-    let record = sandbox.json(&format!("score {KLD} {cells}"));
+    let record = sandbox.json(&format!("sweep {KLD} --no-speed {cells}"));
     let [full, partial, none] = &column(&record["candidates"], "effective")[..] else {
         panic!("not three candidates");
     };
