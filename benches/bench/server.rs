@@ -13,11 +13,12 @@ const ANSWER_TOKENS: usize = 8;
 /// llama-server listens on a socket file if its name ends like this.
 const SOCKET: &str = "server.sock";
 
-/// A model, its preset, its cache and its context. The server's build is slow on experts.
+/// A model, its preset, its cache and its context. The server's build is slow on experts, and
+/// aborts on Granite's if K and V are both quantized.
 const CASES: [(&str, Option<&str>, &str, usize); 3] = [
     (DENSE, None, "ctk=f16,ctv=f16", 4096),
     (DENSE, Some("q4_0"), "ctk=q4_0,ctv=q4_0", 1024),
-    (MOE, Some("q4_k_m"), "ctk=q8_0,ctv=q8_0", 768),
+    (MOE, Some("q4_k_m"), "ctk=q8_0,ctv=f16", 768),
 ];
 
 pub fn server(bench: &Bench) -> Result<()> {
