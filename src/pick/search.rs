@@ -4,7 +4,7 @@ use super::Found;
 use crate::axis::Coverage;
 use crate::record::{Candidate, Outcome, pairing};
 use crate::run::Run;
-use crate::stats::sequential::{Scale, deciding_interval, error_rate};
+use crate::stats::sequential::{Scale, deciding_interval, CHUNK_LOOKS};
 use crate::verdict::Limit;
 use crate::wording::significant;
 use anyhow::Result;
@@ -169,7 +169,7 @@ fn is_surely_worse(candidate: &Candidate, best: &Candidate) -> bool {
     ) else {
         return false;
     };
-    let error_rate = error_rate(kld.chunks, kld.chunks_planned);
+    let error_rate = CHUNK_LOOKS.error_rate(kld.chunks, kld.chunks_planned);
     let interval = deciding_interval(&excess.symmetric(), excess.units, error_rate, Scale::Linear);
     interval.is_some_and(|[low, _]| low > 0.0)
 }

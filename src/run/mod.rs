@@ -219,7 +219,7 @@ impl Run {
     pub fn looks(&self, early_stop: bool) -> Vec<usize> {
         let planned = self.full_coverage().chunks;
         if early_stop && self.measures_single_chunks() {
-            sequential::looks(planned)
+            sequential::CHUNK_LOOKS.of(planned)
         } else {
             vec![planned]
         }

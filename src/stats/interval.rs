@@ -3,7 +3,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use statrs::distribution::{ContinuousCDF, StudentsT};
+use statrs::distribution::{ContinuousCDF, Normal, StudentsT};
 
 /// The probability that lies beyond each end of a 95% interval.
 pub const TAIL_95: f64 = 0.025;
@@ -167,23 +167,30 @@ impl Mean {
     }
 }
 
+/// The value that a standard normal variable exceeds with probability `tail`.
+pub fn z_quantile(tail: f64) -> f64 {
+    Normal::standard().inverse_cdf(1.0 - tail)
+}
+
 /// A share of independent trials, with Wilson's interval.
 pub fn wilson(share: f64, trials: usize) -> Estimate {
     // The half-width of a normal distribution's central 95%, in standard deviations.
     const Z: f64 = 1.959_963_984_540_054;
-    if trials < 2 {
-        return Estimate::bare(share);
-    }
-    let n = trials as f64;
-    let centre = share + Z * Z / (2.0 * n);
-    let half_width = Z * (share * (1.0 - share) / n + Z * Z / (4.0 * n * n)).sqrt();
-    let divisor = 1.0 + Z * Z / n;
-    let low = (centre - half_width) / divisor;
-    let high = (centre + half_width) / divisor;
     Estimate {
         value: share,
-        ci95: Some([low.clamp(0.0, share), high.clamp(share, 1.0)]),
+        ci95: (trials >= 2).then(|| wilson_ends(share, trials, Z)),
     }
+}
+
+/// All shares that lie within `z` standard errors of the one that was seen.
+pub(super) fn wilson_ends(share: f64, trials: usize, z: f64) -> [f64; 2] {
+    let n = trials as f64;
+    let centre = share + z * z / (2.0 * n);
+    let half_width = z * (share * (1.0 - share) / n + z * z / (4.0 * n * n)).sqrt();
+    let divisor = 1.0 + z * z / n;
+    let low = (centre - half_width) / divisor;
+    let high = (centre + half_width) / divisor;
+    [low.clamp(0.0, share), high.clamp(share, 1.0)]
 }
 
 #[cfg(test)]

@@ -4,6 +4,7 @@ pub mod bootstrap;
 pub mod closeness;
 pub mod interval;
 mod kernels;
+pub mod paired;
 pub mod sequential;
 pub mod sketch;
 

@@ -4,8 +4,9 @@ use super::Estimate;
 use super::interval::{TAIL_95, if_finite, t_quantile};
 use std::iter::successors;
 
-/// The number of units after which the first look is taken.
-const FIRST_LOOK: usize = 8;
+pub const CHUNK_LOOKS: Looks = Looks { first: 8 };
+/// An item says far less than a chunk, whose hundreds of tokens each give a number.
+pub const ITEM_LOOKS: Looks = Looks { first: 32 };
 /// One-sided error rate of the look at all the planned units.
 pub const FINAL_ERROR: f64 = 0.01;
 /// The error rate that all earlier looks share, each getting twice the one before: 0.001 and 0.002
@@ -14,23 +15,32 @@ const EARLY_ERROR: f64 = 0.003;
 /// More units than anyone would measure.
 const MOST_UNITS: usize = 1_000_000;
 
-/// The numbers of chunks after which to look: 8, 16, 32 and so on, then all.
-pub fn looks(planned: usize) -> Vec<usize> {
-    early_looks(planned).chain([planned]).collect()
+/// When a verdict may be sought: after some units, after twice as many and so on, then after all.
+#[derive(Clone, Copy)]
+pub struct Looks {
+    first: usize,
 }
 
-fn early_looks(planned: usize) -> impl Iterator<Item = usize> {
-    successors(Some(FIRST_LOOK), |look| look.checked_mul(2)).take_while(move |look| *look < planned)
-}
-
-/// The one-sided error rate allowed to a decision after `seen` of `planned` units.
-pub fn error_rate(seen: usize, planned: usize) -> f64 {
-    if seen >= planned {
-        return FINAL_ERROR;
+impl Looks {
+    /// The numbers of units after which to look.
+    pub fn of(self, planned: usize) -> Vec<usize> {
+        self.early(planned).chain([planned]).collect()
     }
-    // Each early look's share is in proportion to the units that it has seen.
-    let all_shares = early_looks(planned).sum::<usize>().max(FIRST_LOOK);
-    EARLY_ERROR * seen.min(all_shares) as f64 / all_shares as f64
+
+    fn early(self, planned: usize) -> impl Iterator<Item = usize> {
+        successors(Some(self.first), |look| look.checked_mul(2))
+            .take_while(move |look| *look < planned)
+    }
+
+    /// The one-sided error rate allowed to a decision after `seen` of `planned` units.
+    pub fn error_rate(self, seen: usize, planned: usize) -> f64 {
+        if seen >= planned {
+            return FINAL_ERROR;
+        }
+        // Each early look's share is in proportion to the units that it has seen.
+        let all_shares = self.early(planned).sum::<usize>().max(self.first);
+        EARLY_ERROR * seen.min(all_shares) as f64 / all_shares as f64
+    }
 }
 
 /// The scale on which a figure's interval is symmetric.
@@ -79,10 +89,13 @@ pub fn units_to_decide(
     // More units also shrink the t value, which on very few matters more than the square root.
     let half_width =
         |units: usize| t_quantile(FINAL_ERROR, units) * deviation / (units as f64).sqrt();
-    // Steps of about 2% keep the search short.
+    larger_counts(units).find(|&units| half_width(units) < distance_to(limit))
+}
+
+/// Every practical number above `units`, in steps of about 2%, which keep a search short.
+pub(super) fn larger_counts(units: usize) -> impl Iterator<Item = usize> {
     successors(Some(units + 1), |units| Some(units + 1 + units / 50))
         .take_while(|&units| units <= MOST_UNITS)
-        .find(|&units| half_width(units) < distance_to(limit))
 }
 
 #[cfg(test)]
@@ -93,13 +106,13 @@ mod tests {
 
     #[test]
     fn thirty_two_chunks_get_the_documented_looks() {
-        let rates: Vec<_> = looks(32)
+        let rates: Vec<_> = CHUNK_LOOKS.of(32)
             .into_iter()
-            .map(|seen| (seen, error_rate(seen, 32)))
+            .map(|seen| (seen, CHUNK_LOOKS.error_rate(seen, 32)))
             .collect();
         assert_eq!(rates, [(8, 0.001), (16, 0.002), (32, 0.01)]);
-        assert_eq!(looks(5), [5]);
-        assert_eq!(looks(100), [8, 16, 32, 64, 100]);
+        assert_eq!(CHUNK_LOOKS.of(5), [5]);
+        assert_eq!(CHUNK_LOOKS.of(100), [8, 16, 32, 64, 100]);
     }
 
     /// The mean of the simulated chunks. It is also the limit, so every verdict is a wrong one.
@@ -138,9 +151,9 @@ mod tests {
             if (whole.low()..=whole.high()).contains(&TRUTH) {
                 covered += 1;
             }
-            for seen in looks(planned) {
+            for seen in CHUNK_LOOKS.of(planned) {
                 let so_far = estimate(&chunks[..seen]);
-                let rate = error_rate(seen, planned);
+                let rate = CHUNK_LOOKS.error_rate(seen, planned);
                 let [low, high] =
                     deciding_interval(&so_far, seen, rate, Scale::Logarithmic).unwrap();
                 if high <= TRUTH {

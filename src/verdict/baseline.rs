@@ -9,7 +9,7 @@ use crate::record::{Candidate, Check, ModelIdentity, Outcome, Record};
 use crate::spec::Variant;
 use crate::stats::Estimate;
 use crate::stats::interval::Mean;
-use crate::stats::sequential::{Scale, error_rate};
+use crate::stats::sequential::{Scale, CHUNK_LOOKS};
 use crate::wording::significant;
 use anyhow::{Result, ensure};
 
@@ -216,7 +216,7 @@ impl Baseline {
 fn on_paired_chunks(estimate: Estimate, pairs: usize, new: &Kld) -> Evidence {
     Evidence {
         chunks_per_unit: Some(1),
-        error_rate: error_rate(new.chunks, new.chunks_planned),
+        error_rate: CHUNK_LOOKS.error_rate(new.chunks, new.chunks_planned),
         ..Evidence::of_all(estimate, pairs, "chunks", Scale::Linear)
     }
 }

@@ -8,7 +8,7 @@ use crate::axis::{
 };
 use crate::document::{FIVE_DIGITS, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, TWO_DIGITS};
 use crate::stats::Estimate;
-use crate::stats::sequential::{Scale, error_rate};
+use crate::stats::sequential::{Scale, CHUNK_LOOKS};
 
 /// Resampling cannot see past the largest value, so a percentile needs this many tokens beyond it.
 const LEAST_TAIL_TOKENS: usize = 5;
@@ -187,7 +187,7 @@ fn on_chunks(results: &Results, figure: fn(&Kld) -> Estimate, scale: Scale) -> O
         unit: "chunks",
         chunks_per_unit: Some(1),
         chunks_for_tail: None,
-        error_rate: error_rate(kld.chunks, kld.chunks_planned),
+        error_rate: CHUNK_LOOKS.error_rate(kld.chunks, kld.chunks_planned),
         scale,
     })
 }
