@@ -98,3 +98,14 @@ pub enum Continued {
     },
     Failed(String),
 }
+
+impl Continued {
+    /// Of a stem whose given continuations were scored, and after which nothing was written.
+    pub fn scored(log_probs: Vec<f64>) -> Self {
+        Self::Written {
+            text: String::new(),
+            ended: false,
+            log_probs,
+        }
+    }
+}

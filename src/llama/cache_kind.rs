@@ -23,6 +23,13 @@ impl CacheKind {
     }
 }
 
+/// Whether any layer keeps a running state, as far as its tensors' names tell.
+pub fn has_running_state(model: &ModelFile) -> bool {
+    let of_recurrent_layer = crate::pattern!(r"\.(ssm_|shortconv\.|time_mix_)");
+    let mut tensors = model.tensors();
+    tensors.any(|tensor| of_recurrent_layer.is_match(&tensor.name))
+}
+
 /// Whether its cache has cells that each stand for several tokens. llama.cpp never unifies such a
 /// cache: asked to, it gives every sequence the room that was meant for all.
 pub fn has_compressed_cache(model: &ModelFile) -> bool {

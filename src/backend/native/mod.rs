@@ -10,6 +10,7 @@ mod parts;
 mod rows;
 pub mod shapes;
 pub mod stems;
+pub mod trees;
 
 pub use driver::NativeDriver;
 
@@ -196,6 +197,9 @@ impl Backend for Native {
     fn continue_stems(&mut self, stems: &Stems, progress: Progress) -> Result<Vec<Continued>> {
         parts::measure_each(&self.divider().stems(stems), progress, |part, progress| {
             let context = self.context(part.shape)?;
+            if part.shape.unified && !context.model().has_recurrent_state() {
+                return trees::score_all(context, &part.content.stems, progress);
+            }
             stems::continue_all(context, &part.content, Reuse::SharedStart, progress)
         })
     }

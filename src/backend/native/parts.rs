@@ -4,8 +4,9 @@
 //! each sequence must get those that it would get alone, whatever it is grouped with.
 
 use super::shapes;
+use super::trees::{self, Tree};
 use crate::backend::{Group, Progress, Stems};
-use crate::llama::cache_kind::has_compressed_cache;
+use crate::llama::cache_kind::{has_compressed_cache, has_running_state};
 use crate::llama::{LongRope, Shape};
 use crate::model::ModelFile;
 use anyhow::Result;
@@ -23,6 +24,8 @@ pub struct Part<T> {
 pub struct Divider {
     rope: LongRope,
     can_unify: bool,
+    /// Whether a token can belong to several sequences.
+    can_share_tokens: bool,
     pub threads: usize,
 }
 
@@ -31,6 +34,7 @@ impl Divider {
         Self {
             rope: LongRope::of(file),
             can_unify: !has_compressed_cache(file),
+            can_share_tokens: !has_compressed_cache(file) && !has_running_state(file),
             threads,
         }
     }
@@ -103,11 +107,22 @@ impl Divider {
             };
             parts.push(Part {
                 places,
-                shape: shapes::of_stems(&content, self.threads),
+                shape: self.shape_of_stems(&content),
                 content,
             });
         }
         parts
+    }
+
+    /// Stems that are only scored go through a unified cache as trees, where the model allows it.
+    fn shape_of_stems(self, stems: &Stems) -> Shape {
+        let in_turn = shapes::of_stems(stems, self.threads);
+        if stems.n_predict > 0 || !self.can_share_tokens {
+            return in_turn;
+        }
+        let as_trees = trees::shape_for(&Tree::all(&stems.stems), self.threads);
+        let has_same_factors = self.rope.is_long(as_trees.tokens) == self.rope.is_long(in_turn.tokens);
+        if has_same_factors { as_trees } else { in_turn }
     }
 }
 
@@ -147,6 +162,7 @@ mod tests {
             short_context: None,
         },
         can_unify: true,
+        can_share_tokens: false,
         threads: 1,
     };
     const LONG_ROPE: Divider = Divider {

@@ -7,6 +7,9 @@ use crate::stats::{arg_max, log_sum_exp};
 use anyhow::{Result, ensure};
 use regex::Regex;
 
+pub(super) const NO_TOKENS: &str =
+    "an answer to be scored has no tokens of its own in this vocabulary";
+
 /// Whether a stem keeps cells of the one before. The results are the same either way.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Reuse {
@@ -72,14 +75,11 @@ fn score(
     continuation: &[u32],
     stem_logits: &[f32],
 ) -> Result<f64> {
-    ensure!(
-        !continuation.is_empty(),
-        "an answer to be scored has no tokens of its own in this vocabulary"
-    );
+    ensure!(!continuation.is_empty(), NO_TOKENS);
     let whole = [&stem.tokens, continuation].concat();
     let start = stem.tokens.len();
     let last = whole.len() - 1;
-    let mut total = log_prob(stem_logits, whole[start])?;
+    let mut total = log_probs_of(stem_logits)?(whole[start]);
     context.feed(
         0,
         &whole[..last],
@@ -87,7 +87,7 @@ fn score(
         &Vec::from_iter(start..last),
         |positions, rows| {
             for (position, row) in positions.iter().zip(rows) {
-                total += log_prob(row, whole[position + 1])?;
+                total += log_probs_of(row)?(whole[position + 1]);
             }
             Ok(())
         },
@@ -95,10 +95,12 @@ fn score(
     Ok(total)
 }
 
-fn log_prob(logits: &[f32], token: u32) -> Result<f64> {
+/// Gives any token's log-probability after these logits.
+pub(super) fn log_probs_of(logits: &[f32]) -> Result<impl Fn(u32) -> f64> {
     // This fails on a logit that is not finite.
     arg_max(logits)?;
-    Ok(f64::from(logits[token as usize]) - log_sum_exp(logits))
+    let log_total = log_sum_exp(logits);
+    Ok(move |token: u32| f64::from(logits[token as usize]) - log_total)
 }
 
 #[derive(Default)]
