@@ -8,10 +8,13 @@ mod content;
 mod fields;
 pub mod json;
 pub mod layouts;
+pub mod literal;
 mod message;
 pub mod parquet;
 pub mod release_1;
+pub mod table;
 
+pub use calls::read_calls;
 pub use fields::{Fields, Leftovers, holds_text};
 pub use message::read_messages;
 
@@ -21,7 +24,7 @@ use std::path::Path;
 
 /// The extensions of JSON, whether it is one value or one value a line.
 pub const JSON_EXTENSIONS: &[&str] = &["json", "jsonl", "ndjson"];
-/// The extensions of tables whose columns refract does not read.
+/// The extensions of tables. Their columns are read only in a task's file.
 pub const TABLE_EXTENSIONS: &[&str] = &["csv", "tsv"];
 
 /// One row of a data file.
