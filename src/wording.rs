@@ -87,6 +87,12 @@ pub fn shortened(text: &str, characters: usize) -> String {
     start
 }
 
+/// The longest text that both start with.
+pub fn common_start<'a>(text: &'a str, other: &str) -> &'a str {
+    let alike = text.chars().zip(other.chars()).take_while(|(a, b)| a == b);
+    &text[..alike.map(|(character, _)| character.len_utf8()).sum()]
+}
+
 /// The last `lines` lines that are not blank, for quoting a program's output.
 pub fn last_lines(text: &str, lines: usize) -> String {
     let filled: Vec<&str> = text

@@ -1,6 +1,8 @@
 //! Chat templates, driven as transformers and llama.cpp drive them.
 
+mod answer_form;
 mod bounded;
+mod calls;
 mod concatenation;
 mod dialect;
 mod jinja;
@@ -9,9 +11,11 @@ mod python;
 mod renderer;
 mod thinking;
 
+pub use answer_form::AnswerForm;
 pub use bounded::{Overrun, serve_renderings};
+pub use calls::{CallShape, Called};
 pub use renderer::bound_all_rendering;
-pub use thinking::ThinkingMarkers;
+pub use thinking::{Parted, ThinkingMarkers};
 
 use super::conversation::{Conversation, Message};
 use crate::llama::Vocab;

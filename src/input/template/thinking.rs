@@ -12,6 +12,36 @@ pub struct ThinkingMarkers {
     pub closing: String,
 }
 
+/// What a model wrote, on both sides of the end of its reasoning.
+#[derive(Debug, PartialEq)]
+pub struct Parted<'a> {
+    pub reasoning: &'a str,
+    /// `None` if it never finished reasoning.
+    pub rest: Option<&'a str>,
+}
+
+impl<'a> Parted<'a> {
+    pub fn of(written: &'a str, prompt: &str, known: &[ThinkingMarkers]) -> Self {
+        if known
+            .iter()
+            .any(|markers| markers.is_open_after(prompt, written))
+        {
+            return Self {
+                reasoning: written,
+                rest: None,
+            };
+        }
+        let mut splits = known
+            .iter()
+            .filter_map(|markers| written.split_once(&markers.closing));
+        let (reasoning, rest) = splits.next().unwrap_or(("", written));
+        Self {
+            reasoning,
+            rest: Some(rest),
+        }
+    }
+}
+
 impl ThinkingMarkers {
     /// What models write under templates that say nothing of reasoning.
     pub fn usual() -> Vec<Self> {
