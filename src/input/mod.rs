@@ -1,8 +1,8 @@
 //! Texts, from users' files to the tokens that every variant is given.
 //!
-//! [`corpus`] and [`prompts`] read the files, with [`data`] for JSON and Parquet. [`template`]
-//! renders a [`conversation`] as text, in which [`spans`] finds what the assistant wrote and
-//! [`omissions`] finds what was left out. [`cutting`] turns a corpus into [`Chunk`]s.
+//! [`corpus`], [`prompts`] and [`tasks`] read the files, with [`data`] for JSON, CSV and Parquet.
+//! [`template`] renders a [`conversation`] as text, in which [`spans`] finds what the assistant
+//! wrote and [`omissions`] finds what was left out. [`cutting`] turns a corpus into [`Chunk`]s.
 
 mod breaks;
 mod chunks;
@@ -16,6 +16,7 @@ mod pieces;
 pub mod prompts;
 mod question;
 pub mod spans;
+pub mod tasks;
 pub mod template;
 mod unusable;
 

@@ -91,6 +91,18 @@ impl PromptReader {
     }
 }
 
+/// What an item asks, with any system message and tools. The model must have the next turn.
+pub fn take_prompt(fields: &mut Fields) -> Result<Conversation> {
+    let messages = take_messages(fields)?;
+    ensure!(
+        !messages.last().is_some_and(Message::is_from_assistant),
+        "its last message is the assistant's; drop that, since the model writes its own"
+    );
+    let conversation = layouts::with_system_and_tools(messages, fields)?;
+    last_question_of(&conversation)?;
+    Ok(conversation)
+}
+
 /// The item's turns, followed by what it asks under a key of its own.
 fn take_messages(fields: &mut Fields) -> Result<Vec<Message>> {
     let mut messages = layouts::take_turns(fields)?.unwrap_or_default();

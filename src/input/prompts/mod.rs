@@ -1,6 +1,7 @@
 //! Prompt sets: JSONL, a JSON array, Parquet, or one prompt a line.
 
 mod items;
+
 pub use items::take_prompt;
 
 use super::conversation::{Conversation, Message};

@@ -76,6 +76,16 @@ impl Snapshot {
         Self::open_once(Repository::new(RepositoryKind::Dataset, name, None)?)
     }
 
+    /// The commit that a data set's name stands for.
+    pub fn of_named_dataset(named: &HubName) -> Result<Self> {
+        let revision = named.revision.as_deref();
+        Self::open_once(Repository::new(
+            RepositoryKind::Dataset,
+            &named.repository(),
+            revision,
+        )?)
+    }
+
     /// Asks the hub once in a command, so that all of its cells see the same commit.
     fn open_once(repository: Repository) -> Result<Self> {
         static OPENED: Mutex<Vec<Snapshot>> = Mutex::new(Vec::new());
