@@ -1,7 +1,7 @@
 //! A document as one page that needs no network.
 
 use super::plot::{Plot, Size};
-use super::{Block, Cell, Document, Table};
+use super::{Block, Cell, Document, SideBySide, Table};
 use crate::wording::{printable, printable_lines};
 use anyhow::Result;
 
@@ -52,6 +52,7 @@ fn block(block: &Block) -> Result<String> {
         Block::List(items) => list(items),
         Block::Code(text) => format!("<pre>{}</pre>\n", escaped(text)),
         Block::Table(contents) => table(contents),
+        Block::SideBySide(pair) => side_by_side(pair),
         Block::Plot(plot) => figure(plot)?,
         Block::Folded(summary, inner) => format!(
             "<details>\n<summary>{}</summary>\n{}</details>\n",
@@ -67,6 +68,32 @@ fn list(items: &[String]) -> String {
         .map(|item| format!("<li>{}</li>\n", escaped(item)))
         .collect();
     format!("<ul>\n{items}</ul>\n")
+}
+
+/// What stands for the difference in an answer that has ended.
+pub(super) const END_MARK: &str = "(end)";
+
+fn side_by_side(pair: &SideBySide) -> String {
+    let mut columns = String::new();
+    for (version, marked) in pair.versions.iter().zip(pair.marked()) {
+        let difference = match marked.difference {
+            "" => END_MARK,
+            word => word,
+        };
+        // A browser drops a line break that comes straight after the tag, so one is put there.
+        columns += &format!(
+            "<div><h3>{}</h3><pre>\n{}<mark>{}</mark>{}</pre></div>\n",
+            escaped(&version.title),
+            escaped(marked.shared),
+            escaped(difference),
+            escaped(marked.rest)
+        );
+    }
+    format!(
+        "<section class=\"pair\">\n<p>{}</p>\n<p class=\"note\">{}</p>\n{columns}</section>\n",
+        escaped(&pair.question),
+        escaped(&pair.note)
+    )
 }
 
 /// The plot is drawn twice, and the style sheet shows the one that suits the screen.

@@ -1,7 +1,7 @@
 //! A document as Markdown that pastes into a GitHub comment or a model card. Plots are files of
 //! their own.
 
-use super::{Block, Cell, Document, Table, html, separated};
+use super::{Block, Cell, Document, SideBySide, Table, html, separated};
 use crate::wording::{printable, printable_lines};
 
 /// An invisible character. Inside a mention or an address, it keeps GitHub from notifying or
@@ -31,6 +31,7 @@ fn block(block: &Block) -> Option<String> {
             format!("{fence}\n{}\n{fence}", printable_lines(text))
         }
         Block::Table(contents) => table(contents),
+        Block::SideBySide(pair) => side_by_side(pair),
         Block::Plot(_) => return None,
         Block::Folded(summary, inner) => format!(
             "<details><summary>{}</summary>\n\n{}\n</details>",
@@ -46,6 +47,32 @@ fn list(items: &[String]) -> String {
         .map(|item| format!("- {}", paragraph(item)))
         .collect();
     lines.join("\n")
+}
+
+/// Markdown's own tables cannot hold line breaks, so this one is HTML. It stays on one line, since
+/// Markdown would start again after a blank one.
+fn side_by_side(pair: &SideBySide) -> String {
+    let inline = |text: &str| html::escaped(text).replace('\n', "&#10;");
+    let mut head = String::new();
+    let mut body = String::new();
+    for (version, marked) in pair.versions.iter().zip(pair.marked()) {
+        let difference = match marked.difference {
+            "" => html::END_MARK,
+            word => word,
+        };
+        head += &format!("<th>{}</th>", inline(&version.title));
+        body += &format!(
+            "<td><pre>{}<ins><b>{}</b></ins>{}</pre></td>",
+            inline(marked.shared),
+            inline(difference),
+            inline(marked.rest)
+        );
+    }
+    format!(
+        "{}\n\n<sub>{}</sub>\n\n<table><tr>{head}</tr><tr>{body}</tr></table>",
+        paragraph(&pair.question),
+        escaped(&pair.note)
+    )
 }
 
 fn table(table: &Table) -> String {

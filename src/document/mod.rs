@@ -7,6 +7,7 @@ pub mod html;
 pub mod markdown;
 mod numbers;
 pub mod plot;
+mod side_by_side;
 mod table;
 pub mod terminal;
 
@@ -14,6 +15,7 @@ pub use numbers::{
     BYTES, FIVE_DIGITS, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, TWO_DIGITS, WHOLE,
     interval, with_interval,
 };
+pub use side_by_side::{SideBySide, Version};
 pub use table::{Cell, Table};
 
 use plot::Plot;
@@ -38,6 +40,8 @@ pub enum Block {
     /// Text to copy, shown as it is.
     Code(String),
     Table(Table),
+    /// The terminal leaves it out.
+    SideBySide(SideBySide),
     /// Only HTML shows it in place.
     Plot(Plot),
     /// A summary, and blocks that are hidden until it is opened. The terminal leaves both out.

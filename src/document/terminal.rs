@@ -29,7 +29,7 @@ fn block(block: &Block) -> Option<String> {
         }
         Block::Code(text) => printable_lines(text),
         Block::Table(table) => grid(table),
-        Block::Plot(_) | Block::Folded(..) => return None,
+        Block::SideBySide(_) | Block::Plot(_) | Block::Folded(..) => return None,
     })
 }
 
