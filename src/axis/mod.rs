@@ -12,6 +12,7 @@ pub mod trajectory;
 mod audit;
 mod choices;
 mod composite;
+mod degeneration;
 mod figure;
 mod floor;
 mod interface;
