@@ -50,7 +50,7 @@ pub struct TimeSplit {
 }
 
 /// Prepares inputs in this process, where a run would use a worker.
-struct InProcess;
+pub struct InProcess;
 
 impl axis::Host for InProcess {}
 
@@ -87,6 +87,7 @@ impl Workload {
             questions: self.material.prompts.questions.clone(),
             n_predict: self.settings.n_predict,
             follows_protocol_1: false,
+            is_graded: false,
         };
         let mut answers = vec![Vec::new(); group.questions.len()];
         let mut limit = Limit::default();

@@ -27,10 +27,10 @@ pub struct Choices {
     /// JSONL, a JSON array, or one prompt a line [default: embedded]
     #[arg(long, value_name = "FILE", value_parser = path)]
     pub prompts: Option<PathBuf>,
-    /// Axes to run [default: kld,trajectory]
+    /// Axes to run [default: kld,trajectory, and task with --task]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub axes: Vec<AxisName>,
-    /// Run all four axes
+    /// Run kld, trajectory, needle and perturbation
     #[arg(long, conflicts_with = "axes")]
     pub full: bool,
     /// Chunks of the corpus, or all [default: 32]
@@ -43,7 +43,7 @@ pub struct Choices {
     /// Prefill this many tokens of each chunk, and score what follows
     #[arg(long, value_name = "N", value_parser = whole::<0, MOST_TOKENS>)]
     pub depth: Option<usize>,
-    /// Most tokens in an answer [default: 128]
+    /// Most tokens in an answer [default: 128, and 512 in a task]
     #[arg(long, value_name = "N", value_parser = whole::<1, 65536>)]
     pub n_predict: Option<usize>,
     /// Prompts that are answered together [default: 32, or as many as fit]
@@ -64,6 +64,9 @@ pub struct Choices {
     /// Also measure prefill and decode speed
     #[arg(long, hide_short_help = true)]
     pub speed: bool,
+    /// Let candidates finish answers that leave the reference's [default: when score writes a page]
+    #[arg(long, hide_short_help = true)]
+    pub free_answers: bool,
     /// Record every scored token
     #[arg(long, hide_short_help = true)]
     pub per_token: bool,
@@ -108,9 +111,23 @@ fn json_object(text: &str) -> serde_json::Result<Map<String, Value>> {
 impl Choices {
     /// `None` if neither `--axes` nor `--full` was typed.
     pub fn chosen_axes(&self) -> Option<Vec<AxisName>> {
-        let is_chosen = |axis: &AxisName| self.full || self.axes.contains(axis);
-        let chosen: Vec<AxisName> = AxisName::all().filter(is_chosen).collect();
+        if self.full {
+            return Some(self.with_named_tasks(AxisName::scored().collect()));
+        }
+        let chosen = Vec::from_iter(AxisName::all().filter(|axis| self.axes.contains(axis)));
         (!chosen.is_empty()).then_some(chosen)
+    }
+
+    /// What runs if no axes were chosen.
+    pub fn usual_axes(&self) -> Vec<AxisName> {
+        self.with_named_tasks(AxisName::USUAL.into())
+    }
+
+    fn with_named_tasks(&self, mut axes: Vec<AxisName>) -> Vec<AxisName> {
+        if !self.of_axes.task.task.is_empty() {
+            axes.push(AxisName::Task);
+        }
+        axes
     }
 
     /// Reads every file that was named. In a corpus's folder, the files for which `is_output`
@@ -128,7 +145,7 @@ impl Choices {
             Some(file) => prompts::read(file, warnings)?,
             None => prompts::embedded()?,
         };
-        let of_axes = self.of_axes.read_inputs()?;
+        let of_axes = self.of_axes.read_inputs(warnings)?;
         let chat_template = match &self.chat_template {
             Some(file) => Some(text::read(file, template::MAX_BYTES)?),
             None => None,
@@ -167,7 +184,7 @@ impl Choices {
         let depth = self.depth.unwrap_or(ctx / 2);
         Settings {
             backend,
-            axes: AxisName::USUAL.into(),
+            axes: self.usual_axes(),
             ctx: ctx.max(depth + ctx / 2),
             depth,
             chunks: match self.chunks {
@@ -187,10 +204,10 @@ impl Choices {
             raw: self.raw,
             parse_special: self.parse_special,
             chat_template_kwargs: self.chat_template_kwargs.clone().unwrap_or_default(),
-            of_axes: self.of_axes.settings(trained_ctx),
+            of_axes: self.of_axes.settings(trained_ctx, self.n_predict),
             per_token: self.per_token,
             speed: self.speed,
-            free_answers: false,
+            free_answers: self.free_answers,
         }
     }
 

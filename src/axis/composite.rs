@@ -9,7 +9,7 @@ impl Results {
     pub fn composite(&self, protocol: Protocol) -> Option<Estimate> {
         let parts: Vec<Replicated> = self
             .scored()
-            .map(|findings| findings.resampled_score(protocol))
+            .filter_map(|findings| findings.resampled_score(protocol))
             .collect();
         let composite = Replicated::combine(&parts, harmonic_mean)?.out_of_100();
         // The resamplings know nothing of a widened interval, so each such axis in turn also takes

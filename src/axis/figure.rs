@@ -7,7 +7,8 @@
 use super::Results;
 use crate::document::Format;
 use crate::stats::Estimate;
-use crate::stats::sequential::{FINAL_ERROR, Scale};
+use crate::stats::paired::Rate;
+use crate::stats::sequential::{FINAL_ERROR, Scale, deciding_interval, units_to_decide};
 
 /// All the figures of one axis, and where each appears.
 pub struct Declared {
@@ -19,7 +20,8 @@ pub struct Declared {
     pub columns: &'static [Column],
     /// What a gate can limit, beside its score.
     pub limitable: &'static [Limitable],
-    pub score: Limitable,
+    /// `None` for an axis that has no part in the composite.
+    pub score: Option<Limitable>,
     /// Whether its score's interval can be wider than resampling gives.
     pub has_widened_score: bool,
     /// What a report says when this axis suffers most.
@@ -97,8 +99,9 @@ impl Column {
 pub struct Limitable {
     pub terms: Terms,
     pub kind: LimitKind,
-    /// From a candidate's results and the floor's.
-    pub evidence: fn(&Results, Option<&Results>) -> Option<Evidence>,
+    /// From a candidate's results and the floor's: one for each part that is judged by itself, and
+    /// none if it was not measured.
+    pub evidence: fn(&Results, Option<&Results>) -> Vec<Evidence>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -129,6 +132,8 @@ pub enum Bound {
     AtLeast,
     /// For a figure that runs from 0 to 100.
     AtLeastOutOf100,
+    /// For a percentage, or a difference of two.
+    AtMostOutOf100,
 }
 
 /// A figure's value, with what is needed to decide on it.
@@ -145,6 +150,12 @@ pub struct Evidence {
     /// What a decision on it may err by, on each side.
     pub error_rate: f64,
     pub scale: Scale,
+    /// For a figure that is counted: what gives its interval at any error rate.
+    pub rate: Option<Rate>,
+    /// The task that it is of.
+    pub task: Option<String>,
+    /// Why it must not pass, whatever its interval.
+    pub withheld: Option<String>,
 }
 
 impl Evidence {
@@ -158,6 +169,27 @@ impl Evidence {
             chunks_for_tail: None,
             error_rate: FINAL_ERROR,
             scale,
+            rate: None,
+            task: None,
+            withheld: None,
+        }
+    }
+
+    /// The interval that errs at its error rate on each side. `None` if it has no interval.
+    pub fn deciding_interval(&self) -> Option<[f64; 2]> {
+        self.estimate.ci95?;
+        match self.rate {
+            Some(rate) => Some(rate.interval(self.error_rate)),
+            None => deciding_interval(&self.estimate, self.units, self.error_rate, self.scale),
+        }
+    }
+
+    /// About how many units would put that interval clear of `limit`. `None` past any practical
+    /// number.
+    pub fn units_to_decide(&self, limit: f64) -> Option<usize> {
+        match self.rate {
+            Some(rate) => rate.items_to_decide(limit),
+            None => units_to_decide(&self.estimate, self.units, limit, self.scale),
         }
     }
 }

@@ -3,9 +3,10 @@
 use super::preparation::Preparation;
 use super::result::AnyResult;
 use super::{
-    Choices, Coverage, Declared, DetailTable, Experiment, Inputs, Lineup, Material, Measured,
-    Named, NamedFrame, Portion, Protocol, Results, Scope, Settings, Side, Step,
+    AnswerPairs, Choices, Coverage, Declared, DetailTable, Experiment, Inputs, Lineup, Material,
+    Measured, Named, NamedFrame, Portion, Protocol, Results, Scope, Settings, Side, Step,
 };
+use crate::document::Block;
 use crate::document::plot::Plot;
 use crate::stats::Estimate;
 use crate::stats::bootstrap::Replicated;
@@ -86,6 +87,11 @@ pub trait Axis {
         None
     }
 
+    /// What a summary shows of it beside its declared rows and columns, for all candidates.
+    fn summary(&self, _lineup: &Lineup) -> Vec<Block> {
+        Vec::new()
+    }
+
     /// What its figures rest on, as part of a sentence.
     fn scope(&self, _scope: &Scope) -> Option<String> {
         None
@@ -103,20 +109,27 @@ pub trait Axis {
 
 /// What one axis found for one candidate: its part of the record.
 pub trait Findings {
-    /// From 0 to 100.
-    fn score(&self) -> Option<Estimate>;
+    /// From 0 to 100, if the axis declares one.
+    fn score(&self) -> Option<Estimate> {
+        None
+    }
 
     /// The score on each resampling of its units, for the composite.
-    fn resampled_score(&self, protocol: Protocol) -> Replicated;
+    fn resampled_score(&self, _protocol: Protocol) -> Option<Replicated> {
+        None
+    }
 
     /// Fails if a summary figure does not follow from the values of the units.
     fn audit(&self, floor: Option<&Results>, protocol: Protocol) -> Result<()>;
 
-    /// Works the summary out again, with equal units counted once.
-    fn restate(&mut self, protocol: Protocol);
+    /// Works the summary out again, with equal units counted once. Protocol 1 did not do that, so
+    /// only its axes need this.
+    fn restate(&mut self, _protocol: Protocol) {}
 
     /// The units that a verdict should warn of, if restating drops some.
-    fn counted_units(&self) -> usize;
+    fn counted_units(&self) -> usize {
+        0
+    }
 
     /// Fills in the figures that are relative to the floor's.
     fn relate_to_floor(&mut self, _floor: &Results) {}
@@ -127,7 +140,9 @@ pub trait Findings {
     fn fingerprint(&self) -> String;
 
     /// Reasons to doubt it, each with what to try. `all` has the same candidate's other axes.
-    fn doubts(&self, all: &Results) -> Vec<String>;
+    fn doubts(&self, _all: &Results) -> Vec<String> {
+        Vec::new()
+    }
 
     /// If these are the floor's findings: a warning that they are far above rounding.
     fn doubt_as_floor(&self) -> Option<String> {
@@ -145,6 +160,10 @@ pub trait Findings {
     }
 
     fn detail_tables(&self) -> Vec<DetailTable> {
+        Vec::new()
+    }
+
+    fn answer_pairs(&self) -> Vec<AnswerPairs> {
         Vec::new()
     }
 }

@@ -7,6 +7,7 @@
 pub mod kld;
 pub mod needle;
 pub mod perturbation;
+pub mod task;
 pub mod trajectory;
 
 mod audit;
@@ -33,10 +34,11 @@ pub use interface::{Axis, Findings, Likeness};
 pub use preparation::{Host, Inputs, Prepared, prepare};
 pub use protocol::{PROTOCOL, Protocol, is_known_protocol};
 pub use result::AxisResult;
-pub use sections::{DetailTable, Lineup, MEAN_KLD_LABEL, Named, NamedFrame, Scope};
+pub use sections::{AnswerPairs, DetailTable, Lineup, MEAN_KLD_LABEL, Named, NamedFrame, Scope};
 pub use settings::{FULL_GROUP, Settings};
 pub use work::{Action, Coverage, Experiment, Measured, Portion, PortionId, Role, Side, Step};
 
+use crate::input::tasks::{self, TaskSource};
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -65,11 +67,17 @@ pub enum AxisName {
     Trajectory,
     Needle,
     Perturbation,
+    Task,
 }
 
 impl AxisName {
     /// What runs unless axes are chosen.
     pub const USUAL: [Self; 2] = [Self::Kld, Self::Trajectory];
+
+    /// What `--full` runs: the axes that have a score, and so make up the composite.
+    pub fn scored() -> impl Iterator<Item = Self> {
+        Self::all().filter(|name| name.axis().declared().score.is_some())
+    }
 
     /// The one place that leads from an axis's name to its code.
     pub fn axis(self) -> &'static dyn Axis {
@@ -78,6 +86,7 @@ impl AxisName {
             Self::Trajectory => &trajectory::TrajectoryAxis,
             Self::Needle => &needle::NeedleAxis,
             Self::Perturbation => &perturbation::PerturbationAxis,
+            Self::Task => &task::TaskAxis,
         }
     }
 
@@ -97,6 +106,8 @@ pub struct Results {
     pub trajectory: AxisResult<trajectory::Trajectory>,
     pub needle: AxisResult<needle::Needle>,
     pub perturbation: AxisResult<perturbation::Perturbation>,
+    #[serde(default)]
+    pub task: AxisResult<task::Tasks>,
 }
 
 /// A run's texts as tokens, which every variant is given. An axis that does not run has none.
@@ -107,11 +118,14 @@ pub struct Material {
     /// The trials of each length.
     pub needles: Vec<Vec<needle::Trial>>,
     pub twins: Vec<perturbation::Twin>,
+    pub tasks: task::TaskSet,
 }
 
 /// The flags that belong to one axis.
 #[derive(Clone, Default, clap::Args)]
 pub struct AxisFlags {
+    #[command(flatten)]
+    pub task: task::TaskFlags,
     #[command(flatten)]
     pub needle: needle::NeedleFlags,
 }
@@ -120,24 +134,31 @@ pub struct AxisFlags {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AxisSettings {
     pub needle: needle::NeedleGrid,
+    #[serde(default)]
+    pub task: task::TaskSettings,
 }
 
 /// The contents of the files that those flags name.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AxisInputs {
     pub haystack: Option<String>,
+    /// Empty for the embedded ones.
+    pub tasks: Vec<TaskSource>,
 }
 
 impl AxisFlags {
-    fn settings(&self, trained_ctx: usize) -> AxisSettings {
+    /// `n_predict` is that flag, if it was typed.
+    fn settings(&self, trained_ctx: usize, n_predict: Option<usize>) -> AxisSettings {
         AxisSettings {
             needle: self.needle.grid(trained_ctx),
+            task: self.task.settings(n_predict),
         }
     }
 
-    fn read_inputs(&self) -> Result<AxisInputs> {
+    fn read_inputs(&self, warnings: &mut Vec<String>) -> Result<AxisInputs> {
         Ok(AxisInputs {
             haystack: self.needle.read_haystack()?,
+            tasks: tasks::read_all(&self.task.task, warnings)?,
         })
     }
 }

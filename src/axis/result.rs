@@ -97,6 +97,11 @@ impl Results {
         }
     }
 
+    /// Whether that axis ran, and was informative.
+    pub fn has_figures_on(&self, name: AxisName) -> bool {
+        name.axis().result(self).scored().is_some()
+    }
+
     pub fn score(&self, name: AxisName) -> Option<Estimate> {
         name.axis().result(self).scored()?.score()
     }
@@ -123,9 +128,11 @@ impl Results {
     pub fn audit(&self, floor: Option<&Self>, protocol: Protocol) -> Result<()> {
         for name in AxisName::all() {
             let result = name.axis().result(self);
-            // Whatever its status says, a score that is there could be shown.
+            // Whatever its status says, a score that is there could be shown. So could all figures
+            // of an axis that has none.
+            let has_no_score = name.axis().declared().score.is_none();
             if let Some(findings) = result.findings()
-                && (result.scored().is_some() || findings.score().is_some())
+                && (result.scored().is_some() || findings.score().is_some() || has_no_score)
             {
                 findings.audit(floor, protocol)?;
             }

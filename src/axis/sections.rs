@@ -1,9 +1,9 @@
 //! What an axis is given to make its sections of a report, and what it gives back.
 
 use super::Results;
-use crate::document::Cell;
 use crate::document::frame::{Columns, Frame};
 use crate::document::plot::{Body, Lines, Mark, Plot, Series};
+use crate::document::{Cell, SideBySide};
 use crate::stats::Estimate;
 use crate::wording::shortened;
 
@@ -42,7 +42,30 @@ pub(super) struct CurvePlot {
 /// The x and the y of each point.
 pub(super) type Curve = Vec<(f64, Estimate)>;
 
+/// The share of a category's width over which its points are spread.
+const CATEGORY_SPREAD: f64 = 0.5;
+
 impl Lineup<'_> {
+    /// As [`Self::curves`], where x is no quantity. Each side's points lie beside the others'.
+    pub(super) fn points_by_category(
+        &self,
+        plot: CurvePlot,
+        curve_of: impl Fn(&Results) -> Option<Curve>,
+    ) -> Option<Plot> {
+        let mut plot = self.curves(plot, curve_of)?;
+        if let Body::Lines(lines) = &mut plot.body {
+            let sides = lines.series.len() as f64;
+            for (place, series) in lines.series.iter_mut().enumerate() {
+                series.mark = Mark::Points;
+                let offset = CATEGORY_SPREAD * ((place as f64 + 0.5) / sides - 0.5);
+                for point in &mut series.points {
+                    point.x += offset;
+                }
+            }
+        }
+        Some(plot)
+    }
+
     /// `None` if no candidate has any point.
     pub(super) fn curves(
         &self,
@@ -74,6 +97,12 @@ impl Lineup<'_> {
             body,
         ))
     }
+}
+
+/// Answers of one candidate beside the reference's, which a page shows folded.
+pub struct AnswerPairs {
+    pub title: String,
+    pub pairs: Vec<SideBySide>,
 }
 
 /// What a run's figures rest on.

@@ -96,7 +96,9 @@ pub enum Role {
 pub struct Coverage {
     /// Of the corpus.
     pub chunks: usize,
-    /// Whether the axes that do not go by chunks run.
+    /// Of each task.
+    pub items: usize,
+    /// Whether the axes that go by neither run.
     pub other_axes: bool,
     pub speed: bool,
 }
@@ -105,6 +107,7 @@ impl Coverage {
     pub fn union(self, other: Self) -> Self {
         Self {
             chunks: self.chunks.max(other.chunks),
+            items: self.items.max(other.items),
             other_axes: self.other_axes || other.other_axes,
             speed: self.speed || other.speed,
         }

@@ -43,6 +43,7 @@ pub enum Need {
     SaveReference,
     ReferenceFile,
     Conversations,
+    MultipleChoice,
 }
 
 impl Need {
@@ -50,6 +51,7 @@ impl Need {
         match self {
             Self::RamBudget => capabilities.paging,
             Self::Vram => capabilities.fitting,
+            Self::MultipleChoice => capabilities.teacher_forcing,
             Self::Exact | Self::PerToken | Self::SaveReference | Self::ReferenceFile => {
                 capabilities.detail == Detail::WholeLogits
             }
@@ -71,6 +73,7 @@ impl Need {
             Self::SaveReference => "--save-reference",
             Self::ReferenceFile => "--reference-file",
             Self::Conversations => "a corpus of conversations",
+            Self::MultipleChoice => "a multiple-choice task",
         }
     }
 }

@@ -28,6 +28,8 @@ pub struct Group {
     /// Whether they are decoded as under protocol 1, whose answers they are held against: all in
     /// one context, and with no token suppressed.
     pub follows_protocol_1: bool,
+    /// Whether the answers are read for what they say, so that markers and calls must stay in them.
+    pub is_graded: bool,
 }
 
 /// Texts that are continued one after another. Neighbours that start alike share that work.

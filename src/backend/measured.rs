@@ -78,6 +78,8 @@ pub struct Answer {
     pub tokens: Vec<u32>,
     /// Without the closing token. Empty when following the reference's tokens.
     pub text: String,
+    /// Whether the model ended it itself.
+    pub ended: bool,
     /// Whether the backend gave only text, so that the tokens are our own cut of it.
     pub retokenized: bool,
     /// As the reference: the frame that holds each step's sketch.

@@ -11,6 +11,7 @@
 //! | `ONE_PIECE_KLD` | 0 | What it adds to each step's KLD when fed an answer in one piece |
 //! | `BRITTLE` | 0 | With 1, it adds a prompt's last token to each token of its answer |
 //! | `REACH` | any | The longest stem that it still continues rightly |
+//! | `KNOWS` | 100 | It prefers a stem's first continuation if the stem's first token is below this |
 //! | `KV_BYTES` | 1000 | What its cache takes for each token |
 //! | `SPEED` | 10 | Its tokens a second |
 //! | `FAIL_IN` | nothing | `describe`, `corpus` or `answers` |
@@ -167,6 +168,17 @@ impl Mock {
         }
     }
 
+    fn chosen(&self, stem: &Stem) -> Continued {
+        let is_known = f64::from(stem.tokens[0]) < self.variable("KNOWS", 100.0);
+        let mut log_probs = vec![-2.0; stem.continuations.len()];
+        log_probs[0] = if is_known {
+            self.variable("P", 0.8).ln()
+        } else {
+            -3.0
+        };
+        Continued::scored(log_probs)
+    }
+
     /// The right continuation is written as its tokens' numbers.
     fn continued(&self, stem: &Stem) -> Continued {
         if stem.tokens.len() as f64 > self.variable("REACH", f64::INFINITY) {
@@ -301,10 +313,10 @@ impl Backend for Mock {
     }
 
     fn continue_stems(&mut self, stems: &Stems, _: Progress) -> Result<Vec<Continued>> {
-        Ok(stems
-            .stems
-            .iter()
-            .map(|stem| self.continued(stem))
-            .collect())
+        let continued = |stem| match stems.n_predict {
+            0 => self.chosen(stem),
+            _ => self.continued(stem),
+        };
+        Ok(stems.stems.iter().map(continued).collect())
     }
 }

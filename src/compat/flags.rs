@@ -58,7 +58,7 @@ pub struct LegacyFlags {
 impl LegacyFlags {
     /// Changes our own flags to say the same.
     pub fn apply_to(&self, choices: &mut Choices) -> Result<()> {
-        let before = choices.chosen_axes().unwrap_or(AxisName::USUAL.into());
+        let before = choices.chosen_axes().unwrap_or(choices.usual_axes());
         let axes = self.axes_from(&before);
         ensure!(
             !axes.is_empty(),

@@ -1,6 +1,7 @@
 //! One variant's part of a record.
 
 use crate::axis::kld::Kld;
+use crate::axis::task::{Paired, Tasks};
 use crate::axis::{AxisName, Figure, Findings, Named, Protocol, Results};
 use crate::backend::{Effective, PagerCounts, Speed};
 use crate::spec::{RecordedSpec, Variant};
@@ -159,12 +160,24 @@ impl Candidate {
         self.is_ok() && (has_findings || self.speed.is_some())
     }
 
-    /// For ordering: mean KLD, else the points that the composite lacks.
+    /// Of a cell that did not fail, informative or not.
+    pub fn tasks(&self) -> Option<&Tasks> {
+        self.sound_results()?.task.ran()
+    }
+
+    /// Over the informative tasks of a cell that did not fail.
+    pub fn paired_answers(&self) -> Option<Paired> {
+        self.sound_results()?.task.ok()?.pooled()
+    }
+
+    /// For ordering: mean KLD, else the points that the composite lacks, else flipped answers.
     pub fn loss(&self) -> f64 {
         match (self.mean_kld(), self.composite) {
             (Some(kld), _) => kld.value,
             (None, Some(composite)) => 100.0 - composite.value,
-            (None, None) => f64::MAX,
+            (None, None) => self
+                .paired_answers()
+                .map_or(f64::MAX, |paired| paired.flips_pct.value),
         }
     }
 

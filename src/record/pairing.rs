@@ -1,8 +1,8 @@
 //! Whether two candidates can be told apart, and whether two runs can be paired at all.
 
 use super::{Candidate, Record, TextIdentity};
-use crate::axis::is_known_protocol;
 use crate::axis::kld::pairing::{ChunkIdentity, difference};
+use crate::axis::{AxisName, is_known_protocol};
 use crate::input::Chunk;
 use crate::stats::interval::Mean;
 use std::collections::HashSet;
@@ -38,19 +38,38 @@ pub fn differences(ours: &Record, theirs: &Record) -> Vec<String> {
         ours.provenance.corpus.as_ref(),
         theirs.provenance.corpus.as_ref(),
     ));
-    for ((name, our_value), (_, their_value)) in paired_settings(ours)
-        .into_iter()
-        .zip(paired_settings(theirs))
-    {
-        if our_value != their_value {
-            found.push(format!("{name} ({our_value} against {their_value})"));
-        }
-    }
+    found.extend(unequal(paired_settings(ours), paired_settings(theirs)));
     if found.is_empty()
         && let Some(overlap) = Overlap::of(ours, theirs)
         && overlap.is_too_small()
     {
         found.push(overlap.as_difference(ours, theirs));
+    }
+    found
+}
+
+/// As [`differences`], for answers to tasks. Which items each run has is for the caller to see.
+pub fn differences_in_tasks(ours: &Record, theirs: &Record) -> Vec<String> {
+    if !ours.settings.runs(AxisName::Task) {
+        return vec!["the axes (only one has tasks)".into()];
+    }
+    let settings = |record: &Record| {
+        let settings = &record.settings;
+        [
+            ("--n-predict", settings.of_axes.task.n_predict.to_string()),
+            ("--raw", settings.raw.to_string()),
+        ]
+    };
+    unequal(settings(ours), settings(theirs))
+}
+
+/// Of two runs' named settings, those that differ.
+fn unequal<const N: usize>(ours: [(&str, String); N], theirs: [(&str, String); N]) -> Vec<String> {
+    let mut found = Vec::new();
+    for ((name, our_value), (_, their_value)) in ours.into_iter().zip(theirs) {
+        if our_value != their_value {
+            found.push(format!("{name} ({our_value} against {their_value})"));
+        }
     }
     found
 }

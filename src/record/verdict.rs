@@ -76,6 +76,12 @@ pub struct Check {
     /// For an inconclusive limit on the corpus: about how many chunks would decide it.
     #[serde(default)]
     pub chunks_to_decide: Option<usize>,
+    /// For a limit that each task is held to: the task.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub task: Option<String>,
+    /// For such a limit that is inconclusive: about how many items would decide it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub items_to_decide: Option<usize>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -2,13 +2,14 @@
 
 use super::charts::representatives;
 use super::ternary;
-use crate::axis::DetailTable;
+use crate::axis::{AnswerPairs, DetailTable};
 use crate::backend::Effective;
 use crate::document::{Block, Cell};
 use crate::record::{Candidate, ModelIdentity, Record, TextIdentity};
 use std::collections::BTreeSet;
 
 const MOST_ROWS: usize = 40;
+const MOST_PAIRS: usize = 20;
 const MOST_LOGS: usize = 40;
 
 pub fn blocks(record: &Record) -> Vec<Block> {
@@ -67,7 +68,26 @@ fn tables(candidate: &Candidate) -> Vec<Block> {
             blocks.push(folded(candidate, &title, Block::table(head, rows)));
         }
     }
+    let answers = candidate
+        .results
+        .findings()
+        .flat_map(|findings| findings.answer_pairs());
+    blocks.extend(answers.filter_map(|answers| folded_answers(candidate, answers)));
     blocks
+}
+
+fn folded_answers(candidate: &Candidate, answers: AnswerPairs) -> Option<Block> {
+    let AnswerPairs { title, pairs } = answers;
+    let shown = match pairs.len() {
+        0 => return None,
+        all @ ..=MOST_PAIRS => all.to_string(),
+        all => format!("the first {MOST_PAIRS} of {all}"),
+    };
+    let blocks = pairs.into_iter().take(MOST_PAIRS).map(Block::SideBySide);
+    Some(Block::Folded(
+        format!("{}: {title} ({shown})", candidate.name),
+        blocks.collect(),
+    ))
 }
 
 fn provenance(record: &Record) -> Block {

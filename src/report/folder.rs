@@ -154,7 +154,9 @@ fn unchanged_names(folder: &Path) -> BTreeSet<String> {
 /// Recognises a frame in a folder that was copied without its hidden list. `prompts` is left out,
 /// since users name files so too.
 fn is_frame_beside_record(path: &Path) -> bool {
-    let frame_name = crate::pattern!(r"^(variants|chunks|tokens|comparison)\.(csv|parquet)$");
+    let frame_name = crate::pattern!(
+        r"^(variants|chunks|tokens|task-results|task-items|comparison)\.(csv|parquet)$"
+    );
     let has_beside_it = |record| opens_like_an_output(&path.with_file_name(record));
     frame_name.is_match(&file_name(path))
         && (has_beside_it("run.json") || has_beside_it("comparison.json"))

@@ -77,8 +77,8 @@ fn variants(record: &Record) -> Result<Frame> {
     for figure in AxisName::all().flat_map(|name| name.axis().declared().figures) {
         columns = with_figure(columns, figure);
     }
-    for name in AxisName::all() {
-        columns = columns.estimate(score_column(name), |row| row.side.score(name));
+    for (name, heading) in score_columns() {
+        columns = columns.estimate(heading, |row| row.side.score(name));
     }
     columns
         .estimate("composite", |row| row.side.composite)
@@ -89,9 +89,9 @@ fn variants(record: &Record) -> Result<Frame> {
         .frame()
 }
 
-/// It has the name that a gate records for a limit on that score.
-pub fn score_column(name: AxisName) -> &'static str {
-    name.axis().declared().score.terms.id
+/// The axes that have a score, each with the name that a gate records for a limit on it.
+pub fn score_columns() -> impl Iterator<Item = (AxisName, &'static str)> {
+    AxisName::all().filter_map(|name| Some((name, name.axis().declared().score.as_ref()?.terms.id)))
 }
 
 fn with_figure<'a>(columns: Columns<'a, Row<'a>>, figure: &Figure) -> Columns<'a, Row<'a>> {

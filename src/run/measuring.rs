@@ -55,10 +55,11 @@ impl Run {
     /// are measured at the first instead, and later looks find them in the store.
     fn coverage_ahead(&self, roles: &[Role], asked: Coverage) -> Coverage {
         let mut ahead = Coverage::default();
-        if self.room.is_disk_short() && asked.chunks > 0 {
+        if self.room.is_disk_short() && (asked.chunks > 0 || asked.items > 0) {
             let turns_with_weights = self.turns(roles, ahead).len() - 1;
             if turns_with_weights > 1 {
                 ahead.chunks = self.full_coverage().chunks;
+                ahead.items = self.full_coverage().items;
             }
         }
         ahead

@@ -12,6 +12,7 @@ mod forecast;
 mod grid;
 pub mod in_process;
 mod job;
+mod looks;
 mod measuring;
 mod naming;
 mod offloading;
@@ -37,10 +38,12 @@ pub mod worker;
 
 pub use executor::Executor;
 pub use grid::Grid;
+pub use looks::Wanted;
 pub use outlook::Outlook;
 pub use request::{Asked, Request, locate_model};
 pub use room::{Allowance, Peak};
 
+use crate::axis::task::TaskSet;
 use crate::axis::{Coverage, Experiment, Prepared, Role, Settings, kld};
 use crate::backend::CorpusUnit;
 use crate::disk::{self, Scratch};
@@ -50,10 +53,9 @@ use crate::input::corpus;
 use crate::input::corpus::Corpus;
 use crate::llama::LongRope;
 use crate::notice;
+use crate::record::Status;
 use crate::record::pairing::ChunkSet;
-use crate::record::{Record, Status};
 use crate::spec::Variant;
-use crate::stats::sequential;
 use crate::wording::without_home;
 use anyhow::{Result, bail};
 use failures::Failures;
@@ -196,6 +198,10 @@ impl Run {
         &self.experiment.material.corpus.chunks
     }
 
+    pub fn tasks(&self) -> &TaskSet {
+        &self.experiment.material.tasks
+    }
+
     fn measures_single_chunks(&self) -> bool {
         self.settings().capabilities().corpus_unit == CorpusUnit::Chunk
     }
@@ -210,40 +216,10 @@ impl Run {
     fn full_coverage(&self) -> Coverage {
         Coverage {
             chunks: kld::planned_chunks(&self.experiment),
+            items: self.tasks().most_items(),
             other_axes: true,
             speed: self.settings().speed,
         }
-    }
-
-    /// The numbers of chunks after which a verdict may be sought.
-    pub fn looks(&self, early_stop: bool) -> Vec<usize> {
-        let planned = self.full_coverage().chunks;
-        if early_stop && self.measures_single_chunks() {
-            sequential::CHUNK_LOOKS.of(planned)
-        } else {
-            vec![planned]
-        }
-    }
-
-    /// Measures every cell, and stops at the first look after which `is_sure` holds.
-    pub fn measure_until(
-        &mut self,
-        early_stop: bool,
-        mut is_sure: impl FnMut(&Record) -> bool,
-    ) -> Result<Record> {
-        self.vet()?;
-        let full = self.full_coverage();
-        for chunks in self.looks(early_stop) {
-            self.measure(&self.cells(), Coverage { chunks, ..full })?;
-            if chunks < full.chunks && is_sure(&self.record()?) {
-                break;
-            }
-        }
-        self.record()
-    }
-
-    pub fn measure_all(&mut self) -> Result<Record> {
-        self.measure_until(false, |_| false)
     }
 
     /// Asks llama.cpp about the variants before any inference, so that a refusal or a cost comes

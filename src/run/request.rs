@@ -4,6 +4,7 @@ use super::reference_file::ReferenceFile;
 use super::{Allowance, Executor};
 use crate::axis::{AxisName, Choices, Inputs, Settings, kld};
 use crate::backend::{BackendOptions, Need};
+use crate::input::tasks::TaskSource;
 use crate::model::{self, ModelFile};
 use crate::spec::Variant;
 use crate::spec::config::with_home;
@@ -83,7 +84,7 @@ impl Asked {
         let names_programs = variants.iter().any(|variant| variant.source.bin.is_some());
         let backend = self
             .backend
-            .choose(names_programs, &self.needs(&variants))?;
+            .choose(names_programs, &self.needs(&variants, axes.as_deref()))?;
         self.shared.source.bin = backend.bin_dir;
         self.warnings.extend(backend.build_passed_over.clone());
         self.warnings
@@ -140,7 +141,7 @@ impl Asked {
         })
     }
 
-    fn needs(&self, variants: &[&Variant]) -> Vec<Need> {
+    fn needs(&self, variants: &[&Variant], axes: Option<&[AxisName]>) -> Vec<Need> {
         let mut needs = Vec::new();
         let has_budget = |variant: &Variant| variant.placement.ram.is_some();
         if has_budget(&self.shared) || variants.iter().copied().any(has_budget) {
@@ -158,6 +159,15 @@ impl Asked {
         }
         if self.inputs.corpus.has_conversations() {
             needs.push(Need::Conversations);
+        }
+        let has_choices = self
+            .inputs
+            .of_axes
+            .tasks
+            .iter()
+            .any(TaskSource::is_multiple_choice);
+        if has_choices && axes.is_none_or(|axes| axes.contains(&AxisName::Task)) {
+            needs.push(Need::MultipleChoice);
         }
         needs
     }

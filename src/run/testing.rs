@@ -4,7 +4,9 @@ use super::{Allowance, Executor, Request, Run};
 use crate::axis::kld::testing::{corpus, settings};
 use crate::axis::needle::Trial;
 use crate::axis::perturbation::{Change, Twin};
+use crate::axis::task::{Key, Task, TaskItem};
 use crate::axis::{AxisName, Inputs, Material, Prepared, Settings};
+use crate::backend::Stem;
 use crate::input::prompts::Prompt;
 use crate::input::{Pieces, Question};
 use crate::model::ModelFile;
@@ -23,7 +25,7 @@ pub const KLD_AT_0_4: f64 = 0.334795;
 /// What a run is started from. Tests change its fields first where they need to.
 pub struct MockSetup {
     pub settings: Settings,
-    /// For every axis: 4 chunks, 2 prompts of 4 tokens with a twin each, and 2 needles.
+    /// For every axis: 4 chunks, 2 prompts of 4 tokens with a twin each, 2 needles and a task.
     pub material: Material,
     pub reference: Variant,
     /// Holds a model, which the mock never reads but a plan must find.
@@ -39,6 +41,9 @@ impl MockSetup {
         material.prompts.questions = vec![question([1, 2, 3, 4]), question([5, 6, 7, 8])];
         material.twins = vec![twin(0, [1, 2, 3, 20]), twin(1, [5, 6, 7, 20])];
         material.needles = vec![vec![trial(100)], vec![trial(200)]];
+        if axes.contains(&AxisName::Task) {
+            material.tasks.tasks = vec![choice_task(40)];
+        }
         Self {
             settings: Settings {
                 axes: axes.into(),
@@ -122,6 +127,32 @@ pub fn question(tokens: [u32; 4]) -> Question {
         rendered: text,
         tokens: tokens.into(),
         place: None,
+    }
+}
+
+/// The first of two choices is right. The items' stems start with the tokens 0 to 99, in turn.
+pub fn choice_task(items: usize) -> Task {
+    let item = |index: usize| TaskItem {
+        index,
+        hash: index.to_string(),
+        key: Key::Choice {
+            question: format!("question {index}"),
+            choices: vec!["yes".into(), "no".into()],
+            right: 0,
+            is_normalised: true,
+        },
+        stems: vec![Stem {
+            tokens: vec![(index * 37 % 100) as u32, index as u32],
+            continuations: vec![vec![1], vec![2]],
+        }],
+        question: None,
+    };
+    Task {
+        name: "quiz".into(),
+        source: "quiz.jsonl".into(),
+        sha256: String::new(),
+        held: items,
+        items: (0..items).map(item).collect(),
     }
 }
 

@@ -43,6 +43,7 @@ pub fn prepared(texts: Texts) -> Result<Prepared> {
         exact: false,
         speed: false,
         per_token: false,
+        free_answers: false,
         ..settings
     };
     if !settings.runs(AxisName::Kld) {

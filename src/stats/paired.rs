@@ -62,7 +62,7 @@ pub enum Rate {
 }
 
 impl Rate {
-    fn flips(self) -> Flips {
+    pub fn flips(self) -> Flips {
         let (Self::Drop(flips) | Self::Flipped(flips)) = self;
         flips
     }

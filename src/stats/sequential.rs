@@ -106,7 +106,8 @@ mod tests {
 
     #[test]
     fn thirty_two_chunks_get_the_documented_looks() {
-        let rates: Vec<_> = CHUNK_LOOKS.of(32)
+        let rates: Vec<_> = CHUNK_LOOKS
+            .of(32)
             .into_iter()
             .map(|seen| (seen, CHUNK_LOOKS.error_rate(seen, 32)))
             .collect();

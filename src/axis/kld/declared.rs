@@ -8,7 +8,7 @@ use crate::axis::{
 };
 use crate::document::{FIVE_DIGITS, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, TWO_DIGITS};
 use crate::stats::Estimate;
-use crate::stats::sequential::{Scale, CHUNK_LOOKS};
+use crate::stats::sequential::{CHUNK_LOOKS, Scale};
 
 /// Resampling cannot see past the largest value, so a percentile needs this many tokens beyond it.
 const LEAST_TAIL_TOKENS: usize = 5;
@@ -61,7 +61,7 @@ pub static DECLARED: Declared = Declared {
         PPL_RATIO_LIMIT,
         SAME_TOP_LIMIT,
     ],
-    score: SCORE_LIMIT,
+    score: Some(SCORE_LIMIT),
     has_widened_score: false,
     symptom: "The KLD axis suffers most: the next-token distribution itself has moved.",
 };
@@ -104,7 +104,7 @@ pub const MEAN_LIMIT: Limitable = Limitable {
         bound: Bound::AtMost,
     },
     kind: LimitKind::Mean,
-    evidence: |results, _| on_chunks(results, |kld| kld.mean, Scale::Logarithmic),
+    evidence: |results, _| Vec::from_iter(on_chunks(results, |kld| kld.mean, Scale::Logarithmic)),
 };
 
 const P99_LIMIT: Limitable = Limitable {
@@ -116,7 +116,7 @@ const P99_LIMIT: Limitable = Limitable {
         bound: Bound::AtMost,
     },
     kind: LimitKind::Percentile,
-    evidence: |results, _| on_tail(results, |kld| kld.p99, 100),
+    evidence: |results, _| Vec::from_iter(on_tail(results, |kld| kld.p99, 100)),
 };
 
 const P999_LIMIT: Limitable = Limitable {
@@ -128,7 +128,7 @@ const P999_LIMIT: Limitable = Limitable {
         bound: Bound::AtMost,
     },
     kind: LimitKind::Percentile,
-    evidence: |results, _| on_tail(results, |kld| kld.p999, 1000),
+    evidence: |results, _| Vec::from_iter(on_tail(results, |kld| kld.p999, 1000)),
 };
 
 const FLOOR_MULTIPLE_LIMIT: Limitable = Limitable {
@@ -140,7 +140,7 @@ const FLOOR_MULTIPLE_LIMIT: Limitable = Limitable {
         bound: Bound::AtMost,
     },
     kind: LimitKind::OverFloor,
-    evidence: over_floor,
+    evidence: |results, floor| Vec::from_iter(over_floor(results, floor)),
 };
 
 const PPL_RATIO_LIMIT: Limitable = Limitable {
@@ -152,7 +152,9 @@ const PPL_RATIO_LIMIT: Limitable = Limitable {
         bound: Bound::AtMost,
     },
     kind: LimitKind::Mean,
-    evidence: |results, _| on_chunks(results, |kld| kld.ppl_ratio, Scale::Logarithmic),
+    evidence: |results, _| {
+        Vec::from_iter(on_chunks(results, |kld| kld.ppl_ratio, Scale::Logarithmic))
+    },
 };
 
 const SAME_TOP_LIMIT: Limitable = Limitable {
@@ -164,7 +166,9 @@ const SAME_TOP_LIMIT: Limitable = Limitable {
         bound: Bound::AtLeastOutOf100,
     },
     kind: LimitKind::Mean,
-    evidence: |results, _| on_chunks(results, |kld| kld.same_top_pct, Scale::Linear),
+    evidence: |results, _| {
+        Vec::from_iter(on_chunks(results, |kld| kld.same_top_pct, Scale::Linear))
+    },
 };
 
 const SCORE_LIMIT: Limitable = Limitable {
@@ -176,19 +180,15 @@ const SCORE_LIMIT: Limitable = Limitable {
         bound: Bound::AtLeastOutOf100,
     },
     kind: LimitKind::Mean,
-    evidence: |results, _| on_chunks(results, |kld| kld.score, Scale::Linear),
+    evidence: |results, _| Vec::from_iter(on_chunks(results, |kld| kld.score, Scale::Linear)),
 };
 
 fn on_chunks(results: &Results, figure: fn(&Kld) -> Estimate, scale: Scale) -> Option<Evidence> {
     let kld = results.kld.ok()?;
     Some(Evidence {
-        estimate: figure(kld),
-        units: kld.chunks,
-        unit: "chunks",
         chunks_per_unit: Some(1),
-        chunks_for_tail: None,
         error_rate: CHUNK_LOOKS.error_rate(kld.chunks, kld.chunks_planned),
-        scale,
+        ..Evidence::of_all(figure(kld), kld.chunks, "chunks", scale)
     })
 }
 

@@ -19,9 +19,9 @@ impl Findings for Kld {
         Some(self.score)
     }
 
-    fn resampled_score(&self, protocol: Protocol) -> Replicated {
+    fn resampled_score(&self, protocol: Protocol) -> Option<Replicated> {
         let resamples = summary::chunk_resamples(self.per_chunk.len(), protocol);
-        summary::resampled_mean(&resamples, &self.per_chunk, |chunk| chunk.kld).map(score_of)
+        Some(summary::resampled_mean(&resamples, &self.per_chunk, |chunk| chunk.kld).map(score_of))
     }
 
     fn audit(&self, floor: Option<&Results>, protocol: Protocol) -> Result<()> {

@@ -1,7 +1,9 @@
 //! The axis's figures, and where each appears.
 
 use super::summary::sound_trials;
-use crate::axis::{Bound, Column, Declared, Evidence, Figure, LimitKind, Limitable, Row, Terms};
+use crate::axis::{
+    Bound, Column, Declared, Evidence, Figure, LimitKind, Limitable, Results, Row, Terms,
+};
 use crate::document::{ONE_DECIMAL, WHOLE};
 use crate::stats::sequential::Scale;
 
@@ -10,7 +12,7 @@ pub static DECLARED: Declared = Declared {
     rows: &[Row::new("Needle score", SCORE, ONE_DECIMAL)],
     columns: &[Column::new("Needle\nscore", SCORE, WHOLE)],
     limitable: &[],
-    score: SCORE_LIMIT,
+    score: Some(SCORE_LIMIT),
     has_widened_score: true,
     symptom: "The needle axis suffers most: facts deep in the context get lost.",
 };
@@ -26,14 +28,16 @@ const SCORE_LIMIT: Limitable = Limitable {
         bound: Bound::AtLeastOutOf100,
     },
     kind: LimitKind::Mean,
-    evidence: |results, _| {
-        let needle = results.needle.ok()?;
-        let trials = sound_trials(&needle.cells);
-        Some(Evidence::of_all(
-            needle.score?,
-            trials,
-            "trials",
-            Scale::Linear,
-        ))
-    },
+    evidence: |results, _| Vec::from_iter(on_trials(results)),
 };
+
+fn on_trials(results: &Results) -> Option<Evidence> {
+    let needle = results.needle.ok()?;
+    let trials = sound_trials(&needle.cells);
+    Some(Evidence::of_all(
+        needle.score?,
+        trials,
+        "trials",
+        Scale::Linear,
+    ))
+}

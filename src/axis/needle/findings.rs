@@ -20,8 +20,8 @@ impl Findings for Needle {
         self.score
     }
 
-    fn resampled_score(&self, protocol: Protocol) -> Replicated {
-        summary::resampled_score(&self.cells, protocol)
+    fn resampled_score(&self, protocol: Protocol) -> Option<Replicated> {
+        Some(summary::resampled_score(&self.cells, protocol))
     }
 
     fn audit(&self, _: Option<&Results>, protocol: Protocol) -> Result<()> {

@@ -1,7 +1,9 @@
 //! The axis's figures, and where each appears.
 
 use super::summary::by_prompt;
-use crate::axis::{Bound, Column, Declared, Evidence, Figure, LimitKind, Limitable, Row, Terms};
+use crate::axis::{
+    Bound, Column, Declared, Evidence, Figure, LimitKind, Limitable, Results, Row, Terms,
+};
 use crate::document::{ONE_DECIMAL, WHOLE};
 use crate::stats::sequential::Scale;
 
@@ -10,7 +12,7 @@ pub static DECLARED: Declared = Declared {
     rows: &[Row::new("Perturbation score", SCORE, ONE_DECIMAL)],
     columns: &[Column::new("Perturbation\nscore", SCORE, WHOLE)],
     limitable: &[],
-    score: SCORE_LIMIT,
+    score: Some(SCORE_LIMIT),
     has_widened_score: true,
     symptom: "The perturbation axis suffers most: small changes to a prompt move the answers more \
               than they should.",
@@ -29,14 +31,16 @@ const SCORE_LIMIT: Limitable = Limitable {
         bound: Bound::AtLeastOutOf100,
     },
     kind: LimitKind::Mean,
-    evidence: |results, _| {
-        let perturbation = results.perturbation.ok()?;
-        let prompts = by_prompt(&perturbation.pairs).count();
-        Some(Evidence::of_all(
-            perturbation.score?,
-            prompts,
-            "prompts",
-            Scale::Linear,
-        ))
-    },
+    evidence: |results, _| Vec::from_iter(on_prompts(results)),
 };
+
+fn on_prompts(results: &Results) -> Option<Evidence> {
+    let perturbation = results.perturbation.ok()?;
+    let prompts = by_prompt(&perturbation.pairs).count();
+    Some(Evidence::of_all(
+        perturbation.score?,
+        prompts,
+        "prompts",
+        Scale::Linear,
+    ))
+}

@@ -13,8 +13,8 @@ impl Findings for Perturbation {
         self.score
     }
 
-    fn resampled_score(&self, protocol: Protocol) -> Replicated {
-        summary::resampled_score(&self.pairs, protocol)
+    fn resampled_score(&self, protocol: Protocol) -> Option<Replicated> {
+        Some(summary::resampled_score(&self.pairs, protocol))
     }
 
     fn audit(&self, _: Option<&Results>, protocol: Protocol) -> Result<()> {
@@ -30,11 +30,6 @@ impl Findings for Perturbation {
     fn restate(&mut self, protocol: Protocol) {
         keep_firsts(&mut self.pairs, |pair| &pair.perturbed);
         self.score = Some(summary::score(&self.pairs, protocol));
-    }
-
-    /// Its pairs repeat only where prompts do, which the trajectory axis counts.
-    fn counted_units(&self) -> usize {
-        0
     }
 
     fn likeness(&self) -> Likeness {

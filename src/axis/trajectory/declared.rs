@@ -15,7 +15,7 @@ pub static DECLARED: Declared = Declared {
     ],
     columns: &[Column::new("Trajectory\nscore", SCORE, ONE_DECIMAL)],
     limitable: &[DECODE_KLD_LIMIT],
-    score: SCORE_LIMIT,
+    score: Some(SCORE_LIMIT),
     has_widened_score: true,
     symptom: "The trajectory axis suffers most: greedy answers leave the reference's early, though \
               they need not be worse.",
@@ -39,7 +39,7 @@ const DECODE_KLD_LIMIT: Limitable = Limitable {
         bound: Bound::AtMost,
     },
     kind: LimitKind::Mean,
-    evidence: |results, _| on_prompts(results, DECODE_KLD, Scale::Logarithmic),
+    evidence: |results, _| Vec::from_iter(on_prompts(results, DECODE_KLD, Scale::Logarithmic)),
 };
 
 const SCORE_LIMIT: Limitable = Limitable {
@@ -51,7 +51,7 @@ const SCORE_LIMIT: Limitable = Limitable {
         bound: Bound::AtLeastOutOf100,
     },
     kind: LimitKind::Mean,
-    evidence: |results, _| on_prompts(results, SCORE, Scale::Linear),
+    evidence: |results, _| Vec::from_iter(on_prompts(results, SCORE, Scale::Linear)),
 };
 
 fn on_prompts(results: &Results, figure: Figure, scale: Scale) -> Option<Evidence> {

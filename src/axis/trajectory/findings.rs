@@ -3,7 +3,9 @@
 use super::{PromptValues, Trajectory, sections, summary};
 use crate::axis::kld::pairing::multiple;
 use crate::axis::protocol::keep_firsts;
-use crate::axis::{DetailTable, Findings, Likeness, Protocol, Results, Tolerance, agree, floor};
+use crate::axis::{
+    AnswerPairs, DetailTable, Findings, Likeness, Protocol, Results, Tolerance, agree, floor,
+};
 use crate::disk::digest;
 use crate::stats::Estimate;
 use crate::stats::bootstrap::Replicated;
@@ -24,8 +26,8 @@ impl Findings for Trajectory {
         Some(self.score)
     }
 
-    fn resampled_score(&self, protocol: Protocol) -> Replicated {
-        summary::resampled_score(&self.per_prompt, protocol)
+    fn resampled_score(&self, protocol: Protocol) -> Option<Replicated> {
+        Some(summary::resampled_score(&self.per_prompt, protocol))
     }
 
     fn audit(&self, _: Option<&Results>, protocol: Protocol) -> Result<()> {
@@ -98,6 +100,20 @@ impl Findings for Trajectory {
 
     fn doubt_as_floor(&self) -> Option<String> {
         floor::doubt("decode-path KLD", self.mean_kld?.value)
+    }
+
+    fn remark(&self) -> Option<String> {
+        let phrases = self.degeneration.as_ref()?.in_words();
+        (!phrases.is_empty()).then(|| {
+            format!(
+                "Of the free answers to the prompts, {}.",
+                phrases.join("; ")
+            )
+        })
+    }
+
+    fn answer_pairs(&self) -> Vec<AnswerPairs> {
+        vec![sections::diverged_answers(self)]
     }
 
     fn detail_tables(&self) -> Vec<DetailTable> {

@@ -124,7 +124,17 @@ fn answers_freely(role: Role, settings: &Settings) -> bool {
 
 /// A side's choices along the reference's answers; for the reference, those answers.
 fn followed(measured: &Measured) -> Result<Vec<Answer>> {
-    measured.joined(&following_steps(measured.side.role, measured.experiment))
+    let experiment = measured.experiment;
+    let mut answers: Vec<Answer> =
+        measured.joined(&following_steps(measured.side.role, experiment))?;
+    // An older reference file does not say which answers ended. Their text lacks the closing token.
+    for answer in answers
+        .iter_mut()
+        .filter(|answer| !answer.frames.is_empty())
+    {
+        answer.ended |= experiment.pieces.text(&answer.tokens) != answer.text;
+    }
+    Ok(answers)
 }
 
 /// How many of the reference's answers were still thinking when they ran out of tokens.

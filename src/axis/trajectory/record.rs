@@ -1,5 +1,6 @@
 //! The axis's part of the record. Fields may be added, with a default, but never renamed.
 
+use crate::axis::degeneration::Degeneration;
 use crate::stats::Estimate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -17,6 +18,9 @@ pub struct Trajectory {
     pub agreeing_pct_by_step: Vec<f64>,
     /// For each step, the mean over the prompts whose answers got that far.
     pub kld_by_step: Option<Vec<f64>>,
+    /// Where the candidate also answered freely.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub degeneration: Option<Degeneration>,
     pub per_prompt: Vec<PromptValues>,
 }
 

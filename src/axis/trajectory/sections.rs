@@ -1,11 +1,11 @@
 //! The axis's plots, table and frame.
 
-use super::Trajectory;
 use super::record::ComparedOn;
+use super::{PromptValues, Trajectory};
 use crate::axis::sections::{Curve, CurvePlot, MEAN_KLD_LABEL, ending, side_columns, unit_rows};
-use crate::axis::{DetailTable, Lineup, Named, NamedFrame, Scope};
-use crate::document::Cell;
+use crate::axis::{AnswerPairs, DetailTable, Lineup, Named, NamedFrame, Scope};
 use crate::document::plot::{Lines, Plot};
+use crate::document::{Cell, SideBySide, Version};
 use crate::stats::Estimate;
 use crate::wording::{count, shortened};
 use anyhow::Result;
@@ -80,11 +80,53 @@ fn decode_kld(lineup: &Lineup) -> Option<Plot> {
     })
 }
 
+fn earliest_first(trajectory: &Trajectory) -> Vec<&PromptValues> {
+    let mut prompts = Vec::from_iter(&trajectory.per_prompt);
+    prompts.sort_by_key(|prompt| prompt.divergence.as_ref().map(|found| found.step));
+    prompts
+}
+
+pub fn diverged_answers(trajectory: &Trajectory) -> AnswerPairs {
+    AnswerPairs {
+        title: "diverged answers, side by side".into(),
+        pairs: earliest_first(trajectory)
+            .into_iter()
+            .filter_map(side_by_side)
+            .collect(),
+    }
+}
+
+fn side_by_side(prompt: &PromptValues) -> Option<SideBySide> {
+    let divergence = prompt.divergence.as_ref()?;
+    let agreed = &prompt.agreed_text;
+    let reference = Version {
+        title: "Reference".into(),
+        text: format!(
+            "{agreed}{}{}",
+            divergence.reference_token, divergence.reference_rest
+        ),
+    };
+    let candidate = match &prompt.free_answer {
+        Some(free) => Version {
+            title: "Candidate".into(),
+            text: free.text.clone(),
+        },
+        None => Version {
+            title: "Candidate, as far as it was followed (--free-answers gives the rest)".into(),
+            text: format!("{agreed}{}", divergence.candidate_token),
+        },
+    };
+    // Free answers round otherwise than followed ones, so a near tie can go the other way.
+    (reference.text != candidate.text).then(|| SideBySide {
+        question: prompt.prompt.clone(),
+        note: format!("Prompt {}", prompt.id),
+        versions: [reference, candidate],
+    })
+}
+
 pub fn table_of_divergences(trajectory: &Trajectory) -> DetailTable {
-    let mut earliest_first = Vec::from_iter(&trajectory.per_prompt);
-    earliest_first.sort_by_key(|prompt| prompt.divergence.as_ref().map(|found| found.step));
     let mut rows = Vec::new();
-    for prompt in earliest_first {
+    for prompt in earliest_first(trajectory) {
         let Some(divergence) = &prompt.divergence else {
             continue;
         };

@@ -1,6 +1,7 @@
 //! From both sides' answers to the axis's figures.
 
 use super::record::{ComparedOn, Divergence, FreeAnswer, PromptValues, Trajectory};
+use crate::axis::degeneration::{Answered, Degeneration};
 use crate::axis::protocol::wilson_pct;
 use crate::axis::{Experiment, Protocol};
 use crate::backend::Answer;
@@ -19,6 +20,17 @@ pub struct Answers {
     pub followed: Vec<Answer>,
     /// The candidate's own answers, where it gave them apart.
     pub free: Option<Vec<Answer>>,
+}
+
+impl Answers {
+    fn free_answer(&self, index: usize) -> Option<&Answer> {
+        let followed = &self.followed[index];
+        match &self.free {
+            Some(free) => Some(&free[index]),
+            // A backend that gives only text has answered freely in any case.
+            None => followed.retokenized.then_some(followed),
+        }
+    }
 }
 
 pub fn summarise(answers: &Answers, experiment: &Experiment) -> Result<Trajectory> {
@@ -58,8 +70,27 @@ pub fn summarise(answers: &Answers, experiment: &Experiment) -> Result<Trajector
             .map(|step| agreeing_pct_after(step, &per_prompt))
             .collect(),
         kld_by_step: klds.map(|klds| (0..steps).map(|step| mean_kld_at(step, &klds)).collect()),
+        degeneration: degeneration(&distinct, answers, experiment),
         per_prompt,
     })
+}
+
+/// Of the questions at these places. `None` if the candidate did not answer freely.
+fn degeneration(
+    places: &[usize],
+    answers: &Answers,
+    experiment: &Experiment,
+) -> Option<Degeneration> {
+    let prompts = &experiment.material.prompts;
+    let mut pairs = Vec::new();
+    for &index in places {
+        pairs.push(Answered {
+            prompt: &prompts.questions[index].rendered,
+            reference: &answers.reference[index],
+            candidate: answers.free_answer(index)?,
+        });
+    }
+    Some(Degeneration::of(&pairs, &prompts.thinking_markers))
 }
 
 fn agreeing_pct_after(step: usize, prompts: &[PromptValues]) -> f64 {
@@ -94,11 +125,7 @@ fn compare(index: usize, answers: &Answers, experiment: &Experiment) -> PromptVa
     let pieces = &experiment.pieces;
     let reference = &answers.reference[index];
     let followed = &answers.followed[index];
-    let free = match &answers.free {
-        Some(free) => Some(&free[index]),
-        // A backend that gives only text has answered freely in any case.
-        None => followed.retokenized.then_some(followed),
-    };
+    let free = answers.free_answer(index);
     let agreeing_steps = shared_steps(reference, followed);
     let is_full_match = followed.tokens == reference.tokens;
     PromptValues {

@@ -105,6 +105,7 @@ pub(super) fn generate(
             .tokens
             .iter()
             .position(|&token| vocab.ends_generation(token));
+        answer.ended = end.is_some();
         answer.text = vocab.text(&answer.tokens[..end.unwrap_or(answer.tokens.len())]);
     }
     Ok(answers)

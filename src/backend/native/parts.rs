@@ -121,7 +121,8 @@ impl Divider {
             return in_turn;
         }
         let as_trees = trees::shape_for(&Tree::all(&stems.stems), self.threads);
-        let has_same_factors = self.rope.is_long(as_trees.tokens) == self.rope.is_long(in_turn.tokens);
+        let has_same_factors =
+            self.rope.is_long(as_trees.tokens) == self.rope.is_long(in_turn.tokens);
         if has_same_factors { as_trees } else { in_turn }
     }
 }
@@ -189,6 +190,7 @@ mod tests {
             questions: rooms.iter().map(question).collect(),
             n_predict: 8,
             follows_protocol_1: false,
+            is_graded: false,
         }
     }
 

@@ -176,7 +176,11 @@ pub fn shape_for(trees: &[Tree], threads: usize) -> Shape {
 }
 
 /// In a context of [`shape_for`] these stems' trees.
-pub fn score_all(context: &mut Context, stems: &[Stem], progress: Progress) -> Result<Vec<Continued>> {
+pub fn score_all(
+    context: &mut Context,
+    stems: &[Stem],
+    progress: Progress,
+) -> Result<Vec<Continued>> {
     let mut sums = Vec::new();
     for stem in stems {
         let has_tokens = !stem.tokens.is_empty() && !stem.continuations.iter().any(Vec::is_empty);

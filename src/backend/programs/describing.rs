@@ -49,6 +49,7 @@ impl Programs {
             ctx,
             n_predict: 1,
             ignores_end_tokens: false,
+            spells_markers: false,
         };
         self.runner
             .complete(&prompting, |finished| Ok(finished.stderr.clone()))

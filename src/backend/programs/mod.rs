@@ -20,6 +20,7 @@ use super::{
     Answer, Backend, Continued, CorpusScores, Demand, Description, Group, Passage, Progress,
     RecordedCorpus, Recorder, Recording, Speed, Stems,
 };
+use crate::input::Question;
 use crate::input::corpus::embedded_text;
 use crate::interrupt;
 use crate::llama::Model;
@@ -39,18 +40,45 @@ struct Programs {
 
 impl Programs {
     /// `tokens` is the prompt's length by our own tokenizer.
-    fn complete(&self, prompt: &str, tokens: usize, n_predict: usize) -> Result<Completion> {
+    fn prompting<'a>(&'a self, prompt: &'a str, tokens: usize, n_predict: usize) -> Prompting<'a> {
         // In case the program cuts the text into more tokens than we did.
         let spare = tokens / 16 + 16;
-        let prompting = Prompting {
+        Prompting {
             variant: &self.variant,
             prompt,
             ctx: (tokens + spare + n_predict).next_multiple_of(CELL_STEP),
             n_predict,
             ignores_end_tokens: false,
-        };
+            spells_markers: false,
+        }
+    }
+
+    fn complete(&self, prompting: &Prompting) -> Result<Completion> {
         self.runner
-            .complete(&prompting, |finished| output::completion(&finished.stdout))
+            .complete(prompting, |finished| output::completion(&finished.stdout))
+    }
+
+    fn answer_to(&self, question: &Question, group: &Group) -> Result<Answer> {
+        let vocab = self.tokenizer.vocab();
+        let Completion { mut text, ended } = self.complete(&Prompting {
+            spells_markers: group.is_graded,
+            ..self.prompting(&question.rendered, question.tokens.len(), group.n_predict)
+        })?;
+        let mut tokens = vocab.fragment(&text, group.is_graded)?;
+        match tokens.last() {
+            Some(&last) if vocab.ends_generation(last) => {
+                text = text.trim_end_matches(&vocab.text(&[last])).into();
+            }
+            _ if ended => tokens.extend(vocab.eos()),
+            _ => {}
+        }
+        Ok(Answer {
+            tokens,
+            text,
+            ended,
+            retokenized: true,
+            ..Answer::default()
+        })
     }
 }
 
@@ -68,6 +96,7 @@ impl Backend for Programs {
             ctx: (PREFILL_TOKENS + DECODE_TOKENS).next_multiple_of(CELL_STEP),
             n_predict: DECODE_TOKENS,
             ignores_end_tokens: true,
+            spells_markers: false,
         };
         speed::repeated(|| {
             self.runner
@@ -100,21 +129,9 @@ impl Backend for Programs {
         _: Option<&mut Recorder>,
         progress: Progress,
     ) -> Result<Vec<Answer>> {
-        let vocab = self.tokenizer.vocab();
         let mut answers = Vec::new();
         for question in &group.questions {
-            let Completion { text, ended } =
-                self.complete(&question.rendered, question.tokens.len(), group.n_predict)?;
-            let mut tokens = vocab.fragment(&text, false)?;
-            if ended {
-                tokens.extend(vocab.eos());
-            }
-            answers.push(Answer {
-                tokens,
-                text,
-                retokenized: true,
-                ..Answer::default()
-            });
+            answers.push(self.answer_to(question, group)?);
             progress(answers.len() as f64 / group.questions.len() as f64);
         }
         Ok(answers)
@@ -125,11 +142,9 @@ impl Backend for Programs {
         let mut results = Vec::new();
         for stem in &stems.stems {
             let text = vocab.text(&stem.tokens);
-            let completion = self.complete(
-                vocab.without_opening(&text),
-                stem.tokens.len(),
-                stems.n_predict,
-            );
+            let prompt = vocab.without_opening(&text);
+            let completion =
+                self.complete(&self.prompting(prompt, stem.tokens.len(), stems.n_predict));
             let result = match completion {
                 Ok(Completion { text, ended }) => Continued::Written {
                     text,

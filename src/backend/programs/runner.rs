@@ -38,6 +38,8 @@ pub struct Prompting<'a> {
     pub ctx: usize,
     pub n_predict: usize,
     pub ignores_end_tokens: bool,
+    /// Whether control tokens are printed too.
+    pub spells_markers: bool,
 }
 
 impl Runner {
@@ -63,6 +65,9 @@ impl Runner {
         flags.extend(["-bf", text_of(prompt_file.path())?]);
         if prompting.ignores_end_tokens {
             flags.push("--ignore-eos");
+        }
+        if prompting.spells_markers {
+            flags.push("--special");
         }
         let invocation = Invocation {
             variant: prompting.variant,

@@ -139,7 +139,7 @@ impl Row {
 }
 
 fn by_axis(score: impl Fn(AxisName) -> Option<Estimate>) -> BTreeMap<AxisName, Option<Estimate>> {
-    AxisName::all().map(|axis| (axis, score(axis))).collect()
+    AxisName::scored().map(|axis| (axis, score(axis))).collect()
 }
 
 /// The first run's only candidate, or the one with the same spec.

@@ -6,7 +6,7 @@ use crate::document::frame::{Columns, Frame};
 use crate::document::{BYTES, Block, Cell, Document, ONE_DECIMAL, THREE_DIGITS};
 use crate::record::Status;
 use crate::report::folder::OutputFile;
-use crate::report::frames::score_column;
+use crate::report::frames::score_columns;
 use crate::report::{all_frame_files, charts, frame_files};
 use crate::stats::Estimate;
 use crate::wording::count;
@@ -84,8 +84,8 @@ impl Comparison {
             .with("memory_bytes", |row| row.memory_bytes)
             .estimate("kld", |row| row.kld)
             .estimate("paired_difference", |row| row.paired_difference);
-        for axis in AxisName::all() {
-            columns = columns.estimate(score_column(axis), |row| row.scores[&axis]);
+        for (axis, heading) in score_columns() {
+            columns = columns.estimate(heading, |row| row.scores[&axis]);
         }
         columns
             .estimate("composite", |row| row.composite)
@@ -96,7 +96,7 @@ impl Comparison {
 
 /// KLD is shown as itself.
 fn axes_shown_by_score() -> impl Iterator<Item = AxisName> {
-    AxisName::all().filter(|axis| *axis != AxisName::Kld)
+    AxisName::scored().filter(|axis| *axis != AxisName::Kld)
 }
 
 fn heading(axis: AxisName) -> String {

@@ -4,7 +4,7 @@ mod several;
 mod single;
 
 use super::{MOST_REASONS, diagnosis, quantize, ternary};
-use crate::axis::{AxisName, Scope};
+use crate::axis::{AxisName, Lineup, Scope};
 use crate::document::Block;
 use crate::record::{Candidate, Record};
 
@@ -14,6 +14,7 @@ pub fn blocks(record: &Record) -> Vec<Block> {
         _ => several::blocks(record),
     };
     lead_with(quantize::conclusions(record), &mut blocks);
+    blocks.extend(of_axes(record));
     blocks.extend(record.first_ternary().map(ternary::headline));
     if record.candidates.len() > 1 {
         let title = if record.candidates.iter().any(Candidate::is_partial) {
@@ -27,6 +28,21 @@ pub fn blocks(record: &Record) -> Vec<Block> {
     blocks.extend(scope(record).map(Block::Note));
     blocks.extend(record.quantize.iter().flat_map(quantize::details));
     blocks
+}
+
+fn of_axes(record: &Record) -> Vec<Block> {
+    let lineup = Lineup {
+        candidates: record
+            .candidates
+            .iter()
+            .map(Candidate::named_results)
+            .collect(),
+        floor: record.floor.as_ref().map(Candidate::named_results),
+        caption_end: "",
+    };
+    AxisName::all()
+        .flat_map(|name| name.axis().summary(&lineup))
+        .collect()
 }
 
 /// With the axes that it failed on, if it finished others.

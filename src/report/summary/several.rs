@@ -90,6 +90,8 @@ fn lead(record: &Record, shown: &[&Candidate]) -> String {
     };
     let figure = if best.mean_kld().is_some() {
         "mean KLD"
+    } else if best.composite.is_none() {
+        "the share of flipped answers"
     } else {
         "the composite score"
     };
@@ -107,7 +109,10 @@ fn loss_in_words(cell: &Candidate) -> String {
     let figure = match (cell.mean_kld(), cell.composite) {
         (Some(kld), _) => THREE_DIGITS(kld.value),
         (None, Some(composite)) => ONE_DECIMAL(composite.value),
-        (None, None) => "not measured".into(),
+        (None, None) => match cell.paired_answers() {
+            Some(paired) => format!("{:.1}%", paired.flips_pct.value),
+            None => "not measured".into(),
+        },
     };
     match cell.memory_bytes() {
         Some(bytes) => format!("{figure} for {} ({})", cell.name, size(bytes)),

@@ -52,7 +52,16 @@ fn lead(record: &Record, candidate: &Candidate) -> String {
             "{subject} scores {} of 100; KLD on a corpus was not measured.",
             ONE_DECIMAL(composite.value)
         ),
-        (None, None) => format!("{subject} has no score on any axis."),
+        (None, None) => match candidate.paired_answers() {
+            Some(paired) => format!(
+                "{subject} gets {} of {} right, where the reference gets {}; {} flipped.",
+                paired.right,
+                paired.pairs,
+                paired.right_reference,
+                paired.flips().count()
+            ),
+            None => format!("{subject} has no score on any axis."),
+        },
     }
 }
 

@@ -3,7 +3,7 @@
 use crate::axis::kld::testing::assert_close;
 use crate::axis::{AxisName, AxisResult, Results};
 use crate::record::Band;
-use crate::run::testing::{KLD_AT_0_4, KLD_AT_0_6, KLD_AT_0_79, MockSetup};
+use crate::run::testing::{KLD_AT_0_4, KLD_AT_0_6, KLD_AT_0_79, MockSetup, choice_task};
 
 fn results_on(axis: AxisName, spec: &str) -> Results {
     let mut record = MockSetup::on(&[axis]).record(&[spec]);
@@ -131,4 +131,44 @@ fn the_floor_of_a_quantized_reference_draws_none() {
     // At P = 0.75 the corpus KLD is 0.007.
     let warnings = floor_warnings("env.ROUNDING=0.05,env.ONE_PIECE_KLD=0.007");
     assert_eq!(warnings, [""; 0]);
+}
+
+#[test]
+fn a_task_counts_flips_and_the_floor_runs_a_quarter_of_its_items() {
+    let mut setup = MockSetup::on(&[AxisName::Task]);
+    setup.material.tasks.tasks = vec![choice_task(200)];
+    setup.reference = "env.KNOWS=90".parse().unwrap();
+    let record = setup.record(&["env.KNOWS=80"]);
+    crate::record::audit(&record).unwrap();
+
+    let task = &record.candidates[0].tasks().unwrap().tasks[0];
+    assert_close(task.accuracy.accuracy_reference_pct.value, 90.0);
+    assert_close(task.accuracy.change_pct.value, -10.0);
+    assert_eq!(task.accuracy.right_to_wrong, 20);
+    assert_eq!(task.accuracy.wrong_to_right, 0);
+    assert_close(task.accuracy.mcnemar_p, 2.0 * 0.5f64.powi(20));
+    // A tenth of the right answers fall from ln 0.8 to -3.
+    assert_close(
+        task.log_prob_change.unwrap().value,
+        (-3.0 - 0.8f64.ln()) / 10.0,
+    );
+    assert_eq!(record.candidates[0].composite, None);
+
+    let of_floor = &record.floor.as_ref().unwrap().tasks().unwrap().tasks[0];
+    assert_eq!(of_floor.items, 64);
+    assert_eq!(of_floor.accuracy.flips().count(), 0);
+}
+
+#[test]
+fn a_task_leaves_the_composite_as_it_was() {
+    let composite = |axes: &[AxisName]| {
+        MockSetup::on(axes)
+            .record(&["env.P=0.6,env.KNOWS=70"])
+            .candidates[0]
+            .composite
+    };
+    assert_eq!(
+        composite(&[AxisName::Kld, AxisName::Task]),
+        composite(&[AxisName::Kld])
+    );
 }

@@ -3,6 +3,7 @@
 mod axes;
 mod room;
 
+use super::Wanted;
 use super::reference_file::ReferenceFile;
 use super::testing::{KLD_AT_0_4, KLD_AT_0_6, MockSetup};
 use crate::axis::kld::testing::assert_close;
@@ -46,10 +47,13 @@ fn equal_chunks_count_once() {
 #[test]
 fn a_run_stops_at_the_first_look_that_is_sure() {
     let setup = MockSetup::on_chunks(32);
-    let has_16_chunks = |record: &Record| record.candidates[0].kld().unwrap().chunks == 16;
+    let wants_16_chunks = |record: &Record| Wanted {
+        chunks: record.candidates[0].kld().unwrap().chunks < 16,
+        items: false,
+    };
     let record = setup
         .start(&["env.P=0.6"])
-        .measure_until(true, has_16_chunks)
+        .measure_while(wants_16_chunks)
         .unwrap();
     let kld = record.candidates[0].kld().unwrap();
     assert!(kld.stopped_early);
@@ -109,12 +113,12 @@ fn a_cell_goes_on_to_its_other_axes_after_a_failure() {
         panic!("there are two cells")
     };
     assert_eq!(failed_axes(no_corpus), [AxisName::Kld]);
-    assert_eq!(no_corpus.results.scored().count(), 3);
+    assert_eq!(no_corpus.results.scored().count(), 4);
     assert_eq!(
         failed_axes(no_answers),
         [AxisName::Trajectory, AxisName::Perturbation]
     );
-    assert_eq!(no_answers.results.scored().count(), 2);
+    assert_eq!(no_answers.results.scored().count(), 3);
 }
 
 #[test]

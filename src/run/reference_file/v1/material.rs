@@ -3,7 +3,8 @@
 //! Each conversion names every field, so that a new one in a working type must be dealt with here.
 
 use super::each;
-use crate::axis::{self, kld, needle, perturbation, prompts};
+use crate::axis::{self, kld, needle, perturbation, prompts, task};
+use crate::backend;
 use crate::input::{self, conversation, template};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -61,6 +62,8 @@ pub struct Material {
     /// `None` in files of protocol 1.
     #[serde(default)]
     thinking_markers: Option<Vec<ThinkingMarkers>>,
+    #[serde(default)]
+    tasks: TaskSet,
 }
 
 impl From<axis::Material> for Material {
@@ -70,6 +73,7 @@ impl From<axis::Material> for Material {
             prompts,
             needles,
             twins,
+            tasks,
         } = material;
         Self {
             chunks: each(corpus.chunks),
@@ -79,6 +83,7 @@ impl From<axis::Material> for Material {
             twins: each(twins),
             needles: needles.into_iter().map(each).collect(),
             thinking_markers: Some(each(prompts.thinking_markers)),
+            tasks: tasks.into(),
         }
     }
 }
@@ -101,6 +106,7 @@ impl From<Material> for axis::Material {
             },
             needles: stored.needles.into_iter().map(each).collect(),
             twins: each(stored.twins),
+            tasks: stored.tasks.into(),
         }
     }
 }
@@ -220,3 +226,37 @@ struct Trial {
     answer: Vec<u32>,
 }
 same_fields!(Trial, needle::Trial: depth_pct, tokens, code, answer);
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct TaskSet {
+    tasks: Vec<Task>,
+    form: template::AnswerForm,
+}
+same_fields!(TaskSet, task::TaskSet: tasks by each, form);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Task {
+    name: String,
+    source: String,
+    sha256: String,
+    held: usize,
+    items: Vec<TaskItem>,
+}
+same_fields!(Task, task::Task: name, source, sha256, held, items by each);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct TaskItem {
+    index: usize,
+    hash: String,
+    key: task::Key,
+    stems: Vec<Stem>,
+    question: Option<Question>,
+}
+same_fields!(TaskItem, task::TaskItem: index, hash, key, stems by each, question by if_any);
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Stem {
+    tokens: Vec<u32>,
+    continuations: Vec<Vec<u32>>,
+}
+same_fields!(Stem, backend::Stem: tokens, continuations);

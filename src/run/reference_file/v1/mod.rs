@@ -1,12 +1,13 @@
-//! Version 1 of the reference file, in types of its own. They may gain fields with a default, and
-//! nothing else about them may change.
+//! Version 1 of the reference file, in types of its own. They may gain fields with a default,
+//! and variants. Nothing else about them may change.
 //!
-//! The record and the sketches are versioned formats themselves.
+//! The record and the sketches are versioned formats themselves. A task's keys and the form of its
+//! answers are stored as they are, and say so where they are defined.
 
 mod material;
 mod results;
 
-use crate::axis::{Action, Step, kld, needle, perturbation, prompts};
+use crate::axis::{Action, Step, kld, needle, perturbation, prompts, task};
 use crate::backend;
 use crate::model::tokenizer_settings::TokenizerSettings;
 use crate::record::Record;
@@ -45,6 +46,8 @@ enum Slot {
     Questions(usize),
     Twins(usize),
     Needles(usize),
+    TaskScores(usize),
+    TaskAnswers(usize),
 }
 
 impl Work {
@@ -55,6 +58,8 @@ impl Work {
             (Action::Record, prompts::QUESTIONS) => Self::Keep(Slot::Questions(number)),
             (Action::Answer, perturbation::TWINS) => Self::Answer(Slot::Twins(number)),
             (Action::Answer, needle::NEEDLES) => Self::Answer(Slot::Needles(number)),
+            (Action::Answer, task::SCORES) => Self::Answer(Slot::TaskScores(number)),
+            (Action::Answer, task::ANSWERS) => Self::Answer(Slot::TaskAnswers(number)),
             (_, kind) => bail!("a reference file cannot hold {kind}; leave that axis out"),
         })
     }
@@ -106,9 +111,10 @@ impl Entry {
     pub fn result_for_file(&self, json: &[u8]) -> Result<Vec<u8>> {
         match self.slot() {
             Slot::Chunk(_) => Ok(serde_json::to_vec(&results::Chunk::default())?),
-            Slot::Questions(_) | Slot::Twins(_) => {
+            Slot::Questions(_) | Slot::Twins(_) | Slot::TaskAnswers(_) => {
                 converted::<backend::Answer, results::Answer>(json)
             }
+            Slot::TaskScores(_) => converted::<backend::Continued, results::Scored>(json),
             Slot::Needles(_) => converted::<backend::Continued, results::Attempt>(json),
         }
     }
@@ -117,9 +123,10 @@ impl Entry {
     pub fn result_for_store(&self, json: &[u8]) -> Result<Vec<u8>> {
         match self.slot() {
             Slot::Chunk(_) => Ok(serde_json::to_vec(&backend::RecordedCorpus::default())?),
-            Slot::Questions(_) | Slot::Twins(_) => {
+            Slot::Questions(_) | Slot::Twins(_) | Slot::TaskAnswers(_) => {
                 converted::<results::Answer, backend::Answer>(json)
             }
+            Slot::TaskScores(_) => converted::<results::Scored, backend::Continued>(json),
             Slot::Needles(_) => converted::<results::Attempt, backend::Continued>(json),
         }
     }

@@ -13,6 +13,9 @@ pub struct Chunk {
 pub struct Answer {
     tokens: Vec<u32>,
     text: String,
+    /// Older files do not say. There its tokens show it.
+    #[serde(default)]
+    ended: bool,
     retokenized: bool,
     /// For each step, its sketch's place among the entry's frames.
     frames: Vec<usize>,
@@ -24,6 +27,7 @@ impl From<backend::Answer> for Answer {
         let backend::Answer {
             tokens,
             text,
+            ended,
             retokenized,
             frames,
             klds,
@@ -31,6 +35,7 @@ impl From<backend::Answer> for Answer {
         Self {
             tokens,
             text,
+            ended,
             retokenized,
             frames,
             klds,
@@ -43,6 +48,7 @@ impl From<Answer> for backend::Answer {
         let Answer {
             tokens,
             text,
+            ended,
             retokenized,
             frames,
             klds,
@@ -50,9 +56,35 @@ impl From<Answer> for backend::Answer {
         Self {
             tokens,
             text,
+            ended,
             retokenized,
             frames,
             klds,
+        }
+    }
+}
+
+/// One stem of a task.
+#[derive(Serialize, Deserialize)]
+pub enum Scored {
+    LogProbs(Vec<f64>),
+    Failed(String),
+}
+
+impl From<Continued> for Scored {
+    fn from(continued: Continued) -> Self {
+        match continued {
+            Continued::Written { log_probs, .. } => Self::LogProbs(log_probs),
+            Continued::Failed(error) => Self::Failed(error),
+        }
+    }
+}
+
+impl From<Scored> for Continued {
+    fn from(scored: Scored) -> Self {
+        match scored {
+            Scored::LogProbs(log_probs) => Self::scored(log_probs),
+            Scored::Failed(error) => Self::Failed(error),
         }
     }
 }
