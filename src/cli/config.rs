@@ -117,6 +117,7 @@ fn anchored(value: &str, argument: &Arg, folder: &Path) -> Result<String> {
         }
         Some("FILE" | "DIR" | "PATH") => anchored_path(value, folder),
         Some("MODEL") => anchored_model(value, folder),
+        Some("TASK") if crate::input::tasks::names_a_file(value) => anchored_path(value, folder),
         Some("SPEC") => {
             let mut variant = crate::spec::flag::spec(value)?;
             variant.anchor(folder);

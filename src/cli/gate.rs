@@ -36,7 +36,7 @@ pub struct Gate {
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Run all chunks even once the outcome is sure
+    /// Run all chunks and items even once the outcome is sure
     #[arg(long)]
     no_early_stop: bool,
     #[command(flatten)]
@@ -78,8 +78,11 @@ impl Gate {
         request.insist_on_named_build()?;
         let mut run = self.measuring.start(request)?;
         if let Some(baseline) = &rules.baseline {
-            baseline.check_ahead(&run.record()?, run.planned_chunks())?;
+            baseline.check_ahead(&run.record()?, run.planned_chunks(), run.tasks())?;
         }
-        run.measure_until(!self.no_early_stop, |record| rules.are_decided(record))
+        if self.no_early_stop {
+            return run.measure_all();
+        }
+        run.measure_while(|record| rules.wanted(record))
     }
 }

@@ -3,7 +3,7 @@
 use crate::axis::Bound;
 use crate::record::{self, Outcome};
 use crate::spec::flag::path;
-use crate::spec::quantity::{least_out_of_100, non_negative, percent};
+use crate::spec::quantity::{least_out_of_100, non_negative, percent, percent_up_to_100};
 use crate::verdict::{Baseline, Criterion, Limit, Rules};
 use anyhow::Result;
 use clap::{Arg, ArgMatches, Args, Command, FromArgMatches, ValueEnum};
@@ -24,6 +24,10 @@ pub struct Limits {
     #[arg(long, value_name = "PCT", value_parser = percent)]
     #[arg(requires = "baseline", default_value = "1%")]
     max_reference_drift: f64,
+    /// How many points of accuracy each task may lose against the baseline
+    #[arg(long, value_name = "POINTS", value_parser = percent_up_to_100)]
+    #[arg(requires = "baseline", default_value = "2")]
+    max_accuracy_regression: f64,
     /// Settle an inconclusive gate
     #[arg(long, value_name = "OUTCOME")]
     on_inconclusive: Option<Settlement>,
@@ -43,6 +47,7 @@ impl Limits {
                 record: record::load(file)?,
                 max_regression_pct: self.max_regression,
                 max_reference_drift_pct: self.max_reference_drift,
+                max_accuracy_regression: self.max_accuracy_regression,
             });
         }
         Ok(Rules {
@@ -65,6 +70,7 @@ fn flag_of(criterion: Criterion) -> Arg {
     let terms = criterion.terms;
     let parser = match terms.bound {
         Bound::AtLeastOutOf100 => least_out_of_100,
+        Bound::AtMostOutOf100 => percent_up_to_100,
         Bound::AtMost | Bound::AtLeast => non_negative,
     };
     Arg::new(terms.flag)

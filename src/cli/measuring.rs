@@ -15,11 +15,12 @@ use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
-const FIXED_BY_A_REFERENCE_FILE: [&str; 6] = [
+const FIXED_BY_A_REFERENCE_FILE: [&str; 7] = [
     "reference",
     "corpus",
     "prompts",
     "haystack",
+    "task",
     "chat_template",
     "save_reference",
 ];

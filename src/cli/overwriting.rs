@@ -19,9 +19,9 @@ const OUTPUT_FOLDER_FLAGS: [&str; 2] = ["out", "out-dir"];
 const OUTPUT_FILE_FLAGS: [&str; 4] = ["output", "html-out", "json-out", "save-reference"];
 
 /// A pattern for the names of plots under `--out`.
-const PLOTS: &str = r"((kld|kv|ternary|quantize|experts)-.*|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
+const PLOTS: &str = r"((kld|kv|ternary|quantize|experts)-.*|task-accuracy|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
 /// A pattern for the names of data frames under `--out`.
-const FRAMES: &str = r"(variants|chunks|prompts|tokens)\.(csv|parquet)";
+const FRAMES: &str = r"(variants|chunks|prompts|tokens|task-results|task-items)\.(csv|parquet)";
 
 /// Refuses a command line whose outputs cannot be written, or would replace an input or each other.
 pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
@@ -102,7 +102,9 @@ impl<'a> Paths<'a> {
         match value_name(argument) {
             _ if OUTPUT_FOLDER_FLAGS.contains(&flag) => self.output_folders.push(as_path()),
             _ if OUTPUT_FILE_FLAGS.contains(&flag) => self.output_files.push(as_path()),
-            Some("FILE" | "PATH" | "MODEL" | "STATE" | "RUN.json") => self.inputs.push(as_path()),
+            Some("FILE" | "PATH" | "MODEL" | "TASK" | "STATE" | "RUN.json") => {
+                self.inputs.push(as_path())
+            }
             Some("SPEC") => {
                 if let Ok(variant) = value.parse::<Variant>() {
                     for path in variant.paths() {

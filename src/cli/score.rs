@@ -38,6 +38,9 @@ impl Score {
         let mut request = self
             .measuring
             .request(Vec::from_iter(self.candidate.clone()))?;
+        // A page shows whole answers side by side.
+        request.settings.free_answers |=
+            self.output.out.is_some() || self.output.html_out.is_some();
         if self.legacy.json_out.is_some() {
             compat::prepare_for_layout(&mut request, &self.measuring.choices);
         }

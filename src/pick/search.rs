@@ -4,7 +4,7 @@ use super::Found;
 use crate::axis::Coverage;
 use crate::record::{Candidate, Outcome, pairing};
 use crate::run::Run;
-use crate::stats::sequential::{Scale, deciding_interval, CHUNK_LOOKS};
+use crate::stats::sequential::{CHUNK_LOOKS, Scale, deciding_interval};
 use crate::verdict::Limit;
 use crate::wording::significant;
 use anyhow::Result;
@@ -47,7 +47,7 @@ impl Search<'_> {
         let mut undecided = Vec::new();
         for &cell in smallest_first {
             let candidate = self.measure_until_decided(cell, limit)?;
-            match limit.check(&candidate, None).outcome {
+            match limit.outcome(&candidate) {
                 Outcome::Pass => {
                     let reason = format!(
                         "it is the smallest variant whose mean KLD is surely at most {most}"
@@ -77,7 +77,7 @@ impl Search<'_> {
     fn measure_until_decided(&mut self, cell: usize, limit: Limit) -> Result<Candidate> {
         for &chunks in &self.looks {
             self.run.measure(&[cell], on_chunks(chunks))?;
-            if limit.check(&self.run.cell(cell)?, None).outcome != Outcome::Inconclusive {
+            if limit.outcome(&self.run.cell(cell)?) != Outcome::Inconclusive {
                 break;
             }
         }

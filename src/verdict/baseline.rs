@@ -1,23 +1,26 @@
 //! Regression against an earlier run, by paired differences.
 
-use crate::axis::Evidence;
 use crate::axis::kld::Kld;
 use crate::axis::kld::pairing::{Pair, difference, pairs};
+use crate::axis::task::pairing::{ItemSet, regressions};
+use crate::axis::task::{TaskSet, Tasks};
+use crate::axis::{AxisName, Evidence};
 use crate::backend::ChunkSummary;
 use crate::record::pairing::{self, ChunkSet, Overlap};
 use crate::record::{Candidate, Check, ModelIdentity, Outcome, Record};
 use crate::spec::Variant;
 use crate::stats::Estimate;
 use crate::stats::interval::Mean;
-use crate::stats::sequential::{Scale, CHUNK_LOOKS};
+use crate::stats::sequential::{CHUNK_LOOKS, Scale};
 use crate::wording::significant;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail, ensure};
 
 /// The ids of a baseline's checks. Records store them.
 pub(super) const CHECK_IDS: [&str; 3] = [REGRESSION, REFERENCE_DRIFT, SAME_MODEL];
 const REGRESSION: &str = "regression";
 pub(super) const REFERENCE_DRIFT: &str = "reference_drift";
 const SAME_MODEL: &str = "same_model";
+pub(super) const TASK_REGRESSION: &str = "accuracy_regression";
 
 /// Converters differ in a few small tensors, so one model's files may differ by this share.
 const PARAMETER_TOLERANCE: f64 = 0.01;
@@ -27,18 +30,55 @@ pub struct Baseline {
     pub record: Record,
     pub max_regression_pct: f64,
     pub max_reference_drift_pct: f64,
+    /// In points.
+    pub max_accuracy_regression: f64,
 }
 
 impl Baseline {
+    /// Those on which it can be paired. One that holds nothing to pair is refused later, for lack
+    /// of KLD.
+    pub(super) fn axes(&self) -> Vec<AxisName> {
+        match (self.has_kld(), self.tasks()) {
+            (true, Some(_)) => vec![AxisName::Kld, AxisName::Task],
+            (false, Some(_)) => vec![AxisName::Task],
+            (_, None) => vec![AxisName::Kld],
+        }
+    }
+
+    fn has_kld(&self) -> bool {
+        self.record
+            .candidates
+            .iter()
+            .any(|candidate| candidate.kld().is_some())
+    }
+
+    fn tasks(&self) -> Option<&Tasks> {
+        self.record.candidates.iter().find_map(Candidate::tasks)
+    }
+
+    /// A run that has none of its axes is held to the first, and refused.
+    fn pairs_on(&self, axis: AxisName, record: &Record) -> bool {
+        let mut shared = self.axes();
+        if shared.iter().any(|&axis| record.settings.runs(axis)) {
+            shared.retain(|&axis| record.settings.runs(axis));
+        }
+        shared.contains(&axis)
+    }
+
     pub(super) fn check_comparable(&self, record: &Record) -> Result<()> {
         ensure!(
-            self.record
-                .candidates
-                .iter()
-                .any(|candidate| candidate.kld().is_some()),
+            self.has_kld() || self.tasks().is_some(),
             "the baseline holds no KLD; make it again with the kld axis"
         );
-        let mut found = pairing::differences(record, &self.record);
+        let mut found = Vec::new();
+        if self.pairs_on(AxisName::Kld, record) {
+            found.extend(pairing::differences(record, &self.record));
+        }
+        if self.pairs_on(AxisName::Task, record) {
+            found.extend(pairing::differences_in_tasks(record, &self.record));
+            let answered = record.candidates.iter().find_map(Candidate::tasks);
+            found.extend(answered.and_then(|tasks| self.lacking_tasks(&ItemSet::answered(tasks))));
+        }
         let [ours, theirs] = [record, &self.record].map(reference_precision);
         if ours != theirs {
             found.push(format!("the reference ({ours} against {theirs})"));
@@ -59,9 +99,20 @@ impl Baseline {
     }
 
     /// Before any inference: refuses a run that could not be paired, by its record so far and,
-    /// where they are known, its `planned` chunks.
-    pub fn check_ahead(&self, record: &Record, planned: Option<ChunkSet>) -> Result<()> {
+    /// where they are known, its `planned` chunks and its `tasks`.
+    pub fn check_ahead(
+        &self,
+        record: &Record,
+        planned: Option<ChunkSet>,
+        tasks: &TaskSet,
+    ) -> Result<()> {
         self.check_comparable(record)?;
+        if self.pairs_on(AxisName::Task, record)
+            && let Some(difference) = self.lacking_tasks(&ItemSet::planned(tasks))
+        {
+            bail!(refusal(&difference));
+        }
+        let planned = planned.filter(|_| self.pairs_on(AxisName::Kld, record));
         if let (Some(planned), Some(theirs)) = (planned, ChunkSet::of(&self.record)) {
             let overlap = planned.overlap(&theirs);
             ensure!(
@@ -70,6 +121,13 @@ impl Baseline {
             );
         }
         Ok(())
+    }
+
+    /// Ends the sentence "they differ in".
+    fn lacking_tasks(&self, items: &ItemSet) -> Option<String> {
+        let names = items.lacks(self.tasks()?);
+        (!names.is_empty())
+            .then(|| format!("--task (this run has no item of {})", names.join(" or ")))
     }
 
     /// What differs between the two runs without keeping them from being paired.
@@ -102,7 +160,7 @@ impl Baseline {
         }
         let held = self.chunks();
         let planned = record.planned_chunks();
-        if planned > held {
+        if planned > held && self.has_kld() {
             warnings.push(format!(
                 "the baseline holds only {held} chunks, so no more of this run's {planned} are \
                  paired; make it again with --chunks {planned} to pair all"
@@ -155,6 +213,48 @@ impl Baseline {
     }
 
     pub(super) fn checks(&self, candidate: &Candidate, record: &Record) -> Vec<Check> {
+        let mut checks = Vec::new();
+        if self.pairs_on(AxisName::Kld, record) {
+            checks.extend(self.checks_of_kld(candidate, record));
+        }
+        if self.pairs_on(AxisName::Task, record) {
+            checks.extend(self.checks_of_tasks(candidate, record));
+        }
+        checks
+    }
+
+    fn checks_of_tasks(&self, candidate: &Candidate, record: &Record) -> Vec<Check> {
+        let figure = "accuracy lost since the baseline (points)";
+        let mut open = Check::open(
+            candidate,
+            TASK_REGRESSION,
+            figure,
+            self.max_accuracy_regression,
+        );
+        let Some(new) = candidate.tasks() else {
+            return vec![open];
+        };
+
+        let old = self
+            .counterpart(candidate, record)
+            .and_then(Candidate::tasks);
+        let mut checks = Vec::new();
+        for evidence in old.iter().flat_map(|old| regressions(new, old)) {
+            let mut check = open.clone();
+            check.decide(&evidence, -100.0..=100.0);
+            checks.push(check);
+        }
+        if checks.is_empty() {
+            open.overrule(
+                Outcome::Fail,
+                "the baseline has no result for this candidate on these items",
+            );
+            checks.push(open);
+        }
+        checks
+    }
+
+    fn checks_of_kld(&self, candidate: &Candidate, record: &Record) -> Vec<Check> {
         let factor = 1.0 + self.max_regression_pct / 100.0;
         let excess = format!("KLD - {} x baseline - floor", significant(factor, 3));
         let mut regression = Check::open(candidate, REGRESSION, &excess, 0.0);

@@ -5,7 +5,6 @@
 use super::Limit;
 use crate::axis::{Bound, Evidence};
 use crate::record::{Candidate, Check, Outcome};
-use crate::stats::sequential::{deciding_interval, units_to_decide};
 use std::ops::RangeInclusive;
 
 impl Check {
@@ -30,6 +29,8 @@ impl Check {
             outcome: Outcome::Fail,
             note: Some(note),
             chunks_to_decide: None,
+            task: None,
+            items_to_decide: None,
         }
     }
 
@@ -77,14 +78,22 @@ impl Check {
 
     /// `possible` is the figure's own range.
     pub(super) fn decide(&mut self, evidence: &Evidence, possible: RangeInclusive<f64>) {
-        let Evidence {
-            estimate,
-            units,
-            error_rate,
-            scale,
-            ..
-        } = *evidence;
-        let Some(interval) = deciding_interval(&estimate, units, error_rate, scale) else {
+        if let Some(task) = &evidence.task {
+            self.figure += &format!(" on {task}");
+            self.task = Some(task.clone());
+        }
+        self.decide_by_evidence(evidence, possible);
+        if let Some(why) = &evidence.withheld
+            && self.outcome != Outcome::Fail
+        {
+            let reasons = Vec::from_iter([why.clone()].into_iter().chain(self.note.take()));
+            self.overrule(Outcome::Inconclusive, reasons.join("; "));
+        }
+    }
+
+    fn decide_by_evidence(&mut self, evidence: &Evidence, possible: RangeInclusive<f64>) {
+        let estimate = evidence.estimate;
+        let Some(interval) = evidence.deciding_interval() else {
             // A bare value can fail, but never pass.
             self.decide_on_value(estimate.value);
             let why = format!(
@@ -106,19 +115,14 @@ impl Check {
 
     fn say_what_would_decide(&mut self, evidence: &Evidence) {
         let unit = evidence.unit;
-        let needed = units_to_decide(
-            &evidence.estimate,
-            evidence.units,
-            self.limit,
-            evidence.scale,
-        );
-        let Some(units) = needed else {
+        let Some(units) = evidence.units_to_decide(self.limit) else {
             self.note = Some(format!(
                 "it is too close to the limit for any practical number of {unit} to decide"
             ));
             return;
         };
         self.chunks_to_decide = evidence.chunks_per_unit.map(|chunks| chunks * units);
+        self.items_to_decide = evidence.task.as_ref().map(|_| units);
         let count = self.chunks_to_decide.unwrap_or(units);
         self.note = Some(format!("about {count} {unit} would decide it"));
     }
@@ -136,28 +140,60 @@ impl Check {
 }
 
 impl Limit {
-    pub fn check(self, candidate: &Candidate, floor: Option<&Candidate>) -> Check {
+    /// The gravest of its checks.
+    pub fn outcome(self, candidate: &Candidate) -> Outcome {
+        let outcomes = self
+            .checks(candidate, None)
+            .into_iter()
+            .map(|check| check.outcome);
+        outcomes.max().unwrap_or(Outcome::Fail)
+    }
+
+    /// One, or for a limit on tasks one for each.
+    pub fn checks(self, candidate: &Candidate, floor: Option<&Candidate>) -> Vec<Check> {
         let criterion = self.criterion;
-        let mut check = Check::open(
+        let mut open = Check::open(
             candidate,
             criterion.terms.id,
             criterion.terms.name,
             self.value,
         );
-        check.at_most = criterion.at_most();
+        open.at_most = criterion.at_most();
         if !candidate.is_ok() {
-            return check;
+            return vec![open];
         }
-        if let Some(value) = criterion.exact(candidate) {
-            check.decide_on_value(value);
-        } else if let Some(evidence) = criterion.evidence(candidate, floor) {
+
+        let mut checks = Vec::new();
+        for evidence in criterion.evidence(candidate, floor) {
             let possible = match criterion.terms.bound {
                 Bound::AtLeastOutOf100 => 0.0..=100.0,
+                Bound::AtMostOutOf100 => -100.0..=100.0,
                 // A program's rounding can put a KLD just below 0.
                 Bound::AtMost | Bound::AtLeast => evidence.estimate.low().min(0.0)..=f64::MAX,
             };
+            let mut check = open.clone();
             check.decide(&evidence, possible);
+            checks.push(check);
         }
+        if checks.is_empty() {
+            if let Some(value) = criterion.exact(candidate) {
+                open.decide_on_value(value);
+            }
+            checks.push(open);
+        }
+        for check in &mut checks {
+            self.overrule_if_unsound(check, candidate, floor);
+        }
+        checks
+    }
+
+    fn overrule_if_unsound(
+        self,
+        check: &mut Check,
+        candidate: &Candidate,
+        floor: Option<&Candidate>,
+    ) {
+        let criterion = self.criterion;
         if check.outcome != Outcome::Fail
             && let Some(defect) = criterion.defect(candidate)
         {
@@ -170,6 +206,5 @@ impl Limit {
             let why = "the floor is far above rounding, so it is no yardstick; use --max-kld";
             check.overrule(Outcome::Inconclusive, why);
         }
-        check
     }
 }

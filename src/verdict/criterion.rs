@@ -28,7 +28,7 @@ pub struct Criterion {
 #[derive(Clone, Copy)]
 enum Source {
     Axis(AxisName, &'static Limitable),
-    Score(AxisName),
+    Score(AxisName, &'static Limitable),
     Composite,
     Speed(fn(&Speed) -> Estimate),
     BitsPerWeight,
@@ -156,11 +156,13 @@ impl Criterion {
         all
     }
 
-    pub(super) fn score_of(axis: AxisName) -> Self {
-        Self {
-            terms: &axis.axis().declared().score.terms,
-            source: Source::Score(axis),
-        }
+    /// `None` for an axis without a score.
+    pub(super) fn score_of(axis: AxisName) -> Option<Self> {
+        let limitable = axis.axis().declared().score.as_ref()?;
+        Some(Self {
+            terms: &limitable.terms,
+            source: Source::Score(axis, limitable),
+        })
     }
 
     /// In the order of a gate's flags and checks.
@@ -171,7 +173,7 @@ impl Criterion {
             place.unwrap_or(usize::MAX)
         });
         all.push(COMPOSITE);
-        all.extend(AxisName::all().map(Self::score_of));
+        all.extend(AxisName::all().filter_map(Self::score_of));
         all.extend(SPEEDS);
         all.extend(OF_WEIGHTS);
         all
@@ -181,7 +183,7 @@ impl Criterion {
     pub(super) fn headline() -> Vec<Self> {
         let mut headline = Self::of_axes();
         headline.retain(|criterion| criterion.is_of_kind(LimitKind::Mean));
-        headline.extend(AxisName::all().map(Self::score_of));
+        headline.extend(AxisName::all().filter_map(Self::score_of));
         headline.push(COMPOSITE);
         headline.extend(SPEEDS);
         headline
@@ -190,7 +192,7 @@ impl Criterion {
     /// The axis that must run for it.
     pub(super) fn axis(self) -> Option<AxisName> {
         match self.source {
-            Source::Axis(axis, _) | Source::Score(axis) => Some(axis),
+            Source::Axis(axis, _) | Source::Score(axis, _) => Some(axis),
             _ => None,
         }
     }
@@ -222,13 +224,13 @@ impl Criterion {
 
     /// Whether less is better.
     pub(super) fn at_most(self) -> bool {
-        self.terms.bound == Bound::AtMost
+        matches!(self.terms.bound, Bound::AtMost | Bound::AtMostOutOf100)
     }
 
     /// What fails it, whatever its interval says.
     pub(super) fn defect(self, candidate: &Candidate) -> Option<String> {
         match self.source {
-            Source::Score(axis) => candidate.results.findings_of(axis)?.defect(),
+            Source::Score(axis, _) => candidate.results.findings_of(axis)?.defect(),
             Source::Composite => candidate
                 .results
                 .findings()
@@ -247,37 +249,43 @@ impl Criterion {
         }
     }
 
-    /// Its estimate, if it is one that was sampled.
+    /// Its estimate, or one for each task, if it is a figure that was sampled.
     pub(super) fn evidence(
         self,
         candidate: &Candidate,
         floor: Option<&Candidate>,
-    ) -> Option<Evidence> {
-        let of_axis = |limitable: &Limitable| {
-            (limitable.evidence)(&candidate.results, floor.map(|floor| &floor.results))
-        };
+    ) -> Vec<Evidence> {
         match self.source {
-            Source::Axis(_, limitable) => of_axis(limitable),
-            Source::Score(axis) => of_axis(&axis.axis().declared().score),
-            Source::Composite => evidence_of_composite(candidate),
-            Source::Speed(read) => {
-                let speed = candidate.speed.as_ref()?;
-                Some(Evidence::of_all(
-                    read(speed),
-                    speed.runs,
-                    "runs",
-                    Scale::Logarithmic,
-                ))
+            Source::Axis(_, limitable) | Source::Score(_, limitable) => {
+                (limitable.evidence)(&candidate.results, floor.map(|floor| &floor.results))
             }
-            Source::BitsPerWeight | Source::Proxy(_) => None,
+            Source::Composite => Vec::from_iter(evidence_of_composite(candidate)),
+            Source::Speed(read) => {
+                let of_runs = |speed: &Speed| {
+                    Evidence::of_all(read(speed), speed.runs, "runs", Scale::Logarithmic)
+                };
+                candidate.speed.iter().map(of_runs).collect()
+            }
+            Source::BitsPerWeight | Source::Proxy(_) => Vec::new(),
         }
+    }
+
+    /// Its value; of several tasks', the worst.
+    pub(super) fn sampled_value(self, candidate: &Candidate) -> Option<f64> {
+        let values = self
+            .evidence(candidate, None)
+            .into_iter()
+            .map(|evidence| evidence.estimate.value);
+        values.reduce(if self.at_most() { f64::max } else { f64::min })
     }
 }
 
 /// It is as sure as its axis with the fewest units, at the strictest of their error rates.
 fn evidence_of_composite(candidate: &Candidate) -> Option<Evidence> {
-    let of_score = |axis| Criterion::score_of(axis).evidence(candidate, None);
-    let parts: Vec<Evidence> = AxisName::all().filter_map(of_score).collect();
+    let scores = AxisName::all().filter_map(Criterion::score_of);
+    let parts: Vec<Evidence> = scores
+        .flat_map(|score| score.evidence(candidate, None))
+        .collect();
     let error_rate = parts
         .iter()
         .map(|part| part.error_rate)

@@ -1,9 +1,10 @@
 //! A gate's verdict on a whole run, with all that the run did not show.
 
-use super::baseline::{CHECK_IDS, REFERENCE_DRIFT};
-use super::{Criterion, Rules};
+use super::baseline::{CHECK_IDS, REFERENCE_DRIFT, TASK_REGRESSION};
+use super::{Baseline, Criterion, Rules};
 use crate::axis::{AxisName, is_known_protocol};
 use crate::backend::Effective;
+use crate::input::tasks::embedded::EMBEDDED;
 use crate::record::{self, Candidate, Check, GateVerdict, Outcome, Record, Verdict};
 use crate::spec::Variant;
 use anyhow::Result;
@@ -72,6 +73,7 @@ fn verdict(record: &Record, rules: &Rules, purpose: Purpose) -> GateVerdict {
     }
     for check in &mut checks {
         add_where_to_get_chunks(check, record, rules);
+        add_where_to_get_items(check, record);
     }
     let mut not_judged = unjudged_axes(record, rules);
     // A stored reference cannot have drifted, so that check only ever shows a file to be another's.
@@ -131,7 +133,6 @@ fn has_swallowed_a_setting(candidate: &Candidate) -> bool {
     words.any(|word| word.contains('=') && !candidate.label.as_str().contains(word))
 }
 
-/// `checks` are those of the rules' limits, in order.
 fn withhold_passes(checks: &mut [Check], rules: &Rules, candidate: &Candidate) {
     let remedy = if has_swallowed_a_setting(candidate) {
         "its name has swallowed a setting, so separate the keys with commas"
@@ -139,8 +140,11 @@ fn withhold_passes(checks: &mut [Check], rules: &Rules, candidate: &Candidate) {
         "check its spec, or add --no-cache to test that the reference repeats itself"
     };
     let why = format!("the candidate is the same as the reference, so it could not fail; {remedy}");
-    for (check, limit) in checks.iter_mut().zip(&rules.limits) {
-        if limit.criterion.is_distance() && check.outcome != Outcome::Fail {
+    for check in checks {
+        let is_distance =
+            rules.has_limit(|criterion| criterion.terms.id == check.id && criterion.is_distance());
+        if is_distance && check.outcome != Outcome::Fail {
+            check.items_to_decide = None;
             check.overrule(Outcome::Inconclusive, &why);
             check.chunks_to_decide = None;
         }
@@ -177,25 +181,60 @@ fn add_where_to_get_chunks(check: &mut Check, record: &Record, rules: &Rules) {
     *note += &format!("; {}", steps.join(", and "));
 }
 
+fn add_where_to_get_items(check: &mut Check, record: &Record) {
+    let ran = record
+        .candidates
+        .iter()
+        .filter_map(|candidate| candidate.results.task.ran());
+    let mut tasks = ran.flat_map(|found| &found.tasks);
+    let task = tasks.find(|task| Some(&task.name) == check.task.as_ref());
+    let (Some(items), Some(task), Some(note)) = (check.items_to_decide, task, &mut check.note)
+    else {
+        return;
+    };
+
+    let advice = if items > task.items_held && task.source != EMBEDDED {
+        format!(
+            "the task has only {}, so add items or raise the limit",
+            task.items_held
+        )
+    } else if check.id == TASK_REGRESSION {
+        format!("make the baseline and this run with --items {items}")
+    } else if record.provenance.reference_file_sha256.is_some() && items > task.items_planned {
+        format!("use a reference file saved with --items {items}")
+    } else if items > task.items_planned {
+        format!("run with --items {items}")
+    } else {
+        "run all that were planned, with --no-early-stop".into()
+    };
+    *note += &format!("; {advice}");
+}
+
 /// The axes that ran without any limit on them, each with the flag that would set one.
 fn unjudged_axes(record: &Record, rules: &Rules) -> Vec<String> {
     let mut unjudged = Vec::new();
-    if rules.has_limit(Criterion::is_composite) {
-        return unjudged;
-    }
+    let limits_composite = rules.has_limit(Criterion::is_composite);
     let all_results = record.results();
     for name in AxisName::all() {
-        let has_score = all_results
+        let score = Criterion::score_of(name);
+        let has_figures = all_results
             .iter()
-            .any(|results| results.score(name).is_some());
-        if !has_score || rules.needs_axis(name) {
+            .any(|results| results.has_figures_on(name));
+        if !has_figures || rules.needs_axis(name) || (limits_composite && score.is_some()) {
             continue;
         }
-        let score_flag = Criterion::score_of(name).terms.flag;
-        unjudged.push(match name.axis().unjudged_advice(&all_results) {
-            Some(advice) => advice.into(),
-            None => format!("the {} axis (add --{score_flag})", name.name()),
-        });
+        let advice = name.axis().unjudged_advice(&all_results).map(String::from);
+        let on_score =
+            score.map(|score| format!("the {} axis (add --{})", name.name(), score.terms.flag));
+        unjudged.extend(advice.or(on_score));
+    }
+
+    let paired_axes = rules.baseline.iter().flat_map(Baseline::axes);
+    for name in paired_axes.filter(|&name| !record.settings.runs(name)) {
+        unjudged.push(format!(
+            "the baseline's {} axis, which did not run",
+            name.name()
+        ));
     }
     unjudged
 }

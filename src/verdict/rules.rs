@@ -3,6 +3,7 @@
 use super::{Baseline, Criterion};
 use crate::axis::AxisName;
 use crate::record::{Candidate, Check, GateVerdict, Outcome, Record};
+use crate::run::Wanted;
 use crate::wording::significant;
 use anyhow::{Result, ensure};
 
@@ -23,7 +24,7 @@ impl Limit {
         let of_floor = if criterion.is_over_floor() {
             1.0
         } else {
-            criterion.evidence(floor?, None)?.estimate.value
+            criterion.sampled_value(floor?)?
         };
         let is_missed = if criterion.at_most() {
             limit < of_floor
@@ -61,8 +62,17 @@ impl Rules {
 
     /// Whether a limit or the baseline is on this axis itself.
     pub(super) fn needs_axis(&self, axis: AxisName) -> bool {
-        let is_paired = axis == AxisName::Kld && self.baseline.is_some();
-        is_paired || self.has_limit(|criterion| criterion.axis() == Some(axis))
+        self.pairs_on(axis) || self.limits_axis(axis)
+    }
+
+    fn pairs_on(&self, axis: AxisName) -> bool {
+        self.baseline
+            .as_ref()
+            .is_some_and(|baseline| baseline.axes().contains(&axis))
+    }
+
+    fn limits_axis(&self, axis: AxisName) -> bool {
+        self.has_limit(|criterion| criterion.axis() == Some(axis))
     }
 
     /// The axes that were chosen, which must cover the limits, or else just those that they need.
@@ -74,7 +84,11 @@ impl Rules {
             };
             return Ok(AxisName::all().filter(is_needed).collect());
         };
-        for axis in AxisName::all().filter(|&axis| self.needs_axis(axis)) {
+        // Of a baseline's axes, one is enough.
+        let is_paired = chosen.iter().any(|&axis| self.pairs_on(axis));
+        let is_needed =
+            |&axis: &AxisName| self.limits_axis(axis) || (self.pairs_on(axis) && !is_paired);
+        for axis in AxisName::all().filter(is_needed) {
             ensure!(
                 chosen.contains(&axis),
                 "a limit needs the {} axis, which --axes leaves out; add it",
@@ -84,11 +98,20 @@ impl Rules {
         Ok(chosen)
     }
 
-    /// Whether more chunks could no longer change the verdict on this run.
-    pub fn are_decided(&self, record: &Record) -> bool {
+    /// Of what more could still change the verdict on this run. Tasks that nothing judges are
+    /// measured to their end, unless the gate has failed.
+    pub fn wanted(&self, record: &Record) -> Wanted {
         let of_candidate = |candidate| self.checks(candidate, record);
-        let checks: Vec<Check> = record.candidates.iter().flat_map(of_candidate).collect();
-        worst(&checks) != Outcome::Inconclusive
+        let mut checks: Vec<Check> = record.candidates.iter().flat_map(of_candidate).collect();
+        if worst(&checks) == Outcome::Fail {
+            return Wanted::default();
+        }
+        checks.retain(|check| check.outcome == Outcome::Inconclusive);
+        Wanted {
+            chunks: checks.iter().any(|check| check.task.is_none()),
+            items: checks.iter().any(|check| check.task.is_some())
+                || !self.needs_axis(AxisName::Task),
+        }
     }
 
     /// Each limit on one of a run's candidates, and then the baseline's checks.
@@ -103,7 +126,7 @@ impl Rules {
     fn limit_checks(&self, candidate: &Candidate, floor: Option<&Candidate>) -> Vec<Check> {
         self.limits
             .iter()
-            .map(|limit| limit.check(candidate, floor))
+            .flat_map(|limit| limit.checks(candidate, floor))
             .collect()
     }
 

@@ -50,7 +50,7 @@ impl Spread {
     fn of(criterion: Criterion, runs: &[Candidate]) -> Option<Self> {
         let mut values = Vec::new();
         for run in runs {
-            values.push(criterion.evidence(run, None)?.estimate.value);
+            values.push(criterion.sampled_value(run)?);
         }
         // Around the first value, so that identical runs give exactly 0.
         let offsets = Mean::of(values.iter().map(|value| value - values[0]));

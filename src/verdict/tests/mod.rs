@@ -1,5 +1,7 @@
 //! Gates on the mock backend, whose KLDs are known.
 
+mod tasks;
+
 use super::*;
 use crate::axis::AxisName;
 use crate::axis::kld::testing::assert_close;
@@ -113,6 +115,7 @@ fn against_baseline(setup: &MockSetup) -> Rules {
         record: setup.record(&["env.P=0.6"]),
         max_regression_pct: 10.0,
         max_reference_drift_pct: 1.0,
+        max_accuracy_regression: 2.0,
     };
     Rules {
         baseline: Some(baseline),
