@@ -2,8 +2,9 @@
 
 use crate::sandbox::*;
 use refract::internals::axis::needle::{self, Trial};
+use refract::internals::backend::native::Native;
 use refract::internals::backend::native::stems::{Reuse, continue_all};
-use refract::internals::backend::{Continued, KvBytes, Stems};
+use refract::internals::backend::{Backend, Continued, KvBytes, Stem, Stems};
 use refract::internals::llama::{Context, Model, Shape};
 use serde_json::{Value, json};
 
@@ -46,6 +47,11 @@ macro_rules! for_each_family {
             #[test]
             fn it_repeats_itself_in_runs_and_in_chat() {
                 assert_repeats_itself(Family::$family);
+            }
+
+            #[test]
+            fn choices_that_share_a_batch_score_as_they_do_alone() {
+                assert_choices_score_as_alone(Family::$family);
             }
 
             #[test]
@@ -352,4 +358,36 @@ fn the_warning_of_other_rope_factors_goes_once_its_advice_is_taken() {
     };
     assert_says(warnings(256), "give -c more than 256");
     assert_never_says(warnings(512), "RoPE");
+}
+
+fn assert_choices_score_as_alone(family: Family) {
+    let sandbox = Sandbox::with(of_family(family));
+    let stem = |number: u32| Stem {
+        tokens: (40..45).chain(number..number + 9 * number).collect(),
+        continuations: vec![vec![60, 61, 62], vec![60, 61, 63 + number, 64], vec![70]],
+    };
+    let stems = Stems {
+        stems: (1..12).map(stem).collect(),
+        n_predict: 0,
+        stop_pattern: None,
+    };
+    let log_probs = |results: Vec<Continued>| -> Vec<f64> {
+        let of_stem = |result| match result {
+            Continued::Written { log_probs, .. } => log_probs,
+            Continued::Failed(reason) => panic!("{reason}"),
+        };
+        results.into_iter().flat_map(of_stem).collect()
+    };
+
+    let mut context = real_context(&sandbox, "ctk=f16", Shape::single(256, 4, 1));
+    let alone = log_probs(continue_all(&mut context, &stems, Reuse::Nothing, &mut |_| {}).unwrap());
+    // The smaller micro-batch cuts through the questions.
+    for spec in ["ctk=f16", "ub=24"] {
+        let mut native = Native::new(sandbox.open_model("m.gguf"), spec.parse().unwrap(), 1);
+        let together = log_probs(native.continue_stems(&stems, &mut |_| {}).unwrap());
+        assert_eq!(together.len(), 33);
+        for (together, alone) in together.iter().zip(&alone) {
+            assert_near(*together, *alone, 0.15);
+        }
+    }
 }

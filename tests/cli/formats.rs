@@ -35,7 +35,12 @@ fn assert_keeps(new: &Value, old: &Value, place: &str) {
 #[test]
 fn every_record_of_version_1_opens_whole() {
     let sandbox = with_samples();
-    for name in ["run-v1.json", "chats-run-v1.json", "run-v1-protocol2.json"] {
+    for name in [
+        "run-v1.json",
+        "chats-run-v1.json",
+        "run-v1-protocol2.json",
+        "tasks-run-v1.json",
+    ] {
         let saved = serde_json::from_str(&sandbox.text(name)).unwrap();
         let opened = sandbox.json(&format!("report {name}"));
         assert_keeps(&opened, &saved, name);
@@ -56,6 +61,20 @@ fn a_reference_file_of_version_1_is_scored_against() {
         assert!(same < 0.1 * ternary, "{name}: {same} against {ternary}");
         assert_eq!(record["candidates"][0]["trajectory"]["status"], "ok");
     }
+}
+
+#[test]
+fn tasks_in_a_reference_file_and_a_baseline_of_version_1_are_paired() {
+    let sandbox = with_samples();
+    let gate = "gate -m model.gguf -t 1 --reference-file tasks-reference-v1.ref --candidate ctk=q8_0 \
+                --baseline tasks-run-v1.json --max-accuracy-regression 100";
+    let record = sandbox.json(gate);
+    let tasks = &record["candidates"][0]["task"]["tasks"];
+    assert_eq!(
+        column(tasks, "name"),
+        ["quiz", "arithmetic", "json", "tools", "copying"]
+    );
+    assert_eq!(items(&record["verdict"]["checks"]).len(), 5);
 }
 
 #[test]
@@ -189,6 +208,11 @@ fn write_samples() {
     );
     sandbox.exits(exit::BROKE, &sweep);
     sandbox.succeeds(&format!("score {small} --save-reference reference.ref"));
+    sandbox.write_lines("quiz.jsonl", crate::tasks::questions(2));
+    sandbox.succeeds(
+        "score -m m.gguf -t 1 --axes task --task quiz.jsonl --task embedded --items 2 --n-predict 3 \
+         --candidate ctk=q8_0 --save-reference tasks-reference.ref --out tasks",
+    );
     sandbox.succeeds("kv save -m m.gguf -t 1 --kv ctk=q8_0,ctv=q8_0 -p 12345 -o state.kv");
     sandbox.succeeds("profile -m m.gguf -t 1 -n 1 --prompts topics.jsonl -o profile.json");
     sandbox
@@ -201,6 +225,8 @@ fn write_samples() {
         "m.gguf",
         "run.json",
         "reference.ref",
+        "tasks/run.json",
+        "tasks-reference.ref",
         "state.kv",
         "profile.json",
         "ternary.gguf",

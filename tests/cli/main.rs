@@ -42,5 +42,6 @@ mod slurm;
 mod structure;
 mod suppression;
 mod sweep;
+mod tasks;
 mod templates;
 mod ternary;

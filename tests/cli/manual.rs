@@ -89,6 +89,7 @@ fn readers_folder() -> Sandbox {
         chat("Thanks", "You are welcome."),
     ];
     sandbox.write_lines("chats.jsonl", chats);
+    sandbox.write_lines("quiz.jsonl", crate::tasks::questions(8));
     symlink(project("configs"), sandbox.path("configs")).unwrap();
     sandbox
 }

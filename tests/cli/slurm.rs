@@ -67,6 +67,18 @@ fn a_far_cluster_with_limits_a_banner_and_slow_files_gives_the_same_figures() {
 }
 
 #[test]
+fn tasks_give_the_same_figures_on_a_cluster() {
+    let sandbox = with_cluster(SBATCH);
+    sandbox.write_lines("quiz.jsonl", crate::tasks::questions(40));
+    let line = "sweep -m m.gguf -t 1 --axes task --task quiz.jsonl --task embedded:json --items 35 \
+                --n-predict 4 --no-floor --no-speed --ctk q8_0,q4_0";
+    let on_cluster = sandbox.json(&format!("{line} --executor slurm"));
+    let figures = column(&on_cluster["candidates"], "task");
+    assert_eq!(figures, column(&sandbox.json(line)["candidates"], "task"));
+    assert_eq!(figures[1]["tasks"][1]["items"], 35);
+}
+
+#[test]
 fn a_refusal_that_waiting_cannot_cure_ends_the_run_at_once() {
     let limit = "QOSMaxWallDurationPerJobLimit";
     let sbatch = format!("echo '{limit}: violates policy (job submit limit)' >&2; exit 1");

@@ -147,3 +147,26 @@ fn a_split_model_is_downloaded_whole_and_then_found_offline() {
     assert_eq!(answer["finish_reason"], "length");
     sandbox.refuses("fetch hf:owner/absent", "HF_HUB_OFFLINE");
 }
+
+#[test]
+fn a_task_is_fetched_from_a_data_set() {
+    let mut sandbox = Sandbox::new();
+    let split = |name: &str, count| {
+        let rows = serde_json::Value::from(crate::tasks::questions(count));
+        File::new(name, rows.to_string().into())
+    };
+    let files = vec![
+        split("easy/train.json", 9),
+        split("easy/test-0.json", 2),
+        split("hard/test.json", 4),
+    ];
+    Hub::start(&mut sandbox, files);
+
+    let score = format!(
+        "score -m m.gguf -t 1 --axes task --no-floor --candidate {Q4} --task hf:owner/quiz"
+    );
+    let record = sandbox.json(&format!("{score}:easy"));
+    assert_eq!(crate::tasks::task(&record)["name"], "quiz/easy");
+    assert_eq!(crate::tasks::task(&record)["items"], 2);
+    sandbox.refuses(&score, "add one of :easy, :hard");
+}
