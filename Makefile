@@ -41,11 +41,11 @@ lint: setup
 	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" \
 		tsc --noEmit --allowJs --checkJs --strict --target es2022 src/document/page.js
 
-# make bench [ROWS="score kld"] [CORPUS=FILE]
+# make bench [ROWS="score kld"] [CORPUS=FILE] [TASK=FILE]
 bench: setup llama-builds
 	scripts/conda-tool peer python=3.11 pip time
 	test -x .tools/peer/bin/refract || .tools/peer/bin/pip install --quiet 'refract-llm==0.3.2.3'
-	CORPUS="$(CORPUS)" cargo bench --locked --bench bench -- $(ROWS)
+	CORPUS="$(CORPUS)" TASK="$(if $(TASK),$(abspath $(TASK)))" cargo bench --locked --bench bench -- $(ROWS)
 
 # make fuzz [SECONDS=180] [PARSER=gguf]
 # Seeded mutations of sound inputs, for that long on each parser.

@@ -1,9 +1,10 @@
-//! `make bench [ROWS="score kld"] [CORPUS=FILE]`
+//! `make bench [ROWS="score kld"] [CORPUS=FILE] [TASK=FILE]`
 //!
 //! Each row times two things in turn and prints their ratio, which depends on the machine less than
 //! either time does.
 
 mod bench;
+mod choices;
 mod experts;
 mod limit;
 mod peers;
@@ -17,10 +18,11 @@ use bench::Bench;
 
 type Measure = fn(&Bench) -> Result<()>;
 
-const ROWS: [(&str, Measure); 17] = [
+const ROWS: [(&str, Measure); 18] = [
     ("score", peers::score),
     ("kld", peers::kld),
     ("trajectory", peers::trajectory),
+    ("choices", choices::choices),
     ("gate", peers::gate),
     ("sweep", peers::sweep),
     ("memory", peers::memory),
