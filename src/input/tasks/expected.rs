@@ -106,12 +106,12 @@ impl Schema {
         let mut compiler = boon::Compiler::new();
         compiler.use_loader(Box::new(boon::SchemeUrlLoader::new()));
         let mut compiled = boon::Schemas::new();
-        let root = compiler
+        let refusal =
+            |error| anyhow!("`schema` is not a JSON Schema that stands alone ({error:#})");
+        compiler
             .add_resource(LOCATION, schema.clone())
-            .and_then(|()| compiler.compile(LOCATION, &mut compiled))
-            .map_err(|error| {
-                anyhow!("`schema` is not a JSON Schema that stands alone ({error:#})")
-            })?;
+            .map_err(refusal)?;
+        let root = compiler.compile(LOCATION, &mut compiled).map_err(refusal)?;
         Ok(Self { compiled, root })
     }
 
