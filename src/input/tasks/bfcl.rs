@@ -2,6 +2,7 @@
 
 use super::reading::nested;
 use super::{Accepted, Expected, ExpectedCall, Written};
+use crate::input::conversation::Message;
 use crate::input::data::{Fields, Item, layouts, read_messages};
 use crate::wording::file_name;
 use anyhow::{Context, Result, bail, ensure};
@@ -54,10 +55,10 @@ pub fn read(fields: &mut Fields) -> Result<Written> {
                 turns.len() == 1,
                 "it has several turns, and only single turns are graded"
             );
-            read_messages(turns.remove(0))?
+            read_turn(turns.remove(0))?
         }
         Value::String(text) => read_messages(json!({ "role": "user", "content": text }))?,
-        messages => read_messages(messages)?,
+        messages => read_turn(messages)?,
     };
 
     let mut functions = nested(fields.take(&["function"]).context("it has no `function`")?);
@@ -84,6 +85,18 @@ pub fn read(fields: &mut Fields) -> Result<Written> {
         expected: Expected::Calls(calls),
         right_text: None,
     })
+}
+
+/// One of its turns is a list of messages.
+fn read_turn(turn: Value) -> Result<Vec<Message>> {
+    let Value::Array(listed) = turn else {
+        return read_messages(turn);
+    };
+    let mut messages = Vec::new();
+    for message in listed {
+        messages.extend(read_messages(message)?);
+    }
+    Ok(messages)
 }
 
 /// Its tools have Python's names for types.
