@@ -16,9 +16,15 @@ const NUMBERS: [u32; 2] = [72_913, 58_467];
 
 impl CallShape {
     pub(in crate::input::template) fn learn(template: &Template) -> Result<Self> {
-        let with_texts = written_call(template, TEXTS.map(Value::from))?;
-        let with_numbers = written_call(template, NUMBERS.map(Value::from))?;
-        Ok(Self::of_examples(&with_texts, &with_numbers).unwrap_or_default())
+        // Kimi's template shows only a call's id, in which the model writes the name.
+        for id in [None, Some(format!("functions.{CALL_NAME}:0"))] {
+            let with_texts = written_call(template, id.clone(), TEXTS.map(Value::from))?;
+            let with_numbers = written_call(template, id, NUMBERS.map(Value::from))?;
+            if let Some(shape) = Self::of_examples(&with_texts, &with_numbers) {
+                return Ok(shape);
+            }
+        }
+        Ok(Self::AnyJson)
     }
 
     fn of_examples(with_texts: &str, with_numbers: &str) -> Option<Self> {
@@ -53,10 +59,17 @@ impl CallShape {
 
 /// What a model writes to make a call with these two values: from where that departs from a plain
 /// answer. Empty if the template refuses.
-fn written_call(template: &Template, [first, second]: [Value; 2]) -> Result<String> {
+fn written_call(
+    template: &Template,
+    id: Option<String>,
+    [first, second]: [Value; 2],
+) -> Result<String> {
     let mut conversation = probes::calling("");
     let arguments = json!({ KEYS[0]: first, KEYS[1]: second });
-    conversation.messages[1].tool_calls = vec![Call::new(CALL_NAME, arguments)];
+    conversation.messages[1].tool_calls = vec![Call {
+        id,
+        ..Call::new(CALL_NAME, arguments)
+    }];
     let calling = empty_if_refused(template.render(&conversation))?;
 
     conversation.messages[1] = Message::assistant(probes::ANSWER);

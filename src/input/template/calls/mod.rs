@@ -47,10 +47,9 @@ impl CallShape {
             Self::Json { opening, .. } if opening.is_empty() => self.json_calls(answer),
             Self::Json { opening, .. } => each_after(opening, answer, |text| self.json_calls(text)),
             Self::NameThenJson { opening } => each_after(opening, answer, name_then_json),
-            Self::NameThenPairs { opening, pairs } => each_after(opening, answer, |text| {
-                let (name, rest) = take_name(text)?;
-                Some(vec![Call::new(name, pairs.read(rest)?.into())])
-            }),
+            Self::NameThenPairs { opening, pairs } => {
+                each_after(opening, answer, |text| pairs.read_calls(text))
+            }
         };
         match calls {
             Some(calls) if !calls.is_empty() => Called::Calls(calls),
@@ -73,14 +72,15 @@ impl CallShape {
         };
         let mut rest = &text[start..];
         while json_start(rest) == Some(0) {
-            let (value, after) = take_json(rest)?;
-            calls.extend(read_calls(self.with_usual_keys(value)).ok()?);
+            let (value, after) = take_balanced_json(rest)?;
+            calls.extend(read_calls(self.with_usual_keys(value)?).ok()?);
             rest = after.trim_start_matches([' ', '\n', ',', ';']);
         }
         Some(calls)
     }
 
-    fn with_usual_keys(&self, mut value: Value) -> Value {
+    /// `None` if a call has its arguments under another key than the template's.
+    fn with_usual_keys(&self, mut value: Value) -> Option<Value> {
         if let Some(calls) = value.get_mut("tool_calls") {
             value = calls.take();
         }
@@ -97,14 +97,21 @@ impl CallShape {
                 },
                 Value::Object(mut call),
             ) => {
+                let is_nested = call.contains_key("function");
+                if !is_nested
+                    && !call.contains_key(arguments_key)
+                    && call.values().any(Value::is_object)
+                {
+                    return None;
+                }
                 for (own, usual) in [(name_key, "name"), (arguments_key, "arguments")] {
                     if let Some(field) = call.shift_remove(own) {
                         call.insert(usual.into(), field);
                     }
                 }
-                call.into()
+                Some(call.into())
             }
-            (_, other) => other,
+            (_, other) => Some(other),
         }
     }
 }
@@ -137,12 +144,22 @@ fn each_after(
 
 fn name_then_json(text: &str) -> Option<Vec<Call>> {
     let (name, rest) = take_name(text)?;
-    let (arguments, _) = take_json(&rest[rest.find('{')?..])?;
+    let (arguments, _) = take_balanced_json(&rest[rest.find('{')?..])?;
     Some(vec![Call::new(name, arguments)])
 }
 
+/// A brace that no quoted key follows is prose, as in `\frac{1}{2}`.
 fn json_start(text: &str) -> Option<usize> {
-    Some(crate::pattern!(r"\[\s*\{|\{").find(text)?.start())
+    Some(
+        crate::pattern!(r#"(?:\[\s*)?\{\s*["']"#)
+            .find(text)?
+            .start(),
+    )
+}
+
+/// As [`take_json`], but a bracket too many spoils it, as it would on a server.
+fn take_balanced_json(text: &str) -> Option<(Value, &str)> {
+    take_json(text).filter(|(_, rest)| !rest.trim_start().starts_with(['}', ']']))
 }
 
 /// The JSON at the start of `text`, and what follows it.

@@ -1,7 +1,8 @@
 //! Arguments that stand one by one between marks, as in `<parameter=city>Oslo</parameter>` or
 //! `f(city="Oslo", days=3)`.
 
-use super::{after_mark, take_name};
+use super::{after_first, after_mark, take_name};
+use crate::input::conversation::Call;
 use crate::input::data::literal;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -32,12 +33,27 @@ impl Pairs {
         self.of_text == self.of_others
     }
 
-    /// The arguments in the text that follows a tool's name.
-    pub(super) fn read(&self, text: &str) -> Option<Map<String, Value>> {
+    /// The call at the start of `text`, and those that are listed after it.
+    pub(super) fn read_calls(&self, mut text: &str) -> Option<Vec<Call>> {
+        let mut calls = Vec::new();
+        loop {
+            let (name, after_name) = take_name(text)?;
+            let (arguments, rest) = self.take_arguments(after_name)?;
+            calls.push(Call::new(name, arguments.into()));
+            match after_mark(",", rest) {
+                Some(next) => text = next,
+                None => return Some(calls),
+            }
+        }
+    }
+
+    /// The arguments in the text that follows a tool's name, and what follows their ending.
+    fn take_arguments<'a>(&self, text: &'a str) -> Option<(Map<String, Value>, &'a str)> {
         let mut arguments = Map::new();
         let mut next = after_mark(&self.first, text).and_then(take_name);
         if next.is_none() {
-            return (!text.trim().is_empty()).then_some(arguments);
+            let rest = after_first(&self.ending, text).unwrap_or_default();
+            return (!text.trim().is_empty()).then_some((arguments, rest));
         }
 
         let mut rest = text;
@@ -48,7 +64,7 @@ impl Pairs {
             next = after_mark(&self.separator, rest).and_then(take_name);
         }
         // An answer that was cut off has no ending.
-        after_mark(&self.ending, rest).map(|_| arguments)
+        Some((arguments, after_mark(&self.ending, rest)?))
     }
 
     /// The value in the text that follows a key, and what follows its closing mark.

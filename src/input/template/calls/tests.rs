@@ -107,3 +107,48 @@ fn a_template_without_calls_takes_the_json_after_any_marker() {
     assert_eq!(shape.read(&format!("Sure:\n```json\n{call}\n```")), now);
     assert_eq!(shape.read(&format!("<|go|>[{call}")), Called::Unreadable);
 }
+
+#[test]
+fn a_call_that_a_server_would_reject_is_unreadable() {
+    let shape = CallShape::learn(&template(STYLES[0])).unwrap();
+    for json in [
+        r#"{"name": "f", "arguments": {"a": 1}}}"#,
+        r#"{"name": "f", "args": {"a": 1}}"#,
+        r#"{name: "f"}"#,
+    ] {
+        let answer = format!("<tool_call>\n{json}\n</tool_call>");
+        assert_eq!(shape.read(&answer), Called::Unreadable, "{json}");
+    }
+}
+
+#[test]
+fn braces_in_prose_start_no_call() {
+    let prose = r"The area is \frac{1}{2} of \boxed{50}.";
+    assert_eq!(CallShape::AnyJson.read(prose), Called::Nothing);
+    let then_call = format!(r#"{prose} {{"name": "now"}}"#);
+    assert_eq!(
+        CallShape::AnyJson.read(&then_call),
+        Called::Calls(vec![Call::new("now", json!({}))])
+    );
+}
+
+#[test]
+fn one_opening_may_list_several_calls() {
+    let shape = CallShape::learn(&template(STYLES[6])).unwrap();
+    let calls = vec![
+        Call::new("f", json!({ "a": "x" })),
+        Call::new("now", json!({})),
+        Call::new("g", json!({ "b": 1 })),
+    ];
+    let answer = r#"<|calls|>[f(a="x"), now(), g(b=1)]<|end|>"#;
+    assert_eq!(shape.read(answer), Called::Calls(calls));
+}
+
+#[test]
+fn a_name_may_stand_only_in_the_id() {
+    let style = "<|begin|>{{ whole.id }}<|with|>{{ given | tojson }}<|end|>";
+    let shape = CallShape::learn(&template(style)).unwrap();
+    let answer = r#"<|begin|>functions.greet:0<|with|>{"name": "Al"}<|end|>"#;
+    let call = Call::new("greet", json!({ "name": "Al" }));
+    assert_eq!(shape.read(answer), Called::Calls(vec![call]));
+}
