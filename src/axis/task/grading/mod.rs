@@ -36,7 +36,9 @@ fn is_same_number(a: f64, b: f64) -> bool {
 /// A dash that follows a word, a number or a bracket is no sign.
 fn last_number(text: &str) -> Option<f64> {
     let number = crate::pattern!(r"[0-9]{1,3}(?:,[0-9]{3})+\b(?:\.[0-9]+)?|[0-9]*\.?[0-9]+");
-    let found = number.find_iter(text).last()?;
+    // LaTeX has its own ways to part thousands.
+    let text = crate::pattern!(r"([0-9])(?:\{,\}|,\\!|\\,)([0-9])").replace_all(text, "$1,$2");
+    let found = number.find_iter(&text).last()?;
     let before = &text[..found.start()];
     let mut digits = found.as_str();
     // The full stop of a sentence that a number follows with no space is no decimal point.
