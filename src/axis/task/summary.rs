@@ -7,8 +7,9 @@ use super::work::{self, Attempt, Attempted, Response};
 use crate::axis::degeneration::{Answered, Counts, Degeneration};
 use crate::axis::protocol::wilson_pct;
 use crate::axis::{AxisResult, Measured, Role};
+use crate::input::Question;
 use crate::input::tasks::Expected;
-use crate::input::template::AnswerForm;
+use crate::input::template::{AnswerForm, CallShape};
 use crate::stats::Estimate;
 use crate::stats::interval::Mean;
 use crate::stats::paired::{Flips, Rate, Rightness};
@@ -131,14 +132,33 @@ fn values_of(attempt: &Attempt, form: &AnswerForm) -> Result<ItemValues> {
                 answer: text_of(candidate)?,
                 answer_reference: text_of(reference)?,
             };
-            values.grade = grade(&texts.answer, &question.rendered, expected, form)?;
+            values.grade = grade_answer_to(question, &texts.answer, expected, form)?;
             values.grade_reference =
-                grade(&texts.answer_reference, &question.rendered, expected, form)?;
+                grade_answer_to(question, &texts.answer_reference, expected, form)?;
             values.asks_for_json = matches!(expected, Expected::Json { .. });
             values.texts = Some(texts);
         }
     }
     Ok(values)
+}
+
+/// A question that lists its tools itself asks for plain JSON, whatever the template's own calls.
+fn grade_answer_to(
+    question: &Question,
+    answer: &str,
+    expected: &Expected,
+    form: &AnswerForm,
+) -> Result<Grade> {
+    let found = grade(answer, &question.rendered, expected, form)?;
+    let lists_tools = question.prompt.conversation().tools.is_none();
+    if lists_tools && matches!(found, Grade::NoCall | Grade::UnreadableCall) {
+        let as_asked = AnswerForm {
+            calls: CallShape::AnyJson,
+            ..form.clone()
+        };
+        return grade(answer, &question.rendered, expected, &as_asked);
+    }
+    Ok(found)
 }
 
 fn text_of(response: &Response) -> Result<String> {
