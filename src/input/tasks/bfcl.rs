@@ -20,6 +20,10 @@ pub fn lacks_answers(columns: &BTreeSet<String>) -> bool {
     has_its_columns(columns) && !columns.contains(ANSWER_KEY)
 }
 
+pub fn are_answers(columns: &BTreeSet<String>) -> bool {
+    !has_its_columns(columns) && columns.contains(ANSWER_KEY)
+}
+
 /// Where the answers to a file of questions may lie.
 pub fn places_of_answers(questions: &Path) -> [PathBuf; 2] {
     let stem = questions.file_stem().unwrap_or_default().display();

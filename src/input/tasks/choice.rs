@@ -148,7 +148,12 @@ fn mmlu(fields: &mut Fields) -> Result<Choice> {
     let question = required_text(fields, "question")?;
     let subject = required_text(fields, "subject")?.replace('_', " ");
     let texts = take_choices(fields)?;
-    let right = take_label(fields, "answer", texts.len())?;
+    // MMLU's own answer is a place. A text may be a choice, in someone's file with such columns.
+    let right = if fields.get("answer").is_some_and(Value::is_number) {
+        take_label(fields, "answer", texts.len())?
+    } else {
+        take_right(fields, &texts)?
+    };
 
     let mut context = format!(
         "The following are multiple choice questions (with answers) about {subject}.\n\n{}\n",
@@ -201,12 +206,15 @@ fn plain(fields: &mut Fields) -> Result<Choice> {
     let question = fields.take_text(&["question", "prompt"])?;
     let question = question.context("it has no `question`")?;
     let texts = take_choices(fields)?;
-    let right = if fields.has("label") {
-        take_label(fields, "label", texts.len())?
-    } else {
-        answer_among(&required_text(fields, "answer")?, &texts)?
-    };
+    let right = take_right(fields, &texts)?;
     Ok(question_and_answer(question, texts, right))
+}
+
+fn take_right(fields: &mut Fields, texts: &[String]) -> Result<usize> {
+    if fields.has("label") {
+        return take_label(fields, "label", texts.len());
+    }
+    answer_among(&required_text(fields, "answer")?, texts)
 }
 
 /// From a list, or from the columns A, B, C and so on.

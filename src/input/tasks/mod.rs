@@ -93,11 +93,11 @@ impl TaskSource {
 }
 
 impl Body {
-    /// Equal for items that ask the same, whatever the model and however their files were saved.
+    /// Equal for items that ask the same and expect the same, however their files were saved.
     pub fn identity(&self) -> String {
         let mut hash = match self {
-            Self::Choice(choice) => digest::of_value(&choice.options),
-            Self::Written(written) => digest::of_value(&written.conversation),
+            Self::Choice(choice) => digest::of_value(&(&choice.options, choice.right)),
+            Self::Written(written) => digest::of_value(&(&written.conversation, &written.expected)),
         };
         // A record holds one for each item of each candidate, and 64 bits tell a million apart.
         hash.truncate(16);

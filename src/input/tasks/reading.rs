@@ -32,7 +32,8 @@ pub fn read_all(named: &[String], warnings: &mut Vec<String>) -> Result<Vec<Task
         let mut places = paths
             .iter()
             .flat_map(|other| bfcl::places_of_answers(other));
-        places.any(|place| disk::is_same_file(&place, path))
+        let is_in_place = places.any(|place| disk::is_same_file(&place, path));
+        is_in_place && read_rows(path).is_ok_and(|rows| bfcl::are_answers(&columns_of(&rows)))
     };
 
     let mut sources = Vec::new();

@@ -131,6 +131,10 @@ fn a_faulty_item_is_reported_with_its_file_and_row() {
             json!({ "prompt": "a", "pattern": "(" }),
             "not a regular expression",
         ),
+        (
+            json!({ "question": "a", "subject": "b", "choices": ["1", "2"], "answer": "1" }),
+            "one choice's text and another's place",
+        ),
         (json!({ "prompt": "a", "number": "1,5" }), "not a number"),
         (
             json!({ "prompt": "a", "number": 1, "exact": "1" }),
