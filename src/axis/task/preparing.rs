@@ -5,8 +5,8 @@ use crate::axis::preparation::Preparation;
 use crate::axis::prompts;
 use crate::backend::Stem;
 use crate::disk::digest;
-use crate::input::conversation::Conversation;
-use crate::input::omissions::{self, Omission};
+use crate::input::conversation::{Conversation, Message};
+use crate::input::omissions::{self, Omission, OmissionCounts};
 use crate::input::prompts::Prompt;
 use crate::input::tasks::embedded::{self, Embedded};
 use crate::input::tasks::{Body, Choice, ChoiceOption, Item, TaskFile, TaskSource, Written};
@@ -93,6 +93,8 @@ fn task_of(file: TaskFile, preparation: &mut Preparation) -> Result<Task> {
     let mut tokenizer = ItemTokenizer {
         preparation,
         tools_described: 0,
+        omitted: OmissionCounts::default(),
+        has_unused_context: false,
     };
     let mut tokenized = Vec::new();
     for item in items {
@@ -102,13 +104,8 @@ fn task_of(file: TaskFile, preparation: &mut Preparation) -> Result<Task> {
                 .with_context(|| item.location.clone())?,
         );
     }
-    if tokenizer.tools_described > 0 && file.source != embedded::EMBEDDED {
-        preparation.warnings.push(format!(
-            "{}: no chat template shows its tools, so each question lists them, and asks for the \
-             call as JSON",
-            file.name
-        ));
-    }
+    let warnings = tokenizer.warnings(&file, tokenized.len());
+    preparation.warnings.extend(warnings);
     Ok(Task {
         name: file.name,
         source: file.source,
@@ -139,9 +136,30 @@ struct ItemTokenizer<'a, 'b> {
     preparation: &'a Preparation<'b>,
     /// The items whose tools had to be put into their text.
     tools_described: usize,
+    omitted: OmissionCounts,
+    /// Whether, with no template, an item has more than the one message that is given.
+    has_unused_context: bool,
 }
 
 impl ItemTokenizer<'_, '_> {
+    fn warnings(&self, file: &TaskFile, items: usize) -> Vec<String> {
+        let name = &file.name;
+        let mut warnings = self.omitted.warnings(items, &format!("items of {name}"));
+        if self.tools_described > 0 && file.source != embedded::EMBEDDED {
+            warnings.push(format!(
+                "{name}: no chat template shows its tools, so each question lists them, and asks \
+                 for the call as JSON"
+            ));
+        }
+        if self.has_unused_context {
+            warnings.push(format!(
+                "{name}: --raw gives only the user's last message, so `system` and other \
+                 `messages` are ignored"
+            ));
+        }
+        warnings
+    }
+
     fn item(&mut self, item: &Item) -> Result<TaskItem> {
         let tokenized = match &item.body {
             Body::Choice(choice) => self.choice(item, choice)?,
@@ -186,6 +204,7 @@ impl ItemTokenizer<'_, '_> {
             describe_tools(&mut conversation);
             self.tools_described += 1;
         }
+        self.note_omissions(&conversation, &item.location)?;
         let last = conversation
             .last_question()
             .context("it has no user's message")?;
@@ -198,9 +217,11 @@ impl ItemTokenizer<'_, '_> {
         let question = prompts::question(self.preparation, prompt, Some(item.index))?;
 
         let mut stems = Vec::new();
-        if let Some(text) = &written.right_text {
+        if let Some(text) = &written.right_text
+            && let Some(opening) = self.opening_of_answer()?
+        {
             stems.push(Stem {
-                tokens: question.tokens.clone(),
+                tokens: [question.tokens.clone(), opening].concat(),
                 continuations: vec![self.preparation.vocab.fragment(text, false)?],
             });
         }
@@ -211,6 +232,32 @@ impl ItemTokenizer<'_, '_> {
             stems,
             question: Some(question),
         })
+    }
+
+    fn note_omissions(&mut self, conversation: &Conversation, location: &str) -> Result<()> {
+        match self.preparation.template {
+            Some(template) => {
+                let found = omissions::find(template, conversation, Template::prompt)?;
+                self.omitted.add(found, location);
+            }
+            None => self.has_unused_context |= conversation.messages.len() > 1,
+        }
+        Ok(())
+    }
+
+    /// What stands between a prompt and its answer, such as empty reasoning or a channel's name.
+    /// `None` if no answer can follow the prompt without reasoning first.
+    fn opening_of_answer(&self) -> Result<Option<Vec<u32>>> {
+        const QUESTION: &str = "Hello";
+        let Some(template) = self.preparation.template else {
+            return Ok(Some(Vec::new()));
+        };
+        let prompt = template.prompt(&Conversation::of([Message::user(QUESTION)]))?;
+        let up_to_answer = template.up_to_answer(QUESTION)?;
+        let opening = up_to_answer.strip_prefix(&prompt);
+        opening
+            .map(|text| self.preparation.vocab.fragment(text, true))
+            .transpose()
     }
 
     /// True if it has none.
