@@ -53,6 +53,15 @@ pub struct Effective {
 }
 
 impl Effective {
+    /// Whether both are the same weights and settings, on the same build and kind of device.
+    pub fn runs_like(&self, other: &Self) -> bool {
+        self.model_sha256 == other.model_sha256
+            && self.spec == other.spec
+            && self.build_sha256 == other.build_sha256
+            && self.device == other.device
+            && self.cpu_features == other.cpu_features
+    }
+
     /// What it takes at the run's `at_ctx`, whatever the RAM budget.
     pub fn unpaged_bytes(&self, at_ctx: usize) -> Option<u64> {
         if self.memory.is_empty() {

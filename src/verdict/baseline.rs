@@ -130,6 +130,15 @@ impl Baseline {
             .then(|| format!("--task (this run has no item of {})", names.join(" or ")))
     }
 
+    /// Those of a run's tasks that it has no item of.
+    pub(super) fn unpaired_tasks<'a>(&self, record: &'a Record) -> Vec<&'a str> {
+        let of_run = record.candidates.iter().find_map(Candidate::tasks);
+        match (self.tasks(), of_run) {
+            (Some(own), Some(of_run)) => ItemSet::answered(own).lacks(of_run),
+            _ => Vec::new(),
+        }
+    }
+
     /// What differs between the two runs without keeping them from being paired.
     pub(super) fn warnings(&self, record: &Record) -> Vec<String> {
         let mut warnings = Vec::from_iter(self.other_model_file(record));
@@ -235,11 +244,15 @@ impl Baseline {
             return vec![open];
         };
 
-        let old = self
-            .counterpart(candidate, record)
-            .and_then(Candidate::tasks);
+        let counterpart = self.counterpart(candidate, record);
+        let is_rerun =
+            counterpart.is_some_and(|old| match (&candidate.effective, &old.effective) {
+                (Some(ours), Some(theirs)) => ours.runs_like(theirs),
+                _ => false,
+            });
+        let old = counterpart.and_then(Candidate::tasks);
         let mut checks = Vec::new();
-        for evidence in old.iter().flat_map(|old| regressions(new, old)) {
+        for evidence in old.iter().flat_map(|old| regressions(new, old, is_rerun)) {
             let mut check = open.clone();
             check.decide(&evidence, -100.0..=100.0);
             checks.push(check);

@@ -76,6 +76,15 @@ fn verdict(record: &Record, rules: &Rules, purpose: Purpose) -> GateVerdict {
         add_where_to_get_items(check, record);
     }
     let mut not_judged = unjudged_axes(record, rules);
+    for task in rules
+        .baseline
+        .iter()
+        .flat_map(|baseline| baseline.unpaired_tasks(record))
+    {
+        not_judged.push(format!(
+            "a regression on the task {task}, which the baseline lacks"
+        ));
+    }
     // A stored reference cannot have drifted, so that check only ever shows a file to be another's.
     let is_idle = |check: &Check| check.id == REFERENCE_DRIFT && check.outcome == Outcome::Pass;
     if record.provenance.reference_file_sha256.is_some() && checks.iter().any(is_idle) {

@@ -61,16 +61,9 @@ fn on_each_task(results: &Results, rate_of: fn(Flips) -> Rate) -> Vec<Evidence> 
         .ran()
         .into_iter()
         .flat_map(|found| &found.tasks);
-    let evidence_of = |task: &TaskResult| Evidence {
-        withheld: task
-            .reason
-            .as_ref()
-            .map(|reason| format!("the task is uninformative: {reason}")),
-        ..on_items(
-            task,
-            rate_of(task.accuracy.flips()),
-            task.has_equal_log_probs(),
-        )
+    let evidence_of = |task: &TaskResult| {
+        let rate = rate_of(task.accuracy.flips());
+        on_items(task, rate, task.has_equal_log_probs())
     };
     tasks.map(evidence_of).collect()
 }
@@ -78,7 +71,9 @@ fn on_each_task(results: &Results, rate_of: fn(Flips) -> Rate) -> Vec<Evidence> 
 /// For a rate over a task's items. Where nothing at all differs, no further item could flip.
 pub(super) fn on_items(task: &TaskResult, rate: Rate, is_unchanged: bool) -> Evidence {
     let items = rate.flips().items;
+    let uninformative = |reason| format!("the task is uninformative: {reason}");
     let mut evidence = Evidence {
+        withheld: task.reason.as_ref().map(uninformative),
         task: Some(task.name.clone()),
         error_rate: ITEM_LOOKS.error_rate(task.items, task.items_planned),
         ..Evidence::of_all(rate.estimate(), items, "items", Scale::Linear)

@@ -7,9 +7,6 @@ use crate::axis::Evidence;
 use crate::stats::paired::{Flips, Rate, Rightness};
 use std::collections::{HashMap, HashSet};
 
-/// So many answers that are equal to the letter show that nothing has changed.
-const LEAST_EQUAL_ANSWERS: usize = 16;
-
 /// The hashes of a run's items.
 pub struct ItemSet<'a>(HashSet<&'a str>);
 
@@ -36,24 +33,30 @@ impl<'a> ItemSet<'a> {
 }
 
 /// For each of the `new` tasks that shares items with the `old`: the accuracy lost since.
-pub fn regressions(new: &Tasks, old: &Tasks) -> Vec<Evidence> {
+/// `is_rerun` says that both come from the same weights, settings, build and device.
+pub fn regressions(new: &Tasks, old: &Tasks, is_rerun: bool) -> Vec<Evidence> {
     let old_items = old.tasks.iter().flat_map(|task| &task.per_item);
     let by_hash: HashMap<&str, &ItemValues> =
         old_items.map(|item| (item.hash.as_str(), item)).collect();
     new.tasks
         .iter()
-        .filter_map(|task| regression(task, &by_hash))
+        .filter_map(|task| regression(task, &by_hash, is_rerun))
         .collect()
 }
 
-fn regression(task: &TaskResult, old_items: &HashMap<&str, &ItemValues>) -> Option<Evidence> {
+fn regression(
+    task: &TaskResult,
+    old_items: &HashMap<&str, &ItemValues>,
+    is_rerun: bool,
+) -> Option<Evidence> {
     let mut pairs = Vec::new();
     let mut is_unchanged = true;
     for new in &task.per_item {
         let Some(old) = old_items.get(new.hash.as_str()) else {
             continue;
         };
-        is_unchanged &= is_same_response(new, old);
+        // Equal texts alone may be luck, since damage flips only a few answers.
+        is_unchanged &= is_same_response(new, old) && (is_rerun || !new.log_probs.is_empty());
         pairs.push(Rightness {
             before: old.grade == Grade::Right,
             after: new.grade == Grade::Right,
@@ -62,7 +65,6 @@ fn regression(task: &TaskResult, old_items: &HashMap<&str, &ItemValues>) -> Opti
     if pairs.is_empty() {
         return None;
     }
-    is_unchanged &= pairs.len() >= LEAST_EQUAL_ANSWERS;
     Some(on_items(task, Rate::Drop(Flips::of(pairs)), is_unchanged))
 }
 

@@ -31,7 +31,7 @@ fn a_clear_verdict_needs_few_items() {
     let (record, verdict) = gated(&setup, "env.KNOWS=50", &rules);
     assert_eq!(verdict.outcome, Outcome::Fail);
     assert_eq!(verdict.checks[0].task.as_deref(), Some("quiz"));
-    assert_eq!(items_run(&record), 32);
+    assert_eq!(items_run(&record), 64);
 
     // With no flip at all, 512 items still leave room for 2.3 points at that look's error rate.
     let (record, verdict) = gated(&setup, "env.P=0.7", &rules);
@@ -102,20 +102,41 @@ fn chunks_stop_once_kld_is_decided_though_items_go_on() {
     assert!(record.candidates[0].kld().unwrap().stopped_early);
 }
 
+fn against(record: Record) -> Rules {
+    let baseline = Baseline {
+        record,
+        max_regression_pct: 10.0,
+        max_reference_drift_pct: 1.0,
+        max_accuracy_regression: 2.0,
+    };
+    Rules {
+        baseline: Some(baseline),
+        ..Rules::default()
+    }
+}
+
 #[test]
 fn a_baseline_is_paired_item_by_item() {
     let setup = on_items(400);
-    let against_baseline = Rules {
-        baseline: Some(Baseline {
-            record: setup.record(&["env.KNOWS=90"]),
-            max_regression_pct: 10.0,
-            max_reference_drift_pct: 1.0,
-            max_accuracy_regression: 2.0,
-        }),
-        ..Rules::default()
-    };
+    let against_baseline = against(setup.record(&["env.KNOWS=90"]));
     let outcome = |spec| gated(&setup, spec, &against_baseline).1.outcome;
     assert_eq!(outcome("env.KNOWS=90"), Outcome::Pass);
     assert_eq!(outcome("env.KNOWS=90,env.P=0.7"), Outcome::Pass);
     assert_eq!(outcome("env.KNOWS=80"), Outcome::Fail);
+}
+
+#[test]
+fn a_task_that_the_baseline_lacks_is_named_as_not_judged() {
+    let mut setup = on_items(400);
+    let rules = against(setup.record(&["env.KNOWS=90"]));
+    let mut exam = choice_task(40);
+    exam.name = "exam".into();
+    for item in &mut exam.items {
+        item.hash += " of the exam";
+    }
+    setup.material.tasks.tasks.push(exam);
+    assert_eq!(
+        gated(&setup, "env.KNOWS=90", &rules).1.not_judged,
+        ["a regression on the task exam, which the baseline lacks"]
+    );
 }
