@@ -215,13 +215,16 @@ impl Choices {
     /// `fixed`.
     pub fn check_against(&self, ours: &Settings, fixed: &Settings) -> Result<()> {
         let has_other_kwargs = ours.chat_template_kwargs != fixed.chat_template_kwargs;
+        let axes = self.chosen_axes().unwrap_or_else(|| fixed.axes.clone());
+        let has_other_length =
+            |&axis: &AxisName| ours.n_predict_of(axis) != fixed.n_predict_of(axis);
         let flags = [
             ("--ctx", self.ctx.is_some() && ours.ctx != fixed.ctx),
             ("--depth", self.depth.is_some() && ours.depth != fixed.depth),
             ("--seed", self.seed.is_some() && ours.seed != fixed.seed),
             (
                 "--n-predict",
-                self.n_predict.is_some() && ours.n_predict != fixed.n_predict,
+                self.n_predict.is_some() && axes.iter().any(has_other_length),
             ),
             (
                 "--group-size",

@@ -48,6 +48,14 @@ pub struct Settings {
 }
 
 impl Settings {
+    /// The most tokens in an answer on this axis.
+    pub fn n_predict_of(&self, axis: AxisName) -> usize {
+        match axis {
+            AxisName::Task => self.of_axes.task.n_predict,
+            _ => self.n_predict,
+        }
+    }
+
     pub fn runs(&self, axis: AxisName) -> bool {
         self.axes.contains(&axis)
     }

@@ -326,8 +326,10 @@ impl Run {
         }
         let mut first_with_figures = HashMap::new();
         for (cell, candidate) in self.plan.cells.iter().zip(candidates) {
-            // Without KLD, equal figures are no surprise.
-            if candidate.kld().is_none() {
+            // Without log-probabilities, equal figures are no surprise.
+            let has_equal_tasks =
+                candidate.tasks().is_some() && candidate.results.has_the_references_logits();
+            if candidate.kld().is_none() && !has_equal_tasks {
                 continue;
             }
             let (other_variant, other_name) = if candidate.results.has_the_references_logits() {

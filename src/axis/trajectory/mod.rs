@@ -25,7 +25,9 @@ pub struct TrajectoryAxis;
 
 impl Axis for TrajectoryAxis {
     fn input_flags(&self, choices: &Choices) -> Vec<&'static str> {
-        prompts::input_flags(choices)
+        let mut flags = prompts::input_flags(choices);
+        flags.extend(choices.free_answers.then_some("--free-answers"));
+        flags
     }
 
     fn prepare(&self, preparation: &mut Preparation) -> Result<()> {

@@ -85,6 +85,12 @@ fn lead(record: &Record, shown: &[&Candidate]) -> String {
     if closest_first.is_empty() {
         return "No variant has a whole result; these are the axes that finished.".into();
     }
+    if closest_first[0].loss() == f64::MAX {
+        return format!(
+            "Against {}, nothing that ran could show a difference.",
+            record.reference.name
+        );
+    }
     let Some(best) = closest_first.iter().find(|cell| cell.loss() != 0.0) else {
         return no_loss_found(record, closest_first);
     };
@@ -133,6 +139,9 @@ fn no_loss_found(record: &Record, measured: &[&Candidate]) -> String {
         return format!(
             "Against {reference}, no variant that was measured shows any KLD on the corpus."
         );
+    }
+    if measured.iter().all(|cell| cell.composite.is_none()) {
+        return format!("Against {reference}, no variant that was measured flips an answer.");
     }
     let axes: Vec<&str> = record
         .settings

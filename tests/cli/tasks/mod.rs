@@ -12,11 +12,12 @@ pub fn task(record: &Value) -> &Value {
     &record["candidates"][0]["task"]["tasks"][0]
 }
 
-/// Distinct questions whose choices are about as long as each other.
+/// Distinct questions whose choices are equally long, so that a model's weights decide.
 pub fn questions(count: usize) -> Vec<Value> {
     let question = |number: usize| {
+        let letter = |choice: usize| char::from(b'A' + ((number * 5 + choice * 7) % 26) as u8);
         let choices =
-            [1, 2, 3].map(|choice| format!("{} {}", 7 * choice, (number * choice * 37) % 90 + 10));
+            [1, 2, 3].map(|choice| format!("{}{}", letter(choice), (number * choice) % 10));
         json!({ "question": format!("What follows {number}?"), "choices": choices, "label": 0 })
     };
     (0..count).map(question).collect()
@@ -208,4 +209,29 @@ fn a_builds_programs_write_answers_and_refuse_multiple_choice_ahead() {
     let first = &task(&record)["per_item"][0];
     assert_ne!(first["texts"]["answer"], "");
     assert!(first["log_probs"].is_null());
+}
+
+#[test]
+fn equal_texts_show_no_change_only_on_a_rerun() {
+    let sandbox = Sandbox::new();
+    let any_answer = |number| json!({ "prompt": format!("Say {number}"), "pattern": "." });
+    sandbox.write_lines("any.jsonl", (0..20).map(any_answer));
+    let run = format!("{TASK} --raw --task any.jsonl --no-floor --candidate ctk=q8_0");
+    sandbox.succeeds(&format!("score {run} --out base"));
+    sandbox.succeeds(&format!("gate {run} --baseline base/run.json"));
+    let changed = format!("gate {run},env.SOMETHING=1 --baseline base/run.json");
+    sandbox.exits(exit::INCONCLUSIVE, &changed);
+}
+
+#[test]
+fn what_has_no_effect_on_a_task_draws_a_warning() {
+    let sandbox = Sandbox::new();
+    let item = json!({ "system": "Be brief.", "prompt": "Say a", "exact": "a" });
+    sandbox.write_lines("t.jsonl", [item]);
+    let ran = sandbox.succeeds(&format!(
+        "score {TASK} --raw --task t.jsonl --free-answers --no-floor --candidate env.TYPO=1"
+    ));
+    assert_says(&ran.stderr, "t: --raw gives only the user's last message");
+    assert_says(&ran.stderr, "--free-answers has no effect");
+    assert_says(&ran.stderr, "gives exactly the figures of the reference");
 }
