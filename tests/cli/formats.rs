@@ -68,7 +68,8 @@ fn tasks_in_a_reference_file_and_a_baseline_of_version_1_are_paired() {
     let sandbox = with_samples();
     let gate = "gate -m model.gguf -t 1 --reference-file tasks-reference-v1.ref --candidate ctk=q8_0 \
                 --baseline tasks-run-v1.json --max-accuracy-regression 100";
-    let record = sandbox.json(gate);
+    // A tiny random model gets nothing right, so no task can pass.
+    let record = sandbox.json_exiting(exit::INCONCLUSIVE, gate);
     let tasks = &record["candidates"][0]["task"]["tasks"];
     assert_eq!(
         column(tasks, "name"),
