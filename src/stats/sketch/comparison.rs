@@ -26,20 +26,45 @@ impl Sketch {
     /// Compares a candidate's row of logits with this sketch, which must [fit](Self::fits) it.
     pub fn compare(&self, logits: &[f32]) -> Result<Comparison, NonFiniteLogit> {
         let candidate_top = arg_max(logits)?;
-        let sides = Sides::new(self, logits);
+        let sides = Sides::new(self, logits, Tail::outside(&self.head, logits).log_sum());
         let kld = if self.whole.is_empty() {
             sides.sketched_kld()
         } else {
             sides.exact_kld()
         };
-        Ok(Comparison {
+        Ok(self.comparison(&sides, kld, candidate_top))
+    }
+
+    /// For a candidate whose weight outside the head is not the sum of its logits there.
+    pub(super) fn compare_with_tail(
+        &self,
+        logits: &[f32],
+        log_tail: f64,
+    ) -> Result<Comparison, NonFiniteLogit> {
+        let candidate_top = arg_max(logits)?;
+        let sides = Sides::new(self, logits, log_tail);
+        Ok(self.comparison(&sides, sides.sketched_kld(), candidate_top))
+    }
+
+    /// What turns the reference's logits into log-probabilities.
+    pub(super) fn log_total(&self) -> f64 {
+        log_total(
+            self.head
+                .iter()
+                .map(Entry::reference_logit)
+                .chain([self.log_tail]),
+        )
+    }
+
+    fn comparison(&self, sides: &Sides, kld: f64, candidate_top: u32) -> Comparison {
+        Comparison {
             kld,
             reference_log_prob: sides.reference_log_prob(&self.next),
             candidate_log_prob: sides.candidate_log_prob(&self.next),
             confidence: sides.reference_log_prob(&self.head[0]).exp() as f32,
             reference_top: self.top(),
             candidate_top,
-        })
+        }
     }
 }
 
@@ -64,17 +89,15 @@ struct Sides<'a> {
 }
 
 impl<'a> Sides<'a> {
-    fn new(reference: &'a Sketch, candidate: &'a [f32]) -> Self {
+    fn new(reference: &'a Sketch, candidate: &'a [f32], candidate_log_tail: f64) -> Self {
         // Both totals are summed the same way, so equal logits give exactly 0.
         let head = &reference.head;
-        let reference_head = head.iter().map(Entry::reference_logit);
         let candidate_head = head.iter().map(|entry| entry.candidate_logit(candidate));
-        let candidate_log_tail = Tail::outside(head, candidate).log_sum();
         Self {
             reference,
             candidate,
             candidate_log_tail,
-            reference_log_total: log_total(reference_head.chain([reference.log_tail])),
+            reference_log_total: reference.log_total(),
             candidate_log_total: log_total(candidate_head.chain([candidate_log_tail])),
         }
     }
@@ -128,7 +151,7 @@ impl<'a> Sides<'a> {
 
 /// p ln(p/q) - p + q. Over a whole distribution the extra terms cancel, and they make each term
 /// non-negative.
-fn kld_term(log_p: f64, log_q: f64) -> f64 {
+pub fn kld_term(log_p: f64, log_q: f64) -> f64 {
     if log_p == f64::NEG_INFINITY {
         return log_q.exp();
     }
@@ -164,19 +187,19 @@ fn log_total(logits: impl Iterator<Item = f64> + Clone) -> f64 {
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use super::*;
     use proptest::prelude::*;
     use rand::Rng;
 
-    fn log_softmax(logits: &[f32]) -> Vec<f64> {
+    pub fn log_softmax(logits: &[f32]) -> Vec<f64> {
         let widened = logits.iter().map(|&logit| f64::from(logit));
         let total = log_total(widened.clone());
         widened.map(|logit| logit - total).collect()
     }
 
     /// The KLD by its definition.
-    fn oracle(reference: &[f32], candidate: &[f32]) -> f64 {
+    pub fn oracle(reference: &[f32], candidate: &[f32]) -> f64 {
         log_softmax(reference)
             .iter()
             .zip(log_softmax(candidate))
@@ -185,7 +208,7 @@ mod tests {
     }
 
     /// A reference's logits, and a candidate's that differ from them by `noise`.
-    fn rows(seed: u64, length: usize, spread: f32, noise: f32) -> (Vec<f32>, Vec<f32>) {
+    pub fn rows(seed: u64, length: usize, spread: f32, noise: f32) -> (Vec<f32>, Vec<f32>) {
         let mut rng = crate::seeded::stream(seed, "rows");
         // Nearly normal, with a deviation of 1.
         let mut bell = || (0..4).map(|_| rng.random::<f32>() - 0.5).sum::<f32>() * 1.73;

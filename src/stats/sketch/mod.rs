@@ -6,10 +6,12 @@
 //! With P and Q the two sides' probability outside the head, and r their ratio at the draws:
 //! KLD = sum over the head of p ln(p/q) + P ln(P/Q) + P (ln mean(r) - mean(ln r)).
 
+mod clipped;
 mod comparison;
 mod stored;
 mod tail;
 
+pub use clipped::ClippedRow;
 pub use comparison::Comparison;
 
 use super::kernels::{NonFiniteLogit, arg_max, likeliest};
@@ -81,35 +83,6 @@ impl Sketch {
         })
     }
 
-    /// Sketches log-probabilities of which those at or below `clip` are only known to be that
-    /// small. Together those get the probability that the others leave over.
-    pub fn of_clipped(
-        log_probs: &[f32],
-        clip: f32,
-        next: u32,
-        offset: f64,
-    ) -> Result<Self, NonFiniteLogit> {
-        let top = arg_max(log_probs)?;
-        let mut head = Entry::all(likeliest(log_probs, HEAD_TOKENS), log_probs);
-        head.retain(|entry| entry.logit > clip || entry.token == top);
-
-        let known_tail = Tail::outside(&head, &without_clipped(log_probs, clip));
-        let log_tail = if head.len() < log_probs.len() {
-            let in_head: f64 = head.iter().map(|entry| f64::from(entry.logit).exp()).sum();
-            let left_over = (1.0 - in_head).max(0.0);
-            known_tail.log_sum().max(left_over.ln())
-        } else {
-            f64::NEG_INFINITY
-        };
-        Ok(Self {
-            next: Entry::of(next, log_probs),
-            head,
-            log_tail,
-            draws: Entry::all(known_tail.draw(offset), log_probs),
-            whole: Vec::new(),
-        })
-    }
-
     /// The reference's likeliest token.
     pub fn top(&self) -> u32 {
         self.head[0].token
@@ -126,16 +99,4 @@ impl Sketch {
             && self.log_tail < f64::INFINITY
             && (self.whole.is_empty() || self.whole.len() == vocabulary)
     }
-}
-
-/// The log-probabilities, with no probability for those at or below `clip`.
-fn without_clipped(log_probs: &[f32], clip: f32) -> Vec<f32> {
-    let if_known = |&value: &f32| {
-        if value > clip {
-            value
-        } else {
-            f32::NEG_INFINITY
-        }
-    };
-    log_probs.iter().map(if_known).collect()
 }
