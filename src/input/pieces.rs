@@ -31,14 +31,18 @@ impl Pieces {
         }
     }
 
+    /// Empty for an unknown token.
+    pub fn bytes_of(&self, token: u32) -> &[u8] {
+        self.bytes.get(token as usize).map_or(&[], Vec::as_slice)
+    }
+
     /// The text that the tokens spell. Unknown tokens are left out, and broken UTF-8 is replaced.
     pub fn text(&self, tokens: &[u32]) -> String {
-        let mut bytes = Vec::new();
-        for &token in tokens {
-            if let Some(piece) = self.bytes.get(token as usize) {
-                bytes.extend_from_slice(piece);
-            }
-        }
+        let bytes: Vec<u8> = tokens
+            .iter()
+            .flat_map(|&token| self.bytes_of(token))
+            .copied()
+            .collect();
         String::from_utf8_lossy(&bytes).into()
     }
 }

@@ -9,6 +9,7 @@ mod flags;
 pub mod output;
 pub mod process;
 mod runner;
+pub mod spelling;
 
 pub use build::{Build, Program};
 pub use driver::ProgramsDriver;
