@@ -6,6 +6,7 @@ mod corpus;
 mod declared;
 mod findings;
 pub mod pairing;
+mod printed;
 mod record;
 mod sections;
 mod summary;
