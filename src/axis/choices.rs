@@ -162,8 +162,6 @@ impl Choices {
     pub fn needs(&self) -> Vec<Need> {
         let flags = [
             (self.exact, Need::Exact),
-            (self.depth.is_some(), Need::Depth),
-            (self.per_token, Need::PerToken),
             (self.parse_special, Need::ParseSpecial),
         ];
         flags

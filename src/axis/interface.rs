@@ -6,6 +6,7 @@ use super::{
     AnswerPairs, Choices, Coverage, Declared, DetailTable, Experiment, Inputs, Lineup, Material,
     Measured, Named, NamedFrame, Portion, Protocol, Results, Scope, Settings, Side, Step,
 };
+use crate::backend::Capabilities;
 use crate::document::Block;
 use crate::document::plot::Plot;
 use crate::stats::Estimate;
@@ -52,6 +53,11 @@ pub trait Axis {
 
     /// Divides its material into portions. Another axis may give some of the same.
     fn portions(&self, material: &Material, settings: &Settings) -> Vec<Portion>;
+
+    /// Why a side with these capabilities cannot run it, if it cannot.
+    fn obstacle(&self, _side: Capabilities, _material: &Material) -> Option<&'static str> {
+        None
+    }
 
     /// Whether a side that is measured this far has any result on it.
     fn is_covered(&self, coverage: Coverage) -> bool {

@@ -2,7 +2,7 @@
 
 use super::choices::flags_that_hold;
 use super::preparation::Preparation;
-use super::{Choices, Experiment, Material, Portion, Role, Settings, Step};
+use super::{Choices, Experiment, Material, Portion, Role, Settings, Side, Step};
 use crate::backend::{Batching, Content, Group};
 use crate::input::omissions::{self, OmissionCounts};
 use crate::input::prompts::Prompt;
@@ -131,22 +131,22 @@ pub(super) fn groups(
     portions
 }
 
-/// The reference records its answers, and every other side goes along them.
-pub(super) fn following_steps(role: Role, experiment: &Experiment) -> Vec<Step> {
-    let can_be_fed = experiment.settings.capabilities().teacher_forcing;
-    let step = |group| match role {
+/// The reference records its answers. Every other side goes along them, or else answers freely.
+pub(super) fn following_steps(side: Side, experiment: &Experiment) -> Vec<Step> {
+    let step = |group| match side.role {
         Role::Reference => Step::record(group),
-        Role::Floor if can_be_fed => Step::compare(group, group, Batching::InOnePiece),
-        Role::Floor | Role::Cell(_) => Step::compare(group, group, Batching::AsRecorded),
+        _ if !side.capabilities.teacher_forcing => Step::answer(group),
+        Role::Floor => Step::compare(group, Batching::InOnePiece),
+        Role::Cell(_) => Step::compare(group, Batching::AsRecorded),
     };
     experiment.ids_of(QUESTIONS).map(step).collect()
 }
 
 /// The steps that give a side's own answers.
-pub(super) fn own_answer_steps(role: Role, experiment: &Experiment) -> Vec<Step> {
-    // The reference's recorded answers are its own, and so are those of a side that cannot be fed.
-    if role == Role::Reference || !experiment.settings.capabilities().teacher_forcing {
-        return following_steps(role, experiment);
+pub(super) fn own_answer_steps(side: Side, experiment: &Experiment) -> Vec<Step> {
+    // The reference's recorded answers are its own.
+    if side.role == Role::Reference {
+        return following_steps(side, experiment);
     }
     experiment.ids_of(QUESTIONS).map(Step::answer).collect()
 }

@@ -17,6 +17,7 @@ fn full_group() -> NonZeroUsize {
 /// How a run measures.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Settings {
+    /// Of every side whose spec names none.
     pub backend: BackendKind,
     pub axes: Vec<AxisName>,
     /// Tokens in a chunk.

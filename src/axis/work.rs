@@ -1,7 +1,7 @@
 //! How an axis says what must be measured, and how it gets the results back.
 
 use super::{AxisName, Material, Protocol, Settings};
-use crate::backend::{Batching, Content};
+use crate::backend::{Batching, Capabilities, Content};
 use crate::disk::digest;
 use crate::input::Pieces;
 use anyhow::Result;
@@ -53,8 +53,8 @@ pub struct Step {
 pub enum Action {
     /// As the reference.
     Record,
-    /// With what the reference recorded of a portion.
-    Compare { with: PortionId, batching: Batching },
+    /// With what the reference recorded.
+    Compare(Batching),
     /// Freely, with nothing to compare with.
     Answer,
 }
@@ -67,10 +67,10 @@ impl Step {
         }
     }
 
-    pub fn compare(portion: PortionId, with: PortionId, batching: Batching) -> Self {
+    pub fn compare(portion: PortionId, batching: Batching) -> Self {
         Self {
             portion,
-            action: Action::Compare { with, batching },
+            action: Action::Compare(batching),
         }
     }
 
@@ -119,6 +119,8 @@ impl Coverage {
 pub struct Side {
     pub role: Role,
     pub coverage: Coverage,
+    /// Of its own backend.
+    pub capabilities: Capabilities,
 }
 
 /// All that the sides of a run have in common.
@@ -166,7 +168,7 @@ impl Experiment {
     pub fn largest_group(&self) -> usize {
         let size = |portion: &Portion| match &portion.content {
             Content::Group(group) => group.questions.len(),
-            Content::Passage(_) | Content::Stems(_) => 0,
+            Content::Chunk(_) | Content::Stems(_) => 0,
         };
         self.portions.iter().map(size).max().unwrap_or(0)
     }
@@ -210,6 +212,7 @@ pub type Lookup<'a> = &'a dyn Fn(Role, &Step) -> Result<Vec<u8>>;
 pub struct Measured<'a> {
     pub experiment: &'a Experiment,
     pub side: Side,
+    pub reference_capabilities: Capabilities,
     pub lookup: Lookup<'a>,
 }
 
@@ -219,6 +222,7 @@ impl Measured<'_> {
         Self {
             side: Side {
                 role: Role::Reference,
+                capabilities: self.reference_capabilities,
                 ..self.side
             },
             ..*self

@@ -4,9 +4,14 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Capabilities {
     pub detail: Detail,
-    /// Whether it can be fed given tokens, and say what it makes of each.
+    /// Whether it can be led along the reference's answers, and say what it makes of each token.
     pub teacher_forcing: bool,
-    pub corpus_unit: CorpusUnit,
+    /// Whether it gives the log-probability of a given text.
+    pub scores_texts: bool,
+    /// Whether it can draw answers at random, and say what it drew.
+    pub sampling: bool,
+    /// Whether a chunk may hold any tokens. Otherwise it must be plain text.
+    pub takes_tokens: bool,
     /// Whether it can keep to a RAM budget.
     pub paging: bool,
     /// Whether it can tell ahead how many layers the GPUs have room for.
@@ -18,17 +23,10 @@ pub struct Capabilities {
 pub enum Detail {
     /// Every logit at every position.
     WholeLogits,
-    /// Figures over many positions, which it works out itself.
-    Summary,
-}
-
-/// How much of a corpus a backend measures in one go.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum CorpusUnit {
-    /// Any one chunk, given as tokens. A run can then stop early.
-    Chunk,
-    /// A whole text from its start, which it tokenizes and cuts itself.
-    WholeText,
+    /// The same in 16 bits, and with the unlikeliest tokens clipped.
+    ClippedLogits,
+    /// At most the few likeliest tokens.
+    LikeliestTokens,
 }
 
 /// Something that a command asks for and that not every backend can do.
@@ -37,13 +35,11 @@ pub enum Need {
     RamBudget,
     Vram,
     Exact,
-    Depth,
-    PerToken,
     ParseSpecial,
-    SaveReference,
-    ReferenceFile,
     Conversations,
     MultipleChoice,
+    /// Of the reference, which scores what a server wrote.
+    Rescoring,
 }
 
 impl Need {
@@ -51,13 +47,9 @@ impl Need {
         match self {
             Self::RamBudget => capabilities.paging,
             Self::Vram => capabilities.fitting,
-            Self::MultipleChoice => capabilities.teacher_forcing,
-            Self::Exact | Self::PerToken | Self::SaveReference | Self::ReferenceFile => {
-                capabilities.detail == Detail::WholeLogits
-            }
-            Self::Depth | Self::ParseSpecial | Self::Conversations => {
-                capabilities.corpus_unit == CorpusUnit::Chunk
-            }
+            Self::MultipleChoice => capabilities.scores_texts,
+            Self::Exact | Self::Rescoring => capabilities.detail == Detail::WholeLogits,
+            Self::ParseSpecial | Self::Conversations => capabilities.takes_tokens,
         }
     }
 
@@ -67,13 +59,10 @@ impl Need {
             Self::RamBudget => "a RAM budget",
             Self::Vram => "--vram",
             Self::Exact => "--exact",
-            Self::Depth => "--depth",
-            Self::PerToken => "--per-token",
             Self::ParseSpecial => "--parse-special",
-            Self::SaveReference => "--save-reference",
-            Self::ReferenceFile => "--reference-file",
             Self::Conversations => "a corpus of conversations",
             Self::MultipleChoice => "a multiple-choice task",
+            Self::Rescoring => "the reference of a server",
         }
     }
 }

@@ -1,6 +1,8 @@
 //! Which backend a command gets, from what the user named and what the run needs.
 
+use super::programs::Build;
 use super::{BackendKind, Need};
+use crate::spec::Variant;
 use anyhow::{Result, bail, ensure};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -45,7 +47,7 @@ pub struct BackendOptions {
     pub timeout: Option<Duration>,
 }
 
-/// The backend that a run will use.
+/// The backend of the sides whose specs name none.
 pub struct ChosenBackend {
     pub kind: BackendKind,
     /// The folder with llama.cpp's programs, for variants that name none.
@@ -55,9 +57,14 @@ pub struct ChosenBackend {
 }
 
 impl BackendOptions {
-    /// `spec_names_programs` says whether any variant has `bin=`.
-    pub fn choose(&self, spec_names_programs: bool, needs: &[Need]) -> Result<ChosenBackend> {
+    /// For a run of these `variants`.
+    pub fn choose(&self, variants: &[&Variant], needs: &[Need]) -> Result<ChosenBackend> {
+        let names_programs = |variant: &&Variant| variant.source.names_programs();
         let inherited = inherited_bin_dir();
+        // Beside a spec that names a build, the others take any build that there is.
+        let has_build_for_all =
+            variants.iter().all(names_programs) || inherited.is_some() || Build::is_on_path();
+        let spec_names_programs = variants.iter().any(names_programs);
         let beyond_programs = first_unmet(needs, BackendKind::Llamacpp);
         let kind = match self.choice {
             BackendChoice::Named(kind) => kind,
@@ -66,7 +73,9 @@ impl BackendOptions {
                     "this refract has no {name} backend; use native or llamacpp, with a GGUF model"
                 )
             }
-            BackendChoice::Auto if self.bin_dir.is_some() || spec_names_programs => {
+            BackendChoice::Auto
+                if self.bin_dir.is_some() || (spec_names_programs && has_build_for_all) =>
+            {
                 BackendKind::Llamacpp
             }
             BackendChoice::Auto if inherited.is_some() && beyond_programs.is_none() => {
@@ -74,13 +83,19 @@ impl BackendOptions {
             }
             BackendChoice::Auto => BackendKind::Native,
         };
-        if let Some(need) = first_unmet(needs, kind) {
-            bail!(
-                "{} needs the native backend, since {} cannot do it; \
-                 drop it, or use --backend native",
-                need.in_words(),
-                kind.driver().in_words()
-            );
+        let named = spec_names_programs.then_some(BackendKind::Llamacpp);
+        for used in named.into_iter().chain([kind]) {
+            // Only the reference scores what a server wrote.
+            let is_its_own = |need: &Need| *need != Need::Rescoring || used == kind;
+            let own_needs = Vec::from_iter(needs.iter().copied().filter(is_its_own));
+            if let Some(need) = first_unmet(&own_needs, used) {
+                bail!(
+                    "{} needs the native backend, since {} cannot do it; \
+                     drop it, or use --backend native",
+                    need.in_words(),
+                    used.driver().in_words()
+                );
+            }
         }
         if kind == BackendKind::Llamacpp {
             return Ok(ChosenBackend {
@@ -90,7 +105,7 @@ impl BackendOptions {
             });
         }
         ensure!(
-            self.bin_dir.is_none() && self.timeout.is_none(),
+            self.bin_dir.is_none() && (self.timeout.is_none() || spec_names_programs),
             "--bin-dir and --timeout are for llama.cpp's programs; \
              drop them, or use --backend llamacpp"
         );

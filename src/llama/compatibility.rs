@@ -67,7 +67,7 @@ pub fn check_native(model: &ModelFile, variant: &Variant) -> Result<()> {
 
 fn check_no_ignored_keys(variant: &Variant) -> Result<()> {
     ensure!(
-        variant.source.bin.is_none(),
+        !variant.source.names_programs(),
         "`bin` names llama.cpp's programs, which the native backend does not use; \
          drop it, or use --backend llamacpp"
     );

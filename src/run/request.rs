@@ -2,7 +2,7 @@
 
 use super::reference_file::ReferenceFile;
 use super::{Allowance, Executor};
-use crate::axis::{AxisName, Choices, Inputs, Settings, kld};
+use crate::axis::{AxisName, Choices, Inputs, Settings};
 use crate::backend::{BackendOptions, Need};
 use crate::input::tasks::TaskSource;
 use crate::model::{self, ModelFile};
@@ -19,7 +19,6 @@ pub struct Asked {
     pub model: Option<String>,
     pub reference: Variant,
     pub reference_file: Option<PathBuf>,
-    pub saves_reference: bool,
     /// What variants take unless they set it themselves.
     pub shared: Variant,
     pub choices: Choices,
@@ -46,6 +45,8 @@ pub struct Request {
     /// What variants take unless they set it themselves.
     pub shared: Variant,
     pub settings: Settings,
+    /// Those of its axes that were asked for, and do not run merely by default.
+    pub named_axes: Vec<AxisName>,
     /// Whether the run may lower the settings' group size to fit.
     pub may_regroup: bool,
     /// Whether a verdict may end it before all its chunks are measured.
@@ -81,10 +82,9 @@ impl Asked {
         axes: Option<Vec<AxisName>>,
     ) -> Result<Request> {
         let variants: Vec<&Variant> = candidates.iter().chain([&self.reference]).collect();
-        let names_programs = variants.iter().any(|variant| variant.source.bin.is_some());
         let backend = self
             .backend
-            .choose(names_programs, &self.needs(&variants, axes.as_deref()))?;
+            .choose(&variants, &self.needs(&variants, axes.as_deref()))?;
         self.shared.source.bin = backend.bin_dir;
         self.warnings.extend(backend.build_passed_over.clone());
         self.warnings
@@ -103,18 +103,17 @@ impl Asked {
         if let Some(file) = &reference_file {
             settings = self.settings_under(file, &settings, axes.as_deref())?;
         }
+        let mut named_axes = axes.clone().unwrap_or_default();
+        if !self.inputs.of_axes.tasks.is_empty() {
+            named_axes.push(AxisName::Task);
+        }
         if let Some(axes) = axes {
             settings.axes = axes;
         }
         self.warnings
             .extend(self.choices.warnings(&settings, trained_ctx));
-        if settings.runs(AxisName::Kld) {
-            backend
-                .kind
-                .driver()
-                .check_scored_tokens(kld::fewest_scored_tokens(&settings))?;
-        }
         Ok(Request {
+            named_axes,
             vram: self.vram,
             model: Rc::new(model),
             reference: self.reference,
@@ -151,12 +150,6 @@ impl Asked {
             needs.push(Need::Vram);
         }
         needs.extend(self.choices.needs());
-        if self.saves_reference {
-            needs.push(Need::SaveReference);
-        }
-        if self.reference_file.is_some() {
-            needs.push(Need::ReferenceFile);
-        }
         if self.inputs.corpus.has_conversations() {
             needs.push(Need::Conversations);
         }

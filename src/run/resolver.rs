@@ -50,9 +50,15 @@ impl ResolvedVariant {
         }
     }
 
-    /// Whether it runs on a GPU, and does not say with how many layers.
+    /// Whether it runs on a GPU, and the run may choose with how many layers.
     pub fn leaves_gpu_layers_open(&self) -> bool {
-        self.kernels == Kernels::Gpu && self.variant.placement.gpu_layers.is_none()
+        let can_fit = self.backend.driver().capabilities().fitting;
+        can_fit && self.kernels == Kernels::Gpu && self.variant.placement.gpu_layers.is_none()
+    }
+
+    /// Whether its memory can be known before it runs.
+    pub fn can_be_forecast(&self) -> bool {
+        self.backend.driver().forecaster().is_some()
     }
 }
 
@@ -86,7 +92,6 @@ impl Resolver {
     pub fn new(request: &Request, scratch: &Path) -> Result<Self> {
         let common_key = digest::of_value(&(
             digest::of_this_program()?,
-            request.settings.backend,
             request.executor.device_choice()?,
             request.settings.threads,
             environment::kept(),
@@ -111,13 +116,14 @@ impl Resolver {
         request: &Request,
         scored_text: ScoredText,
     ) -> Result<ResolvedVariant> {
-        let driver = request.settings.backend.driver();
+        let backend = request.settings.backend.or_that_of(typed);
+        let driver = backend.driver();
         let variant = typed.over(&request.shared).unlabelled();
         let environment = variant.environment();
         let source = self.source_of(&variant, request)?;
         let installation = self
             .installations
-            .get_or_make(&(&variant.source.bin, &environment), || {
+            .get_or_make(&(backend, &variant.source.bin, &environment), || {
                 driver.find(&variant)
             })?;
         driver.check(&installation, &source.model, &variant)?;
@@ -148,6 +154,7 @@ impl Resolver {
         };
         let key = digest::of_value(&(
             &self.common_key,
+            backend,
             &weights.identity,
             variant.runtime_keys(),
             &installation.identity,
@@ -159,7 +166,7 @@ impl Resolver {
             fitted_gpu_layers: None,
             variant,
             weights,
-            backend: request.settings.backend,
+            backend,
             installation,
             timeout: request.timeout,
             passed_files,

@@ -77,6 +77,7 @@ impl MockSetup {
             candidates: specs.iter().map(|spec| spec.parse().unwrap()).collect(),
             shared: Variant::default(),
             settings: self.settings.clone(),
+            named_axes: self.settings.axes.clone(),
             may_regroup: true,
             may_stop_early: false,
             allowance: Allowance::default(),

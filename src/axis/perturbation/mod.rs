@@ -78,7 +78,7 @@ impl Axis for PerturbationAxis {
     }
 
     fn steps(&self, side: Side, experiment: &Experiment) -> Vec<Step> {
-        let mut steps = own_answer_steps(side.role, experiment);
+        let mut steps = own_answer_steps(side, experiment);
         steps.extend(twin_steps(experiment));
         steps
     }
@@ -143,7 +143,7 @@ fn twin_steps(experiment: &Experiment) -> Vec<Step> {
 fn answers(measured: &Measured) -> Result<Answers> {
     let experiment = measured.experiment;
     Ok(Answers {
-        to_questions: measured.joined(&own_answer_steps(measured.side.role, experiment))?,
+        to_questions: measured.joined(&own_answer_steps(measured.side, experiment))?,
         to_twins: measured.joined(&twin_steps(experiment))?,
     })
 }

@@ -25,6 +25,7 @@ use super::{
     Axis, Choices, Coverage, Declared, Experiment, Inputs, Lineup, Material, Measured, Named,
     NamedFrame, Portion, Results, Scope, Settings, Side, Step,
 };
+use crate::backend::Capabilities;
 use crate::document::Block;
 use crate::document::plot::Plot;
 use crate::input::tasks::TaskSource;
@@ -72,6 +73,14 @@ impl Axis for TaskAxis {
 
     fn portions(&self, material: &Material, settings: &Settings) -> Vec<Portion> {
         work::portions(&material.tasks, settings)
+    }
+
+    fn obstacle(&self, side: Capabilities, material: &Material) -> Option<&'static str> {
+        let has_choices = material.tasks.tasks.iter().any(Task::is_multiple_choice);
+        (has_choices && !side.scores_texts).then_some(
+            "multiple choice takes the log-probability of a given text, which it does not give; \
+             use tasks with written answers",
+        )
     }
 
     fn is_covered(&self, coverage: Coverage) -> bool {

@@ -108,15 +108,15 @@ fn covered(side: Side, experiment: &Experiment) -> Vec<Vec<Batch<'_>>> {
     by_task
 }
 
-/// Without teacher forcing, a written answer is still graded.
-fn is_scored(batch: &Batch, experiment: &Experiment) -> bool {
-    batch.has_stems() && experiment.settings.capabilities().teacher_forcing
+/// A side that scores no texts still has its written answers graded.
+fn is_scored(batch: &Batch, side: Side) -> bool {
+    batch.has_stems() && side.capabilities.scores_texts
 }
 
 pub(super) fn steps(side: Side, experiment: &Experiment) -> Vec<Step> {
     let mut steps = Vec::new();
     for batch in covered(side, experiment).iter().flatten() {
-        if is_scored(batch, experiment) {
+        if is_scored(batch, side) {
             steps.push(batch.step(SCORES));
         }
         if batch.has_questions() {
@@ -172,7 +172,7 @@ pub(super) fn attempted<'a>(measured: &Measured<'a>) -> Result<Vec<Attempted<'a>
 /// One for each of the batch's items.
 fn responses(batch: &Batch, measured: &Measured) -> Result<Vec<Response>> {
     let mut responses = Vec::from_iter(batch.items.iter().map(|_| Response::default()));
-    if is_scored(batch, measured.experiment) {
+    if is_scored(batch, measured.side) {
         let continued: Vec<Continued> = measured.result(&batch.step(SCORES))?;
         let mut continued = continued.into_iter();
         for (item, response) in batch.items.iter().zip(&mut responses) {

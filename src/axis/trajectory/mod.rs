@@ -51,9 +51,9 @@ impl Axis for TrajectoryAxis {
     fn steps(&self, side: Side, experiment: &Experiment) -> Vec<Step> {
         let mut steps = Vec::new();
         if answers_freely(side.role, &experiment.settings) {
-            steps = own_answer_steps(side.role, experiment);
+            steps = own_answer_steps(side, experiment);
         }
-        steps.extend(following_steps(side.role, experiment));
+        steps.extend(following_steps(side, experiment));
         steps
     }
 
@@ -62,7 +62,7 @@ impl Axis for TrajectoryAxis {
         let role = measured.side.role;
         let mut free = None;
         if answers_freely(role, &experiment.settings) {
-            free = Some(measured.joined(&own_answer_steps(role, experiment))?);
+            free = Some(measured.joined(&own_answer_steps(measured.side, experiment))?);
         }
         let answers = Answers {
             reference: followed(&measured.reference())?,
@@ -127,8 +127,7 @@ fn answers_freely(role: Role, settings: &Settings) -> bool {
 /// A side's choices along the reference's answers; for the reference, those answers.
 fn followed(measured: &Measured) -> Result<Vec<Answer>> {
     let experiment = measured.experiment;
-    let mut answers: Vec<Answer> =
-        measured.joined(&following_steps(measured.side.role, experiment))?;
+    let mut answers: Vec<Answer> = measured.joined(&following_steps(measured.side, experiment))?;
     // An older reference file does not say which answers ended. Their text lacks the closing token.
     for answer in answers
         .iter_mut()

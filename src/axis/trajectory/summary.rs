@@ -10,6 +10,7 @@ use crate::input::{Pieces, distinct};
 use crate::stats::Estimate;
 use crate::stats::bootstrap::Replicated;
 use crate::stats::interval::Mean;
+use crate::wording::common_start;
 use anyhow::{Result, ensure};
 use std::ops::Range;
 
@@ -27,8 +28,8 @@ impl Answers {
         let followed = &self.followed[index];
         match &self.free {
             Some(free) => Some(&free[index]),
-            // A backend that gives only text has answered freely in any case.
-            None => followed.retokenized.then_some(followed),
+            // Where either side gives only text, it has answered freely in any case.
+            None => followed.klds.is_none().then_some(followed),
         }
     }
 }
@@ -51,7 +52,8 @@ pub fn summarise(answers: &Answers, experiment: &Experiment) -> Result<Trajector
         .iter()
         .filter(|prompt| prompt.divergence.is_none())
         .count();
-    let is_retokenized = answers.followed.iter().any(|answer| answer.retokenized);
+    let mut of_both = answers.reference.iter().chain(&answers.followed);
+    let is_retokenized = of_both.any(|answer| answer.retokenized);
     let klds: Option<Vec<_>> = distinct
         .iter()
         .map(|&index| answers.followed[index].klds.as_deref())
@@ -115,6 +117,35 @@ fn shared_steps(a: &Answer, b: &Answer) -> usize {
     pairs.take_while(|(a, b)| a == b).count()
 }
 
+/// The same text can be cut into tokens in several ways. Where only one side's tokens are the
+/// model's own, this gives `answer` the reference's, for as far as their texts agree.
+fn cut_alike(answer: &Answer, reference: &Answer, pieces: &Pieces) -> Answer {
+    let mut alike = answer.clone();
+    if answer.retokenized == reference.retokenized {
+        return alike;
+    }
+    if answer.text == reference.text {
+        alike.tokens = reference.tokens.clone();
+        return alike;
+    }
+
+    let shared_bytes = common_start(&answer.text, &reference.text).len();
+    let agreeing = tokens_within(&reference.tokens, shared_bytes, pieces);
+    let own = &answer.tokens[tokens_within(&answer.tokens, shared_bytes, pieces)..];
+    alike.tokens = [&reference.tokens[..agreeing], own].concat();
+    alike
+}
+
+/// How many of the first tokens lie wholly within so many bytes.
+fn tokens_within(tokens: &[u32], bytes: usize, pieces: &Pieces) -> usize {
+    let mut end = 0;
+    let is_within = |token: &&u32| {
+        end += pieces.bytes_of(**token).len().max(1);
+        end <= bytes
+    };
+    tokens.iter().take_while(is_within).count()
+}
+
 /// Empty past the answer's end.
 fn text_of(answer: &Answer, steps: Range<usize>, pieces: &Pieces) -> String {
     pieces.text(answer.tokens.get(steps).unwrap_or(&[]))
@@ -124,7 +155,7 @@ fn compare(index: usize, answers: &Answers, experiment: &Experiment) -> PromptVa
     let question = &experiment.material.prompts.questions[index];
     let pieces = &experiment.pieces;
     let reference = &answers.reference[index];
-    let followed = &answers.followed[index];
+    let followed = &cut_alike(&answers.followed[index], reference, pieces);
     let free = answers.free_answer(index);
     let agreeing_steps = shared_steps(reference, followed);
     let is_full_match = followed.tokens == reference.tokens;
@@ -149,7 +180,7 @@ fn compare(index: usize, answers: &Answers, experiment: &Experiment) -> PromptVa
         free_answer: free.map(|free| FreeAnswer {
             text: free.text.clone(),
             steps: free.tokens.len(),
-            agreeing_steps: shared_steps(reference, free),
+            agreeing_steps: shared_steps(reference, &cut_alike(free, reference, pieces)),
         }),
     }
 }

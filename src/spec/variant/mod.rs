@@ -175,11 +175,13 @@ impl Variant {
         if let Some(imatrix) = &mut self.recipe.imatrix {
             *imatrix = super::config::anchored_imatrix(imatrix, folder);
         }
-        let paths = [
+        let mut paths = vec![
             &mut self.recipe.tensor_type_file,
             &mut self.recipe.calibration,
-            &mut self.source.bin,
         ];
+        if self.source.names_programs() {
+            paths.push(&mut self.source.bin);
+        }
         for path in paths.into_iter().flatten() {
             *path = folder.join(&*path);
         }

@@ -7,6 +7,9 @@ use std::path::PathBuf;
 /// As the value of `imatrix`: make one.
 pub const AUTO: &str = "auto";
 
+/// As the value of `bin`: no build's programs, but the llama.cpp that is linked into refract.
+const LINKED: &str = "linked";
+
 /// Where the weights and the programs come from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Source {
@@ -14,6 +17,19 @@ pub struct Source {
     pub model: Option<String>,
     /// The folder with llama.cpp's programs.
     pub bin: Option<PathBuf>,
+}
+
+impl Source {
+    /// A folder that is called `linked` wins.
+    pub fn names_linked_build(&self) -> bool {
+        self.bin
+            .as_ref()
+            .is_some_and(|bin| bin.as_os_str() == LINKED && !bin.is_dir())
+    }
+
+    pub fn names_programs(&self) -> bool {
+        self.bin.is_some() && !self.names_linked_build()
+    }
 }
 
 /// How weights are made from the source's. The default leaves them as they are.
