@@ -5,9 +5,10 @@ use crate::ratio::timed;
 use anyhow::Result;
 use refract::internals::axis::{self, Inputs, Material, Settings};
 use refract::internals::backend::native::{Native, answers::decode_group, shapes};
-use refract::internals::backend::{Backend, Group, Passage, RecordedCorpus, Recorder, Recording};
+use refract::internals::backend::{Backend, Group, Recorder};
 use refract::internals::disk::container::{Format, Reader, Writer};
 use refract::internals::generate::{Engine, Options};
+use refract::internals::input::Chunk;
 use refract::internals::input::{corpus, prompts};
 use refract::internals::llama::{Context, Load, Model, Shape};
 use refract::internals::model::ModelFile;
@@ -159,15 +160,12 @@ impl Workload {
 
     /// Times the native backend as it records the first chunk in `scratch`, and then scores it.
     pub fn time_split(&self, scratch: &Path) -> Result<TimeSplit> {
-        let passage = Passage {
-            chunks: self.material.corpus.chunks[..1].to_vec(),
-            text: None,
-        };
+        let chunk = &self.material.corpus.chunks[0];
         let mut reference = self.backend()?;
         let mut candidate = self.backend()?;
         let whole = timed(|| {
-            let recording = record(&mut reference, &passage, scratch)?;
-            candidate.score_corpus(&passage, &recording, &mut |_| {})
+            let recording = record(&mut reference, chunk, scratch)?;
+            candidate.score_corpus(chunk, &recording, &mut |_| {})
         })?;
         let llama_cpp_seconds = (reference.busy() + candidate.busy()).as_secs_f64();
         Ok(TimeSplit {
@@ -182,25 +180,15 @@ impl Workload {
     }
 }
 
-/// Runs the reference over the passage, and opens what it recorded for a candidate to score
-/// against.
-fn record(
-    reference: &mut Native,
-    passage: &Passage,
-    scratch: &Path,
-) -> Result<Recording<RecordedCorpus>> {
+/// Runs the reference over the chunk, and opens what it recorded for a candidate to score against.
+fn record(reference: &mut Native, chunk: &Chunk, scratch: &Path) -> Result<Reader> {
     let mut frames = Writer::create(scratch, &SCRATCH_FORMAT)?;
     let mut recorder = Recorder {
         frames: &mut frames,
-        attachment: PathBuf::new(),
         exact: false,
         seed: 1,
     };
-    let result = reference.record_corpus(passage, &mut recorder, &mut |_| {})?;
+    reference.record_corpus(chunk, &mut recorder, &mut |_| {})?;
     frames.finish_unsynced()?;
-    Ok(Recording {
-        result,
-        frames: Reader::open(scratch, &SCRATCH_FORMAT)?,
-        attachment: PathBuf::new(),
-    })
+    Reader::open(scratch, &SCRATCH_FORMAT)
 }

@@ -6,17 +6,9 @@ use serde::{Deserialize, Serialize};
 /// The input of one measurement.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Content {
-    Passage(Passage),
+    Chunk(Chunk),
     Group(Group),
     Stems(Stems),
-}
-
-/// A stretch of the corpus that is measured as one.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Passage {
-    pub chunks: Vec<Chunk>,
-    /// The text that the chunks were cut from, for a backend that tokenizes it itself.
-    pub text: Option<String>,
 }
 
 /// Prompts that are decoded together.
@@ -59,22 +51,18 @@ impl Stems {
 }
 
 impl Content {
-    /// The chunks of the corpus in it.
-    pub fn chunks(&self) -> &[Chunk] {
+    /// The chunk of the corpus, if it is one.
+    pub fn chunk(&self) -> Option<&Chunk> {
         match self {
-            Self::Passage(passage) => &passage.chunks,
-            Self::Group(_) | Self::Stems(_) => &[],
+            Self::Chunk(chunk) => Some(chunk),
+            Self::Group(_) | Self::Stems(_) => None,
         }
     }
 
     /// The length of each sequence that is prefilled.
     pub fn prefill_lengths(&self) -> Vec<usize> {
         match self {
-            Self::Passage(passage) => passage
-                .chunks
-                .iter()
-                .map(|chunk| chunk.tokens.len())
-                .collect(),
+            Self::Chunk(chunk) => vec![chunk.tokens.len()],
             Self::Group(group) => group
                 .questions
                 .iter()
@@ -87,7 +75,7 @@ impl Content {
     /// The most steps that are decoded after that.
     pub fn decode_steps(&self) -> usize {
         match self {
-            Self::Passage(_) => 0,
+            Self::Chunk(_) => 0,
             Self::Group(group) => group.n_predict,
             Self::Stems(stems) => stems.n_predict,
         }
@@ -96,11 +84,7 @@ impl Content {
     /// The most positions at which two sides' predictions are compared.
     pub fn compared_positions(&self) -> usize {
         match self {
-            Self::Passage(passage) => passage
-                .chunks
-                .iter()
-                .map(|chunk| chunk.positions().len())
-                .sum(),
+            Self::Chunk(chunk) => chunk.positions().len(),
             Self::Group(group) => group.questions.len() * group.n_predict,
             Self::Stems(_) => 0,
         }
@@ -110,7 +94,7 @@ impl Content {
     pub fn depth(&self) -> usize {
         let longest = self.prefill_lengths().into_iter().max().unwrap_or(0);
         match self {
-            Self::Passage(_) | Self::Stems(_) => longest,
+            Self::Chunk(_) | Self::Stems(_) => longest,
             Self::Group(group) => longest + group.n_predict,
         }
     }

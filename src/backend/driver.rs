@@ -39,8 +39,8 @@ pub trait Driver {
     /// nothing.
     fn check_variable(&self, installation: &Installation, name: &str) -> Result<Option<String>>;
 
-    /// Refuses a corpus of which it would be asked to score too few tokens at once.
-    fn check_scored_tokens(&self, _tokens: usize) -> Result<()> {
+    /// Before anything runs: refuses what it could not measure.
+    fn check_content(&self, _content: &Content) -> Result<()> {
         Ok(())
     }
 

@@ -1,10 +1,8 @@
 //! What a backend's measurements give. The store holds these.
 
 use super::Effective;
-use crate::stats::sketch::Comparison;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
 
 /// How a variant really runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,34 +15,7 @@ pub struct Description {
     pub streamed_bytes: Option<u64>,
 }
 
-/// What the reference says of a passage, beside what it gives its recorder.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct RecordedCorpus {
-    /// llama-perplexity's final estimate.
-    pub ppl: Option<Printed>,
-    /// Its estimate after each chunk, which no base file has clipped.
-    pub running_ppl: Vec<f64>,
-}
-
-/// A passage compared with the reference, in as much detail as the backend has.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub enum CorpusScores {
-    /// For each chunk, every scored position.
-    Tokens(Vec<Vec<Comparison>>),
-    Summary(Summary),
-}
-
-/// The figures of a backend that compares by itself.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Summary {
-    /// Under llama-perplexity's own labels.
-    pub figures: BTreeMap<String, Printed>,
-    pub chunks: Vec<ChunkSummary>,
-    /// The step in which it printed the running means behind `chunks`.
-    pub resolution: f64,
-}
-
-/// A figure as a program printed it.
+/// A figure of llama-perplexity's summary.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Printed {
     pub value: f64,

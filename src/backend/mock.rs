@@ -20,11 +20,11 @@
 
 use super::speed::{self, Rates};
 use super::{
-    Answer, Backend, Batching, Capabilities, Content, Continued, CorpusScores, CorpusUnit, Demand,
-    Description, Detail, Driver, Duties, Effective, Fact, Forecaster, Group, Hardware,
-    Installation, KvBytes, Launch, MemoryNeed, Passage, PeakMemory, Progress, RecordedCorpus,
-    Recorder, Recording, Speed, Stem, Stems,
+    Answer, Backend, Batching, Capabilities, Content, Continued, Demand, Description, Detail,
+    Driver, Duties, Effective, Fact, Forecaster, Group, Hardware, Installation, KvBytes, Launch,
+    MemoryNeed, PeakMemory, Progress, Recorder, Recording, Speed, Stem, Stems,
 };
+use crate::disk::container::Reader;
 use crate::failure::Unsupported;
 use crate::input::{Chunk, Question};
 use crate::model::ModelFile;
@@ -42,7 +42,9 @@ impl Driver for MockDriver {
         Capabilities {
             detail: Detail::WholeLogits,
             teacher_forcing: true,
-            corpus_unit: CorpusUnit::Chunk,
+            scores_texts: true,
+            sampling: false,
+            takes_tokens: true,
             fitting: false,
             paging: false,
         }
@@ -72,7 +74,7 @@ impl Driver for MockDriver {
     }
 
     fn recorded_bytes(&self, content: &Content, _: usize, _: bool) -> u64 {
-        (content.chunks().len() * size_of::<f64>()) as u64
+        content.chunk().map_or(0, |_| size_of::<f64>() as u64)
     }
 
     fn forecaster(&self) -> Option<Box<dyn Forecaster>> {
@@ -100,7 +102,7 @@ impl Forecaster for MockDriver {
     ) -> Result<PeakMemory> {
         let cells = |content: &&Content| match content {
             Content::Group(group) => group.questions.len() * content.depth(),
-            Content::Passage(_) | Content::Stems(_) => content.depth(),
+            Content::Chunk(_) | Content::Stems(_) => content.depth(),
         };
         let most_cells = duties.demand.contents.iter().map(cells).max().unwrap_or(0);
         let mock = Mock {
@@ -249,34 +251,22 @@ impl Backend for Mock {
         })
     }
 
-    fn record_corpus(
-        &mut self,
-        passage: &Passage,
-        recorder: &mut Recorder,
-        _: Progress,
-    ) -> Result<RecordedCorpus> {
+    fn record_corpus(&mut self, chunk: &Chunk, recorder: &mut Recorder, _: Progress) -> Result<()> {
         self.fail_if_in("corpus")?;
-        for chunk in &passage.chunks {
-            recorder.frames.push(&self.probability_of_0(chunk))?;
-        }
-        Ok(RecordedCorpus::default())
+        recorder.frames.push(&self.probability_of_0(chunk))
     }
 
     fn score_corpus(
         &mut self,
-        passage: &Passage,
-        reference: &Recording<RecordedCorpus>,
+        chunk: &Chunk,
+        reference: &Reader,
         _: Progress,
-    ) -> Result<CorpusScores> {
+    ) -> Result<Vec<Comparison>> {
         self.fail_if_in("corpus")?;
-        let mut by_chunk = Vec::new();
-        for (frame, chunk) in passage.chunks.iter().enumerate() {
-            let theirs = reference.frames.get(frame)?;
-            let ours = self.probability_of_0(chunk);
-            let at = |position: usize| compared(theirs, ours, chunk.tokens[position + 1]);
-            by_chunk.push(chunk.positions().into_iter().map(at).collect());
-        }
-        Ok(CorpusScores::Tokens(by_chunk))
+        let theirs = reference.get(0)?;
+        let ours = self.probability_of_0(chunk);
+        let at = |position: usize| compared(theirs, ours, chunk.tokens[position + 1]);
+        Ok(chunk.positions().into_iter().map(at).collect())
     }
 
     fn answer(
@@ -296,7 +286,7 @@ impl Backend for Mock {
     fn follow(
         &mut self,
         group: &Group,
-        _: &Recording<Vec<Answer>>,
+        _: &Recording,
         batching: Batching,
         progress: Progress,
     ) -> Result<Vec<Answer>> {

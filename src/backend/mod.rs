@@ -18,23 +18,26 @@ mod peak_memory;
 pub mod programs;
 mod speed;
 
-pub use capabilities::{Capabilities, CorpusUnit, Detail, Need};
+pub use capabilities::{Capabilities, Detail, Need};
 pub use choice::{BackendChoice, BackendOptions};
-pub use content::{Content, Group, Passage, Stem, Stems};
+pub use content::{Content, Group, Stem, Stems};
 pub use driver::{Driver, Fact, Hardware, Installation, Launch, Occupant};
 pub use effective::{DeviceMemory, Effective, KvBytes, PagerCounts};
-pub use measured::{
-    Answer, ChunkSummary, Continued, CorpusScores, Description, Printed, RecordedCorpus, Summary,
-};
+pub use measured::{Answer, ChunkSummary, Continued, Description, Printed};
 pub use peak_memory::{Duties, Forecaster, MemoryNeed, PeakMemory};
 pub use speed::Speed;
 
 use crate::disk::container::{Reader, Writer};
-use anyhow::Result;
+use crate::input::Chunk;
+use crate::spec::Variant;
+use crate::stats::sketch::{Comparison, Sketch};
+use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::path::PathBuf;
 use strum::{IntoStaticStr, VariantArray};
+
+/// About what one position's sketch takes in the store.
+const SKETCH_BYTES: u64 = 3400;
 
 /// The backends, by the names that `--backend` and records use.
 #[derive(
@@ -60,6 +63,17 @@ impl BackendKind {
         }
     }
 
+    /// The backend that a variant's spec names, or else this one.
+    pub fn or_that_of(self, variant: &Variant) -> Self {
+        if variant.source.names_linked_build() {
+            Self::Native
+        } else if variant.source.names_programs() {
+            Self::Llamacpp
+        } else {
+            self
+        }
+    }
+
     pub fn name(self) -> &'static str {
         self.into()
     }
@@ -76,21 +90,24 @@ pub trait Backend {
 
     fn speed(&mut self) -> Result<Speed>;
 
+    /// Told which chunks it is going to be asked for, in case it does better on several at once.
+    fn expect(&mut self, _chunks: &[&Chunk]) {}
+
     /// As the reference: records what later comparisons need.
     fn record_corpus(
         &mut self,
-        passage: &Passage,
+        chunk: &Chunk,
         recorder: &mut Recorder,
         progress: Progress,
-    ) -> Result<RecordedCorpus>;
+    ) -> Result<()>;
 
-    /// Compares its own predictions with those that the reference recorded.
+    /// Compares its own prediction at each scored position with what the reference recorded.
     fn score_corpus(
         &mut self,
-        passage: &Passage,
-        reference: &Recording<RecordedCorpus>,
+        chunk: &Chunk,
+        reference: &Reader,
         progress: Progress,
-    ) -> Result<CorpusScores>;
+    ) -> Result<Vec<Comparison>>;
 
     /// Answers greedily. With a `recorder`, as the reference.
     fn answer(
@@ -100,18 +117,18 @@ pub trait Backend {
         progress: Progress,
     ) -> Result<Vec<Answer>>;
 
-    /// Goes along the reference's answers. A backend without teacher forcing answers freely.
+    /// Goes along the reference's answers, if it has teacher forcing.
     fn follow(
         &mut self,
-        group: &Group,
-        _reference: &Recording<Vec<Answer>>,
+        _group: &Group,
+        _reference: &Recording,
         _batching: Batching,
-        progress: Progress,
+        _progress: Progress,
     ) -> Result<Vec<Answer>> {
-        self.answer(group, None, progress)
+        bail!("this backend cannot be led along given tokens")
     }
 
-    /// Scores each stem's given continuations, if it has teacher forcing, and then writes its own.
+    /// Scores each stem's given continuations, if it scores texts, and then writes its own.
     fn continue_stems(&mut self, stems: &Stems, progress: Progress) -> Result<Vec<Continued>>;
 
     /// What was read within a RAM budget since this was last asked.
@@ -143,16 +160,23 @@ pub enum Batching {
 pub struct Recorder<'a> {
     /// Takes one sketch for each position.
     pub frames: &'a mut Writer,
-    /// For a file that a program writes itself.
-    pub attachment: PathBuf,
     /// Whether whole rows of logits are kept.
     pub exact: bool,
     pub seed: u64,
 }
 
-/// What the reference returned from a measurement, and what it gave its [`Recorder`].
-pub struct Recording<T> {
-    pub result: T,
+/// The reference's answers, and what it gave its [`Recorder`] along them.
+pub struct Recording {
+    pub answers: Vec<Answer>,
     pub frames: Reader,
-    pub attachment: PathBuf,
+}
+
+/// A sketch that the reference recorded, for a candidate with that many tokens.
+fn recorded_sketch(frames: &Reader, frame: usize, vocabulary: usize) -> Result<Sketch> {
+    let sketch: Sketch = frames.get(frame)?;
+    ensure!(
+        sketch.fits(vocabulary),
+        "the reference was made with another vocabulary; use a candidate of the same model"
+    );
+    Ok(sketch)
 }

@@ -71,7 +71,6 @@ impl Measuring {
             model: self.model.clone(),
             reference: self.reference.clone().unwrap_or_default(),
             reference_file: self.reference_file.clone(),
-            saves_reference: self.save_reference.is_some(),
             shared: self.machine.shared()?.over(&extra.shared),
             choices: self.choices.clone(),
             inputs,

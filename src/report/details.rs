@@ -158,7 +158,10 @@ fn text_in_words(text: &Option<TextIdentity>) -> String {
 
 fn settings_in_words(record: &Record) -> String {
     let settings = &record.settings;
-    let method = settings.backend.driver().kld_method(settings.exact);
+    let mut method = settings.backend.driver().kld_method(settings.exact);
+    if record.klds().any(|kld| kld.resolution.is_some()) {
+        method = "llama-perplexity's";
+    }
     format!(
         "context {}, seed {}, {} threads, {method} KLD",
         settings.ctx, settings.seed, settings.threads

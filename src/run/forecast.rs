@@ -30,9 +30,6 @@ impl Run {
     /// Of these sides, with the prompts in their present groups.
     pub(super) fn forecasts(&self, roles: &[Role]) -> Result<Forecasts> {
         let mut forecasts = Forecasts::new();
-        if self.settings().backend.driver().forecaster().is_none() {
-            return Ok(forecasts);
-        }
         let sides = self.sides_to_forecast(roles);
         // Each worker has one environment.
         let mut unknown = BTreeMap::<_, Vec<ToForecast>>::new();
@@ -70,7 +67,13 @@ impl Run {
                 is_reference,
             }
         };
-        let resolved = |&role: &Role| Some((role, side(role, self.plan.resolved(role)?)));
+        let resolved = |&role: &Role| {
+            let variant = self
+                .plan
+                .resolved(role)
+                .filter(|side| side.can_be_forecast())?;
+            Some((role, side(role, variant)))
+        };
         roles.iter().filter_map(resolved).collect()
     }
 
@@ -102,7 +105,7 @@ pub(super) fn carry_out(
     workload: &Workload,
     send: &dyn Fn(Message),
 ) -> Result<()> {
-    let driver = workload.settings.backend.driver();
+    let driver = job.sides[0].variant.backend.driver();
     let mut simulator = Simulator {
         workload,
         forecaster: driver.forecaster().context("it cannot simulate")?,

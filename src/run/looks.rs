@@ -17,7 +17,7 @@ impl Run {
     /// The numbers of chunks after which a verdict may be sought.
     pub fn looks(&self, early_stop: bool) -> Vec<usize> {
         let planned = self.full_coverage().chunks;
-        if early_stop && self.measures_single_chunks() {
+        if early_stop {
             CHUNK_LOOKS.of(planned)
         } else {
             vec![planned]

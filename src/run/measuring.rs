@@ -169,7 +169,11 @@ impl Run {
             if let Some(place) = measurement.operation.portion()
                 && self.store.has(&measurement.key)
             {
-                chunks += self.experiment.portions()[place].content.chunks().len();
+                chunks += self.experiment.portions()[place]
+                    .content
+                    .chunk()
+                    .iter()
+                    .count();
             }
         }
         chunks

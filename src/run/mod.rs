@@ -4,6 +4,7 @@
 //! the store and an `Operation` that a worker can carry out knowing nothing of axes. One variant's
 //! missing measurements are one `Job`.
 
+mod abilities;
 pub mod cache;
 mod environment;
 mod executor;
@@ -45,7 +46,7 @@ pub use room::{Allowance, Peak};
 
 use crate::axis::task::TaskSet;
 use crate::axis::{Coverage, Experiment, Prepared, Role, Settings, kld};
-use crate::backend::CorpusUnit;
+use crate::backend::Capabilities;
 use crate::disk::{self, Scratch};
 use crate::failure::Broke;
 use crate::input::Chunk;
@@ -81,6 +82,8 @@ pub struct Run {
     /// How far each role has been asked to go.
     reached: HashMap<Role, Coverage>,
     failures: Failures,
+    /// For a side that had to be asked what it can do.
+    probed: HashMap<Role, Capabilities>,
     /// The chunks that this run's workers decoded.
     chunk_passes: usize,
 }
@@ -155,8 +158,11 @@ impl Run {
             scratch,
             reached: HashMap::new(),
             failures: Failures::default(),
+            probed: HashMap::new(),
             chunk_passes: 0,
         };
+        run.check_axes_can_run()?;
+        run.check_contents()?;
         run.make_room()?;
         // Now, while stopping still saves the whole run.
         for warning in &run.request.warnings {
@@ -202,15 +208,8 @@ impl Run {
         &self.experiment.material.tasks
     }
 
-    fn measures_single_chunks(&self) -> bool {
-        self.settings().capabilities().corpus_unit == CorpusUnit::Chunk
-    }
-
-    /// `None` for a backend that tokenizes the text itself.
-    pub fn planned_chunks(&self) -> Option<ChunkSet> {
-        let chunks = &self.experiment.material.corpus.chunks;
-        self.measures_single_chunks()
-            .then(|| ChunkSet::planned(chunks))
+    pub fn planned_chunks(&self) -> ChunkSet {
+        ChunkSet::planned(self.chunks())
     }
 
     fn full_coverage(&self) -> Coverage {

@@ -25,8 +25,8 @@ pub struct FitJob {
 
 /// The sides whose layers are the run's to choose.
 fn open_sides(plan: &Plan, request: &Request) -> Vec<ResolvedVariant> {
-    let can_fit = request.settings.capabilities().fitting && request.executor == Executor::Local;
-    let is_open = |side: &&ResolvedVariant| can_fit && side.leaves_gpu_layers_open();
+    let is_local = request.executor == Executor::Local;
+    let is_open = |side: &&ResolvedVariant| is_local && side.leaves_gpu_layers_open();
     plan.sides().filter(is_open).cloned().collect()
 }
 
@@ -117,7 +117,7 @@ pub(super) fn carry_out(job: &FitJob, workload: &Workload) -> Result<()> {
             });
         }
     }
-    let driver = workload.settings.backend.driver();
+    let driver = job.sides[0].backend.driver();
     let layers = driver.most_gpu_layers(&occupants, &workload.demand(), job.vram)?;
     crate::disk::write(&job.answer, serde_json::to_vec(&layers)?)
 }

@@ -5,7 +5,7 @@ use super::job::Operation;
 use super::schedule::Scheduled;
 use super::{Run, roles};
 use crate::axis::{AxisName, Coverage, Role, Step};
-use crate::backend::Content;
+use crate::backend::{BackendKind, Content};
 use crate::wording::size;
 use anyhow::Result;
 use serde::Serialize;
@@ -83,7 +83,11 @@ impl Run {
     fn bytes_to_record(&self, content: &Content) -> u64 {
         let settings = self.settings();
         let vocabulary = self.plan.reference_model.vocabulary().len();
-        let driver = settings.backend.driver();
+        let reference = self.plan.resolved(Role::Reference);
+        // What is imported from a reference file takes as much as the linked llama.cpp records.
+        let driver = reference
+            .map_or(BackendKind::Native, |side| side.backend)
+            .driver();
         driver.recorded_bytes(content, vocabulary, settings.exact)
     }
 

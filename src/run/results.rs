@@ -7,7 +7,7 @@ use super::naming::FLOOR_NAME;
 use super::schedule::speed_key;
 use super::worker::DescribedVariant;
 use super::{Executor, Run};
-use crate::axis::{Measured, PROTOCOL, Results, Role, Side, Step};
+use crate::axis::{Measured, PROTOCOL, Results, Role, Step};
 use crate::backend::Speed;
 use crate::record::{Candidate, Record, Reference, SCHEMA, Status};
 use crate::spec::Variant;
@@ -49,7 +49,7 @@ impl Run {
         let floor = self.floor()?;
         let mut candidates = Vec::new();
         for (index, cell) in self.plan.cells.iter().enumerate() {
-            let mut warnings = Vec::new();
+            let mut warnings = self.warnings_of_skipped_axes(index);
             let mut candidate = self.candidate(Role::Cell(index), &cell.variant, &mut warnings)?;
             if let Some(floor) = &floor {
                 candidate.results.relate_to_floor(&floor.results);
@@ -209,10 +209,8 @@ impl Run {
     fn with_measured<T>(&self, role: Role, read: impl FnOnce(&Measured) -> T) -> T {
         read(&Measured {
             experiment: &self.experiment,
-            side: Side {
-                role,
-                coverage: self.coverage_of(role),
-            },
+            side: self.side(role, self.coverage_of(role)),
+            reference_capabilities: self.capabilities_of(Role::Reference),
             lookup: &|role, step: &Step| self.store.result_json(&self.key(role, step)),
         })
     }
@@ -229,7 +227,7 @@ impl Run {
 
     /// A cell that failed keeps the axes that it finished, and each of the others says why not.
     fn summarise_axes(&self, role: Role, candidate: &mut Candidate) {
-        for name in self.experiment.covered_axes(self.coverage_of(role)) {
+        for name in self.axes_of(role, self.coverage_of(role)) {
             let loss = Loss::Axis(name);
             let own = self.failures.of(role, loss).cloned();
             if let Some(failure) = own.or_else(|| self.failure_of_reference(loss)) {
@@ -303,10 +301,7 @@ impl Run {
             .map(|candidate| &candidate.results)
             .collect();
         let mut doubts = Vec::new();
-        for name in self
-            .experiment
-            .covered_axes(self.coverage_of(Role::Reference))
-        {
+        for name in self.axes_of(Role::Reference, self.coverage_of(Role::Reference)) {
             if self.failures.rule_out(Role::Reference, Loss::Axis(name)) {
                 continue;
             }

@@ -55,7 +55,7 @@ impl Run {
             of_no_axis(key, Operation::Describe, DESCRIBING_COST, Loss::Side)
         };
         let mut schedule = vec![description];
-        for AxisStep { axis, step } in self.steps(Side { role, coverage }) {
+        for AxisStep { axis, step } in self.steps(self.side(role, coverage)) {
             schedule.push(Scheduled {
                 variant: self.performer(role, &step).unwrap_or(own),
                 measurement: self.measurement(role, &step),
@@ -73,7 +73,7 @@ impl Run {
     fn goes_by_outline(&self, resolved: &ResolvedVariant) -> bool {
         resolved.weights.are_missing()
             && resolved.weights.has_exact_outline()
-            && resolved.backend.driver().forecaster().is_some()
+            && resolved.can_be_forecast()
             && !self.store.has(&self.description_key(resolved))
     }
 
@@ -81,7 +81,7 @@ impl Run {
     fn steps(&self, side: Side) -> Vec<AxisStep> {
         let mut seen = HashSet::new();
         let mut steps = Vec::new();
-        for axis in self.experiment.covered_axes(side.coverage) {
+        for axis in self.axes_of(side.role, side.coverage) {
             if self.failures.rule_out(side.role, Loss::Axis(axis)) {
                 continue;
             }
@@ -100,7 +100,7 @@ impl Run {
             key: self.key(role, &step),
             step,
         };
-        self.steps(Side { role, coverage })
+        self.steps(self.side(role, coverage))
             .into_iter()
             .map(keyed)
             .collect()
@@ -110,10 +110,7 @@ impl Run {
     fn performer(&self, role: Role, step: &Step) -> Option<&ResolvedVariant> {
         match step.action {
             // What is fed in one piece must not be cut up again by the floor's small micro-batches.
-            Action::Compare {
-                batching: Batching::InOnePiece,
-                ..
-            } => self.plan.resolved(Role::Reference),
+            Action::Compare(Batching::InOnePiece) => self.plan.resolved(Role::Reference),
             _ => self.plan.resolved(role),
         }
     }
@@ -122,9 +119,9 @@ impl Run {
         let portion = self.experiment.place_of(step.portion);
         let operation = match step.action {
             Action::Record => Operation::Record { portion },
-            Action::Compare { with, batching } => Operation::Compare {
+            Action::Compare(batching) => Operation::Compare {
                 portion,
-                reference: self.key(Role::Reference, &Step::record(with)),
+                reference: self.key(Role::Reference, &Step::record(step.portion)),
                 batching,
             },
             Action::Answer => Operation::Answer { portion },
@@ -147,8 +144,8 @@ impl Run {
                 let settings = self.settings();
                 digest::of_value(&(variant, "record", content, settings.seed, settings.exact))
             }
-            Action::Compare { with, batching } => {
-                let recorded = self.key(Role::Reference, &Step::record(with));
+            Action::Compare(batching) => {
+                let recorded = self.key(Role::Reference, &Step::record(step.portion));
                 digest::of_value(&(variant, "compare", content, recorded, batching))
             }
             // A stem that timed out is stored as an error, which a longer limit must retry.

@@ -52,7 +52,7 @@ impl Selftest {
         backend: &BackendOptions,
         ask: impl FnOnce() -> Result<Asked>,
     ) -> Result<Self> {
-        let chosen = backend.choose(false, &[])?;
+        let chosen = backend.choose(&[], &[])?;
         if model.is_some() {
             locate_model(model)?;
         }

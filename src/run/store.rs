@@ -5,7 +5,6 @@
 
 use crate::backend::{PagerCounts, Recording};
 use crate::disk::container::{Format, Reader, Writer};
-use crate::disk::digest;
 use crate::failure::OrBroke;
 use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
@@ -29,7 +28,6 @@ pub struct Store {
 pub struct Stamp {
     /// The device and build that measured it; empty if that is not known.
     pub origin: String,
-    pub attachment_sha256: Option<String>,
     pub pager: Option<PagerCounts>,
 }
 
@@ -59,11 +57,6 @@ impl Store {
         self.folder.join(&key[..2]).join(format!("{key}.entry"))
     }
 
-    /// Where a program may write a file that belongs to an entry.
-    pub fn attachment(&self, key: &str) -> PathBuf {
-        self.path(key).with_extension("base")
-    }
-
     /// Without reading it: only for showing progress.
     pub fn seems_to_have(&self, key: &str) -> bool {
         self.path(key).exists()
@@ -75,17 +68,9 @@ impl Store {
         let Ok(entry) = self.open(key) else {
             return false;
         };
-        let Ok(stamp) = entry.stamp() else {
-            return false;
-        };
         // Pruning goes by last use. In a cache that others own this fails, and costs nothing.
         let _ = entry.frames.file().set_modified(SystemTime::now());
-        match stamp.attachment_sha256 {
-            Some(expected) => {
-                digest::of_file(&self.attachment(key)).is_ok_and(|found| found == expected)
-            }
-            None => true,
-        }
+        entry.stamp().is_ok()
     }
 
     pub fn open(&self, key: &str) -> Result<Entry> {
@@ -114,12 +99,11 @@ impl Store {
         self.open(key)?.stamp()
     }
 
-    pub fn recording<T: DeserializeOwned>(&self, key: &str) -> Result<Recording<T>> {
+    pub fn recording(&self, key: &str) -> Result<Recording> {
         let entry = self.open(key)?;
         Ok(Recording {
-            result: entry.result()?,
+            answers: entry.result()?,
             frames: entry.frames,
-            attachment: self.attachment(key),
         })
     }
 

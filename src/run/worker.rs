@@ -93,6 +93,7 @@ pub(super) fn measure(job: &MeasureJob, workload: &Workload, send: &dyn Fn(Messa
     let weights = weights_for(job, outline.as_ref(), send)?;
     send(Message::Doing(job.title.clone()));
     let mut worker = Worker::start(job, workload, weights)?;
+    worker.announce_chunks();
     let mut cost_done = 0;
     for (place, measurement) in job.measurements.iter().enumerate() {
         interrupt::check()?;
@@ -180,6 +181,17 @@ impl<'a> Worker<'a> {
         })
     }
 
+    fn announce_chunks(&mut self) {
+        let operations = self
+            .job
+            .measurements
+            .iter()
+            .map(|measurement| &measurement.operation);
+        let places = operations.filter_map(Operation::portion);
+        let chunks = places.filter_map(|place| self.workload.portions[place].content.chunk());
+        self.backend.expect(&Vec::from_iter(chunks));
+    }
+
     fn fill_entry(
         &mut self,
         measurement: &Measurement,
@@ -191,14 +203,8 @@ impl<'a> Worker<'a> {
         pinned::check_all_untouched(&self.inputs)?;
         let result = performed.map_err(|error| self.with_place(error, measurement))?;
         frames.push_bytes(&result)?;
-        let attachment = self.job.store.attachment(&measurement.key);
-        let mut attachment_sha256 = None;
-        if attachment.exists() {
-            attachment_sha256 = Some(digest::of_file(&attachment)?);
-        }
         Ok(Stamp {
             origin: self.origin.clone(),
-            attachment_sha256,
             pager: self.backend.take_pager_counts(),
         })
     }
@@ -229,7 +235,6 @@ impl<'a> Worker<'a> {
             Operation::Record { portion } => {
                 let mut recorder = Recorder {
                     frames,
-                    attachment: self.job.store.attachment(&measurement.key),
                     exact: workload.settings.exact,
                     seed: workload.settings.seed,
                 };
@@ -272,9 +277,7 @@ impl<'a> Worker<'a> {
         progress: Progress,
     ) -> Result<Vec<u8>> {
         match content {
-            Content::Passage(passage) => {
-                json(&self.backend.record_corpus(passage, recorder, progress)?)
-            }
+            Content::Chunk(chunk) => json(&self.backend.record_corpus(chunk, recorder, progress)?),
             Content::Group(group) => json(&self.backend.answer(group, Some(recorder), progress)?),
             Content::Stems(_) => bail!("stems can only be answered"),
         }
@@ -289,9 +292,9 @@ impl<'a> Worker<'a> {
     ) -> Result<Vec<u8>> {
         let store = &self.job.store;
         match content {
-            Content::Passage(passage) => {
-                let reference = store.recording(reference_key)?;
-                json(&self.backend.score_corpus(passage, &reference, progress)?)
+            Content::Chunk(chunk) => {
+                let reference = store.open(reference_key)?.frames;
+                json(&self.backend.score_corpus(chunk, &reference, progress)?)
             }
             Content::Group(group) => {
                 let reference = store.recording(reference_key)?;
@@ -303,7 +306,7 @@ impl<'a> Worker<'a> {
 
     fn answer(&mut self, content: &Content, progress: Progress) -> Result<Vec<u8>> {
         match content {
-            Content::Passage(_) => bail!("a passage can only be recorded or compared"),
+            Content::Chunk(_) => bail!("a chunk can only be recorded or compared"),
             Content::Group(group) => json(&self.backend.answer(group, None, progress)?),
             Content::Stems(stems) => json(&self.backend.continue_stems(stems, progress)?),
         }

@@ -98,22 +98,18 @@ impl Baseline {
         Ok(())
     }
 
-    /// Before any inference: refuses a run that could not be paired, by its record so far and,
-    /// where they are known, its `planned` chunks and its `tasks`.
-    pub fn check_ahead(
-        &self,
-        record: &Record,
-        planned: Option<ChunkSet>,
-        tasks: &TaskSet,
-    ) -> Result<()> {
+    /// Before any inference: refuses a run that could not be paired, by its record so far, its
+    /// `planned` chunks and its `tasks`.
+    pub fn check_ahead(&self, record: &Record, planned: ChunkSet, tasks: &TaskSet) -> Result<()> {
         self.check_comparable(record)?;
         if self.pairs_on(AxisName::Task, record)
             && let Some(difference) = self.lacking_tasks(&ItemSet::planned(tasks))
         {
             bail!(refusal(&difference));
         }
-        let planned = planned.filter(|_| self.pairs_on(AxisName::Kld, record));
-        if let (Some(planned), Some(theirs)) = (planned, ChunkSet::of(&self.record)) {
+        if self.pairs_on(AxisName::Kld, record)
+            && let Some(theirs) = ChunkSet::of(&self.record)
+        {
             let overlap = planned.overlap(&theirs);
             ensure!(
                 !overlap.is_too_small(),

@@ -98,7 +98,7 @@ impl Check {
             self.decide_on_value(estimate.value);
             let why = format!(
                 "it has no interval, which takes two distinct {} and, for a percentile, \
-                 the native backend",
+                 a record that is not from llama-perplexity's summary",
                 evidence.unit
             );
             return self.overrule(self.outcome.max(Outcome::Inconclusive), why);

@@ -1,7 +1,6 @@
 //! The axis's input: the corpus, cut into chunks.
 
 use crate::axis::preparation::Preparation;
-use crate::backend::CorpusUnit;
 use crate::input::corpus::Corpus;
 use crate::input::cutting::{self, Cutter, program_text};
 use crate::input::{Chunk, Origin, distinct};
@@ -17,8 +16,6 @@ pub struct CutCorpus {
     pub origins: Vec<Origin>,
     /// Of the whole corpus. `None` where only the start of a long document was tokenized.
     pub tokens: Option<usize>,
-    /// The text that the chunks were cut from, for a backend that tokenizes it itself.
-    pub text: Option<String>,
 }
 
 /// Takes the `wanted` chunks of those that `file` holds. Returns warnings.
@@ -40,7 +37,6 @@ pub(super) fn adopt(
         chunks: saved.chunks[..wanted.min(held)].to_vec(),
         origins: saved.origins.clone(),
         tokens: saved.tokens,
-        text: None,
     };
     warnings.extend(distinct::warning_for(&corpus.chunks, "chunks"));
     warnings
@@ -66,32 +62,27 @@ pub(super) fn prepare(preparation: &mut Preparation) -> Result<()> {
     };
 
     let mut composed;
-    let mut text = None;
-    let cut = match settings.capabilities().corpus_unit {
-        CorpusUnit::Chunk => {
-            let cutter = cutter_of(given);
-            // How much of an excerpt is counted depends on the chunks wanted.
-            let census = if given.is_excerpt {
-                cutter.census()?
-            } else {
-                host.census(&|| cutter.census())?
-            };
-            cutter.cut(&census)?
-        }
-        CorpusUnit::WholeText => {
-            host.announce(&given.sources.join(", "));
-            composed = program_text::compose(given, vocab, chunking, preparation.warnings)?;
-            composed.truncate_single_document(cutting::usable_bytes(preparation.model, chunking));
-            text = Some(composed.joined());
-            let cutter = cutter_of(&composed);
-            cutter.cut_in_order(&cutter.census()?)?
-        }
+    let cut = if settings.capabilities().takes_tokens {
+        let cutter = cutter_of(given);
+        // How much of an excerpt is counted depends on the chunks wanted.
+        let census = if given.is_excerpt {
+            cutter.census()?
+        } else {
+            host.census(&|| cutter.census())?
+        };
+        cutter.cut(&census)?
+    } else {
+        host.announce(&given.sources.join(", "));
+        composed = program_text::compose(given, vocab, chunking, preparation.warnings)?;
+        composed.truncate_single_document(cutting::usable_bytes(preparation.model, chunking));
+        let cutter = cutter_of(&composed);
+        cutter.cut_in_order(&cutter.census()?)?
     };
+
     preparation.material.corpus = CutCorpus {
         chunks: cut.chunks,
         origins: cut.origins,
         tokens: cut.tokens,
-        text,
     };
     preparation.warnings.extend(cut.warnings);
     if !settings.parse_special

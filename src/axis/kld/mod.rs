@@ -17,7 +17,7 @@ mod work;
 pub use corpus::CutCorpus;
 pub use declared::{CHUNK_COUNT, MEAN_LIMIT};
 pub use record::Kld;
-pub use work::{CHUNK, fewest_scored_tokens, planned_chunks};
+pub use work::{CHUNK, planned_chunks};
 
 use super::choices::flags_that_hold;
 use super::preparation::Preparation;
@@ -26,6 +26,7 @@ use super::{
     Axis, AxisResult, Choices, Coverage, Declared, Experiment, Inputs, Lineup, Material, Measured,
     Named, NamedFrame, Portion, Results, Scope, Settings, Side, Step,
 };
+use crate::backend::{Capabilities, Detail};
 use crate::document::plot::Plot;
 use crate::wording::significant;
 use anyhow::Result;
@@ -61,6 +62,13 @@ impl Axis for KldAxis {
         work::portions(&material.corpus, settings)
     }
 
+    fn obstacle(&self, side: Capabilities, _: &Material) -> Option<&'static str> {
+        (side.detail == Detail::LikeliestTokens).then_some(
+            "KLD on a corpus takes every token's probability, which a server does not give; use the \
+             sampled axis, and --max-reverse-kld",
+        )
+    }
+
     fn is_covered(&self, coverage: Coverage) -> bool {
         coverage.chunks > 0
     }
@@ -72,7 +80,11 @@ impl Axis for KldAxis {
     fn summarise(&self, measured: &Measured, results: &mut Results) -> Result<()> {
         let scores = work::scores(measured)?;
         let planned = work::planned_for(measured.side, measured.experiment);
-        results.kld = AxisResult::Ok(summary::summarise(scores, planned, measured.experiment)?);
+        let mut kld = summary::summarise(&scores, planned, measured.experiment)?;
+        if measured.side.capabilities.detail == Detail::ClippedLogits {
+            printed::add_to(&mut kld, &scores);
+        }
+        results.kld = AxisResult::Ok(kld);
         Ok(())
     }
 

@@ -34,11 +34,12 @@ pub struct Kld {
     pub rms_dp_pct: Estimate,
     pub percentiles: Vec<Percentile>,
     pub dp_percentiles_pct: Vec<Percentile>,
-    /// Null where the backend gives no single tokens.
+    /// Null in older records of llama.cpp's programs.
     pub breakdown: Option<Breakdown>,
-    /// The step in which llama-perplexity printed the running means behind `per_chunk`.
+    /// In those: the step in which llama-perplexity printed the running means behind `per_chunk`.
     pub resolution: Option<f64>,
-    /// Every figure that llama-perplexity printed, under its own label.
+    /// Where llama-perplexity ran the candidate: the figures of its summary, under its own labels.
+    /// Where `resolution` is null, they are worked out from its base files by its formulas.
     pub printed: Option<BTreeMap<String, Printed>>,
     pub per_chunk: Vec<ChunkSummary>,
     /// Only with `--per-token`.

@@ -4,7 +4,7 @@ use super::breakdown;
 use super::record::{Kld, Percentile};
 use crate::axis::protocol::wilson_pct;
 use crate::axis::{Experiment, Protocol};
-use crate::backend::{ChunkSummary, Summary};
+use crate::backend::ChunkSummary;
 use crate::disk::digest;
 use crate::stats::Estimate;
 use crate::stats::bootstrap::{Replicated, Resamples};
@@ -20,25 +20,10 @@ const PERCENTILES: [f64; 13] = [
 /// Perplexity stops at e to this power, since JSON has no infinity.
 const MOST_LOSS: f64 = 700.0;
 
-/// A candidate's scores on the corpus, in as much detail as its backend gives.
-pub enum Scores {
-    /// In the order of the corpus.
-    Tokens(Vec<ScoredChunk>),
-    Summary(Summary),
-}
-
 pub struct ScoredChunk {
     pub index: usize,
     /// One for each scored position.
     pub tokens: Vec<Comparison>,
-}
-
-/// `planned` is the number of chunks that it would have had without stopping early.
-pub fn summarise(scores: Scores, planned: usize, experiment: &Experiment) -> Result<Kld> {
-    match scores {
-        Scores::Tokens(chunks) => from_tokens(&chunks, planned, experiment),
-        Scores::Summary(summary) => from_summary(summary, planned, experiment),
-    }
 }
 
 /// The score from 0 to 100 that a mean KLD gets.
@@ -46,11 +31,11 @@ pub fn score_of(mean_kld: f64) -> f64 {
     100.0 * (-mean_kld.max(0.0)).exp()
 }
 
-fn delta_p(token: &Comparison) -> f64 {
+pub(super) fn delta_p(token: &Comparison) -> f64 {
     token.candidate_log_prob.exp() - token.reference_log_prob.exp()
 }
 
-fn same_top_pct(token: &Comparison) -> f64 {
+pub(super) fn same_top_pct(token: &Comparison) -> f64 {
     if token.reference_top == token.candidate_top {
         100.0
     } else {
@@ -63,7 +48,7 @@ impl ScoredChunk {
         self.tokens.iter().map(value).collect()
     }
 
-    fn mean(&self, value: fn(&Comparison) -> f64) -> f64 {
+    pub(super) fn mean(&self, value: fn(&Comparison) -> f64) -> f64 {
         self.tokens.iter().map(value).sum::<f64>() / self.tokens.len() as f64
     }
 
@@ -102,13 +87,14 @@ fn distribution(chunks: &[ScoredChunk], protocol: Protocol) -> Distribution {
     }
 }
 
-fn from_tokens(chunks: &[ScoredChunk], planned: usize, experiment: &Experiment) -> Result<Kld> {
+/// `planned` is the number of chunks that it would have had without stopping early.
+pub fn summarise(chunks: &[ScoredChunk], planned: usize, experiment: &Experiment) -> Result<Kld> {
     let distribution = distribution(chunks, experiment.protocol());
     let per_chunk = chunks
         .iter()
         .map(|chunk| chunk.summary(experiment))
         .collect();
-    let mut kld = assemble(per_chunk, distribution, None, planned, experiment)?;
+    let mut kld = assemble(per_chunk, distribution, planned, experiment)?;
     kld.breakdown = Some(breakdown::breakdown(chunks, experiment));
     if experiment.settings.per_token {
         kld.per_token = Some(breakdown::per_token(chunks, experiment));
@@ -136,67 +122,9 @@ fn percentiles(
     percentiles
 }
 
-/// Values stay as llama-perplexity printed them, and the intervals come from its rows. Only the
-/// reference's perplexity is its own run's, since the one printed beside the candidate's is
-/// clipped.
-fn from_summary(summary: Summary, planned: usize, experiment: &Experiment) -> Result<Kld> {
-    let distribution = Distribution {
-        kld: printed_percentiles(&summary, "KLD"),
-        delta_p: printed_percentiles(&summary, "Δp"),
-        mean_delta_p: Estimate::bare(printed(&summary, "Mean Δp")?),
-    };
-    let resolution = Some(summary.resolution);
-    let mean = Mean {
-        value: printed(&summary, "Mean KLD")?,
-        ..mean_over(&summary.chunks, resolution, |chunk| chunk.kld)
-    };
-    let mut kld = assemble(
-        summary.chunks.clone(),
-        distribution,
-        resolution,
-        planned,
-        experiment,
-    )?;
-    kld.mean = mean.multiplicative();
-    kld.score = kld.mean.map(score_of);
-    kld.ppl = with_value(kld.ppl, printed(&summary, "Mean PPL(Q)")?);
-    kld.same_top_pct = with_value(kld.same_top_pct, printed(&summary, "Same top p")?);
-    kld.rms_dp_pct = with_value(kld.rms_dp_pct, printed(&summary, "RMS Δp")?);
-    kld.printed = Some(summary.figures);
-    Ok(kld)
-}
-
 /// An estimate with a more exact value, and an interval that takes it in.
 pub fn with_value(estimate: Estimate, value: f64) -> Estimate {
     Estimate { value, ..estimate }.reaching(value, value)
-}
-
-fn printed(summary: &Summary, label: &str) -> Result<f64> {
-    let figure = summary
-        .figures
-        .get(label)
-        .with_context(|| format!("llama-perplexity printed no `{label}`"))?;
-    Ok(figure.value)
-}
-
-/// Those of `quantity` that it printed.
-fn printed_percentiles(summary: &Summary, quantity: &str) -> Vec<Percentile> {
-    let mut percentiles = Vec::new();
-    for pct in PERCENTILES {
-        let label = match pct {
-            0.0 => format!("Minimum {quantity}"),
-            50.0 => format!("Median {quantity}"),
-            100.0 => format!("Maximum {quantity}"),
-            _ => format!("{pct:.1}% {quantity}"),
-        };
-        if let Some(figure) = summary.figures.get(&label) {
-            percentiles.push(Percentile {
-                pct,
-                estimate: Estimate::bare(figure.value),
-            });
-        }
-    }
-    percentiles
 }
 
 /// The figures that chunks' means cannot give.
@@ -216,11 +144,10 @@ impl Distribution {
 fn assemble(
     per_chunk: Vec<ChunkSummary>,
     distribution: Distribution,
-    resolution: Option<f64>,
     planned: usize,
     experiment: &Experiment,
 ) -> Result<Kld> {
-    let figures = ChunkFigures::of(&per_chunk, resolution, experiment.protocol());
+    let figures = ChunkFigures::of(&per_chunk, None, experiment.protocol());
     let mean = figures.mean.multiplicative();
     Ok(Kld {
         chunks: per_chunk.len(),
@@ -245,7 +172,7 @@ fn assemble(
         percentiles: distribution.kld,
         dp_percentiles_pct: distribution.delta_p,
         breakdown: None,
-        resolution,
+        resolution: None,
         printed: None,
         per_chunk,
         per_token: None,

@@ -1,6 +1,6 @@
 //! Results of this axis from values that a test chooses.
 
-use super::summary::{ScoredChunk, Scores, summarise};
+use super::summary::{ScoredChunk, summarise};
 use super::{CutCorpus, Kld};
 use crate::axis::{Choices, Experiment, Material, Settings};
 use crate::backend::BackendKind;
@@ -44,7 +44,7 @@ pub fn kld_of(by_chunk: &[f64]) -> Kld {
             tokens: vec![token; 3],
         });
     }
-    summarise(Scores::Tokens(chunks), by_chunk.len(), &experiment).unwrap()
+    summarise(&chunks, by_chunk.len(), &experiment).unwrap()
 }
 
 /// To five digits, as far as values are worked out by hand.

@@ -31,17 +31,16 @@ pub fn record(
     })
 }
 
-/// Compares each scored position with the reference's sketches, which start at `first_frame`.
+/// Compares each scored position with the reference's sketches.
 pub fn score(
     context: &mut Context,
     chunk: &Chunk,
     reference: &Reader,
-    first_frame: usize,
     progress: Progress,
 ) -> Result<Vec<Comparison>> {
     let mut scores = Vec::new();
     feed(context, chunk, progress, |_, logits| {
-        let start = first_frame + scores.len();
+        let start = scores.len();
         let frames = Vec::from_iter(start..start + logits.len());
         scores.extend(rows::compare(logits, &frames, reference)?);
         Ok(())

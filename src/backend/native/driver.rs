@@ -4,8 +4,8 @@ use super::forecasting::NativeForecaster;
 use super::{Native, offloading};
 use crate::backend::description::reads_variable;
 use crate::backend::{
-    Backend, Capabilities, Content, CorpusUnit, Demand, Detail, Driver, Fact, Forecaster, Hardware,
-    Installation, Launch, Occupant,
+    Backend, Capabilities, Content, Demand, Detail, Driver, Fact, Forecaster, Hardware,
+    Installation, Launch, Occupant, SKETCH_BYTES,
 };
 use crate::ggml::KV_TYPES;
 use crate::llama::{self, Load, Model, compatibility};
@@ -16,9 +16,6 @@ use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-/// About what one position's sketch takes in the store.
-const SKETCH_BYTES: usize = 3400;
-
 pub struct NativeDriver;
 
 impl Driver for NativeDriver {
@@ -26,7 +23,9 @@ impl Driver for NativeDriver {
         Capabilities {
             detail: Detail::WholeLogits,
             teacher_forcing: true,
-            corpus_unit: CorpusUnit::Chunk,
+            scores_texts: true,
+            sampling: true,
+            takes_tokens: true,
             paging: true,
             fitting: true,
         }
@@ -78,7 +77,7 @@ impl Driver for NativeDriver {
         } else {
             0
         };
-        content.compared_positions() as u64 * (SKETCH_BYTES + whole_row) as u64
+        content.compared_positions() as u64 * (SKETCH_BYTES + whole_row as u64)
     }
 
     /// All of the header is read here, so that a crash on it is told from one on the text.

@@ -16,13 +16,16 @@ pub use driver::NativeDriver;
 
 use super::speed::{self, DECODE_TOKENS, PREFILL_TOKENS, Rates};
 use super::{
-    Answer, Backend, Batching, Continued, CorpusScores, Demand, Description, Group, PagerCounts,
-    Passage, Progress, RecordedCorpus, Recorder, Recording, Speed, Stems,
+    Answer, Backend, Batching, Continued, Demand, Description, Group, PagerCounts, Progress,
+    Recorder, Recording, Speed, Stems,
 };
+use crate::disk::container::Reader;
+use crate::input::Chunk;
 use crate::input::corpus::embedded_text;
 use crate::llama::{Context, Model, Shape};
 use crate::model::ModelFile;
 use crate::spec::Variant;
+use crate::stats::sketch::Comparison;
 use anyhow::{Result, ensure};
 use parts::Divider;
 use std::rc::Rc;
@@ -97,6 +100,10 @@ impl Native {
         Divider::new(&self.file, self.threads)
     }
 
+    fn context_for_chunk(&mut self, chunk: &Chunk) -> Result<&mut Context> {
+        self.context_for_one_sequence(chunk.tokens.len(), chunk.positions().len())
+    }
+
     fn context_for_one_sequence(&mut self, tokens: usize, outputs: usize) -> Result<&mut Context> {
         self.context(shapes::one_sequence(tokens, outputs, self.threads))
     }
@@ -119,34 +126,20 @@ impl Backend for Native {
 
     fn record_corpus(
         &mut self,
-        passage: &Passage,
+        chunk: &Chunk,
         recorder: &mut Recorder,
         progress: Progress,
-    ) -> Result<RecordedCorpus> {
-        for chunk in &passage.chunks {
-            let context =
-                self.context_for_one_sequence(chunk.tokens.len(), chunk.positions().len())?;
-            corpus::record(context, chunk, recorder, progress)?;
-        }
-        Ok(RecordedCorpus::default())
+    ) -> Result<()> {
+        corpus::record(self.context_for_chunk(chunk)?, chunk, recorder, progress)
     }
 
     fn score_corpus(
         &mut self,
-        passage: &Passage,
-        reference: &Recording<RecordedCorpus>,
+        chunk: &Chunk,
+        reference: &Reader,
         progress: Progress,
-    ) -> Result<CorpusScores> {
-        let mut by_chunk = Vec::new();
-        let mut first_frame = 0;
-        for chunk in &passage.chunks {
-            let context =
-                self.context_for_one_sequence(chunk.tokens.len(), chunk.positions().len())?;
-            let scores = corpus::score(context, chunk, &reference.frames, first_frame, progress)?;
-            first_frame += scores.len();
-            by_chunk.push(scores);
-        }
-        Ok(CorpusScores::Tokens(by_chunk))
+    ) -> Result<Vec<Comparison>> {
+        corpus::score(self.context_for_chunk(chunk)?, chunk, reference, progress)
     }
 
     fn answer(
@@ -166,18 +159,22 @@ impl Backend for Native {
     fn follow(
         &mut self,
         group: &Group,
-        reference: &Recording<Vec<Answer>>,
+        reference: &Recording,
         batching: Batching,
         progress: Progress,
     ) -> Result<Vec<Answer>> {
+        // A reference that gave only text has no distributions to be compared with.
+        if reference.answers.iter().any(|answer| answer.retokenized) {
+            return self.answer(group, None, progress);
+        }
         ensure!(
-            reference.result.len() == group.questions.len(),
+            reference.answers.len() == group.questions.len(),
             "the reference has not one answer for each prompt; make it again"
         );
         parts::measure_each(&self.divider().group(group), progress, |part, progress| {
             let group = &part.content;
             let recorded = answers::Recorded {
-                answers: parts::pick(&reference.result, &part.places),
+                answers: parts::pick(&reference.answers, &part.places),
                 frames: &reference.frames,
             };
             match batching {

@@ -1,8 +1,9 @@
 //! Reduces rows of logits on all threads.
 
+use crate::backend::recorded_sketch;
 use crate::disk::container::Reader;
 use crate::stats::sketch::{Comparison, Sketch};
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use rand::Rng;
 use rayon::prelude::*;
 
@@ -26,11 +27,7 @@ pub fn compare(rows: &[&[f32]], frames: &[usize], reference: &Reader) -> Result<
     (rows, frames)
         .into_par_iter()
         .map(|(row, frame)| {
-            let sketch: Sketch = reference.get(*frame)?;
-            ensure!(
-                sketch.fits(row.len()),
-                "the reference was made with another vocabulary; use a candidate of the same model"
-            );
+            let sketch = recorded_sketch(reference, *frame, row.len())?;
             Ok(sketch.compare(row)?)
         })
         .collect()

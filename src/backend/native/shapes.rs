@@ -70,11 +70,12 @@ pub(super) fn largest(demand: &Demand, divider: Divider) -> Vec<Shape> {
     let mut for_stems = Vec::new();
     for content in &demand.contents {
         match content {
-            Content::Passage(passage) => {
-                let outputs = passage.chunks.iter().map(|chunk| chunk.positions().len());
-                for_chunks.extend(
-                    outputs.map(|outputs| Shape::single(demand.chunk_ctx, outputs, threads)),
-                );
+            Content::Chunk(chunk) => {
+                for_chunks.push(Shape::single(
+                    demand.chunk_ctx,
+                    chunk.positions().len(),
+                    threads,
+                ));
             }
             Content::Group(group) => {
                 for_groups.extend(divider.group(group).iter().map(|part| part.shape));

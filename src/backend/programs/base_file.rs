@@ -1,20 +1,19 @@
-//! llama-perplexity's base file, in which a reference run leaves its log-probabilities.
+//! llama-perplexity's base file, in which a run leaves its log-probabilities.
 //!
 //! It holds `_logits_`, then little-endian u32 context, vocabulary and chunk count, all tokens, and
 //! a row for each scored position. A row is an f32 scale, an f32 minimum, and a u16 level for each
 //! token, padded to an even count.
 
-use crate::disk;
 use crate::input::Chunk;
 use crate::stats::log_sum_exp;
-use crate::stats::sketch::Sketch;
+use crate::stats::sketch::{ClippedRow, Sketch};
 use anyhow::{Context, Result, ensure};
 use positioned_io::ReadAt;
 use rand::Rng;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom, Write};
+use std::io::Read;
+use std::ops::Range;
 use std::path::Path;
-use tempfile::NamedTempFile;
 
 /// The bytes with which every base file starts.
 pub const MAGIC: &[u8; 8] = b"_logits_";
@@ -24,6 +23,8 @@ const TOKEN_BYTES: u64 = 4;
 const ROW_HEADER_WORDS: usize = 4;
 /// How far from 0 rounding and clipping may move the log of a row's total probability.
 const LOG_TOTAL_TOLERANCE: f64 = 0.1;
+/// A row is clipped this far below its likeliest token.
+pub const CLIP_RANGE: f64 = 16.0;
 
 /// An open base file whose header, length and tokens have been checked.
 pub struct BaseFile {
@@ -36,11 +37,11 @@ pub struct BaseFile {
     tokens: Vec<u32>,
 }
 
-/// The reference's distribution at one scored position.
-struct Row {
-    log_probs: Vec<f32>,
-    /// The minimum to which smaller log-probabilities were raised.
-    clip: f32,
+/// What a row says of the token that really came next.
+pub struct Target {
+    /// If it is clipped, the true one is lower.
+    pub log_prob: f64,
+    pub is_clipped: bool,
 }
 
 fn row_bytes(vocabulary: usize) -> u64 {
@@ -49,7 +50,7 @@ fn row_bytes(vocabulary: usize) -> u64 {
 }
 
 /// llama-perplexity scores only the second half of a chunk.
-fn first_scored_position(ctx: usize) -> usize {
+pub fn first_scored_position(ctx: usize) -> usize {
     ctx / 2
 }
 
@@ -116,11 +117,6 @@ impl BaseFile {
         self.tokens.len() / self.ctx
     }
 
-    /// The number of scored positions in each chunk.
-    pub fn rows_per_chunk(&self) -> usize {
-        rows_per_chunk(self.ctx)
-    }
-
     /// One chunk as llama-perplexity scores it. `bos` is the token that the model puts first.
     pub fn chunk(&self, index: usize, bos: Option<u32>) -> Chunk {
         Chunk::plain(self.tokens_of(index), first_scored_position(self.ctx), bos)
@@ -129,66 +125,76 @@ impl BaseFile {
     /// One chunk's rows as the native backend would have kept them.
     pub fn sketches(&self, chunk: usize, seed: u64) -> Result<Vec<Sketch>> {
         let mut rng = crate::seeded::stream(seed, &format!("base chunk {chunk}"));
-        let next_tokens = &self.tokens_of(chunk)[first_scored_position(self.ctx) + 1..];
-        let mut sketches = Vec::with_capacity(next_tokens.len());
-        for (index, &next) in next_tokens.iter().enumerate() {
-            let Row { log_probs, clip } = self.read_row(chunk * self.rows_per_chunk() + index)?;
-            // A reference with NaN logits writes a file of full size, but no distributions.
-            ensure!(
-                log_sum_exp(&log_probs).abs() < LOG_TOTAL_TOLERANCE,
-                "its rows are not probabilities, so the run that made it gave non-finite logits; \
-                 make it again"
-            );
-            sketches.push(Sketch::of_clipped(&log_probs, clip, next, rng.random())?);
+        let mut sketches = Vec::new();
+        for position in self.scored_positions() {
+            let next = self.tokens_of(chunk)[position + 1];
+            sketches.push(Sketch::of_clipped(
+                &self.row(chunk, position)?,
+                next,
+                rng.random(),
+            )?);
         }
         Ok(sketches)
     }
 
-    /// Fills `target` with a base file of the first `chunks` chunks.
-    pub fn write_first_chunks(
-        &self,
-        chunks: usize,
-        mut target: NamedTempFile,
-    ) -> Result<NamedTempFile> {
-        let needed = length(self.ctx, self.vocabulary, chunks);
-        disk::check_free_space(target.path(), needed, "the floor's base file")?;
-
-        let mut opening = MAGIC.to_vec();
-        for dimension in [self.ctx, self.vocabulary, chunks] {
-            opening.extend((dimension as u32).to_le_bytes());
-        }
-        opening.extend_from_slice(bytemuck::cast_slice(&self.tokens[..chunks * self.ctx]));
-        target.write_all(&opening)?;
-
-        let start = self.row_offset(0);
-        let end = self.row_offset(chunks * self.rows_per_chunk());
-        let mut source = &self.file;
-        source.seek(SeekFrom::Start(start))?;
-        std::io::copy(&mut source.take(end - start), target.as_file_mut())?;
-        Ok(target)
+    /// The positions of a chunk that have a row.
+    pub fn scored_positions(&self) -> Range<usize> {
+        first_scored_position(self.ctx)..self.ctx - 1
     }
 
-    fn tokens_of(&self, chunk: usize) -> &[u32] {
+    /// One for each scored position of a chunk.
+    pub fn targets(&self, chunk: usize) -> Result<Vec<Target>> {
+        let mut targets = Vec::new();
+        for position in self.scored_positions() {
+            let offset = self.row_offset(chunk, position);
+            let mut header = [0f32; 2];
+            self.file
+                .read_exact_at(offset, bytemuck::cast_slice_mut(&mut header))?;
+            let [scale, clip] = header;
+
+            let next = self.tokens_of(chunk)[position + 1] as usize;
+            let mut level = [0u16];
+            let level_offset = offset + 2 * (ROW_HEADER_WORDS + next) as u64;
+            self.file
+                .read_exact_at(level_offset, bytemuck::cast_slice_mut(&mut level))?;
+            targets.push(Target {
+                log_prob: f64::from(f32::from(level[0]) * scale + clip),
+                is_clipped: level[0] == 0,
+            });
+        }
+        Ok(targets)
+    }
+
+    pub fn tokens_of(&self, chunk: usize) -> &[u32] {
         &self.tokens[chunk * self.ctx..][..self.ctx]
     }
 
-    /// Where a row starts. Rows are numbered through the whole file.
-    fn row_offset(&self, row: usize) -> u64 {
+    fn row_offset(&self, chunk: usize, position: usize) -> u64 {
+        let row = chunk * rows_per_chunk(self.ctx) + position - first_scored_position(self.ctx);
         let first_row = HEADER_BYTES + TOKEN_BYTES * self.tokens.len() as u64;
         first_row + row as u64 * row_bytes(self.vocabulary)
     }
 
-    fn read_row(&self, row: usize) -> Result<Row> {
+    /// The distribution at one of a chunk's [scored positions](Self::scored_positions).
+    pub fn row(&self, chunk: usize, position: usize) -> Result<ClippedRow> {
         let mut words = vec![0u16; row_bytes(self.vocabulary) as usize / 2];
-        self.file
-            .read_exact_at(self.row_offset(row), bytemuck::cast_slice_mut(&mut words))?;
+        self.file.read_exact_at(
+            self.row_offset(chunk, position),
+            bytemuck::cast_slice_mut(&mut words),
+        )?;
         let (header, levels) = words.split_at(ROW_HEADER_WORDS);
         let [scale, minimum]: [f32; 2] = bytemuck::pod_read_unaligned(bytemuck::cast_slice(header));
-        let log_probs = levels[..self.vocabulary]
+        let log_probs: Vec<f32> = levels[..self.vocabulary]
             .iter()
             .map(|&level| f32::from(level) * scale + minimum)
             .collect();
-        Ok(Row {
+        // A run with NaN logits writes a file of full size, but no distributions.
+        let is_normalised = log_sum_exp(&log_probs).abs() < LOG_TOTAL_TOLERANCE;
+        ensure!(
+            is_normalised,
+            "the base file's rows are not probabilities, so the run that made it gave non-finite logits"
+        );
+        Ok(ClippedRow {
             log_probs,
             clip: minimum,
         })

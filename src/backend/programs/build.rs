@@ -71,6 +71,10 @@ impl Build {
         })
     }
 
+    pub fn is_on_path() -> bool {
+        locate(None, &["perplexity"]).is_ok()
+    }
+
     /// The accelerators that the build finds on this machine, given a variant's own `environment`.
     pub fn devices(&self, environment: &BTreeMap<String, String>) -> Result<Vec<String>> {
         let said = probe_with(&self.perplexity.words, "--list-devices", environment)?;

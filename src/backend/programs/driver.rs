@@ -4,17 +4,16 @@ use super::runner::Runner;
 use super::{Build, Programs, base_file, flags};
 use crate::backend::description::reads_variable;
 use crate::backend::{
-    Backend, Capabilities, Content, CorpusUnit, Detail, Driver, Fact, Hardware, Installation,
-    Launch,
+    Backend, Capabilities, Content, Detail, Driver, Fact, Hardware, Installation, Launch,
+    SKETCH_BYTES,
 };
+use crate::input::Part;
 use crate::llama::{self, compatibility};
 use crate::model::ModelFile;
 use crate::spec::Variant;
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 
-/// llama-perplexity prints no summary below this many scored tokens.
-const LEAST_SCORED_TOKENS: usize = 100;
 /// About what one token of an answer takes in the store.
 const ANSWER_TOKEN_BYTES: u64 = 190;
 /// A library for the CPU, which a build lists among its devices.
@@ -39,9 +38,11 @@ pub struct ProgramsDriver;
 impl Driver for ProgramsDriver {
     fn capabilities(&self) -> Capabilities {
         Capabilities {
-            detail: Detail::Summary,
+            detail: Detail::ClippedLogits,
             teacher_forcing: false,
-            corpus_unit: CorpusUnit::WholeText,
+            scores_texts: false,
+            sampling: false,
+            takes_tokens: false,
             paging: false,
             fitting: false,
         }
@@ -52,7 +53,7 @@ impl Driver for ProgramsDriver {
     }
 
     fn kld_method(&self, _: bool) -> &'static str {
-        "llama-perplexity's"
+        "sketched 16-bit"
     }
 
     fn find(&self, variant: &Variant) -> Result<Installation> {
@@ -81,10 +82,19 @@ impl Driver for ProgramsDriver {
         )))
     }
 
-    fn check_scored_tokens(&self, tokens: usize) -> Result<()> {
+    fn check_content(&self, content: &Content) -> Result<()> {
+        let Content::Chunk(chunk) = content else {
+            return Ok(());
+        };
+        let first_with_row = base_file::first_scored_position(chunk.tokens.len());
         ensure!(
-            tokens >= LEAST_SCORED_TOKENS,
-            "llama-perplexity prints no summary for so few scored tokens; raise --ctx or --chunks"
+            chunk
+                .scored
+                .iter()
+                .all(|run| run.part == Part::Text && run.positions.start >= first_with_row),
+            "llama-perplexity scores only the second half of a chunk of plain text, and this run has \
+             other chunks; raise --depth, save any reference file from plain text, or use \
+             --backend native"
         );
         Ok(())
     }
@@ -103,11 +113,12 @@ impl Driver for ProgramsDriver {
         Ok(Hardware { devices, has_gpu })
     }
 
-    fn recorded_bytes(&self, content: &Content, vocabulary: usize, _: bool) -> u64 {
-        match content.chunks() {
-            [] => content.compared_positions() as u64 * ANSWER_TOKEN_BYTES,
-            chunks => base_file::length(chunks[0].tokens.len(), vocabulary, chunks.len()),
-        }
+    fn recorded_bytes(&self, content: &Content, _: usize, _: bool) -> u64 {
+        let each = match content {
+            Content::Chunk(_) => SKETCH_BYTES,
+            Content::Group(_) | Content::Stems(_) => ANSWER_TOKEN_BYTES,
+        };
+        content.compared_positions() as u64 * each
     }
 
     fn open(&self, launch: Launch) -> Result<Box<dyn Backend>> {
@@ -122,6 +133,8 @@ impl Driver for ProgramsDriver {
             runner,
             variant: launch.variant,
             tokenizer,
+            upcoming: Vec::new(),
+            piece: None,
         }))
     }
 

@@ -18,14 +18,15 @@ pub use flags::{Flag, needs_no_device, variant_flags};
 use super::effective::CELL_STEP;
 use super::speed::{self, DECODE_TOKENS, PREFILL_TOKENS};
 use super::{
-    Answer, Backend, Continued, CorpusScores, Demand, Description, Group, Passage, Progress,
-    RecordedCorpus, Recorder, Recording, Speed, Stems,
+    Answer, Backend, Continued, Demand, Description, Group, Progress, Recorder, Speed, Stems,
 };
-use crate::input::Question;
+use crate::disk::container::Reader;
 use crate::input::corpus::embedded_text;
+use crate::input::{Chunk, Question};
 use crate::interrupt;
 use crate::llama::Model;
 use crate::spec::Variant;
+use crate::stats::sketch::Comparison;
 use anyhow::Result;
 use output::Completion;
 use runner::{Prompting, Runner};
@@ -37,6 +38,9 @@ struct Programs {
     variant: Variant,
     /// Only its vocabulary is loaded, to tokenize what the programs write.
     tokenizer: Rc<Model>,
+    /// The chunks that it will be asked for, and that no piece has had yet.
+    upcoming: Vec<Chunk>,
+    piece: Option<corpus::Piece>,
 }
 
 impl Programs {
@@ -105,23 +109,21 @@ impl Backend for Programs {
         })
     }
 
-    fn record_corpus(
-        &mut self,
-        passage: &Passage,
-        recorder: &mut Recorder,
-        _: Progress,
-    ) -> Result<RecordedCorpus> {
-        self.write_base_file(passage, &recorder.attachment)
+    fn expect(&mut self, chunks: &[&Chunk]) {
+        self.upcoming = chunks.iter().copied().cloned().collect();
+    }
+
+    fn record_corpus(&mut self, chunk: &Chunk, recorder: &mut Recorder, _: Progress) -> Result<()> {
+        self.record_chunk(chunk, recorder)
     }
 
     fn score_corpus(
         &mut self,
-        passage: &Passage,
-        reference: &Recording<RecordedCorpus>,
+        chunk: &Chunk,
+        reference: &Reader,
         _: Progress,
-    ) -> Result<CorpusScores> {
-        self.compare_with_base_file(passage, reference)
-            .map(CorpusScores::Summary)
+    ) -> Result<Vec<Comparison>> {
+        self.score_chunk(chunk, reference)
     }
 
     fn answer(

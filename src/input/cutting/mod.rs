@@ -107,18 +107,15 @@ impl Cutter<'_> {
         Ok(cut)
     }
 
-    /// Takes the first chunks as they come, which is all that llama-perplexity can do.
+    /// Takes the first chunks as they come, as llama-perplexity does.
     pub fn cut_in_order(&self, census: &Census) -> Result<Cut> {
         let mut supply = Supply::new(self, census)?;
         let wanted = self.chunking.chunks.unwrap_or(supply.len());
         let selection = Vec::from_iter(0..wanted.min(supply.len()));
 
         let mut cut = self.make(&selection, &mut supply)?;
-        if let Some(repeats) = distinct::warning_for(&cut.chunks, "chunks") {
-            cut.warnings.push(format!(
-                "{repeats} in a verdict, but llama-perplexity's own figures count them all"
-            ));
-        }
+        cut.warnings
+            .extend(distinct::warning_for(&cut.chunks, "chunks"));
         Ok(cut)
     }
 

@@ -1,4 +1,5 @@
-//! The one text that llama-perplexity is given, of which it scores the first chunks.
+//! A corpus as the one text of which llama-perplexity would score the first chunks. Runs on its
+//! backend cut theirs from that, so that their figures compare with its own.
 
 use super::Chunking;
 use super::segments::segment_end;

@@ -8,7 +8,6 @@ mod v1;
 use super::store::{Stamp, Store};
 use crate::axis::kld::{self, CutCorpus};
 use crate::axis::{AxisName, Material, PROTOCOL, Settings, Step, is_known_protocol};
-use crate::backend::RecordedCorpus;
 use crate::backend::programs::base_file::{self, BaseFile};
 use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::pinned::PinnedFile;
@@ -178,7 +177,7 @@ impl ReferenceFile {
             Contents::Base(base) => {
                 warnings.push(
                     "llama-perplexity's base file holds 16-bit log-probabilities, clipped 16 \
-                     below the likeliest token's: KLD under about 0.00002 is its rounding, the \
+                     below the likeliest token's: KLD under about 0.000001 is its rounding, the \
                      reference's perplexity reads slightly low, and there is no floor"
                         .into(),
                 );
@@ -278,7 +277,7 @@ impl ReferenceFile {
         for sketch in sketches {
             target.push(&sketch)?;
         }
-        target.push_json(&RecordedCorpus::default())
+        target.push_json(&())
     }
 
     pub(super) fn reference(&self) -> Reference {

@@ -6,6 +6,7 @@ use crate::axis::Role;
 use crate::backend::Content;
 use crate::run::forecast::Forecasts;
 use crate::run::job::Workload;
+use crate::run::resolver::ResolvedVariant;
 use crate::run::{Run, offloading, roles};
 use anyhow::Result;
 use std::collections::HashMap;
@@ -63,7 +64,7 @@ impl Run {
     fn fit_groups_to_host(&mut self) -> Result<()> {
         let usual_size = self.settings().group_size;
         let smaller_sizes = sizes_below(self.experiment.largest_group());
-        let can_forecast = self.settings().backend.driver().forecaster().is_some();
+        let can_forecast = self.plan.sides().any(ResolvedVariant::can_be_forecast);
         if !can_forecast || !self.request.may_regroup || smaller_sizes.is_empty() {
             return Ok(());
         }
@@ -97,7 +98,14 @@ impl Run {
         for role in self.with_work(&roles(&self.cells())) {
             let fit = match forecasts.get(&role) {
                 Some(forecast) => self.room.memory.fit_of(&forecast.peak_memory),
-                None => Fit::None,
+                None if self
+                    .plan
+                    .resolved(role)
+                    .is_some_and(ResolvedVariant::can_be_forecast) =>
+                {
+                    Fit::None
+                }
+                None => Fit::Whole,
             };
             fits.insert(role, fit);
         }

@@ -97,7 +97,9 @@ impl Run {
 
     fn warn_of_idle_allowance(&mut self) {
         let driver = self.settings().backend.driver();
-        if self.request.allowance.run_memory.is_some() && driver.forecaster().is_none() {
+        if self.request.allowance.run_memory.is_some()
+            && !self.plan.sides().any(|side| side.can_be_forecast())
+        {
             self.request.warnings.push(format!(
                 "--run-memory has no effect, since the memory of {} is not known ahead",
                 driver.in_words()

@@ -95,7 +95,6 @@ impl From<Material> for axis::Material {
                 chunks: each(stored.chunks),
                 origins: each(stored.origins),
                 tokens: stored.corpus_tokens,
-                text: None,
             },
             prompts: prompts::Prompts {
                 questions: each(stored.questions),

@@ -122,7 +122,7 @@ impl Entry {
     /// From its result as the file has it, in JSON.
     pub fn result_for_store(&self, json: &[u8]) -> Result<Vec<u8>> {
         match self.slot() {
-            Slot::Chunk(_) => Ok(serde_json::to_vec(&backend::RecordedCorpus::default())?),
+            Slot::Chunk(_) => Ok(serde_json::to_vec(&())?),
             Slot::Questions(_) | Slot::Twins(_) | Slot::TaskAnswers(_) => {
                 converted::<results::Answer, backend::Answer>(json)
             }
