@@ -97,11 +97,8 @@ fn a_fraction_is_not_taken_for_a_percentage() {
 #[test]
 fn a_build_that_was_named_is_tested_or_the_gate_stops() {
     let mut sandbox = Sandbox::new();
-    sandbox.json(&format!(
-        "score {SHORT} --chunks 4 --axes kld --save-reference a.ref"
-    ));
     sandbox.set_variable("LLAMA_CPP_BIN_DIR", "no-such-folder");
-    let line = format!("gate -m m.gguf -t 1 --candidate {Q4} --max-kld 9 --reference-file a.ref");
+    let line = format!("gate {SHORT} --chunks 4 --candidate {Q4} --max-kld 9 --exact");
     let cause = "the build in LLAMA_CPP_BIN_DIR (no-such-folder) is not tested";
     sandbox.refuses(&line, cause);
     sandbox.succeeds(&format!("{line} --backend native"));

@@ -188,8 +188,7 @@ fn foreign_reports() {
 
 #[test]
 fn program_output() {
-    let sound =
-        fixture_text("programs/9222/base.stderr") + &fixture_text("programs/9222/kld.stdout");
+    let sound = fixture_text("programs/9222/base.stderr") + "[1]13.2771,[2]15.6034,\n";
     fuzz_text("output", &sound, |text| {
         // These read other output, so whether they accept this says nothing.
         let _ = Readback::of(text);
@@ -197,12 +196,7 @@ fn program_output() {
         let _ = output::completion(text);
         let _ = output::speeds(text);
 
-        let estimate = output::final_estimate(text);
-        let Ok(table) = output::divergence(text, 2) else {
-            return false;
-        };
-        let chunks = table.chunks(|_| String::new(), 127);
-        estimate.is_ok() && chunks.len() == 2
+        output::running_estimates(text, 2).is_ok() && output::final_estimate(text).is_ok()
     });
 }
 

@@ -3,10 +3,11 @@
 //! `make llama-builds` installs the released builds. The captured output is theirs, on SmolLM2 q8_0
 //! with q4_0 K and V.
 
+mod figures;
+
 use crate::sandbox::*;
 use refract::internals::backend::programs::output;
 use refract::internals::llama::readback::Readback;
-use std::collections::BTreeSet;
 
 const NEWEST: &str = "9222";
 const BUILDS: [&str; 3] = ["6191", "7423", NEWEST];
@@ -15,28 +16,6 @@ const KLD: &str = "--chunks 2 --axes kld --no-floor";
 
 fn captured(build: &str, name: &str) -> String {
     fixture_text(&format!("programs/{build}/{name}"))
-}
-
-fn assert_table_is_read_whole_or_not_at_all(build: &str) {
-    let stdout = captured(build, "kld.stdout");
-    let table = output::divergence(&stdout, 2).unwrap();
-    let mean = table.figures["Mean KLD"].value;
-    assert_says(&stdout, &format!("Mean    KLD: {mean:10.6}"));
-
-    let (_, summary) = stdout.split_once("======").unwrap();
-    let printed: BTreeSet<&str> = summary.lines().filter(|line| line.contains(':')).collect();
-    assert_eq!(table.figures.len(), printed.len(), "{build}");
-
-    let chunks = table.chunks(|_| String::new(), 127);
-    let mean_of_chunks = chunks.iter().map(|chunk| chunk.kld).sum::<f64>() / 2.0;
-    assert_within((mean_of_chunks - mean).abs(), ..=table.resolution);
-
-    let cut_short = &stdout[..stdout.find("Same top p:").unwrap()];
-    assert!(output::divergence(cut_short, 2).is_err(), "{build}");
-    let with_nan = stdout.replace(&format!("{mean:.6}"), "nan");
-    assert!(output::divergence(&with_nan, 2).is_err(), "{build}");
-    let lacking_a_chunk = output::divergence(&stdout, 3);
-    assert!(lacking_a_chunk.is_err(), "{build}");
 }
 
 fn assert_logs_are_read(build: &str) {
@@ -66,7 +45,6 @@ fn assert_answer_is_read(build: &str) {
 #[test]
 fn captured_output_is_read_whole_or_not_at_all() {
     for build in BUILDS {
-        assert_table_is_read_whole_or_not_at_all(build);
         assert_logs_are_read(build);
         assert_answer_is_read(build);
     }
@@ -119,7 +97,6 @@ fn what_the_programs_would_get_silently_wrong_is_refused() {
     sandbox.model("other", other_vocabulary());
     let cases = [
         ("ctk=q8_0 --corpus prompts.txt", "too short"),
-        ("ctk=q8_0 --chunks 1", "so few scored tokens"),
         ("model=other.gguf", "another vocabulary"),
         ("ctk=q3_x", "Unsupported cache type"),
         ("ctv=q8_0,fa=off", "flash attention"),
@@ -296,36 +273,4 @@ fn the_key_holds_the_devices_of_the_build_that_runs() {
     assert_eq!(passes_on("Old"), 4);
     assert_eq!(passes_on("Old"), 0);
     assert_eq!(passes_on("New"), 4);
-}
-
-#[test]
-#[ignore = "needs llama.cpp builds; run make test"]
-fn the_reference_against_itself_has_a_ppl_ratio_of_one() {
-    let bin = llama_build(NEWEST);
-    let line = format!("score {SHORT} {KLD} --bin-dir {bin} --candidate ctk=f16");
-    let record = Sandbox::new().json(&line);
-    let kld = &record["candidates"][0]["kld"];
-    assert_near(number(&kld["ppl_ratio"]), 1.0, 1e-5);
-    assert_says(&kld["printed"], "PPL(Q)/PPL(base)");
-}
-
-#[test]
-#[ignore = "needs llama.cpp builds; run make test"]
-fn llama_perplexitys_base_file_serves_as_a_reference_file() {
-    let sandbox = Sandbox::new();
-    let bin = llama_build(NEWEST);
-    let theirs = sandbox.json(&format!(
-        "score {SHORT} {KLD} --bin-dir {bin} --candidate {Q4}"
-    ));
-    let base = sandbox
-        .stored()
-        .into_iter()
-        .map(|entry| entry.with_extension("base"))
-        .find(|base| base.exists())
-        .unwrap();
-    let ours = sandbox.json(&format!(
-        "score -m m.gguf -t 1 --candidate {Q4} --reference-file {base:?}"
-    ));
-    assert_near(mean_kld(&ours, 0) / mean_kld(&theirs, 0), 1.0, 0.1);
-    assert_says(&ours["warnings"], "clipped");
 }
