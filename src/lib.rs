@@ -38,6 +38,7 @@ mod interrupt;
 mod kv_state;
 mod llama;
 mod model;
+mod net;
 mod notice;
 mod pick;
 mod record;

@@ -1,11 +1,12 @@
 //! One file into the hub's cache, going on from wherever an earlier try stopped.
 
-use super::http::{self, Response, Want, header_of};
+use super::http::{self, Want};
 use super::is_hexadecimal;
-use super::retry::{Retries, Transient};
 use crate::disk::{self, digest};
 use crate::failure::OrBroke;
 use crate::model::gguf::Header;
+use crate::net::retry::{Retries, Transient};
+use crate::net::{Response, header_of};
 use crate::{interrupt, notice};
 use anyhow::{Context, Result, bail};
 use indicatif::ProgressBar;

@@ -1,16 +1,19 @@
 //! One request to the hub: its redirects, the token, and what its status means.
 
-use super::agent::agent_for;
-use super::retry::Transient;
 use super::settings;
+use crate::net::agent;
+use crate::net::retry::{Transient, retry_after, was_dropped};
+use crate::net::{Response, header_of};
 use anyhow::{Context, Result, bail};
 use std::time::Duration;
 use ureq::ResponseExt;
 use ureq::http::{Method, Request, Uri, header};
 
-pub type Response = ureq::http::Response<ureq::Body>;
-
 const MAX_REDIRECTS: usize = 10;
+/// How long a server may take over a response's headers.
+const HEADERS_LIMIT: Duration = Duration::from_secs(300);
+/// How long a transfer may go without a byte.
+const SILENCE_LIMIT: Duration = Duration::from_secs(120);
 /// A listing is small, so its whole request has a time limit. A file's has none.
 const LISTING_LIMIT: Duration = Duration::from_secs(30);
 
@@ -53,11 +56,6 @@ pub fn request(url: &str, want: Want, repository: &str) -> Result<Response> {
 pub fn is_answered_by(response: &Response, url: &str) -> bool {
     url.parse()
         .is_ok_and(|url| origin(&url) == origin(response.get_uri()))
-}
-
-/// A header's value, if it is there and is text.
-pub fn header_of<'a>(response: &'a Response, name: &str) -> Option<&'a str> {
-    response.headers().get(name)?.to_str().ok()
 }
 
 fn scheme(url: &Uri) -> &str {
@@ -118,7 +116,11 @@ fn send(url: &Uri, want: Want, hub: &str) -> Result<Response> {
         .context("the hub's token holds a character that cannot be sent")?;
 
     let total_limit = (want == Want::Listing).then_some(LISTING_LIMIT);
-    let agent = agent_for(url, total_limit)?;
+    let config = agent::builder(agent::proxy_for(url)?)
+        .timeout_recv_response(Some(HEADERS_LIMIT))
+        .timeout_per_read(Some(SILENCE_LIMIT))
+        .timeout_global(total_limit);
+    let agent = config.build().new_agent();
     Ok(agent.run(request).map_err(no_answer)?)
 }
 
@@ -128,18 +130,6 @@ fn no_answer(error: ureq::Error) -> Transient {
         asked_pause: None,
         was_reached: was_dropped(&error),
     }
-}
-
-/// Whether a connection was made and then lost.
-fn was_dropped(error: &ureq::Error) -> bool {
-    use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
-    let ureq::Error::Io(cause) = error else {
-        return false;
-    };
-    matches!(
-        cause.kind(),
-        BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
-    )
 }
 
 /// Turns a status of failure into an error, which is [`Transient`] where another try may help.
@@ -159,22 +149,16 @@ fn check_status(response: Response, repository: &str) -> Result<Response> {
         408 | 500.. => format!("the hub is in trouble (HTTP {code}); try again later"),
         _ => bail!("the hub refuses the request (HTTP {code}); check HF_ENDPOINT"),
     };
-    let seconds = retry_after(&response).or_else(|| rate_limit_reset(&response));
     bail!(Transient {
         message,
-        asked_pause: seconds.map(Duration::from_secs),
+        asked_pause: retry_after(&response).or_else(|| rate_limit_reset(&response)),
         was_reached: true,
     })
 }
 
-/// The seconds in `Retry-After: 30`.
-fn retry_after(response: &Response) -> Option<u64> {
-    header_of(response, "retry-after")?.trim().parse().ok()
-}
-
 /// The seconds in the hub's own `RateLimit: "api";r=0;t=30`, where no requests remain.
-fn rate_limit_reset(response: &Response) -> Option<u64> {
+fn rate_limit_reset(response: &Response) -> Option<Duration> {
     let header = header_of(response, "ratelimit")?;
     let found = crate::pattern!(r"\br=0;\s*t=(\d+)").captures(header)?;
-    found[1].parse().ok()
+    found[1].parse().ok().map(Duration::from_secs)
 }

@@ -2,7 +2,7 @@
 
 use super::http::{self, Want};
 use super::is_hexadecimal;
-use super::retry::{Retries, Transient};
+use crate::net::retry::{Retries, Transient};
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 

@@ -3,12 +3,10 @@
 //! The hf-hub crate either cannot use the system's certificates (0.5) or brings a whole async and
 //! Xet stack (1.0), so the few requests needed are made here.
 
-mod agent;
 mod download;
 mod http;
 mod listing;
 mod repository;
-mod retry;
 mod settings;
 
 pub use download::Peeked;

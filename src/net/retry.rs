@@ -1,8 +1,10 @@
 //! Failures that may pass by themselves, and waiting them out.
 
+use super::{Response, header_of};
 use crate::{interrupt, notice};
 use anyhow::Result;
-use std::time::{Duration, Instant};
+use std::io::ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+use std::time::{Duration, Instant, SystemTime};
 
 /// Failures in a row, with no byte gained between them.
 const MAX_RETRIES: u32 = 5;
@@ -40,6 +42,27 @@ impl Transient {
     fn cause(&self) -> &str {
         self.message.split(';').next().unwrap_or_default()
     }
+}
+
+/// The pause that `Retry-After` asks for, in seconds or until a date.
+pub fn retry_after(response: &Response) -> Option<Duration> {
+    let value = header_of(response, "retry-after")?.trim();
+    if let Ok(seconds) = value.parse() {
+        return Some(Duration::from_secs(seconds));
+    }
+    let until = httpdate::parse_http_date(value).ok()?;
+    Some(until.duration_since(SystemTime::now()).unwrap_or_default())
+}
+
+/// Whether a connection was made and then lost.
+pub fn was_dropped(error: &ureq::Error) -> bool {
+    let ureq::Error::Io(cause) = error else {
+        return false;
+    };
+    matches!(
+        cause.kind(),
+        BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof
+    )
 }
 
 /// Counts failures, and waits between tries.
