@@ -1,10 +1,12 @@
 //! One way of running a model, and its spec: `key=value,key=value`.
 
+mod endpoint;
 mod parse;
 mod parts;
 mod recorded;
 mod spelling;
 
+pub use endpoint::Endpoint;
 pub use parts::{AUTO, Cache, Kernels, Label, Placement, Recipe, Source, is_float_type};
 pub use recorded::RecordedSpec;
 
@@ -34,6 +36,10 @@ const KEYS: &[&str] = &[
     "ram",
     "repack",
     "bin",
+    "url",
+    "served-model",
+    "deployment",
+    "concurrency",
     "ub",
     "ngl",
     "n-cpu-moe",
@@ -57,6 +63,11 @@ pub struct Variant {
 }
 
 impl Variant {
+    /// Whether a server runs it, with settings of its own that are not known here.
+    pub fn is_served(&self) -> bool {
+        self.source.endpoint.url.is_some()
+    }
+
     /// The most tokens that llama.cpp computes at once.
     pub fn micro_batch(&self) -> usize {
         self.placement.micro_batch.unwrap_or(DEFAULT_MICRO_BATCH)
@@ -93,6 +104,9 @@ impl Variant {
     /// This variant with whatever it leaves open taken from flags that all variants share.
     pub fn over(&self, shared: &Self) -> Self {
         let mut merged = self.clone();
+        if self.is_served() {
+            return merged;
+        }
         merged.source.bin = merged.source.bin.or(shared.source.bin.clone());
         merged.placement = merged.placement.over(&shared.placement);
         merged

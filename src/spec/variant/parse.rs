@@ -1,6 +1,6 @@
 //! From the text of a spec to a variant.
 
-use super::{KEYS, Variant};
+use super::{KEYS, Variant, endpoint};
 use crate::spec::config::with_home;
 use crate::spec::quantity;
 use crate::wording::{shortened, suggestion};
@@ -14,6 +14,7 @@ const MAX_SPEC_BYTES: usize = 16 << 10;
 const MAX_QUOTED_CHARACTERS: usize = 60;
 
 const MICRO_BATCHES: RangeInclusive<i32> = 1..=65536;
+const CONCURRENCY: RangeInclusive<i32> = 1..=64;
 const GPU_LAYERS: RangeInclusive<i32> = -1..=99999;
 /// llama.cpp runs at most 512 layers.
 const CPU_MOE_LAYERS: RangeInclusive<i32> = 0..=512;
@@ -57,6 +58,12 @@ impl Variant {
             "fa" => cache.flash_attention = switch(key, value)?,
             "model" => source.model = Some(with_home(value)),
             "bin" => source.bin = Some(with_home(value).into()),
+            "url" => source.endpoint.url = Some(endpoint::base_url(value)?),
+            "served-model" => source.endpoint.served_model = Some(value.into()),
+            "deployment" => source.endpoint.deployment = Some(value.into()),
+            "concurrency" => {
+                source.endpoint.concurrency = Some(whole(key, value, CONCURRENCY)? as usize)
+            }
             "quant" => recipe.quant = Some(type_name(value)?),
             "imatrix" => recipe.imatrix = Some(with_home(value).into()),
             "tensor-type" => recipe.tensor_types.extend(type_rules(value)),
@@ -148,9 +155,31 @@ impl FromStr for Variant {
             let may_repeat = key == "tensor-type";
             ensure!(is_new || may_repeat, "`{key}` is given twice; keep one");
         }
+        check_keys_suit_server(&seen)?;
         variant.check_keys_have_effect()?;
         Ok(variant)
     }
+}
+
+/// A server's own settings cannot be set from here, and its keys mean nothing without one.
+fn check_keys_suit_server(keys: &BTreeSet<String>) -> Result<()> {
+    let has_url = keys.contains("url");
+    for key in keys
+        .iter()
+        .filter(|key| !["name", "group"].contains(&key.as_str()))
+    {
+        match (has_url, endpoint::KEYS.contains(&key.as_str())) {
+            (true, false) => bail!(
+                "`{key}` has no effect beside `url`; set it on the server, and name its model \
+                 with served-model="
+            ),
+            (false, true) => {
+                bail!("`{key}` has no effect without `url`; add url=http://HOST:PORT/v1")
+            }
+            _ => {}
+        }
+    }
+    Ok(())
 }
 
 /// Takes keys and values in turn off the front of a spec.

@@ -17,6 +17,7 @@ pub struct Source {
     pub model: Option<String>,
     /// The folder with llama.cpp's programs.
     pub bin: Option<PathBuf>,
+    pub endpoint: super::Endpoint,
 }
 
 impl Source {

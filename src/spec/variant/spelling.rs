@@ -40,6 +40,22 @@ impl Variant {
         if let Some(name) = &self.label.name {
             return name.clone();
         }
+        let endpoint = &self.source.endpoint;
+        if let Some(url) = &endpoint.url {
+            let address = url
+                .split("://")
+                .last()
+                .unwrap_or(url)
+                .trim_end_matches("/v1");
+            return match endpoint
+                .deployment
+                .as_ref()
+                .or(endpoint.served_model.as_ref())
+            {
+                Some(name) => format!("{name} at {address}"),
+                None => address.into(),
+            };
+        }
         let mut words = Vec::from_iter(self.source.model.as_deref().map(model_title));
         words.extend(self.recipe.quant.clone());
         words.push(format!("{}/{}", self.cache.k_type, self.cache.v_type));
@@ -60,9 +76,15 @@ impl Variant {
             placement,
             label,
         } = self;
+        let endpoint = &source.endpoint;
+        let has_known_cache = !self.is_served();
         let ours = [
-            ("ctk", Some(cache.k_type.clone())),
-            ("ctv", Some(cache.v_type.clone())),
+            ("url", endpoint.url.clone()),
+            ("served-model", endpoint.served_model.clone()),
+            ("deployment", endpoint.deployment.clone()),
+            ("concurrency", number_text(endpoint.concurrency)),
+            ("ctk", has_known_cache.then(|| cache.k_type.clone())),
+            ("ctv", has_known_cache.then(|| cache.v_type.clone())),
             ("attn_rot_disable", cache.rotation_disabled.map(bit)),
             ("attn_rot_k", cache.rotate_k.map(bit)),
             ("attn_rot_v", cache.rotate_v.map(bit)),
