@@ -5,6 +5,7 @@ pub mod closeness;
 pub mod interval;
 mod kernels;
 pub mod paired;
+pub mod reverse;
 pub mod sequential;
 pub mod sketch;
 
