@@ -59,6 +59,14 @@ impl Content {
         }
     }
 
+    /// For work that only prompts can be given to.
+    pub fn group(&self) -> anyhow::Result<&Group> {
+        match self {
+            Self::Group(group) => Ok(group),
+            Self::Chunk(_) | Self::Stems(_) => anyhow::bail!("only prompts can be sampled"),
+        }
+    }
+
     /// The length of each sequence that is prefilled.
     pub fn prefill_lengths(&self) -> Vec<usize> {
         match self {

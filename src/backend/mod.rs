@@ -16,6 +16,7 @@ pub mod mock;
 pub mod native;
 mod peak_memory;
 pub mod programs;
+mod samples;
 mod speed;
 
 pub use capabilities::{Capabilities, Detail, Need};
@@ -25,6 +26,7 @@ pub use driver::{Driver, Fact, Hardware, Installation, Launch, Occupant};
 pub use effective::{DeviceMemory, Effective, KvBytes, PagerCounts};
 pub use measured::{Answer, ChunkSummary, Continued, Description, Printed};
 pub use peak_memory::{Duties, Forecaster, MemoryNeed, PeakMemory};
+pub use samples::{Drawn, Listed, Rescored, RescoredStep, Sample};
 pub use speed::Speed;
 
 use crate::disk::container::{Reader, Writer};

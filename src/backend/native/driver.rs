@@ -24,6 +24,8 @@ impl Driver for NativeDriver {
             detail: Detail::WholeLogits,
             teacher_forcing: true,
             scores_texts: true,
+            continues_texts: true,
+            timing: true,
             sampling: true,
             takes_tokens: true,
             paging: true,

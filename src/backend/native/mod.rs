@@ -8,6 +8,7 @@ mod forecasting;
 mod offloading;
 mod parts;
 mod rows;
+mod sampling;
 pub mod shapes;
 pub mod stems;
 pub mod trees;
@@ -17,7 +18,7 @@ pub use driver::NativeDriver;
 use super::speed::{self, DECODE_TOKENS, PREFILL_TOKENS, Rates};
 use super::{
     Answer, Backend, Batching, Continued, Demand, Description, Group, PagerCounts, Progress,
-    Recorder, Recording, Speed, Stems,
+    Recorder, Recording, Rescored, Sample, Speed, Stems,
 };
 use crate::disk::container::Reader;
 use crate::input::Chunk;
@@ -188,6 +189,34 @@ impl Backend for Native {
                     answers::follow_in_one_piece(context, group, &recorded, progress)
                 }
             }
+        })
+    }
+
+    fn sample(&mut self, group: &Group, seed: u64, progress: Progress) -> Result<Vec<Sample>> {
+        parts::measure_each(&self.divider().group(group), progress, |part, progress| {
+            sampling::sample(self.context(part.shape)?, &part.content, seed, progress)
+        })
+    }
+
+    fn rescore(
+        &mut self,
+        group: &Group,
+        samples: &[Sample],
+        progress: Progress,
+    ) -> Result<Vec<Rescored>> {
+        parts::measure_each(&self.divider().group(group), progress, |part, progress| {
+            let room = shapes::longest_room(&part.content);
+            let context = self.context_for_one_sequence(room, group.n_predict)?;
+            let mut rescored = Vec::new();
+            for &place in &part.places {
+                rescored.push(sampling::rescore(
+                    context,
+                    &group.questions[place],
+                    &samples[place],
+                )?);
+                progress(rescored.len() as f64 / part.places.len() as f64);
+            }
+            Ok(rescored)
         })
     }
 
