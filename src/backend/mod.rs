@@ -17,6 +17,7 @@ pub mod native;
 mod peak_memory;
 pub mod programs;
 mod samples;
+mod server;
 mod speed;
 
 pub use capabilities::{Capabilities, Detail, Need};
@@ -27,6 +28,7 @@ pub use effective::{DeviceMemory, Effective, KvBytes, PagerCounts};
 pub use measured::{Answer, ChunkSummary, Continued, Description, Printed};
 pub use peak_memory::{Duties, Forecaster, MemoryNeed, PeakMemory};
 pub use samples::{Drawn, Listed, Rescored, RescoredStep, Sample};
+pub use server::{Engine, Route, Server};
 pub use speed::Speed;
 
 use crate::disk::container::{Reader, Writer};
