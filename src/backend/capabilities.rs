@@ -8,6 +8,10 @@ pub struct Capabilities {
     pub teacher_forcing: bool,
     /// Whether it gives the log-probability of a given text.
     pub scores_texts: bool,
+    /// Whether it can go on from any text, and not only answer a conversation.
+    pub continues_texts: bool,
+    /// Whether its speed is the model's own, with no network or other users in it.
+    pub timing: bool,
     /// Whether it can draw answers at random, and say what it drew.
     pub sampling: bool,
     /// Whether a chunk may hold any tokens. Otherwise it must be plain text.

@@ -24,7 +24,12 @@ pub enum BackendChoice {
 impl BackendChoice {
     pub fn all() -> Vec<Self> {
         let mut all = vec![Self::Auto];
-        all.extend(BackendKind::VARIANTS.iter().copied().map(Self::Named));
+        let kinds = BackendKind::VARIANTS.iter().copied();
+        all.extend(
+            kinds
+                .filter(|&kind| kind != BackendKind::Endpoint)
+                .map(Self::Named),
+        );
         all.extend(ABSENT_BACKENDS.map(Self::Absent));
         all
     }
@@ -70,7 +75,8 @@ impl BackendOptions {
             BackendChoice::Named(kind) => kind,
             BackendChoice::Absent(name) => {
                 bail!(
-                    "this refract has no {name} backend; use native or llamacpp, with a GGUF model"
+                    "this refract has no {name} backend; start its server, and give \
+                     --candidate url=http://HOST:PORT/v1"
                 )
             }
             BackendChoice::Auto
@@ -104,8 +110,9 @@ impl BackendOptions {
                 build_passed_over: None,
             });
         }
+        let has_server = variants.iter().any(|variant| variant.is_served());
         ensure!(
-            self.bin_dir.is_none() && (self.timeout.is_none() || spec_names_programs),
+            self.bin_dir.is_none() && (self.timeout.is_none() || spec_names_programs || has_server),
             "--bin-dir and --timeout are for llama.cpp's programs; \
              drop them, or use --backend llamacpp"
         );

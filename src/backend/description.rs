@@ -76,7 +76,8 @@ impl Observed<'_> {
         warnings.extend(unread_warning);
         Ok(Description {
             warnings,
-            effective,
+            effective: Some(effective),
+            server: None,
             streamed_bytes: None,
         })
     }

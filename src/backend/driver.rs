@@ -1,6 +1,6 @@
 //! The half of a backend that needs no model loaded.
 
-use super::{Backend, Capabilities, Content, Demand, Forecaster};
+use super::{Backend, Capabilities, Content, Demand, Forecaster, Server};
 use crate::disk::pinned::PinnedFile;
 use crate::llama::{self, Model};
 use crate::model::ModelFile;
@@ -16,13 +16,23 @@ use std::time::Duration;
 pub trait Driver {
     fn capabilities(&self) -> Capabilities;
 
+    /// Those of one server, once it has been probed.
+    fn capabilities_of(&self, _server: &Server) -> Capabilities {
+        self.capabilities()
+    }
+
+    /// What it would send over the network for this, or for `None` to describe a variant.
+    fn traffic(&self, _content: Option<&Content>) -> Option<Traffic> {
+        None
+    }
+
     /// What messages call it.
     fn in_words(&self) -> &'static str;
 
     /// Ends the phrase "... KLD" in a report.
     fn kld_method(&self, exact: bool) -> &'static str;
 
-    /// Finds what runs this variant. Variants with the same `bin` and environment share the result.
+    /// Finds what runs this variant. Variants with the same programs or server, and environment, share the result.
     fn find(&self, _variant: &Variant) -> Result<Installation> {
         Ok(Installation::default())
     }
@@ -140,6 +150,31 @@ pub struct Launch<'a> {
     pub fitted_gpu_layers: Option<u32>,
     pub threads: usize,
     pub timeout: Option<Duration>,
+    /// What describing it found, if it is a server.
+    pub server: Option<Server>,
+    /// For a backend that renders conversations itself.
+    pub template_variables: serde_json::Map<String, serde_json::Value>,
+}
+
+/// What a server is asked for.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Traffic {
+    pub requests: usize,
+    pub prompt_tokens: usize,
+    /// At most.
+    pub answer_tokens: usize,
+}
+
+impl std::ops::Add for Traffic {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            requests: self.requests + other.requests,
+            prompt_tokens: self.prompt_tokens + other.prompt_tokens,
+            answer_tokens: self.answer_tokens + other.answer_tokens,
+        }
+    }
 }
 
 /// One line about a backend.

@@ -1,13 +1,16 @@
 //! What a backend's measurements give. The store holds these.
 
-use super::Effective;
+use super::{Effective, Server};
+use crate::input::conversation::Call;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// How a variant really runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Description {
-    pub effective: Effective,
+    /// `None` for a server, which does not say.
+    pub effective: Option<Effective>,
+    pub server: Option<Server>,
     /// One for each setting that had no effect, or a bad one.
     pub warnings: Vec<String>,
     /// Under a RAM budget: the weights that do not fit, which a batch that touches them all must
@@ -53,6 +56,8 @@ pub struct Answer {
     pub ended: bool,
     /// Whether the backend gave only text, so that the tokens are our own cut of it.
     pub retokenized: bool,
+    /// The calls that a server read in it, and took out of the text.
+    pub calls: Vec<Call>,
     /// As the reference: the frame that holds each step's sketch.
     pub frames: Vec<usize>,
     /// When following the reference's tokens: each step's divergence.

@@ -43,6 +43,8 @@ impl Driver for MockDriver {
             detail: Detail::WholeLogits,
             teacher_forcing: true,
             scores_texts: true,
+            continues_texts: true,
+            timing: true,
             sampling: false,
             takes_tokens: true,
             fitting: false,
@@ -235,7 +237,8 @@ impl Backend for Mock {
         };
         effective.memory_bytes = effective.unpaged_bytes(demand.at_ctx);
         Ok(Description {
-            effective,
+            effective: Some(effective),
+            server: None,
             warnings: Vec::new(),
             streamed_bytes: None,
         })

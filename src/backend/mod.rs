@@ -10,6 +10,7 @@ mod content;
 mod description;
 mod driver;
 mod effective;
+pub mod endpoint;
 mod measured;
 #[cfg(test)]
 pub mod mock;
@@ -23,7 +24,7 @@ mod speed;
 pub use capabilities::{Capabilities, Detail, Need};
 pub use choice::{BackendChoice, BackendOptions};
 pub use content::{Content, Group, Stem, Stems};
-pub use driver::{Driver, Fact, Hardware, Installation, Launch, Occupant};
+pub use driver::{Driver, Fact, Hardware, Installation, Launch, Occupant, Traffic};
 pub use effective::{DeviceMemory, Effective, KvBytes, PagerCounts};
 pub use measured::{Answer, ChunkSummary, Continued, Description, Printed};
 pub use peak_memory::{Duties, Forecaster, MemoryNeed, PeakMemory};
@@ -52,6 +53,8 @@ const SKETCH_BYTES: u64 = 3400;
 pub enum BackendKind {
     Native,
     Llamacpp,
+    /// Only ever that of a spec with `url=`.
+    Endpoint,
     #[cfg(test)]
     Mock,
 }
@@ -62,6 +65,7 @@ impl BackendKind {
         match self {
             Self::Native => &native::NativeDriver,
             Self::Llamacpp => &programs::ProgramsDriver,
+            Self::Endpoint => &endpoint::EndpointDriver,
             #[cfg(test)]
             Self::Mock => &mock::MockDriver,
         }
@@ -69,7 +73,9 @@ impl BackendKind {
 
     /// The backend that a variant's spec names, or else this one.
     pub fn or_that_of(self, variant: &Variant) -> Self {
-        if variant.source.names_linked_build() {
+        if variant.is_served() {
+            Self::Endpoint
+        } else if variant.source.names_linked_build() {
             Self::Native
         } else if variant.source.names_programs() {
             Self::Llamacpp
@@ -130,6 +136,21 @@ pub trait Backend {
         _progress: Progress,
     ) -> Result<Vec<Answer>> {
         bail!("this backend cannot be led along given tokens")
+    }
+
+    /// Draws one answer to each prompt at temperature 1, if it has sampling.
+    fn sample(&mut self, _group: &Group, _seed: u64, _progress: Progress) -> Result<Vec<Sample>> {
+        bail!("this backend cannot draw answers at random")
+    }
+
+    /// As the reference: scores what another side drew.
+    fn rescore(
+        &mut self,
+        _group: &Group,
+        _samples: &[Sample],
+        _progress: Progress,
+    ) -> Result<Vec<Rescored>> {
+        bail!("this backend cannot score another side's answers; use --reference bin=linked")
     }
 
     /// Scores each stem's given continuations, if it scores texts, and then writes its own.

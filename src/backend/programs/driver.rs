@@ -41,6 +41,8 @@ impl Driver for ProgramsDriver {
             detail: Detail::ClippedLogits,
             teacher_forcing: false,
             scores_texts: false,
+            continues_texts: true,
+            timing: true,
             sampling: false,
             takes_tokens: false,
             paging: false,
