@@ -116,7 +116,7 @@ pub struct ItemTexts {
 pub enum Grade {
     Right,
     Wrong,
-    /// It never finished reasoning.
+    /// It never finished reasoning, or was cut off on its way to a number.
     NoAnswer,
     InvalidJson,
     BreaksSchema,
@@ -137,7 +137,7 @@ impl Grade {
         match self {
             Self::Right => "right",
             Self::Wrong => "wrong",
-            Self::NoAnswer => "never finished reasoning",
+            Self::NoAnswer => "never finished",
             Self::InvalidJson => "not valid JSON",
             Self::BreaksSchema => "breaks the schema",
             Self::NoCall => "no call",

@@ -1,12 +1,13 @@
 //! From both sides' responses to the axis's figures.
 
 use super::Key;
-use super::grading::grade;
+use super::grading::{grade, grade_calls};
 use super::record::{Grade, ItemTexts, ItemValues, Paired, TaskResult, TaskStatus, Tasks};
 use super::work::{self, Attempt, Attempted, Response};
 use crate::axis::degeneration::{Answered, Counts, Degeneration};
 use crate::axis::protocol::wilson_pct;
 use crate::axis::{AxisResult, Measured, Role};
+use crate::backend::Answer;
 use crate::input::Question;
 use crate::input::tasks::Expected;
 use crate::input::template::{AnswerForm, CallShape};
@@ -132,9 +133,8 @@ fn values_of(attempt: &Attempt, form: &AnswerForm) -> Result<ItemValues> {
                 answer: text_of(candidate)?,
                 answer_reference: text_of(reference)?,
             };
-            values.grade = grade_answer_to(question, &texts.answer, expected, form)?;
-            values.grade_reference =
-                grade_answer_to(question, &texts.answer_reference, expected, form)?;
+            values.grade = grade_of(candidate, question, expected, form)?;
+            values.grade_reference = grade_of(reference, question, expected, form)?;
             values.asks_for_json = matches!(expected, Expected::Json { .. });
             values.texts = Some(texts);
         }
@@ -142,10 +142,27 @@ fn values_of(attempt: &Attempt, form: &AnswerForm) -> Result<ItemValues> {
     Ok(values)
 }
 
-/// A question that lists its tools itself asks for plain JSON, whatever the template's own calls.
-fn grade_answer_to(
+fn grade_of(
+    response: &Response,
     question: &Question,
+    expected: &Expected,
+    form: &AnswerForm,
+) -> Result<Grade> {
+    let answer = answer_of(response)?;
+    match expected {
+        Expected::Calls(expected) if !answer.calls.is_empty() => {
+            Ok(grade_calls(&answer.calls, expected))
+        }
+        // The last number before the cut could be the right one only by accident.
+        Expected::Number(_) if !answer.ended => Ok(Grade::NoAnswer),
+        _ => grade_text(&answer.text, question, expected, form),
+    }
+}
+
+/// A question that lists its tools itself asks for plain JSON, whatever the template's own calls.
+fn grade_text(
     answer: &str,
+    question: &Question,
     expected: &Expected,
     form: &AnswerForm,
 ) -> Result<Grade> {
@@ -161,12 +178,18 @@ fn grade_answer_to(
     Ok(found)
 }
 
+fn answer_of(response: &Response) -> Result<&Answer> {
+    response.answer.as_ref().context("an item was not answered")
+}
+
+/// With the calls that a server took out of it.
 fn text_of(response: &Response) -> Result<String> {
-    let answer = response
-        .answer
-        .as_ref()
-        .context("an item was not answered")?;
-    Ok(answer.text.clone())
+    let answer = answer_of(response)?;
+    let mut text = answer.text.clone();
+    for call in &answer.calls {
+        text += &format!("\n{}({})", call.name, call.arguments);
+    }
+    Ok(text)
 }
 
 /// The first of the largest, as NumPy has it.

@@ -235,3 +235,13 @@ fn what_has_no_effect_on_a_task_draws_a_warning() {
     assert_says(&ran.stderr, "--free-answers has no effect");
     assert_says(&ran.stderr, "gives exactly the figures of the reference");
 }
+
+#[test]
+fn an_answer_that_is_cut_off_has_no_last_number() {
+    let sandbox = Sandbox::new();
+    sandbox.write_lines("t.jsonl", [json!({ "prompt": "1 + 1?", "number": 2 })]);
+    let record = sandbox.json(&format!(
+        "score {TASK} --task t.jsonl --no-floor --candidate {Q4}"
+    ));
+    assert_eq!(task(&record)["per_item"][0]["grade"], "no_answer");
+}

@@ -21,6 +21,14 @@ pub(super) fn grade(answer: &str, expected: &[ExpectedCall], shape: &CallShape) 
     }
 }
 
+/// For calls that have been read already.
+pub fn grade_calls(calls: &[Call], expected: &[ExpectedCall]) -> Grade {
+    if calls.iter().any(|call| !call.arguments.is_object()) {
+        return Grade::UnreadableCall;
+    }
+    Grade::right_if(Matcher { are_untyped: false }.all_match(calls.into(), expected))
+}
+
 #[derive(Clone, Copy)]
 struct Matcher {
     /// Whether a text may stand for the value that it spells.

@@ -1,6 +1,7 @@
 //! Whether a written answer is right. Nothing that a model writes is ever run.
 
 mod calls;
+
 pub use calls::grade_calls;
 
 use super::record::Grade;
