@@ -7,6 +7,7 @@
 pub mod kld;
 pub mod needle;
 pub mod perturbation;
+pub mod sampled;
 pub mod task;
 pub mod trajectory;
 
