@@ -27,7 +27,7 @@ pub struct Choices {
     /// JSONL, a JSON array, or one prompt a line [default: embedded]
     #[arg(long, value_name = "FILE", value_parser = path)]
     pub prompts: Option<PathBuf>,
-    /// Axes to run [default: kld,trajectory, and task with --task]
+    /// Axes to run [default: kld,trajectory, or for a server sampled,perplexity; task with --task]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub axes: Vec<AxisName>,
     /// Run kld, trajectory, needle and perturbation
@@ -121,6 +121,14 @@ impl Choices {
     /// What runs if no axes were chosen.
     pub fn usual_axes(&self) -> Vec<AxisName> {
         self.with_named_tasks(AxisName::USUAL.into())
+    }
+
+    /// What runs if no axes were chosen, and there are servers among the candidates.
+    pub fn usual_axes_with_servers(&self, has_others: bool) -> Vec<AxisName> {
+        if !has_others {
+            return self.with_named_tasks(AxisName::USUAL_ON_SERVERS.into());
+        }
+        [self.usual_axes(), vec![AxisName::Sampled]].concat()
     }
 
     fn with_named_tasks(&self, mut axes: Vec<AxisName>) -> Vec<AxisName> {

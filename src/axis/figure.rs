@@ -156,6 +156,8 @@ pub struct Evidence {
     pub task: Option<String>,
     /// Why it must not pass, whatever its interval.
     pub withheld: Option<String>,
+    /// Whether its estimate is only of a lower bound on the figure.
+    pub is_lower_bound: bool,
 }
 
 impl Evidence {
@@ -172,6 +174,7 @@ impl Evidence {
             rate: None,
             task: None,
             withheld: None,
+            is_lower_bound: false,
         }
     }
 

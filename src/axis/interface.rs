@@ -41,15 +41,22 @@ pub trait Axis {
     /// Tokenizes its inputs into its part of the material.
     fn prepare(&self, preparation: &mut Preparation) -> Result<()>;
 
+    /// Whether a reference file can stand in for the reference's part in it.
+    fn can_be_saved(&self) -> bool {
+        true
+    }
+
     /// In place of [`Self::prepare`]: takes its part from the material of the reference file
     /// called `file`. Returns warnings.
     fn adopt(
         &self,
-        saved: &Material,
-        material: &mut Material,
-        settings: &Settings,
-        file: &str,
-    ) -> Vec<String>;
+        _saved: &Material,
+        _material: &mut Material,
+        _settings: &Settings,
+        _file: &str,
+    ) -> Vec<String> {
+        Vec::new()
+    }
 
     /// Divides its material into portions. Another axis may give some of the same.
     fn portions(&self, material: &Material, settings: &Settings) -> Vec<Portion>;
@@ -157,6 +164,11 @@ pub trait Findings {
 
     /// What fails a limit on its score, whatever the interval says.
     fn defect(&self) -> Option<String> {
+        None
+    }
+
+    /// What a limit on any of its figures that does not pass must be read with.
+    fn caveat(&self) -> Option<String> {
         None
     }
 

@@ -6,6 +6,7 @@
 
 pub mod kld;
 pub mod needle;
+pub mod perplexity;
 pub mod perturbation;
 pub mod sampled;
 pub mod task;
@@ -69,11 +70,16 @@ pub enum AxisName {
     Needle,
     Perturbation,
     Task,
+    Sampled,
+    Perplexity,
 }
 
 impl AxisName {
     /// What runs unless axes are chosen.
     pub const USUAL: [Self; 2] = [Self::Kld, Self::Trajectory];
+
+    /// What runs on servers unless axes are chosen.
+    pub const USUAL_ON_SERVERS: [Self; 2] = [Self::Sampled, Self::Perplexity];
 
     /// What `--full` runs: the axes that have a score, and so make up the composite.
     pub fn scored() -> impl Iterator<Item = Self> {
@@ -88,6 +94,8 @@ impl AxisName {
             Self::Needle => &needle::NeedleAxis,
             Self::Perturbation => &perturbation::PerturbationAxis,
             Self::Task => &task::TaskAxis,
+            Self::Sampled => &sampled::SampledAxis,
+            Self::Perplexity => &perplexity::PerplexityAxis,
         }
     }
 
@@ -109,6 +117,10 @@ pub struct Results {
     pub perturbation: AxisResult<perturbation::Perturbation>,
     #[serde(default)]
     pub task: AxisResult<task::Tasks>,
+    #[serde(default)]
+    pub sampled: AxisResult<sampled::Sampled>,
+    #[serde(default)]
+    pub perplexity: AxisResult<perplexity::Perplexity>,
 }
 
 /// A run's texts as tokens, which every variant is given. An axis that does not run has none.

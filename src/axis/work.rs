@@ -57,6 +57,10 @@ pub enum Action {
     Compare(Batching),
     /// Freely, with nothing to compare with.
     Answer,
+    /// At random.
+    Sample,
+    /// Have the reference score what it sampled.
+    Rescore,
 }
 
 impl Step {

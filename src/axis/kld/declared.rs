@@ -143,7 +143,7 @@ const FLOOR_MULTIPLE_LIMIT: Limitable = Limitable {
     evidence: |results, floor| Vec::from_iter(over_floor(results, floor)),
 };
 
-const PPL_RATIO_LIMIT: Limitable = Limitable {
+pub const PPL_RATIO_LIMIT: Limitable = Limitable {
     terms: Terms {
         id: "ppl_ratio",
         flag: "max-ppl-ratio",
@@ -157,7 +157,7 @@ const PPL_RATIO_LIMIT: Limitable = Limitable {
     },
 };
 
-const SAME_TOP_LIMIT: Limitable = Limitable {
+pub const SAME_TOP_LIMIT: Limitable = Limitable {
     terms: Terms {
         id: "same_top",
         flag: "min-same-top",

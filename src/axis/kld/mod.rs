@@ -15,9 +15,10 @@ pub mod testing;
 mod work;
 
 pub use corpus::CutCorpus;
-pub use declared::{CHUNK_COUNT, MEAN_LIMIT};
+pub use declared::{CHUNK_COUNT, MEAN_LIMIT, PPL_RATIO_LIMIT, SAME_TOP_LIMIT};
 pub use record::Kld;
-pub use work::{CHUNK, planned_chunks};
+pub use summary::perplexity_of;
+pub use work::{CHUNK, floor_chunks, planned_chunks};
 
 use super::choices::flags_that_hold;
 use super::preparation::Preparation;

@@ -31,6 +31,10 @@ pub fn score_of(mean_kld: f64) -> f64 {
     100.0 * (-mean_kld.max(0.0)).exp()
 }
 
+pub fn perplexity_of(loss: Mean) -> Estimate {
+    loss.symmetric().map(|loss| loss.min(MOST_LOSS).exp())
+}
+
 pub(super) fn delta_p(token: &Comparison) -> f64 {
     token.candidate_log_prob.exp() - token.reference_log_prob.exp()
 }
@@ -212,10 +216,7 @@ pub struct ChunkFigures {
 
 impl ChunkFigures {
     pub fn of(chunks: &[ChunkSummary], resolution: Option<f64>, protocol: Protocol) -> Self {
-        let perplexity = |loss| {
-            let mean_loss = mean_over(chunks, resolution, loss).symmetric();
-            mean_loss.map(|loss| loss.min(MOST_LOSS).exp())
-        };
+        let perplexity = |loss| perplexity_of(mean_over(chunks, resolution, loss));
         let resamples = chunk_resamples(chunks.len(), protocol);
         let same_top = resampled_mean(&resamples, chunks, |chunk| chunk.same_top_pct);
         let square_dp = resampled_mean(&resamples, chunks, |chunk| chunk.mean_square_dp);

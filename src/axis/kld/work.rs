@@ -43,12 +43,17 @@ pub(super) fn planned_for(side: Side, experiment: &Experiment) -> usize {
     }
 }
 
+/// Those that the floor runs on, where a candidate runs on so many.
+pub fn floor_chunks(chunks: usize) -> usize {
+    (chunks / CHUNKS_PER_FLOOR_CHUNK)
+        .max(LEAST_FLOOR_CHUNKS)
+        .min(chunks)
+}
+
 fn covered_chunks(side: Side) -> usize {
     let chunks = side.coverage.chunks;
     match side.role {
-        Role::Floor => (chunks / CHUNKS_PER_FLOOR_CHUNK)
-            .max(LEAST_FLOOR_CHUNKS)
-            .min(chunks),
+        Role::Floor => floor_chunks(chunks),
         Role::Reference | Role::Cell(_) => chunks,
     }
 }

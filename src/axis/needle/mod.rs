@@ -18,7 +18,7 @@ use super::{
     Axis, Choices, Declared, Experiment, Lineup, Material, Measured, Portion, Results, Scope,
     Settings, Side, Step,
 };
-use crate::backend::{Content, Stem, Stems};
+use crate::backend::{Capabilities, Content, Stem, Stems};
 use crate::document::plot::Plot;
 use crate::input::distinct;
 use anyhow::Result;
@@ -104,6 +104,11 @@ impl Axis for NeedleAxis {
             ));
         }
         portions
+    }
+
+    fn obstacle(&self, side: Capabilities, _: &Material) -> Option<&'static str> {
+        (!side.continues_texts)
+            .then_some("it answers only conversations, and a needle's answer is started for it")
     }
 
     fn steps(&self, _: Side, experiment: &Experiment) -> Vec<Step> {
