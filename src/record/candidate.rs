@@ -1,9 +1,10 @@
 //! One variant's part of a record.
 
 use crate::axis::kld::Kld;
+use crate::axis::sampled::Sampled;
 use crate::axis::task::{Paired, Tasks};
 use crate::axis::{AxisName, Figure, Findings, Named, Protocol, Results};
-use crate::backend::{Effective, PagerCounts, Speed};
+use crate::backend::{Effective, PagerCounts, Server, Speed};
 use crate::spec::{RecordedSpec, Variant};
 use crate::stats::Estimate;
 use crate::weights::ternary::Ternary;
@@ -24,6 +25,9 @@ pub struct Candidate {
     /// The end of a failed worker's log.
     pub log: Option<String>,
     pub effective: Option<Effective>,
+    /// In place of `effective`, for a candidate with `url=`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub server: Option<Server>,
     pub speed: Option<Speed>,
     #[serde(flatten)]
     pub results: Results,
@@ -88,6 +92,7 @@ impl Candidate {
             reason: None,
             log: None,
             effective: None,
+            server: None,
             speed: None,
             results: Results::default(),
             composite: None,
@@ -170,9 +175,18 @@ impl Candidate {
         self.sound_results()?.task.ok()?.pooled()
     }
 
-    /// For ordering: mean KLD, else the points that the composite lacks, else flipped answers.
+    /// Of a cell that did not fail.
+    pub fn sampled(&self) -> Option<&Sampled> {
+        self.sound_results()?.sampled.ok()
+    }
+
+    pub fn reverse_kld(&self) -> Option<Estimate> {
+        self.sampled()?.reverse_kld
+    }
+
+    /// For ordering: KLD either way, else the points that the composite lacks, else flipped answers.
     pub fn loss(&self) -> f64 {
-        match (self.mean_kld(), self.composite) {
+        match (self.mean_kld().or(self.reverse_kld()), self.composite) {
             (Some(kld), _) => kld.value,
             (None, Some(composite)) => 100.0 - composite.value,
             (None, None) => self

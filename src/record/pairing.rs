@@ -63,6 +63,25 @@ pub fn differences_in_tasks(ours: &Record, theirs: &Record) -> Vec<String> {
     unequal(settings(ours), settings(theirs))
 }
 
+/// As [`differences`], for sampled answers.
+pub fn differences_in_samples(ours: &Record, theirs: &Record) -> Vec<String> {
+    if !ours.settings.runs(AxisName::Sampled) {
+        return vec!["the axes (only one has sampled answers)".into()];
+    }
+    let settings = |record: &Record| {
+        let prompts = record.provenance.prompts.as_ref();
+        [
+            (
+                "the prompts",
+                prompts.map_or("none".into(), |prompts| format!("{:.12}", prompts.sha256)),
+            ),
+            ("--n-predict", record.settings.n_predict.to_string()),
+            ("--raw", record.settings.raw.to_string()),
+        ]
+    };
+    unequal(settings(ours), settings(theirs))
+}
+
 /// Of two runs' named settings, those that differ.
 fn unequal<const N: usize>(ours: [(&str, String); N], theirs: [(&str, String); N]) -> Vec<String> {
     let mut found = Vec::new();

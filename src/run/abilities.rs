@@ -15,9 +15,6 @@ impl Run {
     }
 
     pub(super) fn capabilities_of(&self, role: Role) -> Capabilities {
-        if let Some(&probed) = self.probed.get(&role) {
-            return probed;
-        }
         let saved = self
             .request
             .reference_file
@@ -28,7 +25,35 @@ impl Run {
             (None, Some(saved)) if role == Role::Reference => saved.settings.backend,
             (None, _) => self.settings().backend,
         };
-        backend.driver().capabilities()
+        match self.servers.get(&role) {
+            Some(server) => backend.driver().capabilities_of(server),
+            None => backend.driver().capabilities(),
+        }
+    }
+
+    /// Asks each server what it can do, before anything is measured for it.
+    pub(super) fn probe_servers(&mut self) -> Result<()> {
+        let mut cells = self.cells();
+        cells.retain(|&cell| self.plan.cells[cell].variant.is_served());
+        if cells.is_empty() {
+            return Ok(());
+        }
+        self.measure(&cells, Coverage::default())?;
+        for role in cells.into_iter().map(Role::Cell) {
+            let server = self
+                .described(role)?
+                .and_then(|described| described.description.server);
+            self.servers.extend(server.map(|server| (role, server)));
+        }
+        self.check_axes_can_run()
+    }
+
+    /// Whether it is a server that could not even be probed.
+    fn is_unreachable(&self, cell: usize) -> bool {
+        let role = Role::Cell(cell);
+        self.plan.cells[cell].variant.is_served()
+            && !self.servers.contains_key(&role)
+            && self.failures.first(role).is_some()
     }
 
     /// Why a cell cannot run an axis, if it cannot.
@@ -46,9 +71,9 @@ impl Run {
             Role::Cell(cell) => self.obstacle(cell, axis).is_none(),
             Role::Reference | Role::Floor => {
                 cells.is_empty()
-                    || cells
-                        .clone()
-                        .any(|cell| self.obstacle(cell, axis).is_none())
+                    || cells.clone().any(|cell| {
+                        self.obstacle(cell, axis).is_none() && !self.is_unreachable(cell)
+                    })
             }
         };
         self.experiment

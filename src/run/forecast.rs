@@ -5,7 +5,7 @@ use super::executor::Failure;
 use super::job::{ForecastJob, Message, ToForecast, Workload};
 use super::resolver::ResolvedVariant;
 use super::store::Stamp;
-use crate::axis::{Portion, Role};
+use crate::axis::{AxisName, Portion, Role};
 use crate::backend::{Duties, Forecaster, PeakMemory};
 use crate::disk::digest;
 use crate::model::{ModelFile, Outline};
@@ -163,7 +163,8 @@ impl Simulator<'_> {
             demand: self.workload.demand(),
             threads: settings.threads,
             records_exactly: side.is_reference && settings.exact,
-            follows_in_one_piece: side.is_reference && settings.floor,
+            follows_in_one_piece: side.is_reference
+                && (settings.floor || settings.runs(AxisName::Sampled)),
         };
         let mut peak_memory = self.forecaster.peak_memory(file, variant, &duties)?;
         let scaled = |bytes: u64| (bytes as f64 * weights.rough_share_of(file)) as u64;

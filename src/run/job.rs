@@ -4,7 +4,7 @@ use super::offloading::FitJob;
 use super::resolver::ResolvedVariant;
 use super::store::Store;
 use crate::axis::{Experiment, Inputs, Settings};
-use crate::backend::{Batching, Content, Demand};
+use crate::backend::{Batching, Content, Demand, Server};
 use crate::disk::pinned::PinnedFile;
 use crate::failure::{Broke, SavedError};
 use crate::spec::Variant;
@@ -79,6 +79,8 @@ pub struct MeasureJob {
     /// What its progress bar says.
     pub title: String,
     pub variant: ResolvedVariant,
+    /// What probing found, if it is a server.
+    pub server: Option<Server>,
     pub threads: usize,
     pub store: Store,
     pub measurements: Vec<Measurement>,
@@ -126,15 +128,25 @@ pub enum Operation {
     Answer {
         portion: usize,
     },
+    Sample {
+        portion: usize,
+    },
+    Rescore {
+        portion: usize,
+        /// The key of what was sampled.
+        samples: String,
+    },
 }
 
 impl Operation {
     pub fn portion(&self) -> Option<usize> {
         match self {
             Self::Describe | Self::DescribeOutline | Self::Speed => None,
-            Self::Record { portion } | Self::Compare { portion, .. } | Self::Answer { portion } => {
-                Some(*portion)
-            }
+            Self::Record { portion }
+            | Self::Compare { portion, .. }
+            | Self::Answer { portion }
+            | Self::Sample { portion }
+            | Self::Rescore { portion, .. } => Some(*portion),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::executor::Failure;
 use super::failures::Loss;
-use super::job::MeasureJob;
+use super::job::{MeasureJob, Operation};
 use super::resolver::ResolvedVariant;
 use super::supply::Turn;
 use super::{Run, roles};
@@ -28,6 +28,22 @@ impl Assignment {
     }
 }
 
+/// What must be finished, in this order, since the second takes the results of the first.
+#[derive(Clone, Copy, PartialEq)]
+enum Stage {
+    Measuring,
+    Rescoring,
+}
+
+impl Stage {
+    fn of(operation: &Operation) -> Self {
+        match operation {
+            Operation::Rescore { .. } => Self::Rescoring,
+            _ => Self::Measuring,
+        }
+    }
+}
+
 impl Run {
     /// Brings these cells, and the reference and floor with them, at least as far as `coverage`.
     pub fn measure(&mut self, cells: &[usize], coverage: Coverage) -> Result<()> {
@@ -45,7 +61,8 @@ impl Run {
             let mut wanting = roles.clone();
             wanting.retain(|&role| self.is_supplied(role) && self.needs_weights(role, ahead));
             self.get_weights(&wanting)?;
-            self.work_through(&roles, ahead)?;
+            self.work_through(&roles, ahead, Stage::Measuring)?;
+            self.work_through(&roles, ahead, Stage::Rescoring)?;
             self.supply.forget_absent();
         }
         Ok(())
@@ -67,7 +84,8 @@ impl Run {
 
     /// Whether it has anything left to measure that takes more than a header.
     pub(super) fn needs_weights(&self, role: Role, ahead: Coverage) -> bool {
-        let assignments = self.assignments(role, self.coverage_of(role).union(ahead));
+        let assignments =
+            self.assignments(role, self.coverage_of(role).union(ahead), Stage::Measuring);
         let mut jobs = assignments.iter().map(|assigned| &assigned.job);
         jobs.any(|job| !job.needs_only_outline())
     }
@@ -82,11 +100,15 @@ impl Run {
     }
 
     /// A worker ends at its first error or crash. Another then takes up the side's other axes.
-    fn work_through(&mut self, roles: &[Role], ahead: Coverage) -> Result<()> {
+    fn work_through(&mut self, roles: &[Role], ahead: Coverage, stage: Stage) -> Result<()> {
         loop {
             let mut assignments = Vec::new();
             for &role in roles {
-                assignments.extend(self.assignments(role, self.coverage_of(role).union(ahead)));
+                assignments.extend(self.assignments(
+                    role,
+                    self.coverage_of(role).union(ahead),
+                    stage,
+                ));
             }
             let failures = self.execute(&assignments)?;
             if !self.note_failures(&assignments, failures) {
@@ -124,12 +146,13 @@ impl Run {
     }
 
     /// What the store lacks of a role's measurements: one job for each variant that makes them.
-    fn assignments(&self, role: Role, coverage: Coverage) -> Vec<Assignment> {
+    fn assignments(&self, role: Role, coverage: Coverage, stage: Stage) -> Vec<Assignment> {
         let mut assignments: Vec<Assignment> = Vec::new();
         let mut queued = HashSet::new();
         for scheduled in self.schedule(role, coverage) {
             let key = &scheduled.measurement.key;
-            if self.failures.rule_out(role, scheduled.part)
+            if Stage::of(&scheduled.measurement.operation) != stage
+                || self.failures.rule_out(role, scheduled.part)
                 || self.store.has(key)
                 || !queued.insert(key.clone())
             {
@@ -155,6 +178,7 @@ impl Run {
             job: MeasureJob {
                 title: self.plan.name_of(role),
                 variant: variant.clone(),
+                server: self.servers.get(&role).cloned(),
                 threads: self.settings().threads,
                 store: self.store.clone(),
                 measurements: Vec::new(),

@@ -46,7 +46,7 @@ pub use room::{Allowance, Peak};
 
 use crate::axis::task::TaskSet;
 use crate::axis::{Coverage, Experiment, Prepared, Role, Settings, kld};
-use crate::backend::Capabilities;
+use crate::backend::Server;
 use crate::disk::{self, Scratch};
 use crate::failure::Broke;
 use crate::input::Chunk;
@@ -82,8 +82,8 @@ pub struct Run {
     /// How far each role has been asked to go.
     reached: HashMap<Role, Coverage>,
     failures: Failures,
-    /// For a side that had to be asked what it can do.
-    probed: HashMap<Role, Capabilities>,
+    /// What probing found of each side that is a server.
+    servers: HashMap<Role, Server>,
     /// The chunks that this run's workers decoded.
     chunk_passes: usize,
 }
@@ -158,7 +158,7 @@ impl Run {
             scratch,
             reached: HashMap::new(),
             failures: Failures::default(),
-            probed: HashMap::new(),
+            servers: HashMap::new(),
             chunk_passes: 0,
         };
         run.check_axes_can_run()?;
@@ -224,6 +224,7 @@ impl Run {
     /// Asks llama.cpp about the variants before any inference, so that a refusal or a cost comes
     /// first.
     fn vet(&mut self) -> Result<()> {
+        self.probe_servers()?;
         if !self.request.all_must_run && !self.plan.has_ram_budget() {
             return Ok(());
         }

@@ -5,7 +5,7 @@ use super::job::Operation;
 use super::schedule::Scheduled;
 use super::{Run, roles};
 use crate::axis::{AxisName, Coverage, Role, Step};
-use crate::backend::{BackendKind, Content};
+use crate::backend::{BackendKind, Content, Traffic};
 use crate::wording::size;
 use anyhow::Result;
 use serde::Serialize;
@@ -28,6 +28,9 @@ pub struct Outlook {
     pub disk_bytes: u64,
     /// At its peak, if it has to run and that is known ahead.
     pub memory_bytes: Option<u64>,
+    /// What a server would be asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
 }
 
 impl Run {
@@ -54,9 +57,24 @@ impl Run {
                 stored: schedule.len() - missing.len(),
                 disk_bytes,
                 memory_bytes: self.memory_of(role),
+                traffic: self.traffic_of(&missing),
             });
         }
         outlooks
+    }
+
+    fn traffic_of(&self, measurements: &[Scheduled]) -> Option<Traffic> {
+        let traffic = |scheduled: &Scheduled| {
+            scheduled
+                .variant
+                .backend
+                .driver()
+                .traffic(self.content_of(scheduled))
+        };
+        measurements
+            .iter()
+            .filter_map(traffic)
+            .reduce(|total, more| total + more)
     }
 
     /// Of all that a side may be asked to measure, what the store lacks.

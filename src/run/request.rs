@@ -9,7 +9,7 @@ use crate::model::{self, ModelFile};
 use crate::spec::Variant;
 use crate::spec::config::with_home;
 use crate::wording::file_name;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::Duration;
@@ -81,6 +81,14 @@ impl Asked {
         candidates: Vec<Variant>,
         axes: Option<Vec<AxisName>>,
     ) -> Result<Request> {
+        ensure!(
+            !self.reference.is_served(),
+            "a server cannot be the reference, which must score any token; give its model to -m, and the server to --candidate"
+        );
+        let servers = candidates
+            .iter()
+            .filter(|candidate| candidate.is_served())
+            .count();
         let variants: Vec<&Variant> = candidates.iter().chain([&self.reference]).collect();
         let backend = self
             .backend
@@ -100,6 +108,11 @@ impl Asked {
         let mut settings = self
             .choices
             .settings(backend.kind, self.threads, trained_ctx);
+        if servers > 0 {
+            settings.axes = self
+                .choices
+                .usual_axes_with_servers(servers < candidates.len());
+        }
         if let Some(file) = &reference_file {
             settings = self.settings_under(file, &settings, axes.as_deref())?;
         }
@@ -150,6 +163,13 @@ impl Asked {
             needs.push(Need::Vram);
         }
         needs.extend(self.choices.needs());
+        let samples = match axes {
+            Some(axes) => axes.contains(&AxisName::Sampled),
+            None => variants.iter().any(|variant| variant.is_served()),
+        };
+        if samples {
+            needs.push(Need::Rescoring);
+        }
         if self.inputs.corpus.has_conversations() {
             needs.push(Need::Conversations);
         }
@@ -175,6 +195,11 @@ impl Asked {
         let mut fixed = file.settings(ours);
         self.choices.check_against(ours, &fixed)?;
         for &axis in axes.unwrap_or_default() {
+            ensure!(
+                axis.axis().can_be_saved(),
+                "the {} axis needs the reference itself; drop --reference-file",
+                axis.name()
+            );
             if !fixed.runs(axis) {
                 bail!(
                     "the reference file does not hold the {} axis; save it again with that axis",
@@ -196,6 +221,18 @@ impl Request {
             Some(why) => bail!("{why}"),
             None => Ok(()),
         }
+    }
+
+    /// Refuses axes that no reference file can hold.
+    pub fn check_can_be_saved(&self) -> Result<()> {
+        for name in self.settings.running_axes() {
+            ensure!(
+                name.axis().can_be_saved(),
+                "a reference file cannot hold the {} axis; leave it out with --axes",
+                name.name()
+            );
+        }
+        Ok(())
     }
 
     /// Lets the cells of a grid fail one by one, and says where they run.

@@ -14,7 +14,7 @@ use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_spl
 use crate::model::{self, Awaited, ModelFile};
 use crate::spec::{Kernels, Recipe, Variant};
 use crate::weights::{self, Weights};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -117,15 +117,23 @@ impl Resolver {
         scored_text: ScoredText,
     ) -> Result<ResolvedVariant> {
         let backend = request.settings.backend.or_that_of(typed);
+        ensure!(
+            !typed.is_served() || request.executor.is_local(),
+            "a server is asked from this machine; drop --executor slurm"
+        );
         let driver = backend.driver();
         let variant = typed.over(&request.shared).unlabelled();
         let environment = variant.environment();
         let source = self.source_of(&variant, request)?;
-        let installation = self
-            .installations
-            .get_or_make(&(backend, &variant.source.bin, &environment), || {
-                driver.find(&variant)
-            })?;
+        let installation = self.installations.get_or_make(
+            &(
+                backend,
+                &variant.source.bin,
+                &variant.source.endpoint,
+                &environment,
+            ),
+            || driver.find(&variant),
+        )?;
         driver.check(&installation, &source.model, &variant)?;
         let weights = self.weights_of(&source, &variant.recipe, request, scored_text)?;
         for name in environment

@@ -137,7 +137,7 @@ impl Run {
         Ok(Reference {
             label,
             name,
-            effective: described.map(|described| described.description.effective),
+            effective: described.and_then(|described| described.description.effective),
             speed: self.speed(Role::Reference)?,
         })
     }
@@ -183,7 +183,8 @@ impl Run {
             ternary,
         }) = self.described(role)?
         {
-            candidate.effective = Some(description.effective);
+            candidate.effective = description.effective;
+            candidate.server = description.server;
             candidate.ternary = ternary;
             warnings.extend(description.warnings);
         }

@@ -62,7 +62,7 @@ impl Run {
                 part: Loss::Axis(axis),
             });
         }
-        if coverage.speed && role != Role::Floor {
+        if coverage.speed && role != Role::Floor && self.capabilities_of(role).timing {
             let key = speed_key(own);
             schedule.push(of_no_axis(key, Operation::Speed, SPEED_COST, Loss::Speed));
         }
@@ -111,6 +111,7 @@ impl Run {
         match step.action {
             // What is fed in one piece must not be cut up again by the floor's small micro-batches.
             Action::Compare(Batching::InOnePiece) => self.plan.resolved(Role::Reference),
+            Action::Rescore => self.plan.resolved(Role::Reference),
             _ => self.plan.resolved(role),
         }
     }
@@ -125,6 +126,11 @@ impl Run {
                 batching,
             },
             Action::Answer => Operation::Answer { portion },
+            Action::Sample => Operation::Sample { portion },
+            Action::Rescore => Operation::Rescore {
+                portion,
+                samples: self.key_of_samples(role, step),
+            },
         };
         Measurement {
             key: self.key(role, step),
@@ -154,7 +160,21 @@ impl Run {
                 digest::of_value(&(variant, "continue", content, timeout))
             }
             Action::Answer => digest::of_value(&(variant, "answer", content)),
+            Action::Sample => digest::of_value(&(variant, "sample", content, self.settings().seed)),
+            Action::Rescore => {
+                digest::of_value(&(variant, "rescore", self.key_of_samples(role, step)))
+            }
         }
+    }
+
+    fn key_of_samples(&self, role: Role, rescoring: &Step) -> String {
+        self.key(
+            role,
+            &Step {
+                action: Action::Sample,
+                ..*rescoring
+            },
+        )
     }
 
     pub(super) fn outline_key(&self, resolved: &ResolvedVariant) -> String {
@@ -164,9 +184,9 @@ impl Run {
     /// A description shows the spec and the path as they were given, so those count too.
     pub(super) fn description_key(&self, resolved: &ResolvedVariant) -> String {
         let settings = self.settings();
-        // A RAM budget is checked against all that the run will ask.
+        // A RAM budget is checked against all that the run will ask, and so is a server.
         let mut demand = Vec::new();
-        if resolved.variant.placement.ram.is_some() {
+        if resolved.variant.placement.ram.is_some() || resolved.variant.is_served() {
             demand.extend(self.experiment.portions().iter().map(Portion::hash));
         }
         let chunk_ctx = resolved.variant.placement.ram.map(|_| settings.ctx);

@@ -46,7 +46,7 @@ pub fn prepared(texts: Texts) -> Result<Prepared> {
         free_answers: false,
         ..settings
     };
-    if !settings.runs(AxisName::Kld) {
+    if !settings.runs(AxisName::Kld) && !settings.runs(AxisName::Perplexity) {
         inputs.corpus = Corpus::default();
     }
     inputs

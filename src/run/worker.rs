@@ -3,7 +3,7 @@
 use super::job::{Job, MeasureJob, Measurement, Message, Operation, Workload};
 use super::store::Stamp;
 use super::{forecast, offloading, tokenizing, trial_load};
-use crate::backend::{Backend, Batching, Content, Description, Launch, Progress, Recorder};
+use crate::backend::{Backend, Batching, Content, Description, Launch, Progress, Recorder, Sample};
 use crate::disk::container::Writer;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::disk::{self, digest};
@@ -165,6 +165,8 @@ impl<'a> Worker<'a> {
             fitted_gpu_layers: resolved.fitted_gpu_layers,
             threads: job.threads,
             timeout: resolved.timeout,
+            server: job.server.clone(),
+            template_variables: workload.settings.chat_template_kwargs.clone(),
         })?;
         let origin = format!(
             "{} with refract build {:.12}",
@@ -246,6 +248,22 @@ impl<'a> Worker<'a> {
                 batching,
             } => self.compare(content(portion), reference, *batching, progress),
             Operation::Answer { portion } => self.answer(content(portion), progress),
+            Operation::Sample { portion } => {
+                let group = content(portion).group()?;
+                json(
+                    &self
+                        .backend
+                        .sample(group, workload.settings.seed, progress)?,
+                )
+            }
+            Operation::Rescore { portion, samples } => {
+                let samples: Vec<Sample> = self.job.store.get(samples)?;
+                json(
+                    &self
+                        .backend
+                        .rescore(content(portion).group()?, &samples, progress)?,
+                )
+            }
         }
     }
 
@@ -264,9 +282,10 @@ impl<'a> Worker<'a> {
     fn describe_outline(&mut self) -> Result<DescribedVariant> {
         let mut described = self.describe()?;
         let weights = &self.job.variant.weights;
-        let effective = &mut described.description.effective;
-        effective.model_path = without_home(&weights.path().to_string_lossy());
-        effective.model_sha256 = weights.known_hash().unwrap_or_default().into();
+        if let Some(effective) = &mut described.description.effective {
+            effective.model_path = without_home(&weights.path().to_string_lossy());
+            effective.model_sha256 = weights.known_hash().unwrap_or_default().into();
+        }
         Ok(described)
     }
 

@@ -31,6 +31,8 @@ impl From<backend::Answer> for Answer {
             retokenized,
             frames,
             klds,
+            // Only a server has any, and none is a reference.
+            calls: _,
         } = answer;
         Self {
             tokens,
@@ -60,6 +62,7 @@ impl From<Answer> for backend::Answer {
             retokenized,
             frames,
             klds,
+            calls: Vec::new(),
         }
     }
 }
