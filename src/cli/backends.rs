@@ -18,7 +18,8 @@ pub struct Backends {
     /// The folder with llama.cpp's programs [env: LLAMA_CPP_BIN_DIR]
     #[arg(long, value_name = "DIR", value_parser = path)]
     bin_dir: Option<PathBuf>,
-    /// For one run of a program, in seconds or as 10m [default: grows with the model and the work]
+    /// For one run of a program or one request, in seconds or as 10m [default: grows with the
+    /// model and the work; 5m for a request]
     #[arg(long, value_name = "TIME", value_parser = duration, hide_short_help = true)]
     timeout: Option<Duration>,
 }

@@ -1,10 +1,12 @@
 //! `refract gate`.
 
 use super::Exit;
+use super::grid::show_dry_run;
 use super::limits::Limits;
 use super::measuring::Measuring;
 use super::output::Output;
 use crate::record::{self, Record};
+use crate::run::Request;
 use crate::spec::Variant;
 use crate::spec::flag::{path, spec};
 use crate::verdict::{Criterion, Purpose, Rules, judged};
@@ -39,6 +41,9 @@ pub struct Gate {
     /// Run all chunks and items even once the outcome is sure
     #[arg(long)]
     no_early_stop: bool,
+    /// Say what it would take, and what a server would be sent, and run nothing
+    #[arg(long, conflicts_with = "run")]
+    dry_run: bool,
     #[command(flatten)]
     limits: Limits,
     #[command(flatten)]
@@ -49,19 +54,33 @@ pub struct Gate {
 
 impl Gate {
     pub fn run(self) -> Result<Exit> {
-        let rules = self.limits.rules()?;
+        let mut rules = self.limits.rules()?;
         ensure!(
             !rules.is_empty(),
             "a gate needs a limit; add one, such as --max-kld 0.005 or --baseline RUN.json"
         );
-        let record = match &self.run {
-            Some(file) => judged(record::load(file)?, &rules, Purpose::Saved)?,
-            None => judged(self.measure(&rules)?, &rules, Purpose::Gate)?,
-        };
-        self.output.publish(&record)
+        if let Some(file) = &self.run {
+            let record = record::load(file)?;
+            rules.suit(
+                record
+                    .candidates
+                    .iter()
+                    .filter_map(|candidate| candidate.label.variant()),
+            );
+            return self
+                .output
+                .publish(&judged(record, &rules, Purpose::Saved)?);
+        }
+        rules.suit(self.candidate.iter());
+        let request = self.request(&rules)?;
+        if self.dry_run {
+            return show_dry_run(request, &self.output);
+        }
+        let record = self.measure(request, &rules)?;
+        self.output.publish(&judged(record, &rules, Purpose::Gate)?)
     }
 
-    fn measure(&self, rules: &Rules) -> Result<Record> {
+    fn request(&self, rules: &Rules) -> Result<Request> {
         ensure!(
             !self.candidate.is_empty(),
             "there is nothing to judge; give a saved RUN.json, or -m MODEL and --candidate SPEC"
@@ -76,6 +95,10 @@ impl Gate {
         request.settings.speed |= rules.has_limit(Criterion::is_speed);
         request.may_stop_early = !self.no_early_stop;
         request.insist_on_named_build()?;
+        Ok(request)
+    }
+
+    fn measure(&self, request: Request, rules: &Rules) -> Result<Record> {
         let mut run = self.measuring.start(request)?;
         if let Some(baseline) = &rules.baseline {
             baseline.check_ahead(&run.record()?, run.planned_chunks(), run.tasks())?;

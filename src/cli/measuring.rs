@@ -97,6 +97,9 @@ impl Measuring {
 
     /// Starts a run, and saves its reference first if that was asked for.
     pub fn start(&self, request: Request) -> Result<Run> {
+        if self.save_reference.is_some() {
+            request.check_can_be_saved()?;
+        }
         let mut run = Run::start(request)?;
         if let Some(file) = &self.save_reference {
             run.save_reference(file).or_broke()?;

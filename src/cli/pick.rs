@@ -6,7 +6,7 @@ use super::measuring::Measuring;
 use super::output::Output;
 use crate::axis::AxisName;
 use crate::pick::{Budget, Goal, Program, USUAL_CACHES, pick};
-use crate::spec::quantity;
+use crate::spec::{Variant, quantity};
 use anyhow::{Result, ensure};
 use clap::Args;
 
@@ -50,6 +50,10 @@ impl Pick {
              and score its choice afterwards"
         );
         let mut cells = self.cells.grid().cells(&USUAL_CACHES)?;
+        ensure!(
+            !cells.iter().any(Variant::is_served),
+            "pick goes by memory, which a server does not tell; use sweep for servers"
+        );
         self.program.keep_settable(&mut cells)?;
         let executor = self.cells.executor()?;
         let mut request = self.measuring.request_on(axes, cells)?.for_grid(executor);

@@ -1,6 +1,7 @@
 //! `refract score`.
 
 use super::Exit;
+use super::grid::show_dry_run;
 use super::measuring::Measuring;
 use super::output::{Output, write_legacy_report};
 use crate::compat::{self, LegacyFlags};
@@ -20,6 +21,9 @@ pub struct Score {
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
+    /// Say what it would take, and what a server would be sent, and run nothing
+    #[arg(long)]
+    dry_run: bool,
     #[command(flatten)]
     measuring: Measuring,
     #[command(flatten)]
@@ -43,6 +47,9 @@ impl Score {
             self.output.out.is_some() || self.output.html_out.is_some();
         if self.legacy.json_out.is_some() {
             compat::prepare_for_layout(&mut request, &self.measuring.choices);
+        }
+        if self.dry_run {
+            return show_dry_run(request, &self.output);
         }
         let mut run = self.measuring.start(request)?;
         if self.candidate.is_none() {

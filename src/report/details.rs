@@ -123,6 +123,7 @@ fn provenance(record: &Record) -> Block {
             "CPU features",
             over_all_sides(record, |side| side.cpu_features.join(" ")),
         ),
+        ("Servers", servers_in_words(record)),
         ("Environment", variables.collect::<Vec<_>>().join(" ")),
         ("Made", made),
     ];
@@ -176,6 +177,19 @@ fn device_in_words(side: &Effective) -> String {
         ),
         None => side.device.clone(),
     }
+}
+
+fn servers_in_words(record: &Record) -> String {
+    let in_words = |candidate: &Candidate| {
+        let server = candidate.server.as_ref()?;
+        let model = server.model.as_deref().unwrap_or("its own model");
+        Some(format!(
+            "{}: {} with {model}",
+            candidate.name,
+            server.engine.in_words()
+        ))
+    };
+    Vec::from_iter(record.candidates.iter().filter_map(in_words)).join("; ")
 }
 
 fn build_in_words(side: &Effective) -> String {

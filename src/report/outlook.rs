@@ -45,11 +45,25 @@ impl DryRun {
             Some(reason) => format!("{cells}; the run would be refused: {reason}."),
             None => format!("{cells}; what is not yet stored {}.", self.peak.in_words()),
         };
+        let mut blocks = vec![table, Block::Lead(lead)];
+        blocks.extend(self.cells.iter().filter_map(traffic).map(Block::Text));
         Document {
             title: String::new(),
-            blocks: vec![table, Block::Lead(lead)],
+            blocks,
         }
     }
+}
+
+fn traffic(side: &Outlook) -> Option<String> {
+    let traffic = side.traffic?;
+    Some(format!(
+        "{} would get up to {} with {} tokens, and write at most {}. Retries come on top, and it is \
+         asked each prompt twice if its chat template is not the reference's, or if it is mlx_lm.",
+        side.name,
+        count(traffic.requests, "request"),
+        traffic.prompt_tokens,
+        traffic.answer_tokens
+    ))
 }
 
 fn row(side: &Outlook) -> Vec<Cell> {

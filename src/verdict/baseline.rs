@@ -4,7 +4,7 @@ use crate::axis::kld::Kld;
 use crate::axis::kld::pairing::{Pair, difference, pairs};
 use crate::axis::task::pairing::{ItemSet, regressions};
 use crate::axis::task::{TaskSet, Tasks};
-use crate::axis::{AxisName, Evidence};
+use crate::axis::{AxisName, Evidence, Findings};
 use crate::backend::ChunkSummary;
 use crate::record::pairing::{self, ChunkSet, Overlap};
 use crate::record::{Candidate, Check, ModelIdentity, Outcome, Record};
@@ -20,6 +20,7 @@ pub(super) const CHECK_IDS: [&str; 3] = [REGRESSION, REFERENCE_DRIFT, SAME_MODEL
 const REGRESSION: &str = "regression";
 pub(super) const REFERENCE_DRIFT: &str = "reference_drift";
 const SAME_MODEL: &str = "same_model";
+const REVERSE_REGRESSION: &str = "reverse_regression";
 pub(super) const TASK_REGRESSION: &str = "accuracy_regression";
 
 /// Converters differ in a few small tensors, so one model's files may differ by this share.
@@ -38,11 +39,23 @@ impl Baseline {
     /// Those on which it can be paired. One that holds nothing to pair is refused later, for lack
     /// of KLD.
     pub(super) fn axes(&self) -> Vec<AxisName> {
-        match (self.has_kld(), self.tasks()) {
-            (true, Some(_)) => vec![AxisName::Kld, AxisName::Task],
-            (false, Some(_)) => vec![AxisName::Task],
-            (_, None) => vec![AxisName::Kld],
+        let held = self.held_axes();
+        if held.is_empty() {
+            vec![AxisName::Kld]
+        } else {
+            held
         }
+    }
+
+    fn held_axes(&self) -> Vec<AxisName> {
+        let mut candidates = self.record.candidates.iter();
+        let has_reverse_kld = candidates.any(|candidate| candidate.reverse_kld().is_some());
+        let axes = [
+            self.has_kld().then_some(AxisName::Kld),
+            self.tasks().map(|_| AxisName::Task),
+            has_reverse_kld.then_some(AxisName::Sampled),
+        ];
+        axes.into_iter().flatten().collect()
     }
 
     fn has_kld(&self) -> bool {
@@ -67,7 +80,7 @@ impl Baseline {
 
     pub(super) fn check_comparable(&self, record: &Record) -> Result<()> {
         ensure!(
-            self.has_kld() || self.tasks().is_some(),
+            !self.held_axes().is_empty(),
             "the baseline holds no KLD; make it again with the kld axis"
         );
         let mut found = Vec::new();
@@ -78,6 +91,9 @@ impl Baseline {
             found.extend(pairing::differences_in_tasks(record, &self.record));
             let answered = record.candidates.iter().find_map(Candidate::tasks);
             found.extend(answered.and_then(|tasks| self.lacking_tasks(&ItemSet::answered(tasks))));
+        }
+        if self.pairs_on(AxisName::Sampled, record) {
+            found.extend(pairing::differences_in_samples(record, &self.record));
         }
         let [ours, theirs] = [record, &self.record].map(reference_precision);
         if ours != theirs {
@@ -225,7 +241,55 @@ impl Baseline {
         if self.pairs_on(AxisName::Task, record) {
             checks.extend(self.checks_of_tasks(candidate, record));
         }
+        if self.pairs_on(AxisName::Sampled, record) {
+            checks.push(self.check_of_samples(candidate, record));
+        }
         checks
+    }
+
+    fn factor(&self) -> f64 {
+        1.0 + self.max_regression_pct / 100.0
+    }
+
+    fn check_of_samples(&self, candidate: &Candidate, record: &Record) -> Check {
+        let figure = format!(
+            "reverse KLD - {} x baseline - floor",
+            significant(self.factor(), 3)
+        );
+        let mut check = Check::open(candidate, REVERSE_REGRESSION, &figure, 0.0);
+        if let Some(new) = candidate.sampled().filter(|new| new.reverse_kld.is_some()) {
+            let old = self
+                .counterpart(candidate, record)
+                .and_then(Candidate::sampled);
+            match old.and_then(|old| new.difference(old, self.factor())) {
+                Some(excess) => {
+                    let allowance = self.allowance_for_samples(record);
+                    let beyond_floor = excess.symmetric().map(|value| value - allowance);
+                    let evidence =
+                        Evidence::of_all(beyond_floor, excess.units, "prompts", Scale::Linear);
+                    check.decide(&evidence, f64::MIN..=f64::MAX);
+                }
+                None => check.overrule(
+                    Outcome::Fail,
+                    "the baseline has no result for this candidate on these prompts",
+                ),
+            }
+        }
+        check.add_caveat(candidate, AxisName::Sampled);
+        check
+    }
+
+    /// As [`Self::allowance`].
+    fn allowance_for_samples(&self, record: &Record) -> f64 {
+        let floors = record
+            .floor
+            .iter()
+            .chain(&self.record.floor)
+            .filter_map(Candidate::sampled);
+        let sound = floors.filter(|floor| floor.doubt_as_floor().is_none());
+        sound
+            .filter_map(|floor| Some(floor.reverse_kld?.value))
+            .fold(0.0, f64::max)
     }
 
     fn checks_of_tasks(&self, candidate: &Candidate, record: &Record) -> Vec<Check> {
@@ -264,7 +328,7 @@ impl Baseline {
     }
 
     fn checks_of_kld(&self, candidate: &Candidate, record: &Record) -> Vec<Check> {
-        let factor = 1.0 + self.max_regression_pct / 100.0;
+        let factor = self.factor();
         let excess = format!("KLD - {} x baseline - floor", significant(factor, 3));
         let mut regression = Check::open(candidate, REGRESSION, &excess, 0.0);
         let mut drift = self.open_drift_check(

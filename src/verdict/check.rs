@@ -3,7 +3,7 @@
 //! What was not measured never passes.
 
 use super::Limit;
-use crate::axis::{Bound, Evidence};
+use crate::axis::{AxisName, Bound, Evidence, Findings};
 use crate::record::{Candidate, Check, Outcome};
 use std::ops::RangeInclusive;
 
@@ -82,12 +82,26 @@ impl Check {
             self.figure += &format!(" on {task}");
             self.task = Some(task.clone());
         }
+        if evidence.is_lower_bound {
+            self.figure = format!("a lower bound on {}", self.figure);
+        }
         self.decide_by_evidence(evidence, possible);
         if let Some(why) = &evidence.withheld
             && self.outcome != Outcome::Fail
         {
             let reasons = Vec::from_iter([why.clone()].into_iter().chain(self.note.take()));
             self.overrule(Outcome::Inconclusive, reasons.join("; "));
+        }
+    }
+
+    /// Unless it passes, adds what the candidate's figures on that axis must be read with.
+    pub(super) fn add_caveat(&mut self, candidate: &Candidate, axis: AxisName) {
+        let findings = candidate.results.findings_of(axis);
+        if let Some(caveat) = findings.and_then(Findings::caveat)
+            && self.outcome != Outcome::Pass
+        {
+            let notes = Vec::from_iter(self.note.take().into_iter().chain([caveat]));
+            self.note = Some(notes.join("; "));
         }
     }
 
@@ -183,6 +197,9 @@ impl Limit {
         }
         for check in &mut checks {
             self.overrule_if_unsound(check, candidate, floor);
+            if let Some(axis) = criterion.axis() {
+                check.add_caveat(candidate, axis);
+            }
         }
         checks
     }

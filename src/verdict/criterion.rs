@@ -1,6 +1,8 @@
 //! The figures that a limit can be set on: those that the axes declare, and a few of no axis.
 
-use crate::axis::{AxisName, Bound, Evidence, LimitKind, Limitable, Terms, kld};
+use crate::axis::{
+    AxisName, Bound, Evidence, LimitKind, Limitable, Terms, kld, perplexity, sampled,
+};
 use crate::backend::Speed;
 use crate::record::Candidate;
 use crate::stats::Estimate;
@@ -140,6 +142,18 @@ impl Criterion {
             terms: &limitable.terms,
             source: Source::Axis(axis, limitable),
         }
+    }
+
+    /// The same figure from an axis that a server can run, if there is one.
+    pub(super) fn on_servers(self) -> Self {
+        let stand_ins = [
+            Self::of_axis(AxisName::Sampled, &sampled::SAME_TOP_LIMIT),
+            Self::of_axis(AxisName::Perplexity, &perplexity::PPL_RATIO_LIMIT),
+        ];
+        let mut others = stand_ins.into_iter();
+        others
+            .find(|other| other.terms.id == self.terms.id)
+            .unwrap_or(self)
     }
 
     /// All that the axes declare, beside their scores.

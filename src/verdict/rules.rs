@@ -4,6 +4,7 @@ use super::{Baseline, Criterion};
 use crate::axis::AxisName;
 use crate::record::{Candidate, Check, GateVerdict, Outcome, Record};
 use crate::run::Wanted;
+use crate::spec::Variant;
 use crate::wording::significant;
 use anyhow::{Result, ensure};
 
@@ -54,6 +55,15 @@ pub struct Rules {
 impl Rules {
     pub fn is_empty(&self) -> bool {
         self.limits.is_empty() && self.baseline.is_none()
+    }
+
+    /// If all the candidates are servers, puts each limit on what a server has in its place.
+    pub fn suit<'a>(&mut self, mut candidates: impl Iterator<Item = &'a Variant> + Clone) {
+        if candidates.clone().next().is_some() && candidates.all(Variant::is_served) {
+            for limit in &mut self.limits {
+                limit.criterion = limit.criterion.on_servers();
+            }
+        }
     }
 
     pub fn has_limit(&self, test: impl Fn(Criterion) -> bool) -> bool {

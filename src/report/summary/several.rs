@@ -96,6 +96,8 @@ fn lead(record: &Record, shown: &[&Candidate]) -> String {
     };
     let figure = if best.mean_kld().is_some() {
         "mean KLD"
+    } else if best.reverse_kld().is_some() {
+        "reverse KLD"
     } else if best.composite.is_none() {
         "the share of flipped answers"
     } else {
@@ -112,7 +114,7 @@ fn lead(record: &Record, shown: &[&Candidate]) -> String {
 }
 
 fn loss_in_words(cell: &Candidate) -> String {
-    let figure = match (cell.mean_kld(), cell.composite) {
+    let figure = match (cell.mean_kld().or(cell.reverse_kld()), cell.composite) {
         (Some(kld), _) => THREE_DIGITS(kld.value),
         (None, Some(composite)) => ONE_DECIMAL(composite.value),
         (None, None) => match cell.paired_answers() {

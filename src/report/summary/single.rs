@@ -2,6 +2,7 @@
 
 use crate::axis::AxisName;
 use crate::axis::kld::Kld;
+use crate::axis::sampled::Sampled;
 use crate::backend::{DeviceMemory, Effective};
 use crate::document::{Block, Cell, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DIGITS, interval};
 use crate::record::{Candidate, Record};
@@ -46,6 +47,11 @@ fn opening(record: &Record, candidate: &Candidate) -> Vec<Block> {
 
 fn lead(record: &Record, candidate: &Candidate) -> String {
     let subject = format!("Against {}, {}", record.reference.name, candidate.name);
+    if candidate.kld().is_none()
+        && let Some(words) = candidate.sampled().and_then(samples_in_words)
+    {
+        return format!("{subject} {words}.");
+    }
     match (candidate.kld(), candidate.composite) {
         (Some(kld), _) => format!("{subject} has {}.", kld_in_words(kld)),
         (None, Some(composite)) => format!(
@@ -63,6 +69,25 @@ fn lead(record: &Record, candidate: &Candidate) -> String {
             None => format!("{subject} has no score on any axis."),
         },
     }
+}
+
+fn samples_in_words(sampled: &Sampled) -> Option<String> {
+    Some(
+        match (sampled.reverse_kld, sampled.reverse_kld_lower_bound) {
+            (Some(kld), _) => format!("has a reverse KLD of {}", THREE_DIGITS(kld.value)),
+            (None, Some(bound)) => format!(
+                "has a reverse KLD of at least {}",
+                THREE_DIGITS(bound.value)
+            ),
+            (None, None) => {
+                let matching = sampled.greedy_match_pct.or(sampled.same_top_pct)?;
+                format!(
+                    "picks the same token {}% of the time",
+                    ONE_DECIMAL(matching.value)
+                )
+            }
+        },
+    )
 }
 
 fn kld_in_words(kld: &Kld) -> String {
