@@ -37,6 +37,7 @@ mod reports;
 mod sandbox;
 mod score;
 mod serve;
+mod servers;
 mod size;
 mod slurm;
 mod structure;

@@ -6,7 +6,8 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 
 /// Commands with these need the network, a cluster or a second terminal. Other tests cover them.
-const SKIPPED: [&str; 4] = [
+const SKIPPED: [&str; 5] = [
+    "url=",
     "hf:",
     "$(refract fetch)",
     "--executor slurm",

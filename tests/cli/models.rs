@@ -8,7 +8,7 @@ use refract::internals::model::hub::Snapshot;
 use serde_json::{Value, json};
 use std::os::unix::net::UnixListener;
 
-const SMOL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+pub const SMOL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// Flags for two short needle trials.
 const NEEDLES: &str = "--needle-lengths 256 --needle-depths 50 --needle-trials 2";
 const OLLAMA_BLOB: &str = "ollama/blobs/sha256-01";

@@ -6,6 +6,7 @@ mod mutation;
 
 use crate::sandbox::*;
 use driver::{fuzz, fuzz_file, fuzz_text};
+use refract::internals::backend::endpoint::reply;
 use refract::internals::backend::programs::base_file::{self, BaseFile};
 use refract::internals::backend::programs::{Program, output};
 use refract::internals::disk::container::Reader;
@@ -23,6 +24,7 @@ use refract::internals::serve::request::{Kind, Request};
 use refract::internals::spec::{self, Variant};
 use refract::internals::weights::{imatrix, overrides, ternary};
 use refract::internals::{compat, report};
+use serde_json::json;
 
 #[test]
 fn gguf() {
@@ -197,6 +199,20 @@ fn program_output() {
         let _ = output::speeds(text);
 
         output::running_estimates(text, 2).is_ok() && output::final_estimate(text).is_ok()
+    });
+}
+
+#[test]
+fn server_reply() {
+    let token = json!({ "token": "bytes:\\xe4", "id": 5, "logprob": -0.5, "bytes": [228] });
+    let message = json!({ "content": "a", "tool_calls": [{ "function": { "name": "f", "arguments": "{}" } }] });
+    let columns =
+        json!({ "tokens": ["token_id:7"], "token_logprobs": [-1], "top_logprobs": [{ "a": -2 }] });
+    let sound = json!({ "choices": [{ "message": message, "logprobs": columns }], "message": message, "logprobs": [token] });
+    fuzz_text("reply", &sound.to_string(), |text| {
+        let json = serde_json::from_str(text).unwrap_or_default();
+        let of_ollama = reply::of_ollama(&json);
+        reply::of_openai(&json).is_ok() && of_ollama.is_ok()
     });
 }
 

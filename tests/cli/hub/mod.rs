@@ -1,6 +1,5 @@
 //! Downloads, against a stand-in on loopback that answers as the Hugging Face hub does.
 
-mod http;
 mod names;
 pub mod stand_in;
 mod turns;

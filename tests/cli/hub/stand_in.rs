@@ -1,7 +1,7 @@
 //! Two servers that answer as the Hugging Face hub and the storage behind it do.
 
-use super::http::{Request, response, serve};
 use crate::sandbox::Sandbox;
+use crate::sandbox::http::{Request, response, serve};
 use refract::internals::disk::digest;
 use serde_json::{Value, json};
 use std::collections::{HashMap, VecDeque};

@@ -10,7 +10,8 @@ pub const SHORT: &str = "-m m.gguf -t 1 -c 128 --at-ctx 256 --n-predict 8 --prom
 pub const Q4: &str = "ctk=q4_0,ctv=q4_0";
 
 /// Variables that would change what refract does, if the tests inherited them.
-const UNWANTED_VARIABLES: [&str; 7] = [
+const UNWANTED_VARIABLES: [&str; 8] = [
+    "REFRACT_ENDPOINT_KEY",
     "LLAMA_CPP_BIN_DIR",
     "GITHUB_STEP_SUMMARY",
     "REFRACT_BACKEND",

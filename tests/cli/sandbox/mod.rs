@@ -3,6 +3,7 @@
 
 mod assertions;
 mod commands;
+pub mod http;
 mod inputs;
 mod models;
 mod processes;

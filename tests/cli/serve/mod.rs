@@ -1,6 +1,6 @@
 //! The HTTP server, as OpenAI's clients and careless ones meet it.
 
-mod server;
+pub mod server;
 
 use crate::sandbox::*;
 use crate::suppression::{allow_only_small_letters, assert_small_letters};

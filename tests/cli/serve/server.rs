@@ -6,7 +6,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::process::{Child, Stdio};
 
-pub const API_KEY: &str = "secret";
+pub const API_KEY: &str = "a-secret-key";
 
 /// A server of `m.gguf` on a free port. Dropping it kills it.
 pub struct Server {
@@ -37,6 +37,10 @@ impl Server {
         // It holds a URL, `http://ADDRESS/...`.
         let address = announcement.split('/').nth(2).unwrap().into();
         Self { child, address }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}/v1", self.address)
     }
 
     /// Asks it to end, and gives its exit code.

@@ -1,6 +1,6 @@
-//! As much of an HTTP server as a download needs.
+//! As much of an HTTP server as a stand-in needs.
 
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 pub struct Request {
@@ -10,11 +10,13 @@ pub struct Request {
     pub first_byte: usize,
     /// Its bearer token.
     pub token: Option<String>,
+    pub body: Vec<u8>,
 }
 
 impl Request {
-    fn read(stream: &TcpStream) -> Self {
-        let head: Vec<String> = BufReader::new(stream)
+    pub fn read(stream: &TcpStream) -> Self {
+        let mut reader = BufReader::new(stream);
+        let head: Vec<String> = (&mut reader)
             .lines()
             .map_while(Result::ok)
             .take_while(|line| !line.is_empty())
@@ -24,12 +26,16 @@ impl Request {
             Some(range) => range.trim_end_matches('-').parse().unwrap(),
             None => 0,
         };
+        let length = header("content-length: ").map_or(0, |length| length.parse().unwrap());
+        let mut body = vec![0; length];
+        reader.read_exact(&mut body).unwrap();
         let request_line: Vec<&str> = head[0].split(' ').collect();
         Self {
             is_head: request_line[0] == "HEAD",
             path: request_line[1].into(),
             first_byte,
             token: header("authorization: Bearer ").map(String::from),
+            body,
         }
     }
 }
@@ -45,14 +51,21 @@ pub fn response(status: u16, headers: &str, body: &[u8]) -> Vec<u8> {
 
 /// Starts a server on a free port of loopback, and gives its URL.
 pub fn serve(mut answer: impl FnMut(&Request) -> Vec<u8> + Send + 'static) -> String {
+    listen(move |listener| answer_each(&listener, &mut answer))
+}
+
+/// As [`serve`], for a server that deals with its connections itself.
+pub fn listen(run: impl FnOnce(TcpListener) + Send + 'static) -> String {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
-    std::thread::spawn(move || {
-        for mut stream in listener.incoming().flatten() {
-            let request = Request::read(&stream);
-            // A client may leave early.
-            let _ = stream.write_all(&answer(&request));
-        }
-    });
+    std::thread::spawn(move || run(listener));
     url
+}
+
+pub fn answer_each(listener: &TcpListener, mut answer: impl FnMut(&Request) -> Vec<u8>) {
+    for mut stream in listener.incoming().flatten() {
+        let request = Request::read(&stream);
+        // A client may leave early.
+        let _ = stream.write_all(&answer(&request));
+    }
 }
