@@ -170,6 +170,11 @@ impl Choices {
     pub fn needs(&self) -> Vec<Need> {
         let flags = [
             (self.exact, Need::Exact),
+            (
+                self.depth
+                    .is_some_and(|depth| depth < self.ctx.unwrap_or(DEFAULT_CTX) / 2),
+                Need::ShallowDepth,
+            ),
             (self.parse_special, Need::ParseSpecial),
         ];
         flags

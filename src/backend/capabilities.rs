@@ -41,6 +41,8 @@ pub enum Need {
     Exact,
     ParseSpecial,
     Conversations,
+    /// Scoring more than the second half of a chunk.
+    ShallowDepth,
     MultipleChoice,
     /// Of the reference, which scores what a server wrote.
     Rescoring,
@@ -53,7 +55,9 @@ impl Need {
             Self::Vram => capabilities.fitting,
             Self::MultipleChoice => capabilities.scores_texts,
             Self::Exact | Self::Rescoring => capabilities.detail == Detail::WholeLogits,
-            Self::ParseSpecial | Self::Conversations => capabilities.takes_tokens,
+            Self::ParseSpecial | Self::Conversations | Self::ShallowDepth => {
+                capabilities.takes_tokens
+            }
         }
     }
 
@@ -65,6 +69,7 @@ impl Need {
             Self::Exact => "--exact",
             Self::ParseSpecial => "--parse-special",
             Self::Conversations => "a corpus of conversations",
+            Self::ShallowDepth => "a --depth below half the context",
             Self::MultipleChoice => "a multiple-choice task",
             Self::Rescoring => "the reference of a server",
         }

@@ -90,19 +90,19 @@ impl Asked {
             .filter(|candidate| candidate.is_served())
             .count();
         let variants: Vec<&Variant> = candidates.iter().chain([&self.reference]).collect();
-        let backend = self
-            .backend
-            .choose(&variants, &self.needs(&variants, axes.as_deref()))?;
-        self.shared.source.bin = backend.bin_dir;
-        self.warnings.extend(backend.build_passed_over.clone());
-        self.warnings
-            .extend(variants.into_iter().filter_map(Variant::swallowed_setting));
-
         let reference_file = self
             .reference_file
             .as_deref()
             .map(ReferenceFile::open)
             .transpose()?;
+        let mut needs = self.needs(&variants, axes.as_deref());
+        needs.extend(reference_file.iter().flat_map(ReferenceFile::needs));
+        let backend = self.backend.choose(&variants, &needs)?;
+        self.shared.source.bin = backend.bin_dir;
+        self.warnings.extend(backend.build_passed_over.clone());
+        self.warnings
+            .extend(variants.into_iter().filter_map(Variant::swallowed_setting));
+
         let model = locate_model(self.model.as_deref())?;
         let trained_ctx = model.trained_context();
         let mut settings = self

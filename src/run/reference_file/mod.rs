@@ -8,10 +8,11 @@ mod v1;
 use super::store::{Stamp, Store};
 use crate::axis::kld::{self, CutCorpus};
 use crate::axis::{AxisName, Material, PROTOCOL, Settings, Step, is_known_protocol};
+use crate::backend::Need;
 use crate::backend::programs::base_file::{self, BaseFile};
 use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::pinned::PinnedFile;
-use crate::input::Pieces;
+use crate::input::{Part, Pieces};
 use crate::interrupt;
 use crate::llama::cache_kind::has_compressed_cache;
 use crate::model::ModelFile;
@@ -132,6 +133,27 @@ impl ReferenceFile {
     /// Of the run that made it. A base file has none.
     pub(super) fn record(&self) -> Option<&Record> {
         Some(&self.header()?.record)
+    }
+
+    /// What its chunks need of a backend.
+    pub(super) fn needs(&self) -> Vec<Need> {
+        let Some(header) = self.header() else {
+            return Vec::new();
+        };
+        let settings = &header.record.settings;
+        let material: Material = header.material.clone().into();
+        let mut runs = material
+            .corpus
+            .chunks
+            .iter()
+            .flat_map(|chunk| &chunk.scored);
+        let needs = [
+            runs.any(|run| run.part != Part::Text)
+                .then_some(Need::Conversations),
+            (settings.depth < settings.ctx / 2).then_some(Need::ShallowDepth),
+            settings.parse_special.then_some(Need::ParseSpecial),
+        ];
+        needs.into_iter().flatten().collect()
     }
 
     pub(super) fn tokenizer(&self) -> Option<TokenizerSettings> {
