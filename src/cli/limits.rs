@@ -48,6 +48,7 @@ impl Limits {
                 max_regression_pct: self.max_regression,
                 max_reference_drift_pct: self.max_reference_drift,
                 max_accuracy_regression: self.max_accuracy_regression,
+                is_for_servers: false,
             });
         }
         Ok(Rules {

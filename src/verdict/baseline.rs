@@ -4,7 +4,7 @@ use crate::axis::kld::Kld;
 use crate::axis::kld::pairing::{Pair, difference, pairs};
 use crate::axis::task::pairing::{ItemSet, regressions};
 use crate::axis::task::{TaskSet, Tasks};
-use crate::axis::{AxisName, Evidence, Findings};
+use crate::axis::{AxisName, Evidence, Findings, sampled};
 use crate::backend::ChunkSummary;
 use crate::record::pairing::{self, ChunkSet, Overlap};
 use crate::record::{Candidate, Check, ModelIdentity, Outcome, Record};
@@ -33,6 +33,8 @@ pub struct Baseline {
     pub max_reference_drift_pct: f64,
     /// In points.
     pub max_accuracy_regression: f64,
+    /// Whether the candidates that are held against it are all servers.
+    pub is_for_servers: bool,
 }
 
 impl Baseline {
@@ -41,19 +43,30 @@ impl Baseline {
     pub(super) fn axes(&self) -> Vec<AxisName> {
         let held = self.held_axes();
         if held.is_empty() {
-            vec![AxisName::Kld]
+            vec![self.axis_of_divergence()]
         } else {
             held
         }
     }
 
+    fn axis_of_divergence(&self) -> AxisName {
+        if self.is_for_servers {
+            AxisName::Sampled
+        } else {
+            AxisName::Kld
+        }
+    }
+
+    /// Of a sweep with both kinds of candidate, a server pairs on one divergence, and any other
+    /// candidate on the other.
     fn held_axes(&self) -> Vec<AxisName> {
         let mut candidates = self.record.candidates.iter();
         let has_reverse_kld = candidates.any(|candidate| candidate.reverse_kld().is_some());
+        let pairs_on_kld = self.has_kld() && !self.is_for_servers;
         let axes = [
-            self.has_kld().then_some(AxisName::Kld),
+            pairs_on_kld.then_some(AxisName::Kld),
             self.tasks().map(|_| AxisName::Task),
-            has_reverse_kld.then_some(AxisName::Sampled),
+            (has_reverse_kld && !pairs_on_kld).then_some(AxisName::Sampled),
         ];
         axes.into_iter().flatten().collect()
     }
@@ -81,7 +94,8 @@ impl Baseline {
     pub(super) fn check_comparable(&self, record: &Record) -> Result<()> {
         ensure!(
             !self.held_axes().is_empty(),
-            "the baseline holds no KLD; make it again with the kld axis"
+            "the baseline holds no KLD; make it again with the {} axis, and see to its warnings",
+            self.axis_of_divergence().name()
         );
         let mut found = Vec::new();
         if self.pairs_on(AxisName::Kld, record) {
@@ -265,8 +279,10 @@ impl Baseline {
                 Some(excess) => {
                     let allowance = self.allowance_for_samples(record);
                     let beyond_floor = excess.symmetric().map(|value| value - allowance);
-                    let evidence =
-                        Evidence::of_all(beyond_floor, excess.units, "prompts", Scale::Linear);
+                    let evidence = Evidence {
+                        withheld: sampled::withheld(new),
+                        ..Evidence::of_all(beyond_floor, excess.units, "prompts", Scale::Linear)
+                    };
                     check.decide(&evidence, f64::MIN..=f64::MAX);
                 }
                 None => check.overrule(

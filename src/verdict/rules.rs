@@ -63,6 +63,9 @@ impl Rules {
             for limit in &mut self.limits {
                 limit.criterion = limit.criterion.on_servers();
             }
+            if let Some(baseline) = &mut self.baseline {
+                baseline.is_for_servers = true;
+            }
         }
     }
 

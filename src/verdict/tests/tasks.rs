@@ -108,6 +108,7 @@ fn against(record: Record) -> Rules {
         max_regression_pct: 10.0,
         max_reference_drift_pct: 1.0,
         max_accuracy_regression: 2.0,
+        is_for_servers: false,
     };
     Rules {
         baseline: Some(baseline),

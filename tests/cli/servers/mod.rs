@@ -147,8 +147,11 @@ fn a_sweep_mixes_servers_with_local_variants() {
     let server = Server::start(&sandbox, &format!("--kv {Q4}"));
     let url = server.url();
     let record = sandbox.json(&format!(
-        "sweep {RUN} -c 128 --chunks 2 --candidate url={url} --candidate {Q4}"
+        "sweep {RUN} -c 128 --chunks 2 --candidate url={url} --candidate {Q4} --out out"
     ));
+    for candidate in [&format!("url={url}"), Q4] {
+        sandbox.succeeds(&format!("gate {RUN} -c 128 --chunks 2 --baseline out/run.json --on-inconclusive pass --candidate {candidate}"));
+    }
     let reverse_kld = |cell: usize| number(&record["candidates"][cell]["sampled"]["reverse_kld"]);
     assert_near(reverse_kld(0) / reverse_kld(1), 1.0, 0.4);
     assert_eq!(record["candidates"][0]["kld"]["status"], "skipped");
