@@ -14,6 +14,8 @@ pub struct Sample {
     pub unmatched: usize,
     /// Those of them that no split character explains.
     pub foreign: usize,
+    /// Whether it wrote tokens that it did not tell of, so that the rest have another context.
+    pub lacks_tokens: bool,
     /// Where its own template gave another prompt than the reference's.
     pub has_other_prompt: bool,
     /// There: what it drew when it was given the reference's prompt as plain text.

@@ -109,16 +109,23 @@ const PPL_RATIO: Figure = Figure::estimate("prompt_ppl_ratio", |results| {
 
 /// What `--max-ppl-ratio` limits on a server.
 pub const PPL_RATIO_LIMIT: Limitable = Limitable {
-    evidence: |results, _| {
-        let on_chunks = |found: &Perplexity| {
-            Evidence::of_all(
-                found.ppl_ratio,
-                found.per_chunk.len(),
-                "chunks",
-                Scale::Logarithmic,
-            )
-        };
-        Vec::from_iter(results.perplexity.ok().map(on_chunks))
-    },
+    evidence: |results, _| Vec::from_iter(results.perplexity.ok().map(on_chunks)),
     ..kld::PPL_RATIO_LIMIT
 };
+
+/// Compression does not make a text this much likelier.
+const LEAST_PLAUSIBLE_RATIO: f64 = 0.8;
+
+fn on_chunks(found: &Perplexity) -> Evidence {
+    let why =
+        "it is far below the reference's, so the server has another model, or makes its figures up";
+    Evidence {
+        withheld: (found.ppl_ratio.value < LEAST_PLAUSIBLE_RATIO).then(|| why.into()),
+        ..Evidence::of_all(
+            found.ppl_ratio,
+            found.per_chunk.len(),
+            "chunks",
+            Scale::Logarithmic,
+        )
+    }
+}

@@ -1,6 +1,6 @@
 //! The axis's figures, and where each appears.
 
-use super::record::{SampledPrompt, Total};
+use super::record::{Sampled, SampledPrompt, Total};
 use crate::axis::{
     Bound, Column, Declared, Evidence, Figure, LimitKind, Limitable, Results, Row, Terms, kld,
 };
@@ -128,19 +128,20 @@ fn on_prompts(
     total_of: fn(&SampledPrompt) -> Option<Total>,
     scale: Scale,
 ) -> Option<Evidence> {
-    let prompts = results
-        .sampled
-        .ok()?
-        .per_prompt
-        .iter()
-        .filter_map(total_of)
-        .count();
-    Some(Evidence::of_all(
-        (figure.read)(results)?,
-        prompts,
-        "prompts",
-        scale,
-    ))
+    let sampled = results.sampled.ok()?;
+    let prompts = sampled.per_prompt.iter().filter_map(total_of).count();
+    Some(Evidence {
+        withheld: withheld(sampled),
+        ..Evidence::of_all((figure.read)(results)?, prompts, "prompts", scale)
+    })
+}
+
+/// Why no limit on these answers may pass, if none may.
+pub fn withheld(sampled: &Sampled) -> Option<String> {
+    let mut flaws = sampled.flaws.iter();
+    flaws
+        .any(|flaw| flaw.kind.spoils_the_sample())
+        .then(|| "its answers may be no fair sample".into())
 }
 
 /// A bound can fail a limit, and never pass it.

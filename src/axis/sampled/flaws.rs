@@ -13,6 +13,7 @@ const MOST_UNMATCHED_SHARE: f64 = 0.1;
 const MOST_FOREIGN_SHARE: f64 = 0.01;
 /// Shorter answers hardly get past what the prompt dictates.
 const LEAST_MEAN_TOKENS: usize = 3;
+const MOST_EMPTY_SHARE: f64 = 0.1;
 
 /// What can be said of reverse KLD, from the most to the least.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -23,6 +24,19 @@ pub enum Known {
 }
 
 impl FlawKind {
+    /// Whether the tokens that were scored may be unlike the server's answers as a whole.
+    pub fn spoils_the_sample(self) -> bool {
+        matches!(
+            self,
+            Self::OtherTokenizer
+                | Self::MissingTokens
+                | Self::UnmatchedTokens
+                | Self::Placeholders
+                | Self::ShortAnswers
+                | Self::NoAlternatives
+        )
+    }
+
     fn leaves(self) -> Known {
         match self {
             Self::OtherTemplate | Self::NoAlternatives => Known::Estimate,
@@ -32,6 +46,7 @@ impl FlawKind {
             | Self::UnmatchedTokens
             | Self::ShortAnswers => Known::LowerBound,
             Self::OtherTokenizer
+            | Self::MissingTokens
             | Self::NoLogProbs
             | Self::TemperedFigures
             | Self::RenormalisedFigures => Known::Nothing,
@@ -91,18 +106,44 @@ pub fn of_server(exchanges: &[Exchange], census: &Census) -> Vec<Flaw> {
     if census.is_greedy {
         let text = "it gives no log-probabilities, so only the match rate of its greedy text is known; limit \
                     that with --min-greedy-match";
-        return vec![flaw(FlawKind::NoLogProbs, text)];
+        let mut flaws = vec![flaw(FlawKind::NoLogProbs, text)];
+        flaws.extend(in_answers(exchanges, census));
+        return flaws;
     }
     let tokens = exchanges
         .iter()
         .flat_map(|exchange| &exchange.cleanest().tokens);
     let steps = Vec::from_iter(tokens.map(|token| &token.step));
-    let mut flaws = in_tokens(census, exchanges.len());
+    let mut flaws = in_tokens(census);
+    flaws.extend(in_answers(exchanges, census));
     flaws.extend(in_figures(&steps).or_else(|| in_draws(&steps)));
     flaws
 }
 
-fn in_tokens(census: &Census, prompts: usize) -> Vec<Flaw> {
+fn in_answers(exchanges: &[Exchange], census: &Census) -> Option<Flaw> {
+    let samples = || exchanges.iter().map(|exchange| exchange.as_served.sample);
+    let answers = count(exchanges.len(), "answer");
+    let incomplete = samples().filter(|sample| sample.lacks_tokens).count();
+    if incomplete > 0 {
+        let text = format!(
+            "in {incomplete} of its {answers} it wrote more tokens than it tells of, as when it takes \
+             the markers of reasoning out; use --raw, or switch its reasoning off"
+        );
+        return Some(flaw(FlawKind::MissingTokens, text));
+    }
+    let empty = samples()
+        .filter(|sample| sample.steps.is_empty() && sample.unmatched == 0)
+        .count();
+    let are_short = census.all() < LEAST_MEAN_TOKENS * exchanges.len()
+        || empty as f64 > MOST_EMPTY_SHARE * exchanges.len() as f64;
+    let text = format!(
+        "its {answers} have only {} in all, and {empty} are empty; check its limits, and --n-predict",
+        count(census.all(), "token")
+    );
+    are_short.then(|| flaw(FlawKind::ShortAnswers, text))
+}
+
+fn in_tokens(census: &Census) -> Vec<Flaw> {
     let all = count(census.all(), "token");
     let mut flaws = Vec::new();
     if census.exceeds(census.foreign, MOST_FOREIGN_SHARE) {
@@ -126,13 +167,6 @@ fn in_tokens(census: &Census, prompts: usize) -> Vec<Flaw> {
             census.placeholders
         );
         flaws.push(flaw(FlawKind::Placeholders, text));
-    }
-    if census.all() < LEAST_MEAN_TOKENS * prompts {
-        let text = format!(
-            "its {} have only {all} in all; check its limits, and --n-predict",
-            count(prompts, "answer")
-        );
-        flaws.push(flaw(FlawKind::ShortAnswers, text));
     }
     flaws
 }

@@ -10,7 +10,7 @@ mod record;
 mod sections;
 mod summary;
 
-pub use declared::SAME_TOP_LIMIT;
+pub use declared::{SAME_TOP_LIMIT, withheld};
 pub use record::Sampled;
 
 use super::preparation::Preparation;

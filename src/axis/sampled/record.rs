@@ -51,6 +51,7 @@ pub enum FlawKind {
     RenormalisedFigures,
     Placeholders,
     UnmatchedTokens,
+    MissingTokens,
     ShortAnswers,
 }
 

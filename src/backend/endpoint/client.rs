@@ -130,8 +130,9 @@ impl Client {
         let reader = response.body_mut().with_config().limit(most_bytes);
         let bytes = reader.read_to_vec().map_err(|error| self.explain(error))?;
         let text = self.without_key(&String::from_utf8_lossy(&bytes));
-        check_status(&response, url, &text)?;
-        let json = serde_json::from_str(&text).map_err(|error| not_json(&error, &text))?;
+        check_status(&response, url, &self.without_short_key(&text))?;
+        let json = serde_json::from_str(&text)
+            .map_err(|error| not_json(&error, &self.without_short_key(&text)))?;
         Ok(Received {
             json,
             software: header_of(&response, "server").unwrap_or_default().into(),
@@ -147,6 +148,14 @@ impl Client {
                     .replace(&as_escaped, HIDDEN_KEY)
             }
             _ => text.into(),
+        }
+    }
+
+    /// For an error's text, in which a word too many may be hidden.
+    fn without_short_key(&self, text: &str) -> String {
+        match &self.key {
+            Some(key) => text.replace(key, HIDDEN_KEY),
+            None => text.into(),
         }
     }
 

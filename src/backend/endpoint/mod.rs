@@ -135,6 +135,11 @@ impl Session {
         );
         let told = &reply.tokens[stem.tokens.len()..whole.len()];
         let total: Option<f64> = told.iter().map(|token| token.log_prob).sum();
+        // No model is sure of every token of a prompt.
+        let is_all_zero = reply.tokens[1..whole.len()]
+            .iter()
+            .all(|token| token.log_prob == Some(0.0));
+        let total = total.filter(|_| !is_all_zero);
         total.context("the server gives a placeholder for the log-probability of a prompt's token")
     }
 }
@@ -153,7 +158,7 @@ impl Endpoint {
                     !reply.tokens.is_empty() || reply.text.is_empty(),
                     "the server gave log-probabilities when it was probed, and now gives none"
                 );
-                matcher.sample(&reply.tokens, alternatives)?
+                matcher.sample(reply, alternatives)?
             }
             None => {
                 let tokens = self.tokenizer.vocab().fragment(&reply.text, true)?;

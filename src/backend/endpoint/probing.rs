@@ -71,7 +71,7 @@ impl Prober<'_> {
     fn find_engine_and_model(&mut self, named: Option<&str>) -> Result<()> {
         let client = &self.session.client;
         let listing = unless_refused(client.get(&client.route("/models")))?;
-        let engine = listing.as_ref().map_or(Engine::Other, engine_of);
+        let mut engine = listing.as_ref().map_or(Engine::Other, engine_of);
         let models = listing
             .as_ref()
             .and_then(|listing| listing.json["data"].as_array());
@@ -81,6 +81,13 @@ impl Prober<'_> {
                 .flatten()
                 .filter_map(|model| model["id"].as_str()),
         );
+        // Ollama gives a model's namespace as its owner, which may be anything.
+        if engine == Engine::Other && listed.iter().any(|id| id.contains(':')) {
+            let version = client.get(&client.own_route("/api/version"));
+            if version.is_ok_and(|version| version.json["version"].is_string()) {
+                engine = Engine::Ollama;
+            }
+        }
         let in_words = printable(&shortened(&listed.join(", "), QUOTED_LIST_CHARACTERS));
         let is_listed = |name: &str| {
             listed
@@ -320,7 +327,6 @@ fn compare_texts(theirs: &str, ours: &str) -> Comparison {
 fn engine_of(listing: &Received) -> Engine {
     match &listing.json["data"][0]["owned_by"] {
         Value::String(owner) if owner == "llamacpp" => Engine::LlamaServer,
-        Value::String(owner) if owner == "library" => Engine::Ollama,
         Value::String(owner) if owner == "vllm" => Engine::Vllm,
         Value::String(owner) if owner == "sglang" => Engine::Sglang,
         // It is the one engine that runs on Python's own server.

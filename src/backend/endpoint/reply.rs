@@ -2,7 +2,7 @@
 
 use crate::input::conversation::{Call, Message};
 use crate::input::data::read_calls;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde_json::Value;
 
 /// OpenAI and vLLM give -9999 for what they do not know.
@@ -19,8 +19,24 @@ pub struct Reply {
     /// Whether the model ended it itself.
     pub ended: bool,
     pub prompt_tokens: Option<usize>,
+    /// By the server's own count.
+    pub answer_tokens: Option<usize>,
     /// Empty without log-probabilities.
     pub tokens: Vec<Told>,
+}
+
+impl Reply {
+    /// Whether the server wrote tokens that it does not tell of, as when it takes markers out.
+    pub fn lacks_tokens(&self) -> bool {
+        // An engine may leave out the closing token, and join the parts of a character.
+        let bytes = self
+            .tokens
+            .iter()
+            .flat_map(|told| told.bytes.iter().flatten());
+        let excused = usize::from(self.ended) + bytes.filter(|byte| !byte.is_ascii()).count();
+        self.answer_tokens
+            .is_some_and(|count| count > self.tokens.len() + excused)
+    }
 }
 
 /// A token as a server tells of it.
@@ -37,12 +53,16 @@ pub fn of_openai(json: &Value) -> Result<Reply> {
     let choice = &json["choices"][0];
     let message = &choice["message"];
     ensure!(message.is_object() || choice["text"].is_string(), NO_ANSWER);
+    if let Some(why @ ("abort" | "error" | "content_filter")) = choice["finish_reason"].as_str() {
+        bail!("the server broke its answer off ({why}); see its log");
+    }
     let log_probs = &choice["logprobs"];
     Ok(Reply {
         text: whole_text(message, choice["text"].as_str()),
         calls: calls_in(message)?,
         ended: choice["finish_reason"] != "length",
         prompt_tokens: count(&json["usage"]["prompt_tokens"]),
+        answer_tokens: count(&json["usage"]["completion_tokens"]),
         tokens: match log_probs["content"].as_array() {
             Some(entries) => entries.iter().map(of_entry).collect(),
             None => of_columns(log_probs),
@@ -56,7 +76,12 @@ pub fn of_ollama(json: &Value) -> Result<Reply> {
         message["content"].is_string() || json["response"].is_string(),
         NO_ANSWER
     );
+    ensure!(
+        json["done"] != false,
+        "the server broke its answer off; see its log"
+    );
     Ok(Reply {
+        answer_tokens: count(&json["eval_count"]),
         text: whole_text(message, json["response"].as_str()),
         calls: calls_in(message)?,
         ended: json["done_reason"] != "length",

@@ -31,21 +31,102 @@ fn each_token(completion: &mut Value, change: impl Fn(&mut Value)) {
 }
 
 #[test]
-fn vllm_and_sglang_pass_with_the_references_weights() {
-    for (engine, name) in [(Engine::Vllm, "vllm"), (Engine::Sglang, "sglang")] {
-        let record = gate(
-            StandIn::of(engine),
-            exit::DONE,
-            "--max-reverse-kld 0.001 --max-ppl-ratio 1.01",
-        );
-        assert_eq!(record["candidates"][0]["server"]["engine"], name);
-        assert_eq!(sampled(&record)["flaws"], json!([]));
-        // Only SGLang loses the parts of a character.
-        assert_eq!(
-            sampled(&record)["unmatched_tokens"] == 0,
-            engine == Engine::Vllm
-        );
-    }
+fn vllm_passes_with_the_references_weights() {
+    let record = gate(
+        StandIn::of(Engine::Vllm),
+        exit::DONE,
+        "--max-reverse-kld 0.001 --max-ppl-ratio 1.01",
+    );
+    assert_eq!(record["candidates"][0]["server"]["engine"], "vllm");
+    assert_eq!(sampled(&record)["flaws"], json!([]));
+    assert_eq!(sampled(&record)["unmatched_tokens"], 0);
+}
+
+#[test]
+fn bytes_that_sglang_loses_for_good_are_counted() {
+    // A random model writes bytes that make no character.
+    let record = gate(
+        StandIn::of(Engine::Sglang),
+        exit::INCONCLUSIVE,
+        "--max-reverse-kld 0.001 --max-ppl-ratio 1.01",
+    );
+    assert_eq!(flaws(&record), ["unmatched_tokens"]);
+    assert_below(number(&sampled(&record)["reverse_kld_lower_bound"]), 1e-4);
+    assert_eq!(
+        column(&record["verdict"]["checks"], "outcome"),
+        ["pass", "inconclusive"]
+    );
+}
+
+#[test]
+#[ignore = "downloads a model; run make test"]
+fn sglang_passes_with_the_references_weights() {
+    let sandbox = with_real_model();
+    let spec = StandIn::of(Engine::Sglang).start(&sandbox);
+    let record = sandbox.json(&format!(
+        "gate {RUN} --no-floor --candidate {spec} --max-reverse-kld 0.001"
+    ));
+    assert_eq!(record["candidates"][0]["server"]["engine"], "sglang");
+}
+
+#[test]
+fn answers_that_are_not_what_they_seem_never_pass() {
+    let tampered = |tamper, code, limit| {
+        gate(
+            StandIn {
+                tamper,
+                ..StandIn::of(Engine::Vllm)
+            },
+            code,
+            limit,
+        )
+    };
+    let counts_more = tampered(
+        |completion| completion["usage"]["completion_tokens"] = 51.into(),
+        exit::FAILED,
+        "--max-reverse-kld 9",
+    );
+    assert_eq!(flaws(&counts_more), ["missing_tokens"]);
+
+    let other_words =
+        |completion: &mut Value| completion["choices"][0]["message"] = json!({ "content": "?" });
+    assert_eq!(
+        flaws(&tampered(
+            other_words,
+            exit::INCONCLUSIVE,
+            "--min-same-top 50"
+        )),
+        ["other_tokenizer"]
+    );
+
+    let aborted = tampered(
+        |completion| completion["choices"][0]["finish_reason"] = "abort".into(),
+        exit::BROKE,
+        "--max-reverse-kld 9",
+    );
+    assert_says(&aborted["candidates"][0]["reason"], "broke its answer off");
+
+    let sure_of_all = |completion: &mut Value| {
+        let figures = completion.pointer_mut("/choices/0/logprobs/token_logprobs");
+        figures
+            .and_then(Value::as_array_mut)
+            .into_iter()
+            .for_each(|figures| figures.fill(0.0.into()));
+    };
+    assert_says(
+        &tampered(sure_of_all, exit::BROKE, "--max-ppl-ratio 1.01")["candidates"][0]["reason"],
+        "placeholder",
+    );
+
+    let unchecked = gate(
+        StandIn {
+            cap: 0,
+            ..StandIn::of(Engine::Hosted)
+        },
+        exit::INCONCLUSIVE,
+        "--max-reverse-kld 9",
+    );
+    assert_eq!(flaws(&unchecked), ["no_alternatives"]);
 }
 
 #[test]
