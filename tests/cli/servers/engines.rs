@@ -62,7 +62,12 @@ fn bytes_that_sglang_loses_for_good_are_counted() {
 #[ignore = "downloads a model; run make test"]
 fn sglang_passes_with_the_references_weights() {
     let sandbox = with_real_model();
-    let spec = StandIn::of(Engine::Sglang).start(&sandbox);
+    let stand_in = StandIn {
+        preamble: "<|im_start|>system\nYou are a helpful AI assistant named SmolLM, trained by \
+                   Hugging Face<|im_end|>\n",
+        ..StandIn::of(Engine::Sglang)
+    };
+    let spec = stand_in.start(&sandbox);
     let record = sandbox.json(&format!(
         "gate {RUN} --no-floor --candidate {spec} --max-reverse-kld 0.001"
     ));
