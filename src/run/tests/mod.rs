@@ -11,8 +11,14 @@ use crate::axis::{AxisName, AxisResult};
 use crate::record::{Candidate, Record, Status};
 use serde_json::json;
 
+/// The others are for servers.
+fn local_axes() -> Vec<AxisName> {
+    let is_local = |name: &AxisName| name.axis().can_be_saved();
+    AxisName::all().filter(is_local).collect()
+}
+
 fn every_axis() -> MockSetup {
-    MockSetup::on(&Vec::from_iter(AxisName::all()))
+    MockSetup::on(&local_axes())
 }
 
 fn statuses(record: &Record) -> Vec<Status> {
@@ -191,7 +197,7 @@ fn a_reference_file_gives_the_results_of_the_reference_itself() {
     let from_file = setup.start_on(request).measure_all().unwrap();
     assert_eq!(
         from_file.candidates[0].results.scored().count(),
-        AxisName::all().count()
+        local_axes().len()
     );
     assert_eq!(json!(from_file.candidates), json!(live.candidates));
     assert_eq!(from_file.provenance.chunk_passes, 4);
