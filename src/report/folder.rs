@@ -155,7 +155,7 @@ fn unchanged_names(folder: &Path) -> BTreeSet<String> {
 /// since users name files so too.
 fn is_frame_beside_record(path: &Path) -> bool {
     let frame_name = crate::pattern!(
-        r"^(variants|chunks|tokens|task-results|task-items|comparison)\.(csv|parquet)$"
+        r"^(variants|chunks|tokens|samples|task-results|task-items|comparison)\.(csv|parquet)$"
     );
     let has_beside_it = |record| opens_like_an_output(&path.with_file_name(record));
     frame_name.is_match(&file_name(path))
