@@ -88,6 +88,7 @@ impl Workload {
             questions: self.material.prompts.questions.clone(),
             n_predict: self.settings.n_predict,
             follows_protocol_1: false,
+            shares_prefix: true,
             is_graded: false,
         };
         let mut answers = vec![Vec::new(); group.questions.len()];

@@ -205,6 +205,7 @@ impl Choices {
             },
             n_predict: self.n_predict.unwrap_or(DEFAULT_N_PREDICT),
             group_size: self.group_size.unwrap_or(FULL_GROUP),
+            shared_prefix: true,
             seed: self.seed.unwrap_or(DEFAULT_SEED),
             exact: self.exact,
             floor: !self.no_floor,

@@ -124,6 +124,7 @@ pub(super) fn groups(
             questions: questions.to_vec(),
             n_predict: settings.n_predict,
             follows_protocol_1: material.prompts.answered_under_protocol_1,
+            shares_prefix: settings.shared_prefix,
             is_graded: false,
         };
         portions.push(Portion::new(kind, number, in_words, Content::Group(group)));

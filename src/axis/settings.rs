@@ -31,6 +31,10 @@ pub struct Settings {
     /// logits, so all sides share it.
     #[serde(default = "full_group")]
     pub group_size: NonZeroUsize,
+    /// Whether the tokens that all prompts of a group start with are computed once, which rounds
+    /// differently.
+    #[serde(default)]
+    pub shared_prefix: bool,
     pub seed: u64,
     pub exact: bool,
     pub floor: bool,

@@ -20,6 +20,8 @@ pub struct Group {
     /// Whether they are decoded as under protocol 1, whose answers they are held against: all in
     /// one context, and with no token suppressed.
     pub follows_protocol_1: bool,
+    /// Whether the tokens that all its prompts start with may be computed once.
+    pub shares_prefix: bool,
     /// Whether the answers are read for what they say, so that markers and calls must stay in them.
     pub is_graded: bool,
 }

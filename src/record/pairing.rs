@@ -99,8 +99,14 @@ pub fn difference_in_groups(ours: &Record, theirs: &Record) -> Option<String> {
         let has_prompts = record.provenance.prompts.is_some();
         has_prompts.then_some(record.settings.group_size)
     };
+    let shares_alike = ours.settings.shared_prefix == theirs.settings.shared_prefix;
     let ours = size(ours)?;
     let theirs = size(theirs)?;
+    if ours == theirs && !shares_alike {
+        return Some(
+            "whether the prompts' common start was computed once, which rounds differently".into(),
+        );
+    }
     (ours != theirs).then(|| {
         format!("--group-size ({ours} against {theirs}), which changes the figures on prompts")
     })

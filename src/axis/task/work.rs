@@ -87,6 +87,7 @@ pub(super) fn portions(set: &TaskSet, settings: &Settings) -> Vec<Portion> {
                     questions: items.filter_map(|item| item.question.clone()).collect(),
                     n_predict: settings.of_axes.task.n_predict,
                     follows_protocol_1: false,
+                    shares_prefix: settings.shared_prefix,
                     is_graded: true,
                 };
                 add(ANSWERS, Content::Group(group));

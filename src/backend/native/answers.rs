@@ -6,10 +6,13 @@
 use super::rows;
 use crate::backend::{Answer, Group, Progress, Recorder};
 use crate::disk::container::Reader;
+use crate::input::Question;
 use crate::llama::{Batch, Context, Vocab, likeliest_allowed};
 use crate::{interrupt, seeded};
 use anyhow::{Context as _, Result, ensure};
 
+/// Fewer are not worth copying a cache for.
+const LEAST_SHARED_TOKENS: usize = 8;
 const OTHER_END_TOKENS: &str = "this model has other end tokens than the reference; use --axes kld";
 
 /// The reference's answers to some prompts, and the frames that they point into.
@@ -39,8 +42,9 @@ pub fn decode_group(
     // For each sequence: the prompt that it holds, and its next token.
     let mut prompts = Vec::from_iter(0..group.questions.len());
     let mut next_tokens = Vec::new();
+    let shared = prefill_shared_prefix(context, group)?;
     for (prompt, question) in group.questions.iter().enumerate() {
-        let logits = context.prefill(prompt, &question.tokens, 0)?;
+        let logits = context.prefill(prompt, &question.tokens, shared)?;
         next_tokens.extend(choose(0, &[prompt], &[&logits])?);
     }
     let is_end = |token: &u32| model.vocab().ends_generation(*token);
@@ -66,6 +70,35 @@ pub fn decode_group(
         progress(step as f64 / group.n_predict as f64);
     }
     Ok(())
+}
+
+/// Gives every sequence the tokens that all prompts start with. Returns how many those are.
+fn prefill_shared_prefix(context: &mut Context, group: &Group) -> Result<usize> {
+    let [first, others @ ..] = &group.questions[..] else {
+        return Ok(0);
+    };
+    // Each prompt keeps a token of its own, for its logits.
+    let shared_with = |other: &Question| {
+        let alike = first
+            .tokens
+            .iter()
+            .zip(&other.tokens)
+            .take_while(|(a, b)| a == b);
+        alike
+            .count()
+            .min(first.tokens.len() - 1)
+            .min(other.tokens.len() - 1)
+    };
+    let shared = others.iter().map(shared_with).min().unwrap_or(0);
+    // A sliding window drops cells that other sequences would still need.
+    if !group.shares_prefix || shared < LEAST_SHARED_TOKENS || context.model().window().is_some() {
+        return Ok(0);
+    }
+    context.feed(0, &first.tokens[..shared], 0, &[], |_, _| Ok(()))?;
+    for sequence in 1..group.questions.len() {
+        context.copy_sequence(0, sequence);
+    }
+    Ok(shared)
 }
 
 /// `next_frame` counts the frames that the recorder has been given.

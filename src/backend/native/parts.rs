@@ -75,6 +75,7 @@ impl Divider {
     fn part_of_group(self, group: &Group, places: Vec<usize>) -> Part<Group> {
         let content = Group {
             questions: pick(&group.questions, &places),
+            shares_prefix: group.shares_prefix && self.can_share_tokens,
             ..*group
         };
         let shape = if self.can_unify {
@@ -190,6 +191,7 @@ mod tests {
             questions: rooms.iter().map(question).collect(),
             n_predict: 8,
             follows_protocol_1: false,
+            shares_prefix: false,
             is_graded: false,
         }
     }

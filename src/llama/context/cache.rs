@@ -110,11 +110,19 @@ impl Context {
         if from == to {
             return;
         }
-        // SAFETY: both sequences exist, and every kind of cache can copy a whole one.
-        unsafe { ffi::llama_memory_seq_cp(memory, from, to, UNBOUNDED, UNBOUNDED) };
+        self.copy_sequence(from as usize, to as usize);
         // llama.cpp only queues the copy until its next decode, and DeepSeek V4's cache zeroes a
         // sequence as soon as it is removed.
         self.renumbered.push(from);
+    }
+
+    /// Gives the empty sequence `to` all that `from` holds.
+    pub fn copy_sequence(&mut self, from: usize, to: usize) {
+        assert!(from.max(to) < self.shape.sequences);
+        // SAFETY: both sequences exist, and every kind of cache can copy a whole one.
+        unsafe {
+            ffi::llama_memory_seq_cp(self.memory(), from as i32, to as i32, UNBOUNDED, UNBOUNDED)
+        };
     }
 
     /// Removes the sources of the copies that a decode has just carried out.
