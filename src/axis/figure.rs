@@ -8,7 +8,9 @@ use super::Results;
 use crate::document::Format;
 use crate::stats::Estimate;
 use crate::stats::paired::Rate;
-use crate::stats::sequential::{FINAL_ERROR, Scale, deciding_interval, units_to_decide};
+use crate::stats::sequential::{
+    CHUNK_LOOKS, FINAL_ERROR, Scale, deciding_interval, is_plain_at_a_glance, units_to_decide,
+};
 
 /// All the figures of one axis, and where each appears.
 pub struct Declared {
@@ -149,6 +151,8 @@ pub struct Evidence {
     pub chunks_for_tail: Option<usize>,
     /// What a decision on it may err by, on each side.
     pub error_rate: f64,
+    /// Whether it rests on so few chunks that only a mean far from its limit may be decided.
+    pub is_glance: bool,
     pub scale: Scale,
     /// For a figure that is counted: what gives its interval at any error rate.
     pub rate: Option<Rate>,
@@ -170,12 +174,30 @@ impl Evidence {
             chunks_per_unit: None,
             chunks_for_tail: None,
             error_rate: FINAL_ERROR,
+            is_glance: false,
             scale,
             rate: None,
             task: None,
             withheld: None,
             is_lower_bound: false,
         }
+    }
+
+    /// The same, after `seen` of a run's `planned` chunks.
+    pub fn after_chunks(self, seen: usize, planned: usize) -> Self {
+        Self {
+            chunks_per_unit: Some(1),
+            error_rate: CHUNK_LOOKS.error_rate(seen, planned),
+            is_glance: CHUNK_LOOKS.is_glance(seen, planned),
+            ..self
+        }
+    }
+
+    /// Whether it is too early to decide on this limit, whatever the interval says.
+    pub fn is_premature_for(&self, limit: f64) -> bool {
+        let is_plain =
+            self.scale == Scale::Logarithmic && is_plain_at_a_glance(self.estimate.value, limit);
+        self.is_glance && !is_plain
     }
 
     /// The interval that errs at its error rate on each side. `None` if it has no interval.

@@ -4,9 +4,19 @@ use super::Estimate;
 use super::interval::{TAIL_95, if_finite, t_quantile};
 use std::iter::successors;
 
-pub const CHUNK_LOOKS: Looks = Looks { first: 8 };
+pub const CHUNK_LOOKS: Looks = Looks {
+    glance: Some(4),
+    first: 8,
+};
 /// An item says far less than a chunk, whose hundreds of tokens each give a number.
-pub const ITEM_LOOKS: Looks = Looks { first: 32 };
+pub const ITEM_LOOKS: Looks = Looks {
+    glance: None,
+    first: 32,
+};
+/// At a glance, a mean must be this many times below its limit, or above it. A few units can
+/// miss damage more easily than they can make it up.
+const GLANCE_BELOW: f64 = 5.0;
+const GLANCE_ABOVE: f64 = 3.0;
 /// One-sided error rate of the look at all the planned units.
 pub const FINAL_ERROR: f64 = 0.01;
 /// The error rate that all earlier looks share, each getting twice the one before: 0.001 and 0.002
@@ -18,13 +28,25 @@ const MOST_UNITS: usize = 1_000_000;
 /// When a verdict may be sought: after some units, after twice as many and so on, then after all.
 #[derive(Clone, Copy)]
 pub struct Looks {
-    first: usize,
+    /// A look before the first, which decides only what is [plain](is_plain_at_a_glance). That
+    /// leaves it next to no chance of an error at the limit, so it takes none from the others.
+    glance: Option<usize>,
+    pub first: usize,
 }
 
 impl Looks {
     /// The numbers of units after which to look.
     pub fn of(self, planned: usize) -> Vec<usize> {
-        self.early(planned).chain([planned]).collect()
+        let glance = self.glance.filter(|&glance| glance < planned);
+        glance
+            .into_iter()
+            .chain(self.early(planned))
+            .chain([planned])
+            .collect()
+    }
+
+    pub fn is_glance(self, seen: usize, planned: usize) -> bool {
+        self.glance.is_some() && seen < planned.min(self.first)
     }
 
     fn early(self, planned: usize) -> impl Iterator<Item = usize> {
@@ -39,8 +61,13 @@ impl Looks {
         }
         // Each early look's share is in proportion to the units that it has seen.
         let all_shares = self.early(planned).sum::<usize>().max(self.first);
-        EARLY_ERROR * seen.min(all_shares) as f64 / all_shares as f64
+        EARLY_ERROR * seen.clamp(self.first, all_shares) as f64 / all_shares as f64
     }
+}
+
+/// For a figure that is positive, and whose limit is a maximum.
+pub fn is_plain_at_a_glance(mean: f64, limit: f64) -> bool {
+    mean * GLANCE_BELOW <= limit || mean >= GLANCE_ABOVE * limit
 }
 
 /// The scale on which a figure's interval is symmetric.
@@ -98,11 +125,56 @@ pub(super) fn larger_counts(units: usize) -> impl Iterator<Item = usize> {
         .take_while(|&units| units <= MOST_UNITS)
 }
 
+/// A gate's rule on chunks that are made up, for the tests of what it errs by.
 #[cfg(test)]
-mod tests {
+pub mod simulation {
     use super::*;
     use crate::stats::interval::Mean;
     use rand::Rng;
+
+    /// A log-normal value whose mean is 1, by the Box-Muller transform.
+    pub fn log_normal(variation: f64, rng: &mut impl Rng) -> f64 {
+        let sigma = (1.0 + variation * variation).ln().sqrt();
+        let radius = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt();
+        let angle = std::f64::consts::TAU * rng.random::<f64>();
+        let normal = radius * angle.cos();
+        (sigma * normal - sigma * sigma / 2.0).exp()
+    }
+
+    pub struct Decision {
+        /// `None` if it stayed inconclusive.
+        pub passes: Option<bool>,
+        pub chunks: usize,
+    }
+
+    pub fn decide(chunks: &[f64], limit: f64) -> Decision {
+        let planned = chunks.len();
+        for seen in CHUNK_LOOKS.of(planned) {
+            let so_far = Mean::of(chunks[..seen].iter().copied()).multiplicative();
+            if CHUNK_LOOKS.is_glance(seen, planned) && !is_plain_at_a_glance(so_far.value, limit) {
+                continue;
+            }
+            let rate = CHUNK_LOOKS.error_rate(seen, planned);
+            let [low, high] = deciding_interval(&so_far, seen, rate, Scale::Logarithmic).unwrap();
+            if high <= limit || low > limit {
+                return Decision {
+                    passes: Some(high <= limit),
+                    chunks: seen,
+                };
+            }
+        }
+        Decision {
+            passes: None,
+            chunks: planned,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::simulation::{decide, log_normal};
+    use super::*;
+    use crate::stats::interval::Mean;
 
     #[test]
     fn thirty_two_chunks_get_the_documented_looks() {
@@ -111,9 +183,9 @@ mod tests {
             .into_iter()
             .map(|seen| (seen, CHUNK_LOOKS.error_rate(seen, 32)))
             .collect();
-        assert_eq!(rates, [(8, 0.001), (16, 0.002), (32, 0.01)]);
-        assert_eq!(CHUNK_LOOKS.of(5), [5]);
-        assert_eq!(CHUNK_LOOKS.of(100), [8, 16, 32, 64, 100]);
+        assert_eq!(rates, [(4, 0.001), (8, 0.001), (16, 0.002), (32, 0.01)]);
+        assert_eq!(CHUNK_LOOKS.of(4), [4]);
+        assert_eq!(CHUNK_LOOKS.of(100), [4, 8, 16, 32, 64, 100]);
     }
 
     /// The mean of the simulated chunks. It is also the limit, so every verdict is a wrong one.
@@ -127,14 +199,6 @@ mod tests {
         failed: f64,
     }
 
-    /// A log-normal value whose mean is 1, by the Box-Muller transform.
-    fn log_normal(sigma: f64, rng: &mut impl Rng) -> f64 {
-        let radius = (-2.0 * (1.0 - rng.random::<f64>()).ln()).sqrt();
-        let angle = std::f64::consts::TAU * rng.random::<f64>();
-        let normal = radius * angle.cos();
-        (sigma * normal - sigma * sigma / 2.0).exp()
-    }
-
     fn estimate(chunks: &[f64]) -> Estimate {
         Mean::of(chunks.iter().copied()).multiplicative()
     }
@@ -142,29 +206,21 @@ mod tests {
     fn simulate(variation: f64, planned: usize) -> Outcomes {
         const RUNS: usize = 20_000;
         let mut rng = crate::seeded::stream(42, "simulation");
-        let sigma = (1.0 + variation * variation).ln().sqrt();
         let mut covered = 0;
         let mut passed = 0;
         let mut failed = 0;
         for _ in 0..RUNS {
-            let chunks: Vec<f64> = (0..planned).map(|_| log_normal(sigma, &mut rng)).collect();
+            let chunks: Vec<f64> = (0..planned)
+                .map(|_| log_normal(variation, &mut rng))
+                .collect();
             let whole = estimate(&chunks);
             if (whole.low()..=whole.high()).contains(&TRUTH) {
                 covered += 1;
             }
-            for seen in CHUNK_LOOKS.of(planned) {
-                let so_far = estimate(&chunks[..seen]);
-                let rate = CHUNK_LOOKS.error_rate(seen, planned);
-                let [low, high] =
-                    deciding_interval(&so_far, seen, rate, Scale::Logarithmic).unwrap();
-                if high <= TRUTH {
-                    passed += 1;
-                    break;
-                }
-                if low > TRUTH {
-                    failed += 1;
-                    break;
-                }
+            match decide(&chunks, TRUTH).passes {
+                Some(true) => passed += 1,
+                Some(false) => failed += 1,
+                None => {}
             }
         }
         let share = |count: usize| count as f64 / RUNS as f64;

@@ -11,7 +11,7 @@ use crate::record::{Candidate, Check, ModelIdentity, Outcome, Record};
 use crate::spec::Variant;
 use crate::stats::Estimate;
 use crate::stats::interval::Mean;
-use crate::stats::sequential::{CHUNK_LOOKS, Scale};
+use crate::stats::sequential::Scale;
 use crate::wording::significant;
 use anyhow::{Result, bail, ensure};
 
@@ -403,11 +403,8 @@ impl Baseline {
 }
 
 fn on_paired_chunks(estimate: Estimate, pairs: usize, new: &Kld) -> Evidence {
-    Evidence {
-        chunks_per_unit: Some(1),
-        error_rate: CHUNK_LOOKS.error_rate(new.chunks, new.chunks_planned),
-        ..Evidence::of_all(estimate, pairs, "chunks", Scale::Linear)
-    }
+    Evidence::of_all(estimate, pairs, "chunks", Scale::Linear)
+        .after_chunks(new.chunks, new.chunks_planned)
 }
 
 /// A coarser reference would hide a regression. Its build, paths and placement are free to change.

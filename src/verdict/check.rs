@@ -122,6 +122,10 @@ impl Check {
         if self.outcome == Outcome::Inconclusive {
             self.say_what_would_decide(evidence);
         }
+        if self.outcome != Outcome::Inconclusive && evidence.is_premature_for(self.limit) {
+            let why = "so few chunks decide only a figure that is several times off its limit";
+            self.overrule(Outcome::Inconclusive, why);
+        }
         if let Some(chunks) = evidence.chunks_for_tail {
             self.wait_for_tail(chunks);
         }

@@ -304,10 +304,12 @@ fn evidence_of_composite(candidate: &Candidate) -> Option<Evidence> {
         .iter()
         .map(|part| part.error_rate)
         .fold(FINAL_ERROR, f64::min);
+    let is_glance = parts.iter().any(|part| part.is_glance);
     let weakest = parts.into_iter().min_by_key(|part| part.units)?;
     Some(Evidence {
         estimate: candidate.composite?,
         error_rate,
+        is_glance,
         ..weakest
     })
 }

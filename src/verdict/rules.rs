@@ -69,6 +69,10 @@ impl Rules {
         }
     }
 
+    pub fn needs_floor(&self) -> bool {
+        self.baseline.is_some() || self.has_limit(Criterion::is_over_floor)
+    }
+
     pub fn has_limit(&self, test: impl Fn(Criterion) -> bool) -> bool {
         self.limits.iter().any(|limit| test(limit.criterion))
     }

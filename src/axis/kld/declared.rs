@@ -8,7 +8,7 @@ use crate::axis::{
 };
 use crate::document::{FIVE_DIGITS, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, TWO_DIGITS};
 use crate::stats::Estimate;
-use crate::stats::sequential::{CHUNK_LOOKS, Scale};
+use crate::stats::sequential::Scale;
 
 /// Resampling cannot see past the largest value, so a percentile needs this many tokens beyond it.
 const LEAST_TAIL_TOKENS: usize = 5;
@@ -185,11 +185,8 @@ const SCORE_LIMIT: Limitable = Limitable {
 
 fn on_chunks(results: &Results, figure: fn(&Kld) -> Estimate, scale: Scale) -> Option<Evidence> {
     let kld = results.kld.ok()?;
-    Some(Evidence {
-        chunks_per_unit: Some(1),
-        error_rate: CHUNK_LOOKS.error_rate(kld.chunks, kld.chunks_planned),
-        ..Evidence::of_all(figure(kld), kld.chunks, "chunks", scale)
-    })
+    let evidence = Evidence::of_all(figure(kld), kld.chunks, "chunks", scale);
+    Some(evidence.after_chunks(kld.chunks, kld.chunks_planned))
 }
 
 /// For a percentile beyond which one token in `one_in` lies.
