@@ -8,6 +8,7 @@ use crate::spec::Variant;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use std::cell::OnceCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::time::Duration;
@@ -132,6 +133,8 @@ impl Installation {
 pub struct Hardware {
     pub devices: Vec<String>,
     pub has_gpu: bool,
+    /// Each as `name: description`, where they are known.
+    pub gpus: Vec<String>,
 }
 
 /// A variant that will take its turn on the GPUs.
@@ -150,10 +153,26 @@ pub struct Launch<'a> {
     pub fitted_gpu_layers: Option<u32>,
     pub threads: usize,
     pub timeout: Option<Duration>,
+    /// What earlier variants with the same weights and placement have loaded in this process.
+    pub loaded: Rc<Loaded>,
     /// What describing it found, if it is a server.
     pub server: Option<Server>,
     /// For a backend that renders conversations itself.
     pub template_variables: serde_json::Map<String, serde_json::Value>,
+}
+
+/// A model that outlives the variant which loaded it.
+#[derive(Default)]
+pub struct Loaded {
+    pub(super) weights: OnceCell<Rc<Model>>,
+    /// The same without its data, which is all that describing takes.
+    pub(super) simulated: OnceCell<Rc<Model>>,
+}
+
+impl Loaded {
+    pub fn has_weights(&self) -> bool {
+        self.weights.get().is_some()
+    }
 }
 
 /// What a server is asked for.

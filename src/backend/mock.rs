@@ -71,7 +71,7 @@ impl Driver for MockDriver {
     fn devices(&self, _: &Installation, _: &BTreeMap<String, String>) -> Result<Hardware> {
         Ok(Hardware {
             devices: vec!["pencil and paper".into()],
-            has_gpu: false,
+            ..Hardware::default()
         })
     }
 

@@ -9,7 +9,7 @@ use crate::notice;
 use crate::report::folder::OwnFiles;
 use crate::run::{Allowance, Asked, Request, Run};
 use crate::spec::Variant;
-use crate::spec::flag::{path, spec};
+use crate::spec::flag::{path, spec, whole};
 use crate::wording::{command_line, size, without_home};
 use anyhow::Result;
 use clap::Args;
@@ -47,6 +47,9 @@ pub struct Measuring {
     /// Neither read nor write stored results
     #[arg(long)]
     pub no_cache: bool,
+    /// Workers side by side, each with one GPU or a share of the cores [default: 1]
+    #[arg(short, long, value_name = "N", value_parser = whole::<1, 256>)]
+    pub jobs: Option<usize>,
     #[command(flatten)]
     pub backends: Backends,
     #[command(flatten)]
@@ -66,6 +69,7 @@ impl Measuring {
             .choices
             .read_inputs(&mut |file| own_files.contains(file), &mut warnings)?;
         let extra = ExtraFlags::from_environment()?;
+        let jobs = self.jobs.unwrap_or(1);
         let threads = self.machine.threads.or(extra.threads);
         Ok(Asked {
             model: self.model.clone(),
@@ -75,7 +79,8 @@ impl Measuring {
             choices: self.choices.clone(),
             inputs,
             backend: self.backends.options(),
-            threads: threads.unwrap_or_else(|| self.machine.threads()),
+            threads: threads.unwrap_or_else(|| (self.machine.threads() / jobs).max(1)),
+            jobs,
             vram: self.offloading.vram,
             allowance: self.allowance,
             no_cache: self.no_cache,

@@ -24,6 +24,9 @@ pub struct Provenance {
     pub environment: BTreeMap<String, String>,
     /// Chunks that this run decoded itself, over all variants; the rest came from the store.
     pub chunk_passes: usize,
+    /// How often the linked llama.cpp loaded weights for it. Null on a cluster.
+    #[serde(default)]
+    pub model_loads: Option<usize>,
     /// Of the file that stood in for the reference.
     pub reference_file_sha256: Option<String>,
     /// Whether every side ran by itself, so that even a copy of the reference could differ from it.

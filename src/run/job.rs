@@ -21,7 +21,7 @@ const WORKLOAD_FILE: &str = "workload.json";
 /// Starts each line of a worker's output that is a message.
 const MESSAGE_MARK: &str = "@refract ";
 
-/// The whole life of one worker.
+/// What a worker does before it reports back. After [`Job::Measure`] it may be given another.
 #[derive(Serialize, Deserialize)]
 pub enum Job {
     Tokenize(Box<TokenizeJob>),
@@ -90,6 +90,18 @@ impl MeasureJob {
     /// Whether the header of its weights is all that it needs of them.
     pub fn needs_only_outline(&self) -> bool {
         matches!(&self.measurements[..], [only] if only.operation == Operation::DescribeOutline)
+    }
+
+    /// As [`ResolvedVariant::loading_key`]. An outline is another file than the weights.
+    pub fn loading_key(&self) -> Option<String> {
+        let key = self.variant.loading_key()?;
+        Some(format!("{key} {}", self.needs_only_outline()))
+    }
+
+    pub fn has_timing(&self) -> bool {
+        self.measurements
+            .iter()
+            .any(|measurement| measurement.operation == Operation::Speed)
     }
 
     pub fn cost(&self) -> u64 {
@@ -229,6 +241,10 @@ pub enum Message {
     Doing(String),
     /// The place in the job of the measurement that it starts on.
     Starting(usize),
+    /// It has loaded a model's weights.
+    Loaded,
+    /// It has finished a job of measurements, and waits for the next.
+    Done,
     Failed {
         error: SavedError,
         unsupported: bool,

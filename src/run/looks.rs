@@ -15,20 +15,19 @@ pub struct Wanted {
 
 impl Run {
     /// The numbers of chunks after which a verdict may be sought.
-    pub fn looks(&self, early_stop: bool) -> Vec<usize> {
+    pub fn looks(&self) -> Vec<usize> {
         let planned = self.full_coverage().chunks;
-        if early_stop {
-            CHUNK_LOOKS.of(planned)
-        } else {
-            vec![planned]
-        }
+        let least = self.request.least_chunks.unwrap_or(planned).min(planned);
+        let mut looks = CHUNK_LOOKS.of(planned);
+        looks.retain(|&chunks| chunks >= least);
+        looks
     }
 
     /// Measures every cell, and after each look goes on with what is `wanted` of its record.
     pub fn measure_while(&mut self, mut wanted: impl FnMut(&Record) -> Wanted) -> Result<Record> {
         self.vet()?;
         let full = self.full_coverage();
-        let mut chunk_looks = self.looks(true).into_iter();
+        let mut chunk_looks = self.looks().into_iter();
         let mut item_looks = ITEM_LOOKS.of(full.items).into_iter();
         let mut coverage = Coverage {
             chunks: chunk_looks.next().unwrap_or(0),

@@ -20,6 +20,39 @@ struct Assignment {
 }
 
 impl Assignment {
+    /// Shares its measurements out among up to so many jobs. A server has a concurrency of its own,
+    /// and a RAM budget is for one process.
+    fn split(self, most: usize) -> Vec<Self> {
+        let variant = &self.job.variant.variant;
+        if most <= 1 || variant.is_served() || variant.placement.ram.is_some() {
+            return vec![self];
+        }
+        // Describing is next to no work, so it gets no worker for itself.
+        let portions = self
+            .job
+            .measurements
+            .iter()
+            .filter(|measurement| measurement.operation.portion().is_some());
+        let count = portions.count().clamp(1, most);
+        let empty = || Self {
+            role: self.role,
+            job: MeasureJob {
+                measurements: Vec::new(),
+                ..self.job.clone()
+            },
+            losses: Vec::new(),
+        };
+        let mut parts = Vec::from_iter((0..count).map(|_| empty()));
+        for (place, (measurement, &loss)) in
+            self.job.measurements.iter().zip(&self.losses).enumerate()
+        {
+            let part = &mut parts[place % count];
+            part.job.measurements.push(measurement.clone());
+            part.losses.push(loss);
+        }
+        parts
+    }
+
     fn loss_by(&self, failure: &Failure) -> Loss {
         match failure.measurement {
             Some(place) if failure.status != Status::Unsupported => self.losses[place],
@@ -28,23 +61,24 @@ impl Assignment {
     }
 }
 
-/// What must be finished, in this order, since the second takes the results of the first.
+/// What must be finished, in this order.
 #[derive(Clone, Copy, PartialEq)]
 enum Stage {
     Measuring,
+    /// It takes the results of the first.
     Rescoring,
-}
-
-impl Stage {
-    fn of(operation: &Operation) -> Self {
-        match operation {
-            Operation::Rescore { .. } => Self::Rescoring,
-            _ => Self::Measuring,
-        }
-    }
+    /// Where workers run side by side, it must wait until they have finished.
+    Timing,
 }
 
 impl Run {
+    fn stage_of(&self, operation: &Operation) -> Stage {
+        match operation {
+            Operation::Rescore { .. } => Stage::Rescoring,
+            Operation::Speed if self.crew.seats() > 1 => Stage::Timing,
+            _ => Stage::Measuring,
+        }
+    }
     /// Brings these cells, and the reference and floor with them, at least as far as `coverage`.
     pub fn measure(&mut self, cells: &[usize], coverage: Coverage) -> Result<()> {
         let roles = roles(cells);
@@ -61,8 +95,9 @@ impl Run {
             let mut wanting = roles.clone();
             wanting.retain(|&role| self.is_supplied(role) && self.needs_weights(role, ahead));
             self.get_weights(&wanting)?;
-            self.work_through(&roles, ahead, Stage::Measuring)?;
-            self.work_through(&roles, ahead, Stage::Rescoring)?;
+            for stage in [Stage::Measuring, Stage::Rescoring, Stage::Timing] {
+                self.work_through(&roles, ahead, stage)?;
+            }
             self.supply.forget_absent();
         }
         Ok(())
@@ -84,8 +119,9 @@ impl Run {
 
     /// Whether it has anything left to measure that takes more than a header.
     pub(super) fn needs_weights(&self, role: Role, ahead: Coverage) -> bool {
-        let assignments =
-            self.assignments(role, self.coverage_of(role).union(ahead), Stage::Measuring);
+        let coverage = self.coverage_of(role).union(ahead);
+        let mut assignments = self.assignments(role, coverage, Stage::Measuring);
+        assignments.extend(self.assignments(role, coverage, Stage::Timing));
         let mut jobs = assignments.iter().map(|assigned| &assigned.job);
         jobs.any(|job| !job.needs_only_outline())
     }
@@ -110,11 +146,27 @@ impl Run {
                     stage,
                 ));
             }
+            let assignments = self.spread_over_seats(assignments);
             let failures = self.execute(&assignments)?;
             if !self.note_failures(&assignments, failures) {
                 return Ok(());
             }
         }
+    }
+
+    /// The reference runs before all others, so each of the two turns should fill the seats.
+    fn spread_over_seats(&self, assignments: Vec<Assignment>) -> Vec<Assignment> {
+        let is_reference = |assigned: &Assignment| assigned.role == Role::Reference;
+        let others = assignments
+            .iter()
+            .filter(|assigned| !is_reference(assigned))
+            .count();
+        let seats = self.crew.seats();
+        let split = |assigned: Assignment| {
+            let sharing = if is_reference(&assigned) { 1 } else { others };
+            assigned.split(seats.div_ceil(sharing))
+        };
+        assignments.into_iter().flat_map(split).collect()
     }
 
     fn execute(&mut self, assignments: &[Assignment]) -> Result<Vec<Option<Failure>>> {
@@ -124,7 +176,7 @@ impl Run {
             .filter(|assigned| assigned.role == Role::Reference)
             .count();
         let executor = &self.request.executor;
-        let failures = executor.run(&jobs, reference_jobs, self.scratch.path())?;
+        let failures = executor.run(&jobs, reference_jobs, &mut self.crew, self.scratch.path())?;
         self.chunk_passes += self.chunks_finished(&jobs);
         Ok(failures)
     }
@@ -151,7 +203,7 @@ impl Run {
         let mut queued = HashSet::new();
         for scheduled in self.schedule(role, coverage) {
             let key = &scheduled.measurement.key;
-            if Stage::of(&scheduled.measurement.operation) != stage
+            if self.stage_of(&scheduled.measurement.operation) != stage
                 || self.failures.rule_out(role, scheduled.part)
                 || self.store.has(key)
                 || !queued.insert(key.clone())

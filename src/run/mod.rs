@@ -10,6 +10,7 @@ mod environment;
 mod executor;
 mod failures;
 mod forecast;
+mod gpus;
 mod grid;
 pub mod in_process;
 mod job;
@@ -59,6 +60,7 @@ use crate::record::pairing::ChunkSet;
 use crate::spec::Variant;
 use crate::wording::without_home;
 use anyhow::{Result, bail};
+use executor::Crew;
 use failures::Failures;
 use job::Workload;
 use plan::Plan;
@@ -75,6 +77,8 @@ pub struct Run {
     store: Store,
     experiment: Experiment,
     corpus_hashes: corpus::Hashes,
+    /// It comes before the folder that its workers read, and so is dropped first.
+    crew: Crew,
     /// Holds job files, and the whole store under `--no-cache`.
     scratch: Scratch,
     room: Room,
@@ -150,6 +154,7 @@ impl Run {
         let mut run = Self {
             room: Room::of(&request),
             supply: Supply::default(),
+            crew: Crew::with_seats(1),
             request,
             plan,
             store,
@@ -173,6 +178,14 @@ impl Run {
 
     pub fn settings(&self) -> &Settings {
         &self.request.settings
+    }
+
+    pub fn reference_variant(&self) -> &Variant {
+        &self.request.reference
+    }
+
+    pub fn variant_of(&self, cell: usize) -> &Variant {
+        &self.plan.cells[cell].variant
     }
 
     /// The numbers of all its cells.
@@ -268,7 +281,9 @@ impl Run {
             steps: &steps,
             store: &self.store,
         };
-        contents.write(path)
+        let written = contents.write(path);
+        self.crew.dismiss();
+        written
     }
 }
 

@@ -26,6 +26,7 @@ impl Run {
             prompts: self.prompts_identity(),
             environment: variables,
             chunk_passes: self.chunk_passes,
+            model_loads: self.request.executor.is_local().then(|| self.crew.loads()),
             reference_file_sha256: None,
             no_cache: self.request.no_cache,
         };

@@ -24,7 +24,9 @@ pub struct Asked {
     pub choices: Choices,
     pub inputs: Inputs,
     pub backend: BackendOptions,
+    /// For each worker.
     pub threads: usize,
+    pub jobs: usize,
     /// The most memory to use on all GPUs together.
     pub vram: Option<u64>,
     pub allowance: Allowance,
@@ -49,8 +51,10 @@ pub struct Request {
     pub named_axes: Vec<AxisName>,
     /// Whether the run may lower the settings' group size to fit.
     pub may_regroup: bool,
-    /// Whether a verdict may end it before all its chunks are measured.
-    pub may_stop_early: bool,
+    /// If a verdict may end it early: the fewest chunks after which.
+    pub least_chunks: Option<usize>,
+    /// The most workers at one time.
+    pub jobs: usize,
     pub allowance: Allowance,
     pub inputs: Inputs,
     pub prompts_name: String,
@@ -131,7 +135,8 @@ impl Asked {
             model: Rc::new(model),
             reference: self.reference,
             may_regroup: reference_file.is_none() && self.choices.group_size.is_none(),
-            may_stop_early: false,
+            least_chunks: None,
+            jobs: self.jobs,
             allowance: self.allowance,
             reference_file,
             candidates,

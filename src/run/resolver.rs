@@ -1,5 +1,6 @@
 //! Resolves a variant to its weights, what will run them, and its key in the store.
 
+use super::gpus::LoneGpus;
 use super::reference_file::ReferenceFile;
 use super::{Executor, Request, environment};
 use crate::axis::AxisName;
@@ -12,11 +13,11 @@ use crate::interrupt;
 use crate::llama::compatibility::check_same_vocabulary;
 use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
 use crate::model::{self, Awaited, ModelFile};
-use crate::spec::{Kernels, Recipe, Variant};
+use crate::spec::{Kernels, Placement, Recipe, Variant};
 use crate::weights::{self, Weights};
 use anyhow::{Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::time::Duration;
@@ -32,6 +33,8 @@ pub struct ResolvedVariant {
     pub kernels: Kernels,
     /// If the run has room for only so many layers on the GPUs.
     pub fitted_gpu_layers: Option<u32>,
+    /// Under `--jobs`: the GPUs of which it gets one.
+    pub lone_gpus: Option<LoneGpus>,
     pub timeout: Option<Duration>,
     /// Files that the variant's flags and variables name.
     pub passed_files: Vec<PinnedFile>,
@@ -54,6 +57,30 @@ impl ResolvedVariant {
     pub fn leaves_gpu_layers_open(&self) -> bool {
         let can_fit = self.backend.driver().capabilities().fitting;
         can_fit && self.kernels == Kernels::Gpu && self.variant.placement.gpu_layers.is_none()
+    }
+
+    /// The variables of its worker in this seat.
+    pub fn environment(&self, seat: usize) -> BTreeMap<String, String> {
+        let mut variables = self.variant.environment();
+        variables.extend(self.lone_gpus.as_ref().map(|gpus| gpus.selection(seat)));
+        variables
+    }
+
+    /// Equal for variants that can use one loaded model in one process. `None` for one that must
+    /// have its own: what a pager reads depends on what it read before.
+    pub fn loading_key(&self) -> Option<String> {
+        let placement = Placement {
+            micro_batch: None,
+            ..self.variant.placement.clone()
+        };
+        let loading = (
+            self.backend,
+            self.weights.path(),
+            self.environment(0),
+            self.fitted_gpu_layers,
+            &placement,
+        );
+        placement.ram.is_none().then(|| format!("{loading:?}"))
     }
 
     /// Whether its memory can be known before it runs.
@@ -149,6 +176,7 @@ impl Resolver {
             // A cluster's devices are unknown until its jobs run, so entries are stamped with them.
             Executor::Slurm(_) => Hardware {
                 devices: Vec::new(),
+                gpus: Vec::new(),
                 has_gpu: match driver.is_built_for_gpu() {
                     Some(is_built) => is_built,
                     None => request.executor.asks_for_gpu()?,
@@ -160,8 +188,15 @@ impl Resolver {
                     driver.devices(&installation, &environment)
                 })?,
         };
+        let kernels = Kernels::of_gpu_if(hardware.has_gpu && !variant.placement.shuns_gpus());
+        let mut lone_gpus = None;
+        if request.jobs > 1 && kernels == Kernels::Gpu {
+            let setting = |name: &str| environment.get(name).cloned().or(std::env::var(name).ok());
+            lone_gpus = LoneGpus::among(&hardware.gpus, setting);
+        }
         let key = digest::of_value(&(
             &self.common_key,
+            &lone_gpus,
             backend,
             &weights.identity,
             variant.runtime_keys(),
@@ -170,7 +205,8 @@ impl Resolver {
             Vec::from_iter(passed_files.iter().map(|file| &file.sha256)),
         ));
         Ok(ResolvedVariant {
-            kernels: Kernels::of_gpu_if(hardware.has_gpu && !variant.placement.shuns_gpus()),
+            kernels,
+            lone_gpus,
             fitted_gpu_layers: None,
             variant,
             weights,

@@ -168,6 +168,8 @@ impl Run {
         }
         self.supply.is_passing = self.room.is_disk_short();
         if self.supply.is_passing {
+            // A file that a worker has mapped keeps its room on the disk.
+            self.crew.dismiss();
             self.supply.remove_all_but(&in_use);
         }
         let mut failed = HashMap::new();

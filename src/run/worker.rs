@@ -1,9 +1,11 @@
-//! The child process that runs one variant, so that whatever llama.cpp does costs only that cell.
+//! The child process that runs variants, so that whatever llama.cpp does costs only one cell.
 
 use super::job::{Job, MeasureJob, Measurement, Message, Operation, Workload};
 use super::store::Stamp;
 use super::{forecast, offloading, tokenizing, trial_load};
-use crate::backend::{Backend, Batching, Content, Description, Launch, Progress, Recorder, Sample};
+use crate::backend::{
+    Backend, Batching, Content, Description, Launch, Loaded, Progress, Recorder, Sample,
+};
 use crate::disk::container::Writer;
 use crate::disk::pinned::{self, PinnedFile};
 use crate::disk::{self, digest};
@@ -18,6 +20,8 @@ use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::rc::Rc;
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::Duration;
 
 /// Time to stop a program and remove temporary files, before the worker ends wherever it is.
@@ -30,12 +34,18 @@ pub(super) struct DescribedVariant {
     pub ternary: Option<Ternary>,
 }
 
-/// Returns whether the whole job is done. Unless `detached`, the worker ends when its stdin does.
+/// Returns whether all its jobs are done.
+///
+/// Unless it is `detached`, each line of its stdin says that the file holds a further job, with the
+/// same model, and it ends when its stdin does.
 pub fn main(job_file: &Path, detached: bool) -> bool {
-    if !detached {
-        std::thread::spawn(exit_when_stdin_closes);
+    let (announcer, further_jobs) = mpsc::channel();
+    if detached {
+        drop(announcer);
+    } else {
+        std::thread::spawn(|| watch_stdin(announcer));
     }
-    match carry_out(job_file) {
+    match carry_out(job_file, &further_jobs) {
         Ok(()) => true,
         Err(error) => {
             message_of(&error).send();
@@ -51,14 +61,18 @@ pub(super) fn message_of(error: &anyhow::Error) -> Message {
     }
 }
 
-fn exit_when_stdin_closes() {
-    let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+fn watch_stdin(announcer: Sender<()>) {
+    for _ in std::io::stdin().lines().map_while(Result::ok) {
+        // Nobody listens once a job has failed.
+        let _ = announcer.send(());
+    }
+    drop(announcer);
     interrupt::set(true);
     std::thread::sleep(GRACE);
     sys::exit_now(interrupt::EXIT_CODE);
 }
 
-fn carry_out(job_file: &Path) -> Result<()> {
+fn carry_out(job_file: &Path, further_jobs: &Receiver<()>) -> Result<()> {
     match Job::read(job_file)? {
         Job::Tokenize(job) => tokenizing::carry_out(&job),
         Job::TryLoading { model, variant } => trial_load::carry_out(&model, &variant),
@@ -71,17 +85,34 @@ fn carry_out(job_file: &Path) -> Result<()> {
             forecast::carry_out(&job, &workload, &Message::send)
         }
         Job::Measure(job) => {
-            let workload = Workload::read_from(disk::folder_of(job_file))?;
             rayon::ThreadPoolBuilder::new()
                 .num_threads(job.threads)
                 .build_global()?;
-            measure(&job, &workload, &Message::send)
+            measure_each(job_file, further_jobs)
         }
     }
 }
 
+fn measure_each(job_file: &Path, further_jobs: &Receiver<()>) -> Result<()> {
+    let loaded = Rc::default();
+    let workload = Workload::read_from(disk::folder_of(job_file))?;
+    while let Job::Measure(job) = Job::read(job_file)? {
+        measure(&job, &workload, &loaded, &Message::send)?;
+        Message::Done.send();
+        if further_jobs.recv().is_err() {
+            break;
+        }
+    }
+    Ok(())
+}
+
 /// Puts the result of each of the job's measurements into the store.
-pub(super) fn measure(job: &MeasureJob, workload: &Workload, send: &dyn Fn(Message)) -> Result<()> {
+pub(super) fn measure(
+    job: &MeasureJob,
+    workload: &Workload,
+    loaded: &Rc<Loaded>,
+    send: &dyn Fn(Message),
+) -> Result<()> {
     ensure!(
         digest::of_this_program()? == job.variant.program_sha256,
         Broke("refract itself was replaced during the run; run the command again".into())
@@ -92,7 +123,7 @@ pub(super) fn measure(job: &MeasureJob, workload: &Workload, send: &dyn Fn(Messa
     }
     let weights = weights_for(job, outline.as_ref(), send)?;
     send(Message::Doing(job.title.clone()));
-    let mut worker = Worker::start(job, workload, weights)?;
+    let mut worker = Worker::start(job, workload, weights, loaded)?;
     worker.announce_chunks();
     let mut cost_done = 0;
     for (place, measurement) in job.measurements.iter().enumerate() {
@@ -102,11 +133,15 @@ pub(super) fn measure(job: &MeasureJob, workload: &Workload, send: &dyn Fn(Messa
             let part = share.min(1.0) * measurement.cost as f64;
             send(Message::Progress(cost_done + part as u64));
         };
+        let had_weights = loaded.has_weights();
         // Another run that shares the store may have got there first.
         if !job.store.has(&measurement.key) {
             job.store.put(&measurement.key, |frames| {
                 worker.fill_entry(measurement, frames, progress)
             })?;
+        }
+        if loaded.has_weights() && !had_weights {
+            send(Message::Loaded);
         }
         cost_done += measurement.cost;
         send(Message::Progress(cost_done));
@@ -150,7 +185,12 @@ struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    fn start(job: &'a MeasureJob, workload: &'a Workload, weights: WeightsFile) -> Result<Self> {
+    fn start(
+        job: &'a MeasureJob,
+        workload: &'a Workload,
+        weights: WeightsFile,
+        loaded: &Rc<Loaded>,
+    ) -> Result<Self> {
         let resolved = &job.variant;
         let mut inputs = weights.file.pins()?.to_vec();
         inputs.extend(pinned::confirm_all(&resolved.passed_files)?);
@@ -165,6 +205,7 @@ impl<'a> Worker<'a> {
             fitted_gpu_layers: resolved.fitted_gpu_layers,
             threads: job.threads,
             timeout: resolved.timeout,
+            loaded: loaded.clone(),
             server: job.server.clone(),
             template_variables: workload.settings.chat_template_kwargs.clone(),
         })?;

@@ -21,7 +21,11 @@ const SERVER_OUTPUTS: usize = 1;
 impl Native {
     pub(super) fn description(&self, demand: &Demand) -> Result<Description> {
         let Self { file, variant, .. } = self;
-        let model = self.simulated(variant)?;
+        let model = match self.loaded.simulated.get() {
+            Some(model) => model.clone(),
+            None => self.simulated(variant)?,
+        };
+        self.loaded.simulated.get_or_init(|| model.clone());
         let shape = |tokens| Shape::single(tokens, SERVER_OUTPUTS, self.threads);
         let served =
             Simulation::of(file, &model, variant, shape(demand.at_ctx)).map_err(unsupported)?;

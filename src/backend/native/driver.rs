@@ -54,7 +54,9 @@ impl Driver for NativeDriver {
     }
 
     fn devices(&self, _: &Installation, _: &BTreeMap<String, String>) -> Result<Hardware> {
+        let gpus = llama::devices()?.into_iter().filter(|device| device.is_gpu);
         Ok(Hardware {
+            gpus: gpus.map(|gpu| gpu.to_string()).collect(),
             devices: vec![llama::hardware()?],
             has_gpu: llama::has_gpu()?,
         })
@@ -95,6 +97,7 @@ impl Driver for NativeDriver {
     fn open(&self, launch: Launch) -> Result<Box<dyn Backend>> {
         let mut native = Native::new(launch.file, launch.variant, launch.threads);
         native.fitted_gpu_layers = launch.fitted_gpu_layers;
+        native.loaded = launch.loaded;
         Ok(Box::new(native))
     }
 

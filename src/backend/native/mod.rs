@@ -17,8 +17,8 @@ pub use driver::NativeDriver;
 
 use super::speed::{self, DECODE_TOKENS, PREFILL_TOKENS, Rates};
 use super::{
-    Answer, Backend, Batching, Continued, Demand, Description, Group, PagerCounts, Progress,
-    Recorder, Recording, Rescored, Sample, Speed, Stems,
+    Answer, Backend, Batching, Continued, Demand, Description, Group, Loaded, PagerCounts,
+    Progress, Recorder, Recording, Rescored, Sample, Speed, Stems,
 };
 use crate::disk::container::Reader;
 use crate::input::Chunk;
@@ -43,7 +43,7 @@ pub struct Native {
     /// If the run has room for only so many layers on the GPUs.
     fitted_gpu_layers: Option<u32>,
     threads: usize,
-    model: Option<Rc<Model>>,
+    loaded: Rc<Loaded>,
     context: Option<Context>,
     /// Time that earlier contexts spent decoding.
     busy_before: Duration,
@@ -56,7 +56,7 @@ impl Native {
             variant,
             fitted_gpu_layers: None,
             threads,
-            model: None,
+            loaded: Rc::default(),
             context: None,
             busy_before: Duration::ZERO,
         }
@@ -75,12 +75,11 @@ impl Native {
     }
 
     fn model(&mut self) -> Result<Rc<Model>> {
-        if let Some(model) = &self.model {
+        if let Some(model) = self.loaded.weights.get() {
             return Ok(model.clone());
         }
         let model = Model::open(&self.file, &self.placed_variant())?;
-        self.model = Some(model.clone());
-        Ok(model)
+        Ok(self.loaded.weights.get_or_init(|| model).clone())
     }
 
     /// An empty context of this shape. Only one is alive at a time.
@@ -231,7 +230,13 @@ impl Backend for Native {
     }
 
     fn take_pager_counts(&mut self) -> Option<PagerCounts> {
-        let counts = self.model.as_ref()?.pager()?.borrow_mut().take_counts();
+        let counts = self
+            .loaded
+            .weights
+            .get()?
+            .pager()?
+            .borrow_mut()
+            .take_counts();
         Some(PagerCounts {
             hits: counts.hits,
             misses: counts.misses,

@@ -109,10 +109,15 @@ impl Driver for ProgramsDriver {
     ) -> Result<Hardware> {
         let build: Build = installation.details()?;
         let accelerators = build.devices(environment)?;
-        let has_gpu = accelerators.iter().any(|name| !name.starts_with(BLAS));
+        let mut gpus = accelerators.clone();
+        gpus.retain(|name| !name.starts_with(BLAS));
         let mut devices = vec![llama::hardware()?];
         devices.extend(accelerators);
-        Ok(Hardware { devices, has_gpu })
+        Ok(Hardware {
+            devices,
+            has_gpu: !gpus.is_empty(),
+            gpus,
+        })
     }
 
     fn recorded_bytes(&self, content: &Content, _: usize, _: bool) -> u64 {

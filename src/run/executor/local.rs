@@ -2,74 +2,87 @@
 
 use super::transcript::Transcript;
 use super::{Ending, Failure, clean_command, variables_of};
-use crate::failure::OrBroke;
-use crate::run::job::{Job, MeasureJob, Message};
-use crate::wording::{printable, shortened};
+use crate::run::job::{Job, Message};
 use crate::{disk, interrupt, llama, sys};
 use anyhow::{Context, Result};
-use indicatif::ProgressBar;
+use std::io::Write;
 use std::io::{BufRead, BufReader, PipeReader, PipeWriter};
 use std::path::Path;
 use std::process::{Child, ExitStatus, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
 use std::time::Duration;
 
-const TITLE_CHARACTERS: usize = 48;
 const BUFFERED_LINES: usize = 64;
 /// How soon an interruption reaches a worker that says nothing.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
-/// Runs a job, and moves the bar on by its cost.
-pub(super) fn measure(
-    job: &MeasureJob,
-    folder: &Path,
-    bar: &ProgressBar,
-) -> Result<Option<Failure>> {
-    let start = bar.position();
-    let show = |message: &Message| match message {
-        Message::Progress(cost) => bar.set_position(start + cost),
-        Message::Doing(what) => bar.set_message(shortened(&printable(what), TITLE_CHARACTERS)),
-        Message::Starting(_) | Message::Failed { .. } => {}
-    };
-    let whole_job = Job::Measure(Box::new(job.clone()));
-    let failure = run(&whole_job, &folder.join("job.json"), show).or_broke()?;
-    bar.set_position(start + job.cost());
-    Ok(failure)
+/// Has a worker of its own carry a job out. `receive` gets each of its messages.
+pub fn run(job: &Job, job_file: &Path, receive: impl FnMut(&Message)) -> Result<Option<Failure>> {
+    Worker::start(job, job_file, 0)?.wait(receive)
 }
 
-/// Hands a job over in `job_file`, and waits for its worker. `receive` gets each of its messages.
-pub fn run(
-    job: &Job,
-    job_file: &Path,
-    mut receive: impl FnMut(&Message),
-) -> Result<Option<Failure>> {
-    job.write(job_file)?;
-    let (output, workers_end) = std::io::pipe()?;
-    let mut child = spawn(job, job_file, workers_end)?;
-    // The worker ends when this is closed, which even kill -9 does.
-    let mut lifeline = child.stdin.take();
-    let lines = lines_of(output);
-    let mut transcript = Transcript::default();
-    loop {
-        match lines.recv_timeout(POLL_INTERVAL) {
-            Ok(line) => {
-                if let Some(message) = transcript.read(&String::from_utf8_lossy(&line)) {
-                    receive(&message);
-                }
-            }
-            Err(RecvTimeoutError::Timeout) => {}
-            Err(RecvTimeoutError::Disconnected) => break,
-        }
-        if interrupt::raised() {
-            drop(lifeline.take());
-        }
+/// It ends when it is dropped. It also ends when its stdin closes, which even kill -9 does.
+pub struct Worker {
+    child: Child,
+    lines: Receiver<Vec<u8>>,
+}
+
+impl Worker {
+    /// Hands a job over in `job_file`.
+    pub fn start(job: &Job, job_file: &Path, seat: usize) -> Result<Self> {
+        job.write(job_file)?;
+        let (output, workers_end) = std::io::pipe()?;
+        Ok(Self {
+            child: spawn(job, job_file, seat, workers_end)?,
+            lines: lines_of(output),
+        })
     }
-    let status = child.wait()?;
-    interrupt::check()?;
-    Ok((!status.success()).then(|| failure_of(transcript, status)))
+
+    /// Hands a further job over, in the file of its first. Returns false if it has ended since.
+    pub fn go_on_with(&mut self, job: &Job, job_file: &Path) -> Result<bool> {
+        job.write(job_file)?;
+        let is_alive = self.child.try_wait()?.is_none();
+        let stdin = self.child.stdin.as_mut().filter(|_| is_alive);
+        Ok(stdin.is_some_and(|stdin| stdin.write_all(b"\n").is_ok()))
+    }
+
+    /// Until its job is done, or it has ended.
+    pub fn wait(&mut self, mut receive: impl FnMut(&Message)) -> Result<Option<Failure>> {
+        let mut transcript = Transcript::default();
+        loop {
+            match self.lines.recv_timeout(POLL_INTERVAL) {
+                Ok(line) => match transcript.read(&String::from_utf8_lossy(&line)) {
+                    Some(Message::Done) => {
+                        interrupt::check()?;
+                        return Ok(None);
+                    }
+                    Some(message) => receive(&message),
+                    None => {}
+                },
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => break,
+            }
+            if interrupt::raised() {
+                drop(self.child.stdin.take());
+            }
+        }
+        // Waiting would close its stdin, which it takes for an interruption.
+        let _lifeline = self.child.stdin.take();
+        let status = self.child.wait()?;
+        interrupt::check()?;
+        Ok((!status.success()).then(|| failure_of(transcript, status)))
+    }
 }
 
-fn spawn(job: &Job, job_file: &Path, output: PipeWriter) -> Result<Child> {
+impl Drop for Worker {
+    /// Its model must be out of memory before the next is loaded.
+    fn drop(&mut self) {
+        drop(self.child.stdin.take());
+        let _ = self.child.wait();
+    }
+}
+
+fn spawn(job: &Job, job_file: &Path, seat: usize, output: PipeWriter) -> Result<Child> {
     let mut command = clean_command(sys::this_program()?);
     sys::set_program_name(&mut command, "refract");
     sys::lead_own_group(&mut command);
@@ -79,7 +92,7 @@ fn spawn(job: &Job, job_file: &Path, output: PipeWriter) -> Result<Child> {
     }
     // Temporary files then go with the job's folder, even after a kill.
     command.env("TMPDIR", disk::folder_of(job_file));
-    command.envs(variables_of(job));
+    command.envs(variables_of(job, seat));
     command
         .stdin(Stdio::piped())
         .stdout(output.try_clone()?)

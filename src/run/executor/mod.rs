@@ -1,9 +1,11 @@
-//! Where workers run: one after another on this machine, or on a Slurm cluster.
+//! Where workers run: on this machine, or on a Slurm cluster.
 
+mod crew;
 pub(super) mod local;
 mod slurm;
 mod transcript;
 
+pub use crew::Crew;
 pub use transcript::{Ending, Failure};
 
 use super::environment;
@@ -53,6 +55,7 @@ impl Executor {
         &self,
         jobs: &[MeasureJob],
         reference_jobs: usize,
+        crew: &mut Crew,
         folder: &Path,
     ) -> Result<Vec<Option<Failure>>> {
         let Some(first) = jobs.first() else {
@@ -61,14 +64,17 @@ impl Executor {
         let bar = notice::work_bar(&first.title, jobs.iter().map(MeasureJob::cost).sum());
         match self {
             Self::Slurm(arguments) => slurm::run(jobs, reference_jobs, folder, arguments, &bar),
-            Self::Local => in_turn(jobs, reference_jobs, |job| {
-                local::measure(job, folder, &bar)
-            }),
+            Self::Local => {
+                reference_first(jobs, reference_jobs, |jobs| crew.run(jobs, folder, &bar))
+            }
             #[cfg(test)]
-            Self::InProcess => in_turn(jobs, reference_jobs, |job| {
-                in_process(folder, |workload, send| {
-                    super::worker::measure(job, workload, send)
-                })
+            Self::InProcess => reference_first(jobs, reference_jobs, |jobs| {
+                let measure = |job| {
+                    in_process(folder, |workload, send| {
+                        super::worker::measure(job, workload, &Default::default(), send)
+                    })
+                };
+                jobs.iter().map(measure).collect()
             }),
         }
     }
@@ -101,19 +107,15 @@ impl Executor {
     }
 }
 
-fn in_turn(
+fn reference_first(
     jobs: &[MeasureJob],
     reference_jobs: usize,
-    run: impl Fn(&MeasureJob) -> Result<Option<Failure>>,
+    mut run: impl FnMut(&[MeasureJob]) -> Result<Vec<Option<Failure>>>,
 ) -> Result<Vec<Option<Failure>>> {
-    let mut failures = Vec::new();
-    for (index, job) in jobs.iter().enumerate() {
-        let failure = run(job)?;
-        let has_reference_failed = index < reference_jobs && failure.is_some();
-        failures.push(failure);
-        if has_reference_failed {
-            break;
-        }
+    let (of_reference, others) = jobs.split_at(reference_jobs);
+    let mut failures = run(of_reference)?;
+    if failures.iter().all(Option::is_none) {
+        failures.extend(run(others)?);
     }
     Ok(failures)
 }
@@ -136,11 +138,11 @@ fn in_process(
 }
 
 /// The variables that a job's worker is given, beyond those that it inherits.
-fn variables_of(job: &Job) -> BTreeMap<String, String> {
+fn variables_of(job: &Job, seat: usize) -> BTreeMap<String, String> {
     let mut variables = match job {
-        Job::Measure(job) => job.variant.variant.environment(),
-        Job::Fit(job) => job.sides[0].variant.environment(),
-        Job::Forecast(job) => job.sides[0].variant.variant.environment(),
+        Job::Measure(job) => job.variant.environment(seat),
+        Job::Fit(job) => job.sides[0].environment(seat),
+        Job::Forecast(job) => job.sides[0].variant.environment(seat),
         Job::Tokenize(_) | Job::TryLoading { .. } => BTreeMap::new(),
     };
     // Otherwise an abort starts a debugger.

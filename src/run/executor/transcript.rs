@@ -71,7 +71,7 @@ impl Transcript {
 
     pub fn note(&mut self, message: &Message) {
         match message {
-            Message::Progress(_) => {}
+            Message::Progress(_) | Message::Loaded | Message::Done => {}
             Message::Starting(place) => self.measurement = Some(*place),
             Message::Doing(what) => self.doing = Some(what.clone()),
             Message::Failed { error, unsupported } => {

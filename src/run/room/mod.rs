@@ -2,6 +2,7 @@
 
 mod disk;
 mod groups;
+mod jobs;
 mod memory;
 
 use super::forecast::Forecasts;
@@ -82,6 +83,7 @@ impl Run {
         for &role in &all {
             self.admit_to_memory(role);
         }
+        self.hire_crew()?;
         self.admit_to_disk(&all)
     }
 
@@ -166,7 +168,7 @@ impl Run {
         let mut bytes = self.bytes_to_add_to_store(roles, full);
         let free_bytes = Disk::of(self.scratch.path())?.free_bytes;
         if bytes > free_bytes && self.request.allowance.run_disk.is_none() {
-            let chunks = self.looks(self.request.may_stop_early)[0];
+            let chunks = self.looks()[0];
             if chunks < full.chunks {
                 self.request.warnings.push(format!(
                     "all chunks would take {} of disk, and {} is free, so this run breaks unless \
@@ -236,10 +238,12 @@ impl Run {
         let sides = self.room.forecasts.keys();
         let forecasts = self.room.forecasts.values();
         let on_gpus = forecasts.map(|forecast| forecast.peak_memory.gpu_bytes);
+        let of_one_side = sides.filter_map(|&role| self.memory_of(role)).max();
+        let seats = self.crew.seats() as u64;
         let refusal = self.room.refusal.as_ref();
         Peak {
-            memory_bytes: sides.filter_map(|&role| self.memory_of(role)).max(),
-            gpu_memory_bytes: on_gpus.max().unwrap_or(0),
+            memory_bytes: of_one_side.map(|bytes| bytes * seats),
+            gpu_memory_bytes: on_gpus.max().unwrap_or(0) * seats,
             disk_bytes: self.room.disk.peak_bytes(),
             drops_weights: self.room.is_disk_short(),
             refusal: refusal.map(|refusal| without_home(&refusal.message)),

@@ -62,7 +62,7 @@ fn worker_variables(job: &Job) -> Result<BTreeMap<String, String>> {
     }
     let cache = crate::disk::cache_folder()?;
     variables.insert("REFRACT_CACHE".into(), cache.to_string_lossy().into());
-    variables.extend(variables_of(job));
+    variables.extend(variables_of(job, 0));
     Ok(variables)
 }
 
