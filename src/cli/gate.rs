@@ -5,22 +5,30 @@ use super::grid::show_dry_run;
 use super::limits::Limits;
 use super::measuring::Measuring;
 use super::output::Output;
+use super::stopping::{Stopping, drop_floor_unless_recorded};
 use crate::record::{self, Record};
 use crate::run::Request;
 use crate::spec::Variant;
 use crate::spec::flag::{path, spec};
+use crate::stats::sequential::CHUNK_LOOKS;
 use crate::verdict::{Criterion, Purpose, Rules, judged};
 use anyhow::{Result, ensure};
 use clap::{Args, Id};
 use std::path::PathBuf;
 
 /// The measuring flags that a saved run tolerates, so that one config can serve both uses.
-const HARMLESS_BESIDE_A_SAVED_RUN: [&str; 5] =
-    ["no_floor", "speed", "per_token", "backend", "threads"];
+const HARMLESS_BESIDE_A_SAVED_RUN: [&str; 6] = [
+    "no_floor",
+    "speed",
+    "per_token",
+    "backend",
+    "threads",
+    "jobs",
+];
 
 fn fixed_by_a_saved_run() -> Vec<Id> {
     let measuring = Measuring::augment_args(clap::Command::new("measuring"));
-    let mut fixed = vec![Id::from("candidate")];
+    let mut fixed = vec![Id::from("candidate"), Id::from("min_chunks")];
     fixed.extend(measuring.get_arguments().map(|flag| flag.get_id().clone()));
     fixed.retain(|id| !HARMLESS_BESIDE_A_SAVED_RUN.contains(&id.as_str()));
     fixed
@@ -38,9 +46,8 @@ pub struct Gate {
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    /// Run all chunks and items even once the outcome is sure
-    #[arg(long)]
-    no_early_stop: bool,
+    #[command(flatten)]
+    stopping: Stopping,
     /// Say what it would take, and what a server would be sent, and run nothing
     #[arg(long, conflicts_with = "run")]
     dry_run: bool,
@@ -93,7 +100,23 @@ impl Gate {
         let axes = rules.axes(choices.chosen_axes())?;
         let mut request = self.measuring.request_on(axes, self.candidate.clone())?;
         request.settings.speed |= rules.has_limit(Criterion::is_speed);
-        request.may_stop_early = !self.no_early_stop;
+        self.stopping.apply_to(&mut request);
+        if let Some(baseline) = &rules.baseline {
+            // Too few of a glance's chunks may be among the baseline's.
+            request.least_chunks = request
+                .least_chunks
+                .map(|least| least.max(CHUNK_LOOKS.first));
+            if request.reference_file.is_none() {
+                request.settings.shared_prefix = baseline.record.settings.shared_prefix;
+            }
+        }
+        if !rules.needs_floor() {
+            drop_floor_unless_recorded(
+                &mut request,
+                &self.output,
+                self.measuring.save_reference.is_some(),
+            );
+        }
         request.insist_on_named_build()?;
         Ok(request)
     }
@@ -103,7 +126,7 @@ impl Gate {
         if let Some(baseline) = &rules.baseline {
             baseline.check_ahead(&run.record()?, run.planned_chunks(), run.tasks())?;
         }
-        if self.no_early_stop {
+        if self.stopping.no_early_stop {
             return run.measure_all();
         }
         run.measure_while(|record| rules.wanted(record))

@@ -26,6 +26,7 @@ mod saved;
 mod score;
 mod selftest;
 mod serve;
+mod stopping;
 mod sweep;
 mod ternary;
 

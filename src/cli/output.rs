@@ -57,6 +57,11 @@ impl Output {
         }
     }
 
+    /// Whether anything but a summary in words comes of it.
+    pub fn writes_record(&self) -> bool {
+        self.json || self.out.is_some() || self.html_out.is_some()
+    }
+
     /// Saves and prints any result but a run's record. Its files are called `name`.
     pub fn show(&self, name: &str, value: &impl Serialize, document: &Document) -> Result<Exit> {
         self.show_with(name, value, document, Vec::new())
