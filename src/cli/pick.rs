@@ -4,6 +4,7 @@ use super::Exit;
 use super::grid::{GridFlags, show_dry_run};
 use super::measuring::Measuring;
 use super::output::Output;
+use super::stopping::{Stopping, drop_floor_unless_recorded};
 use crate::axis::AxisName;
 use crate::pick::{Budget, Goal, Program, USUAL_CACHES, pick};
 use crate::spec::{Variant, quantity};
@@ -24,9 +25,8 @@ pub struct Pick {
     /// Keep to what this program can set, and print its settings
     #[arg(long = "for", value_name = "PROGRAM", default_value = "llama.cpp")]
     program: Program,
-    /// Run all chunks of each cell that is tried
-    #[arg(long)]
-    no_early_stop: bool,
+    #[command(flatten)]
+    stopping: Stopping,
     #[command(flatten)]
     cells: GridFlags,
     #[command(flatten)]
@@ -57,7 +57,12 @@ impl Pick {
         self.program.keep_settable(&mut cells)?;
         let executor = self.cells.executor()?;
         let mut request = self.measuring.request_on(axes, cells)?.for_grid(executor);
-        request.may_stop_early = !self.no_early_stop;
+        self.stopping.apply_to(&mut request);
+        drop_floor_unless_recorded(
+            &mut request,
+            &self.output,
+            self.measuring.save_reference.is_some(),
+        );
         if self.cells.dry_run {
             return show_dry_run(request, &self.output);
         }
@@ -67,7 +72,7 @@ impl Pick {
                 memory: self.max_memory,
                 vram: self.max_vram,
             },
-            early_stop: !self.no_early_stop,
+            may_predict: !self.stopping.no_early_stop,
             program: self.program,
         };
         let record = pick(&mut self.measuring.start(request)?, goal)?;

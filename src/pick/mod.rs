@@ -1,9 +1,12 @@
 //! The smallest variant under a KLD, or the most faithful under a memory, measuring no more than
 //! it takes.
 
+mod factors;
 mod paste;
+mod prediction;
 mod search;
 mod sizing;
+mod smallest;
 #[cfg(test)]
 mod tests;
 
@@ -11,10 +14,11 @@ pub use paste::Program;
 pub use sizing::Budget;
 
 use crate::axis::Coverage;
-use crate::record::{Candidate, Outcome, PickVerdict, Record, Verdict};
+use crate::record::{Candidate, Outcome, PickVerdict, Prediction, Record, Verdict};
 use crate::run::Run;
 use crate::verdict::{Criterion, Limit};
 use anyhow::Result;
+use prediction::Predictor;
 use search::Search;
 
 /// The K and V types that are tried unless others are given.
@@ -38,16 +42,17 @@ pub struct Goal {
     /// With it, the smallest variant wins; without, the most faithful.
     pub max_kld: Option<f64>,
     pub budget: Budget,
-    pub early_stop: bool,
+    /// Whether cells may be ruled out without being measured.
+    pub may_predict: bool,
     /// What will run the choice.
     pub program: Program,
 }
 
 /// What a search came to.
 struct Found {
-    choice: Option<Candidate>,
-    /// The labels of cells that might have won with more chunks.
-    undecided: Vec<String>,
+    choice: Option<usize>,
+    /// The cells that might have won with more chunks.
+    undecided: Vec<usize>,
     reason: String,
 }
 
@@ -69,58 +74,83 @@ pub fn pick(run: &mut Run, goal: Goal) -> Result<Record> {
         criterion: Criterion::MEAN_KLD,
         value,
     });
-    let mut search = Search {
-        looks: run.looks(goal.early_stop),
-        run,
-    };
+    let (mut search, mut predictor) = Search::new(run, goal.may_predict);
     let described = search.measure(&cells, Coverage::default())?;
     goal.budget.check_applies(&described)?;
     let fitting = sizing::smallest_first(&described, goal.budget, at_ctx);
     let found = match (fitting, limit) {
         (Err(why_none), _) => Found::nothing(why_none),
-        (Ok(fitting), Some(limit)) => search.smallest_under(limit, &fitting)?,
-        (Ok(fitting), None) => search.most_faithful(fitting)?,
+        (Ok(fitting), Some(limit)) => {
+            search.smallest_under(limit.value, &fitting, &mut predictor)?
+        }
+        (Ok(fitting), None) => search.most_faithful(&fitting, &mut predictor)?,
     };
-    if let Some(choice) = &found.choice
-        && let Some(cell) = described.iter().position(|cell| cell.name == choice.name)
-    {
+    if let Some(cell) = found.choice {
         run.keep_weights(cell)?;
     }
     let mut record = run.record()?;
     record.warnings.extend(warning_of_depth(&record));
-    if let Some(choice) = &found.choice {
-        record.warnings.extend(warning_of_abort(&record, choice));
+    if let Some(cell) = found.choice {
+        record
+            .warnings
+            .extend(warning_of_abort(&record, &record.candidates[cell]));
     }
     record
         .warnings
         .extend(limit.and_then(|limit| limit.warning_if_below_floor(record.floor.as_ref())));
-    record.verdict = Some(Verdict::Pick(verdict(found, goal.program, at_ctx)));
+    record.verdict = Some(Verdict::Pick(verdict(
+        found,
+        &predictor,
+        &record,
+        goal.program,
+    )));
+    drop_unsound_factors(&mut record, cells.len());
     Ok(record)
 }
 
-fn verdict(found: Found, program: Program, at_ctx: usize) -> PickVerdict {
-    let Found {
-        choice,
-        undecided,
-        mut reason,
-    } = found;
-    if let Some(memory) = choice
-        .as_ref()
-        .and_then(|choice| sizing::in_words(choice, at_ctx))
-    {
+/// Nobody asked for the cells after the grid's, so the run does not break with one of them.
+fn drop_unsound_factors(record: &mut Record, cells_of_grid: usize) {
+    for factor in record.candidates.split_off(cells_of_grid) {
+        if factor.is_ok() {
+            record.candidates.push(factor);
+        } else {
+            record.warnings.push(format!(
+                "nothing was predicted from {}, which did not run: {}",
+                factor.name,
+                factor.reason_or_nothing()
+            ));
+        }
+    }
+}
+
+fn verdict(found: Found, predictor: &Predictor, record: &Record, program: Program) -> PickVerdict {
+    let at_ctx = record.settings.at_ctx;
+    let label_of = |cell: usize| record.candidates[cell].label.to_string();
+    let choice = found.choice.map(|cell| &record.candidates[cell]);
+    let undecided = Vec::from_iter(found.undecided.into_iter().map(label_of));
+    let mut reason = found.reason;
+    if let Some(memory) = choice.and_then(|choice| sizing::in_words(choice, at_ctx)) {
         reason += &format!("; it takes {memory}");
     }
+    let ruled_out = predictor.ruled_out.iter();
+    let unmeasured = ruled_out.filter(|ruled| record.candidates[ruled.cell].kld().is_none());
+    let predicted = unmeasured.map(|ruled| Prediction {
+        label: label_of(ruled.cell),
+        kld: ruled.kld,
+    });
     let outcome = match choice {
         Some(_) => Outcome::Pass,
         None if undecided.is_empty() => Outcome::Fail,
         None => Outcome::Inconclusive,
     };
     PickVerdict {
-        label: choice.as_ref().map(|choice| choice.label.to_string()),
+        label: found.choice.map(label_of),
+        predicted: predicted.collect(),
+        damage_added_up: predictor.adds_up,
         outcome,
         reason,
         undecided,
-        settings: choice.and_then(|choice| program.settings(&choice.effective?, at_ctx)),
+        settings: choice.and_then(|choice| program.settings(choice.effective.as_ref()?, at_ctx)),
     }
 }
 

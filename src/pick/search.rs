@@ -1,21 +1,30 @@
-//! The two searches, each of which drops a cell as soon as it is sure to lose.
+//! The two searches on a real run, each of which drops a cell as soon as it is sure to lose.
 
 use super::Found;
+use super::factors::Factors;
+use super::prediction::{ChunkKlds, Glimpses, Predictor, mean_of};
+use super::smallest::{self, Verdicts};
 use crate::axis::Coverage;
+use crate::axis::kld::pairing::ratio;
 use crate::record::{Candidate, Outcome, pairing};
 use crate::run::Run;
-use crate::stats::sequential::{CHUNK_LOOKS, Scale, deciding_interval};
-use crate::verdict::Limit;
+use crate::spec::Variant;
+use crate::stats::sequential::{CHUNK_LOOKS, Scale, deciding_interval, is_plain_at_a_glance};
+use crate::verdict::{Criterion, Limit};
 use crate::wording::significant;
 use anyhow::Result;
 
 /// KLDs within this factor are a tie, which the faster cell wins.
 const TIE: f64 = 1.05;
+/// A prediction may drop a cell that is a little under its limit, and a rival of the best must stay.
+const RIVAL: f64 = 1.5;
 
 pub struct Search<'a> {
-    pub run: &'a mut Run,
+    run: &'a mut Run,
     /// The numbers of chunks after which to decide.
-    pub looks: Vec<usize>,
+    looks: Vec<usize>,
+    /// Each factor as a variant.
+    factors: Vec<Variant>,
 }
 
 /// A cell that has a mean KLD.
@@ -36,56 +45,100 @@ fn on_chunks(chunks: usize) -> Coverage {
     }
 }
 
-impl Search<'_> {
+impl Glimpses for Search<'_> {
+    fn of_factor(&mut self, factor: usize) -> Result<Option<ChunkKlds>> {
+        let alone = &self.factors[factor];
+        let is_it = |&cell: &usize| self.run.variant_of(cell).unlabelled() == alone.unlabelled();
+        let cell = match self.run.cells().into_iter().find(is_it) {
+            Some(cell) => cell,
+            None => self.run.add_cell(alone.clone())?,
+        };
+        self.of_cell(cell)
+    }
+
+    fn of_cell(&mut self, cell: usize) -> Result<Option<ChunkKlds>> {
+        self.run.measure(&[cell], on_chunks(self.looks[0]))?;
+        Ok(self.run.cell(cell)?.kld().map(|kld| {
+            let chunks = kld.per_chunk.iter();
+            chunks
+                .map(|chunk| (chunk.chunk, (chunk.kld, chunk.tokens as f64)))
+                .collect()
+        }))
+    }
+}
+
+impl Verdicts for Search<'_> {
+    fn on(&mut self, cell: usize, limit: f64) -> Result<Outcome> {
+        let limit = Limit {
+            criterion: Criterion::MEAN_KLD,
+            value: limit,
+        };
+        for &chunks in &self.looks {
+            self.run.measure(&[cell], on_chunks(chunks))?;
+            let outcome = limit.outcome(&self.run.cell(cell)?);
+            if outcome != Outcome::Inconclusive {
+                return Ok(outcome);
+            }
+        }
+        Ok(Outcome::Inconclusive)
+    }
+}
+
+impl<'a> Search<'a> {
+    /// With the predictor that goes with it.
+    pub fn new(run: &'a mut Run, may_predict: bool) -> (Self, Predictor) {
+        let cells = run.cells();
+        let mut factors = Factors::of(
+            cells.iter().map(|&cell| run.variant_of(cell)),
+            run.reference_variant(),
+        );
+        if !may_predict {
+            factors.of_cells.iter_mut().for_each(Vec::clear);
+        }
+        let search = Self {
+            looks: run.looks(),
+            run,
+            factors: factors.alone,
+        };
+        (search, Predictor::new(factors.of_cells))
+    }
+
     pub fn measure(&mut self, cells: &[usize], coverage: Coverage) -> Result<Vec<Candidate>> {
         self.run.measure(cells, coverage)?;
         cells.iter().map(|&cell| self.run.cell(cell)).collect()
     }
 
-    pub fn smallest_under(&mut self, limit: Limit, smallest_first: &[usize]) -> Result<Found> {
-        let most = limit.value;
-        let mut undecided = Vec::new();
-        for &cell in smallest_first {
-            let candidate = self.measure_until_decided(cell, limit)?;
-            match limit.outcome(&candidate) {
-                Outcome::Pass => {
-                    let reason = format!(
-                        "it is the smallest variant whose mean KLD is surely at most {most}"
-                    );
-                    return Ok(Found {
-                        choice: Some(candidate),
-                        undecided,
-                        reason,
-                    });
-                }
-                Outcome::Inconclusive => undecided.push(candidate.label.to_string()),
-                Outcome::Fail => {}
-            }
-        }
-        let remedy = if undecided.is_empty() {
+    pub fn smallest_under(
+        &mut self,
+        most: f64,
+        smallest_first: &[usize],
+        predictor: &mut Predictor,
+    ) -> Result<Found> {
+        let found = smallest::under(most, smallest_first, predictor, self)?;
+        let remedy = if found.undecided.is_empty() {
             "raise the limit, or add larger variants"
         } else {
             "raise --chunks to decide the rest"
         };
         Ok(Found {
-            choice: None,
-            undecided,
-            reason: format!("no variant's mean KLD is surely at most {most}; {remedy}"),
+            choice: found.winner,
+            undecided: found.undecided,
+            reason: match found.winner {
+                Some(_) => {
+                    format!("it is the smallest variant whose mean KLD is surely at most {most}")
+                }
+                None => format!("no variant's mean KLD is surely at most {most}; {remedy}"),
+            },
         })
     }
 
-    fn measure_until_decided(&mut self, cell: usize, limit: Limit) -> Result<Candidate> {
-        for &chunks in &self.looks {
-            self.run.measure(&[cell], on_chunks(chunks))?;
-            if limit.outcome(&self.run.cell(cell)?) != Outcome::Inconclusive {
-                break;
-            }
-        }
-        self.run.cell(cell)
-    }
-
-    pub fn most_faithful(&mut self, cells: Vec<usize>) -> Result<Found> {
-        let contenders = self.race(cells)?;
+    pub fn most_faithful(
+        &mut self,
+        smallest_first: &[usize],
+        predictor: &mut Predictor,
+    ) -> Result<Found> {
+        let entrants = self.entrants(smallest_first, predictor)?;
+        let contenders = self.race(entrants)?;
         let Some(best) = contenders.first() else {
             return Ok(Found::nothing(
                 "every variant that fits failed to run".into(),
@@ -105,12 +158,36 @@ impl Search<'_> {
         };
         Ok(Found {
             choice: self.fastest(&cells_of(&tied))?,
-            undecided: behind
-                .iter()
-                .map(|contender| contender.candidate.label.to_string())
-                .collect(),
+            undecided: cells_of(&behind),
             reason,
         })
+    }
+
+    /// The cells that are not predicted to be far behind a larger one.
+    fn entrants(
+        &mut self,
+        smallest_first: &[usize],
+        predictor: &mut Predictor,
+    ) -> Result<Vec<usize>> {
+        let largest_first = Vec::from_iter(smallest_first.iter().rev().copied());
+        let mut entrants = Vec::new();
+        let mut limit = f64::INFINITY;
+        for (place, &cell) in largest_first.iter().enumerate() {
+            if limit.is_finite() && predictor.rules_out(&largest_first[place..], limit, self)? {
+                continue;
+            }
+            entrants.push(cell);
+            if let Some(chunks) = self.of_cell(cell)? {
+                limit = limit.min(RIVAL * mean_of(&chunks).value);
+                predictor.check(cell, limit, self)?;
+            }
+        }
+        entrants.extend(predictor.review(limit, self)?);
+        Ok(smallest_first
+            .iter()
+            .copied()
+            .filter(|cell| entrants.contains(cell))
+            .collect())
     }
 
     /// The cells that were never surely worse than the best, from the lowest KLD up.
@@ -147,14 +224,15 @@ impl Search<'_> {
         Ok(contenders)
     }
 
-    fn fastest(&mut self, cells: &[usize]) -> Result<Option<Candidate>> {
+    fn fastest(&mut self, cells: &[usize]) -> Result<Option<usize>> {
         let coverage = Coverage {
             speed: cells.len() > 1,
             ..Coverage::default()
         };
-        let timed = self.measure(cells, coverage)?;
-        let sound = timed.into_iter().filter(Candidate::is_ok);
-        Ok(sound.max_by(|a, b| decode_speed(a).total_cmp(&decode_speed(b))))
+        let timed = cells.iter().zip(self.measure(cells, coverage)?);
+        let sound = timed.filter(|(_, candidate)| candidate.is_ok());
+        let fastest = sound.max_by(|(_, a), (_, b)| decode_speed(a).total_cmp(&decode_speed(b)));
+        Ok(fastest.map(|(&cell, _)| cell))
     }
 }
 
@@ -162,14 +240,25 @@ fn decode_speed(candidate: &Candidate) -> f64 {
     candidate.decode_speed().map_or(0.0, |speed| speed.value)
 }
 
+/// By the ratio of their KLDs, which varies far less from chunk to chunk than either does.
 fn is_surely_worse(candidate: &Candidate, best: &Candidate) -> bool {
-    let (Some(kld), Some(excess)) = (
+    let (Some(ours), Some(theirs), Some(paired)) = (
         candidate.kld(),
-        pairing::kld_difference(candidate, best, TIE),
+        best.kld(),
+        pairing::kld_difference(candidate, best, 1.0),
     ) else {
         return false;
     };
-    let error_rate = CHUNK_LOOKS.error_rate(kld.chunks, kld.chunks_planned);
-    let interval = deciding_interval(&excess.symmetric(), excess.units, error_rate, Scale::Linear);
-    interval.is_some_and(|[low, _]| low > 0.0)
+    // Without a ratio, the best has the reference's very logits.
+    let Some(ratio) = ratio(ours, theirs) else {
+        return ours.mean.value > 0.0;
+    };
+    if CHUNK_LOOKS.is_glance(ours.chunks, ours.chunks_planned)
+        && !is_plain_at_a_glance(ratio.value, TIE)
+    {
+        return false;
+    }
+    let error_rate = CHUNK_LOOKS.error_rate(ours.chunks, ours.chunks_planned);
+    let interval = deciding_interval(&ratio, paired.units, error_rate, Scale::Logarithmic);
+    interval.is_some_and(|[low, _]| low > TIE)
 }

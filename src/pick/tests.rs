@@ -25,7 +25,7 @@ fn picked(cells: &[&str], max_kld: Option<f64>, max_memory: Option<u64>) -> Pick
             memory: max_memory,
             vram: None,
         },
-        early_stop: true,
+        may_predict: true,
         program: Program::LlamaCpp,
     };
     let record = pick(&mut setup.start(cells), goal).unwrap();
@@ -44,7 +44,8 @@ fn picked(cells: &[&str], max_kld: Option<f64>, max_memory: Option<u64>) -> Pick
 fn pick_stops_at_the_smallest_cell_under_the_limit() {
     let Picked { verdict, chunks } = picked(&CELLS, Some(0.1), None);
     assert!(verdict.label.unwrap().ends_with(CELLS[1]));
-    assert_eq!(chunks, [8, 8, 0]);
+    // The first is over three times the limit, and the second only just under it.
+    assert_eq!(chunks, [4, 8, 0]);
     assert_eq!(
         picked(&CELLS, Some(1e-9), None).verdict.outcome,
         Outcome::Fail
@@ -56,7 +57,7 @@ fn pick_takes_the_closest_cell_that_fits() {
     let room_for_the_second = WEIGHT_BYTES + 2 * 256;
     let Picked { verdict, chunks } = picked(&CELLS, None, Some(room_for_the_second));
     assert!(verdict.label.unwrap().ends_with(CELLS[1]));
-    assert_eq!(chunks, [8, 8, 0]);
+    assert_eq!(chunks, [4, 4, 0]);
     assert_eq!(
         picked(&CELLS, None, Some(WEIGHT_BYTES)).verdict.outcome,
         Outcome::Fail

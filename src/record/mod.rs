@@ -15,7 +15,7 @@ mod verdict;
 pub use candidate::{Band, Candidate, Status};
 pub use load::{MAX_BYTES, audit, load, parse};
 pub use provenance::{ModelIdentity, Provenance, TextIdentity};
-pub use verdict::{Check, GateVerdict, Outcome, PickVerdict, Verdict};
+pub use verdict::{Check, GateVerdict, Outcome, PickVerdict, Prediction, Verdict};
 
 use crate::axis::kld::Kld;
 use crate::axis::{Protocol, Results, Settings};

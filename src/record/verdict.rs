@@ -95,4 +95,18 @@ pub struct PickVerdict {
     pub undecided: Vec<String>,
     /// What to paste to run the choice.
     pub settings: Option<String>,
+    /// Cells that were ruled out by what their weights, K and V cost alone.
+    #[serde(default)]
+    pub predicted: Vec<Prediction>,
+    /// Whether measured cells bore that out; null if none was checked. If not, nothing is predicted.
+    #[serde(default)]
+    pub damage_added_up: Option<bool>,
+}
+
+/// It is no measurement.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Prediction {
+    pub label: String,
+    /// The sum of the mean KLDs of those of its factors that were measured.
+    pub kld: f64,
 }

@@ -4,6 +4,8 @@ use super::MOST_REASONS;
 use crate::document::{Block, Cell, FIVE_DIGITS, THREE_DIGITS};
 use crate::record::{Check, GateVerdict, Outcome, PickVerdict, Verdict};
 
+use crate::wording::count;
+
 /// From here up, a value is a ratio near 1 or a score near 100, and needs more digits.
 const MORE_DIGITS_FROM: f64 = 0.9;
 
@@ -84,6 +86,19 @@ fn note(check: &Check) -> Option<String> {
     ))
 }
 
+fn predictions(pick: &PickVerdict) -> Option<String> {
+    if pick.damage_added_up == Some(false) {
+        return Some("Damage did not add up here, so no cell was ruled out by prediction.".into());
+    }
+    (!pick.predicted.is_empty()).then(|| {
+        format!(
+            "Predicted, not measured: {} cannot win, by what their weights, K and V cost alone. \
+             --no-early-stop measures them.",
+            count(pick.predicted.len(), "variant")
+        )
+    })
+}
+
 fn of_pick(pick: &PickVerdict) -> Vec<Block> {
     let reason = &pick.reason;
     let lead = match (&pick.label, pick.outcome) {
@@ -95,6 +110,7 @@ fn of_pick(pick: &PickVerdict) -> Vec<Block> {
         "Left undecided; more --chunks might choose one",
         pick.undecided.clone(),
     );
+    blocks.extend(predictions(pick).map(Block::Note));
     blocks.push(Block::Lead(lead));
     blocks.extend(pick.settings.clone().map(Block::Code));
     blocks

@@ -9,4 +9,4 @@ pub mod quantity;
 mod variant;
 
 pub use hub_name::HubName;
-pub use variant::{AUTO, Kernels, Placement, Recipe, RecordedSpec, Variant, is_float_type};
+pub use variant::{AUTO, Kernels, Placement, Recipe, RecordedSpec, Source, Variant, is_float_type};

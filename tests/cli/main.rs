@@ -40,6 +40,7 @@ mod serve;
 mod servers;
 mod size;
 mod slurm;
+mod sooner;
 mod structure;
 mod suppression;
 mod sweep;
