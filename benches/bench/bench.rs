@@ -15,7 +15,7 @@ pub const MOE: &str = "hf:ibm-granite/granite-3.1-1b-a400m-instruct";
 /// The candidate of most rows.
 pub const Q4: &str = "ctk=q4_0,ctv=q4_0";
 pub const MIB: f64 = 1_048_576.0;
-const OURS: &str = env!("CARGO_BIN_EXE_refract");
+pub const OURS: &str = env!("CARGO_BIN_EXE_refract");
 
 /// A finished command.
 #[derive(Clone)]
@@ -25,6 +25,17 @@ pub struct Ran {
     pub peak_bytes: f64,
     /// What it printed, or null if that was not JSON.
     pub json: Value,
+}
+
+impl Ran {
+    /// What a run's record says of its work.
+    pub fn effort(&self) -> String {
+        let provenance = &self.json["provenance"];
+        format!(
+            "{} passes, {} loads, {:.1} s",
+            provenance["chunk_passes"], provenance["model_loads"], self.seconds
+        )
+    }
 }
 
 /// The folder and the thread count that all rows share.

@@ -12,18 +12,23 @@ mod ratio;
 mod reuse;
 mod scale;
 mod server;
+mod verdicts;
 
 use anyhow::{Result, ensure};
 use bench::Bench;
 
 type Measure = fn(&Bench) -> Result<()>;
 
-const ROWS: [(&str, Measure); 18] = [
+const ROWS: [(&str, Measure); 22] = [
     ("score", peers::score),
     ("kld", peers::kld),
     ("trajectory", peers::trajectory),
     ("choices", choices::choices),
     ("gate", peers::gate),
+    ("pick", verdicts::pick),
+    ("pick-quants", verdicts::pick_quants),
+    ("jobs", verdicts::jobs),
+    ("demo", verdicts::demo),
     ("sweep", peers::sweep),
     ("memory", peers::memory),
     ("server", server::server),

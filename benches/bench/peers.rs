@@ -6,7 +6,7 @@ use crate::ratio::Target::{AtLeast, AtMost};
 use crate::ratio::{print_ratio, timed};
 use anyhow::Result;
 
-fn ours(bench: &Bench, command: &str, flags: &str) -> Result<Ran> {
+pub fn ours(bench: &Bench, command: &str, flags: &str) -> Result<Ran> {
     let model = bench.model(DENSE, None)?;
     let corpus = bench.corpus()?;
     bench.ours(&format!(
@@ -131,14 +131,21 @@ pub fn trajectory(bench: &Bench) -> Result<()> {
 
 /// A gate that can stop early, against llama-perplexity.
 pub fn gate(bench: &Bench) -> Result<()> {
-    let ran = ours(bench, "gate", &format!("--candidate {Q4} --max-kld 0.005"))?;
     let theirs = perplexity_seconds(bench)?;
-    print_ratio(
-        "llama-perplexity over ours, s",
-        theirs,
-        ran.seconds,
-        AtLeast(4.0),
-    );
+    for candidate in ["ctk=q8_0,ctv=q8_0", Q4] {
+        let ran = ours(
+            bench,
+            "gate",
+            &format!("--candidate {candidate} --max-kld 0.005"),
+        )?;
+        println!("  {candidate}: {}", ran.effort());
+        print_ratio(
+            "llama-perplexity over ours, s",
+            theirs,
+            ran.seconds,
+            AtLeast(8.0),
+        );
+    }
     Ok(())
 }
 
