@@ -120,10 +120,13 @@ impl Rules {
     pub fn wanted(&self, record: &Record) -> Wanted {
         let of_candidate = |candidate| self.checks(candidate, record);
         let mut checks: Vec<Check> = record.candidates.iter().flat_map(of_candidate).collect();
-        if worst(&checks) == Outcome::Fail {
+        if checks
+            .iter()
+            .any(|check| check.outcome_so_far() == Outcome::Fail)
+        {
             return Wanted::default();
         }
-        checks.retain(|check| check.outcome == Outcome::Inconclusive);
+        checks.retain(|check| check.outcome_so_far() == Outcome::Inconclusive);
         Wanted {
             chunks: checks.iter().any(|check| check.task.is_none()),
             items: checks.iter().any(|check| check.task.is_some())

@@ -15,7 +15,7 @@ fn the_interval_decides_and_a_clear_case_stops_early() {
     let mut sandbox = Sandbox::new();
     sandbox.set_variable("GITHUB_STEP_SUMMARY", sandbox.path("summary.md"));
     let passed = sandbox.gate(exit::DONE, "--candidate ctk=q8_0,ctv=q8_0 --max-kld 0.005");
-    assert_eq!(chunk_passes(&passed), 20);
+    assert_eq!(chunk_passes(&passed), 12);
     assert_eq!(passed["candidates"][0]["trajectory"]["status"], "skipped");
 
     let flags = format!("--candidate {Q4} --max-kld 0.005 --out failed");

@@ -3,6 +3,8 @@
 use crate::sandbox::*;
 use serde_json::{Value, json};
 
+/// At a short context, buffers outweigh a tiny model's cache.
+const ROOMY: &str = "-m m.gguf -t 1 -c 128 --at-ctx 8192";
 const GRID: &str = "--ctk f16,q8_0,q5_1,q4_1,q4_0 --ctv f16,q8_0,q5_1,q4_1,q4_0";
 
 fn loads(record: &Value) -> f64 {
@@ -95,14 +97,14 @@ fn the_floor_runs_only_for_a_record_or_a_limit() {
 fn prediction_saves_passes_and_leaves_the_choice_as_it_was() {
     let sandbox = Sandbox::new();
     let middle = sandbox.json(&format!(
-        "score {SHORT} --axes kld --candidate ctk=q8_0,ctv=q5_1"
+        "score {ROOMY} --axes kld --candidate ctk=q8_0,ctv=q5_1"
     ));
     let size = number(&middle["candidates"][0]["effective"]["memory_bytes"]);
     for goal in [
         format!("--max-kld {}", 1.3 * mean_kld(&middle, 0)),
         format!("--max-memory {size}B"),
     ] {
-        let pick = format!("pick {SHORT} --no-floor {GRID} {goal}");
+        let pick = format!("pick {ROOMY} --no-floor --no-depth-check {GRID} {goal}");
         let quick = sandbox.json(&format!("{pick} --no-cache"));
         let verdict = &quick["verdict"];
         let thorough = sandbox.json(&format!("{pick} --no-early-stop"));
