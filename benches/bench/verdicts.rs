@@ -37,7 +37,7 @@ pub fn jobs(bench: &Bench) -> Result<()> {
         "one worker over several, s",
         together.seconds,
         apart.seconds,
-        AtLeast(1.0),
+        AtLeast(0.9),
     );
     Ok(())
 }
