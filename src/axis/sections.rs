@@ -4,7 +4,7 @@ use super::Results;
 use crate::document::frame::{Columns, Frame};
 use crate::document::plot::{Body, Lines, Mark, Plot, Series};
 use crate::document::{Cell, SideBySide};
-use crate::stats::Estimate;
+use crate::stats::{Estimate, median};
 use crate::wording::shortened;
 
 /// For the y axis of a plot.
@@ -81,14 +81,15 @@ impl Lineup<'_> {
         if series.iter().all(|series| series.points.is_empty()) {
             return None;
         }
-        if let Some(curve) = self.floor.and_then(|floor| curve_of(floor.results)) {
-            series.push(Series::new("floor", Mark::Guide, curve));
-        }
-        let caption = format!("{}{}", plot.how_to_read, self.caption_end);
-        let body = Body::Lines(Lines {
+        let mut lines = Lines {
             series,
             ..plot.axes
-        });
+        };
+        if let Some(curve) = self.floor.and_then(|floor| curve_of(floor.results)) {
+            add_floor(&mut lines, curve);
+        }
+        let caption = format!("{}{}", plot.how_to_read, self.caption_end);
+        let body = Body::Lines(lines);
         Some(Plot::new(
             plot.name,
             plot.title,
@@ -96,6 +97,20 @@ impl Lineup<'_> {
             caption,
             body,
         ))
+    }
+}
+
+/// As a curve or, where that would squeeze the others, as its middle value.
+fn add_floor(lines: &mut Lines, curve: Curve) {
+    let values = Vec::from_iter(curve.iter().map(|(_, y)| y.value));
+    if values.is_empty() {
+        return;
+    }
+    let typical = median(values);
+    if lines.is_far_below(typical) {
+        lines.floor = Some(typical);
+    } else {
+        lines.series.push(Series::new("floor", Mark::Guide, curve));
     }
 }
 

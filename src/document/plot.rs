@@ -1,6 +1,6 @@
 //! What a plot shows, and its two file formats. The font is built in, so no system font is needed.
 
-use super::draw::{self, TITLE_HEIGHT};
+use super::draw::{self, TITLE_HEIGHT, Target};
 use crate::stats::Estimate;
 use anyhow::Result;
 use plotters::prelude::{BitMapBackend, IntoDrawingArea, SVGBackend};
@@ -50,6 +50,25 @@ pub struct Lines {
     pub whole_x: bool,
     /// The top of the band that shows what rounding alone would give.
     pub floor: Option<f64>,
+    /// The most that x may be, and y.
+    pub x_limit: Option<Tick>,
+    pub y_limit: Option<Tick>,
+}
+
+/// A floor may take this share of the decades that the data take, and this many more.
+const FLOOR_REACH: f64 = 0.2;
+const LEAST_FLOOR_DECADES: f64 = 0.2;
+
+impl Lines {
+    /// Whether a logarithmic axis that reached down to this value would squeeze the data.
+    pub fn is_far_below(&self, value: f64) -> bool {
+        let points = self.series.iter().flat_map(|series| &series.points);
+        let positive = points.map(|point| point.y.value).filter(|y| *y > 0.0);
+        let least = positive.clone().fold(f64::INFINITY, f64::min);
+        let most = positive.fold(0.0, f64::max);
+        let reach = FLOOR_REACH * (most / least).log10() + LEAST_FLOOR_DECADES;
+        self.log_y && least.is_finite() && (least / value).log10() > reach
+    }
 }
 
 /// A marked value on an axis.
@@ -82,6 +101,22 @@ pub struct Point {
     pub x: f64,
     pub y: Estimate,
     pub label: Option<Label>,
+    /// What it stands for, if that is not its whole series.
+    pub subject: Option<String>,
+    /// Whether it gets a ring.
+    pub is_chosen: bool,
+}
+
+impl Point {
+    pub fn new(x: f64, y: Estimate) -> Self {
+        Self {
+            x,
+            y,
+            label: None,
+            subject: None,
+            is_chosen: false,
+        }
+    }
 }
 
 /// A text to write beside a point.
@@ -98,7 +133,7 @@ impl Series {
         mark: Mark,
         points: impl IntoIterator<Item = (f64, Estimate)>,
     ) -> Self {
-        let unlabelled = |(x, y)| Point { x, y, label: None };
+        let unlabelled = |(x, y)| Point::new(x, y);
         Self {
             name: name.into(),
             mark,
@@ -175,7 +210,9 @@ impl Plot {
     pub fn svg(&self, size: Size) -> Result<String> {
         let mut svg = String::new();
         let area = SVGBackend::with_string(&mut svg, self.dimensions(size)).into_drawing_area();
-        draw::plot(self, size, area, 1.0)?;
+        let targets = draw::plot(self, size, area, 1.0)?;
+        let end = svg.rfind("</svg>").unwrap_or(svg.len());
+        svg.insert_str(end, &String::from_iter(targets.iter().map(Target::to_svg)));
         Ok(svg)
     }
 

@@ -25,6 +25,7 @@ pub const HALF_LINE: f64 = 7.0;
 /// The room between a label and what it labels, or the next label.
 pub const LABEL_GAP: f64 = 6.0;
 
+const DASH_LENGTH: f64 = 5.0;
 const FONT_FAMILY: &str = "sans-serif";
 /// plotters takes a line's height, which its SVG backend divides by this to get the font size.
 const LINE_HEIGHT: f64 = 1.24;
@@ -80,6 +81,21 @@ impl<B: DrawingBackend> Canvas<B> {
     pub fn circle(&self, centre: Place, radius: f64, colour: RGBColor) -> Result<()> {
         let radius = (radius * self.scale) as i32;
         self.draw(&Circle::new(self.pixel(centre), radius, colour.filled()))
+    }
+
+    /// A circle's outline.
+    pub fn ring(&self, centre: Place, radius: f64, colour: RGBColor) -> Result<()> {
+        let radius = (radius * self.scale) as i32;
+        let style = colour.stroke_width((2.0 * self.scale) as u32);
+        self.draw(&Circle::new(self.pixel(centre), radius, style))
+    }
+
+    /// A straight line of dashes.
+    pub fn dashes(&self, from: Place, to: Place, colour: RGBColor) -> Result<()> {
+        for dash in from.steps_to(to, DASH_LENGTH).chunks_exact(2) {
+            self.hairline(dash[0], dash[1], colour)?;
+        }
+        Ok(())
     }
 
     /// A filled polygon.

@@ -16,6 +16,20 @@ impl Place {
     pub fn moved(self, right: f64, down: f64) -> Self {
         Self::new(self.x + right, self.y + down)
     }
+
+    pub fn distance_to(self, other: Self) -> f64 {
+        (other.x - self.x).hypot(other.y - self.y)
+    }
+
+    /// Places at most `spacing` apart on the way to `end`, which is not among them.
+    pub fn steps_to(self, end: Self, spacing: f64) -> Vec<Self> {
+        let steps = (self.distance_to(end) / spacing).ceil();
+        let at = |step: u32| {
+            let share = f64::from(step) / steps;
+            self.moved(share * (end.x - self.x), share * (end.y - self.y))
+        };
+        (0..steps as u32).map(at).collect()
+    }
 }
 
 /// An upright rectangle on the canvas.
@@ -51,6 +65,14 @@ impl Rect {
             x: (self.left + self.right) / 2.0,
             y: (self.top + self.bottom) / 2.0,
         }
+    }
+
+    /// Its place that is nearest to another.
+    pub fn nearest_to(&self, place: Place) -> Place {
+        Place::new(
+            place.x.max(self.left).min(self.right),
+            place.y.max(self.top).min(self.bottom),
+        )
     }
 
     /// Whether all of `inner` lies inside this one.

@@ -1,11 +1,13 @@
 //! Points and lines, with intervals, a legend, and labels where there is room.
 
-use super::canvas::{AxisLabel, Canvas, HALF_LINE, LABEL_GAP, RULE, SOFT};
+use super::Target;
+use super::canvas::{AxisLabel, Canvas, HALF_LINE, INK, LABEL_GAP, RULE, SOFT};
 use super::geometry::{Place, Rect};
 use super::labels::Labels;
 use super::legend::{self, Symbol};
 use super::scale::Scale;
 use super::series_style::{MARKER_RADIUS, SeriesStyle};
+use crate::document::TWO_DIGITS;
 use crate::document::plot::{Lines, Mark, Point, Series};
 use anyhow::Result;
 use plotters::prelude::{Color, DrawingBackend};
@@ -21,11 +23,23 @@ const Y_LABEL_MARGIN: f64 = 8.0;
 const RIGHT_MARGIN: f64 = 12.0;
 const FLOOR_NAME: &str = "floor: rounding alone";
 const FLOOR_OPACITY: f64 = 0.16;
+const RING_RADIUS: f64 = 2.0 * MARKER_RADIUS + 1.0;
 
 /// Draws the legend, the axes and every series into `room`.
-pub fn draw(canvas: &Canvas<impl DrawingBackend>, lines: &Lines, room: Rect) -> Result<()> {
+pub fn draw(
+    canvas: &Canvas<impl DrawingBackend>,
+    lines: &Lines,
+    room: Rect,
+) -> Result<Vec<Target>> {
     let all_series = with_styles(&lines.series);
-    let below_legend = legend::draw(canvas, legend_entries(&all_series), room)?;
+    let mut entries = legend_entries(&all_series);
+    if let Some(floor) = lines.floor.filter(|&floor| lines.is_far_below(floor)) {
+        entries.push(legend::Entry {
+            name: format!("(rounding alone: {}, off the scale)", TWO_DIGITS(floor)),
+            symbol: Symbol::Nothing,
+        });
+    }
+    let below_legend = legend::draw(canvas, entries, room)?;
     let chart = Chart::new(
         canvas,
         lines,
@@ -37,18 +51,25 @@ pub fn draw(canvas: &Canvas<impl DrawingBackend>, lines: &Lines, room: Rect) -> 
 
     let mut labels = Labels::default();
     chart.draw_y_axis()?;
-    if let Some(floor) = lines.floor {
+    if let Some(floor) = floor_in_view(lines) {
         chart.draw_floor(floor, &mut labels)?;
     }
     chart.draw_x_axis()?;
+    chart.draw_limits(lines, &mut labels)?;
+    let mut targets = Vec::new();
     // The first series is drawn last, so that it lies on top.
     for &StyledSeries { series, style } in all_series.iter().rev() {
         match style {
-            Some(style) => chart.draw_series(series, style, &mut labels)?,
+            Some(style) => targets.extend(chart.draw_series(series, style, &mut labels)?),
             None => chart.draw_guide(series, &mut labels)?,
         }
     }
-    labels.draw(canvas, chart.area)
+    labels.draw(canvas, chart.area)?;
+    Ok(targets)
+}
+
+fn floor_in_view(lines: &Lines) -> Option<f64> {
+    lines.floor.filter(|&floor| !lines.is_far_below(floor))
 }
 
 struct StyledSeries<'a> {
@@ -90,7 +111,13 @@ fn all_points(lines: &Lines) -> impl Iterator<Item = &Point> {
 /// A scale that holds every point and named tick.
 fn x_scale(lines: &Lines) -> Scale {
     let mut values: Vec<f64> = all_points(lines).map(|point| point.x).collect();
-    values.extend(lines.x_ticks.iter().map(|tick| tick.value));
+    values.extend(
+        lines
+            .x_ticks
+            .iter()
+            .chain(&lines.x_limit)
+            .map(|tick| tick.value),
+    );
     let least_step = if lines.whole_x { 1.0 } else { 0.0 };
     let mut scale = Scale::linear(&values, least_step);
     if !lines.x_ticks.is_empty() {
@@ -111,7 +138,8 @@ fn y_scale(lines: &Lines) -> Scale {
         };
         values.extend([y.value, y.high(), low]);
     }
-    values.extend(lines.floor);
+    values.extend(floor_in_view(lines));
+    values.extend(lines.y_limit.iter().map(|limit| limit.value));
     if lines.log_y {
         Scale::logarithmic(&values)
     } else {
@@ -203,13 +231,45 @@ impl<'a, B: DrawingBackend> Chart<'a, B> {
         // Just inside the band, but above the x axis however thin the band is.
         let y = (band.top + 9.0).min(band.bottom - 8.0);
         let start = Place::new(band.left + LABEL_GAP, y);
-        canvas.text(FLOOR_NAME, start, HPos::Left, SOFT)?;
+        self.write_clear(FLOOR_NAME, start, labels)
+    }
+
+    /// Writes a text from `start` on, which labels then avoid.
+    fn write_clear(&self, text: &str, start: Place, labels: &mut Labels) -> Result<()> {
         labels.keep_clear_of(Rect {
-            left: band.left,
-            top: y - HALF_LINE,
-            right: band.left + 8.0 + canvas.text_width(FLOOR_NAME),
-            bottom: y + HALF_LINE,
+            left: start.x,
+            top: start.y - HALF_LINE,
+            right: start.x + self.canvas.text_width(text),
+            bottom: start.y + HALF_LINE,
         });
+        self.canvas.text(text, start, HPos::Left, SOFT)
+    }
+
+    /// A named line of dashes at each limit.
+    fn draw_limits(&self, lines: &Lines, labels: &mut Labels) -> Result<()> {
+        let area = self.area;
+        let mut ends = Vec::new();
+        if let Some(limit) = &lines.x_limit {
+            let x = self.x_of(limit.value);
+            let width = self.canvas.text_width(&limit.label) + 2.0 * LABEL_GAP;
+            let left = if x + width > area.right { x - width } else { x };
+            self.write_clear(
+                &limit.label,
+                Place::new(left + LABEL_GAP, area.top + HALF_LINE),
+                labels,
+            )?;
+            ends.push([Place::new(x, area.top), Place::new(x, area.bottom)]);
+        }
+        if let Some(limit) = &lines.y_limit {
+            let y = self.y_of(limit.value);
+            let left = area.right - self.canvas.text_width(&limit.label);
+            self.write_clear(&limit.label, Place::new(left, y - HALF_LINE - 1.0), labels)?;
+            ends.push([Place::new(area.left, y), Place::new(area.right, y)]);
+        }
+        for [from, to] in ends {
+            self.canvas.dashes(from, to, INK)?;
+            labels.keep_clear_of_line(from, to);
+        }
         Ok(())
     }
 
@@ -227,7 +287,8 @@ impl<'a, B: DrawingBackend> Chart<'a, B> {
         series: &'s Series,
         style: SeriesStyle,
         labels: &mut Labels<'s>,
-    ) -> Result<()> {
+    ) -> Result<Vec<Target>> {
+        let mut targets = Vec::new();
         let mut stride = 1;
         if series.mark == Mark::Line {
             let places = self.places_of(series);
@@ -241,11 +302,20 @@ impl<'a, B: DrawingBackend> Chart<'a, B> {
             self.canvas.hairline(low, high, style.colour)?;
             style.draw_marker(self.canvas, place)?;
 
-            labels.keep_clear_of(Rect::around(place, MARKER_RADIUS));
-            if let Some(label) = &point.label {
-                labels.add(label, place);
+            if point.is_chosen {
+                self.canvas.ring(place, RING_RADIUS, INK)?;
+                labels.keep_text_clear_of(Rect::around(place, RING_RADIUS));
+            }
+            labels.add_marker(place, point.label.as_ref());
+            let subject = point.subject.as_ref().unwrap_or(&series.name);
+            if !subject.is_empty() {
+                targets.push(Target {
+                    place,
+                    subject: subject.clone(),
+                    value: point.y,
+                });
             }
         }
-        Ok(())
+        Ok(targets)
     }
 }

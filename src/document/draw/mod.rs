@@ -8,6 +8,9 @@ mod legend;
 mod lines;
 mod scale;
 mod series_style;
+mod target;
+
+pub use target::Target;
 
 use super::plot::{Body, Plot, Size};
 use anyhow::Result;
@@ -34,18 +37,20 @@ pub fn plot<B: DrawingBackend>(
     size: Size,
     area: DrawingArea<B, Shift>,
     scale: f64,
-) -> Result<()> {
+) -> Result<Vec<Target>> {
     let canvas = Canvas::new(area, scale)?;
     let room = match size {
         Size::File => background_and_title(&canvas, &plot.title)?,
         Size::Wide | Size::Narrow => canvas.bounds(),
     };
     let room = axis_names(&canvas, plot, room)?;
+    let mut targets = Vec::new();
     match &plot.body {
-        Body::Lines(body) => lines::draw(&canvas, body, room)?,
+        Body::Lines(body) => targets = lines::draw(&canvas, body, room)?,
         Body::Heat(body) => heat::draw(&canvas, body, room)?,
     }
-    canvas.finish()
+    canvas.finish()?;
+    Ok(targets)
 }
 
 /// Draws what a page would otherwise supply, and returns the room that is left.

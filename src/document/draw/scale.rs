@@ -7,13 +7,15 @@ const MOST_STEPS: f64 = 7.0;
 /// A linear axis never needs as many ticks, even with its padding.
 const MOST_LINEAR_TICKS: u32 = 12;
 const MOST_DECIMALS: f64 = 12.0;
-/// The share of the values' span that is left free at each end of a linear axis.
-const LINEAR_PADDING: f64 = 0.04;
+/// The share of the values' span that is left free at each end of an axis.
+const PADDING: f64 = 0.04;
 
 /// A logarithmic axis skips decades in order to have at most this many steps.
 const MOST_DECADE_STEPS: u32 = 9;
-/// The part of a decade that is at least left free at each end of a logarithmic axis.
-const DECADE_PADDING: f64 = 0.05;
+/// A logarithmic axis spans at least this many decades, which always hold two ticks.
+const LEAST_DECADES: f64 = 0.7;
+/// One that spans at most this many has ticks between the powers of ten.
+const FEW_DECADES: f64 = 3.0;
 /// The room that a logarithmic axis adds for zeros, relative to the rest.
 const ZERO_LANE: f64 = 0.12;
 /// The share of the axis at which zeros lie, inside that lane.
@@ -73,7 +75,7 @@ impl Scale {
         let range = if data.span() < span {
             data.padded(span / 2.0)
         } else {
-            data.padded(LINEAR_PADDING * span)
+            data.padded(PADDING * span)
         };
         let step = round_step(span).max(least_step);
         Self {
@@ -83,13 +85,13 @@ impl Scale {
         }
     }
 
-    /// A logarithmic scale of whole decades that holds all the values. Those that are not positive
+    /// A logarithmic scale that holds all the values. Those that are not positive
     /// get a lane below it.
     pub fn logarithmic(values: &[f64]) -> Self {
         let positive = values.iter().filter(|value| **value > 0.0);
         let data = Range::of(positive.map(|value| value.log10())).unwrap_or(Range::new(-6.0, -5.0));
-        let padded = data.padded(DECADE_PADDING);
-        let mut range = Range::new(padded.low.floor(), padded.high.ceil());
+        let lacking = (LEAST_DECADES - data.span()) / 2.0;
+        let mut range = data.padded(lacking.max(PADDING * data.span()));
         let mut ticks = logarithmic_ticks(range);
 
         if values.iter().any(|value| *value <= 0.0) {
@@ -149,18 +151,19 @@ fn linear_ticks(range: Range, step: f64) -> Vec<Tick> {
 
 /// Ticks at powers of ten, from the top down. A short axis also has them at 2 and 5 times those.
 fn logarithmic_ticks(decades: Range) -> Vec<Tick> {
-    let is_short = decades.span() <= 2.0;
+    let factors: &[f64] = if decades.span() <= FEW_DECADES {
+        &[1.0, 2.0, 5.0]
+    } else {
+        &[1.0]
+    };
     let stride = (decades.span() / f64::from(MOST_DECADE_STEPS)).ceil();
     let mut ticks = Vec::new();
     for step in 0..=MOST_DECADE_STEPS {
-        let decade = decades.high - f64::from(step) * stride;
-        if decade < decades.low {
-            break;
-        }
-        ticks.push(decade_tick(1.0, decade));
-        if is_short && decade < decades.high {
-            ticks.push(decade_tick(2.0, decade));
-            ticks.push(decade_tick(5.0, decade));
+        let decade = decades.high.floor() - f64::from(step) * stride;
+        for &factor in factors {
+            if (decades.low..=decades.high).contains(&(decade + factor.log10())) {
+                ticks.push(decade_tick(factor, decade));
+            }
         }
     }
     ticks

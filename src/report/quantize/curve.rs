@@ -46,5 +46,7 @@ fn point(candidate: &Candidate) -> Option<Point> {
         x: candidate.effective.as_ref()?.bits_per_weight,
         y: candidate.mean_kld()?,
         label: preset.map(|text| Label { rank: 0, text }),
+        subject: Some(candidate.name.clone()),
+        is_chosen: false,
     })
 }
