@@ -1,7 +1,8 @@
 //! A document as one page that needs no network.
 
 use super::plot::{Plot, Size};
-use super::{Block, Cell, Document, SideBySide, Table};
+use super::{Block, Cell, Document, Offer, SideBySide, Table};
+use crate::disk::digest;
 use crate::wording::{printable, printable_lines};
 use anyhow::Result;
 
@@ -13,7 +14,7 @@ pub const OPENING: &str = "\
     <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\n\
     <link rel=\"icon\" href=\"data:,\">\n";
 const STYLE_SHEET: &str = include_str!("page.css");
-/// Sorts a table by the heading that is clicked, and opens folded blocks for printing.
+/// Sorts, copies, and leads from a point to its row and on to its details. The page reads without.
 const SCRIPT: &str = include_str!("page.js");
 /// A cell's text may wrap when it has more bytes than this.
 const LONGEST_UNWRAPPED_CELL: usize = 40;
@@ -23,6 +24,11 @@ pub fn escaped(text: &str) -> String {
     let escaped = minijinja::HtmlEscape(&printable_lines(text)).to_string();
     // A slash is harmless, and paths read better with it.
     escaped.replace("&#x2f;", "/")
+}
+
+/// The id of a subject's details. Its row and its points carry it too.
+pub(super) fn anchor(subject: &str) -> String {
+    format!("about-{:.12}", digest::of_bytes(subject))
 }
 
 /// The whole page, with its style sheet, script and plots inside it.
@@ -50,7 +56,18 @@ fn block(block: &Block) -> Result<String> {
         Block::Text(text) => format!("<p>{}</p>\n", escaped(text)),
         Block::Note(text) => format!("<p class=\"note\">{}</p>\n", escaped(text)),
         Block::List(items) => list(items),
-        Block::Code(text) => format!("<pre>{}</pre>\n", escaped(text)),
+        Block::Code(text) => code(text),
+        Block::Offers(offers) => format!(
+            "<ol>\n{}</ol>\n",
+            String::from_iter(offers.iter().map(offer))
+        ),
+        // A browser opens a fold for a link to something inside it.
+        Block::Details(subject, inner) => format!(
+            "<details>\n<summary>{}</summary>\n<div id=\"{}\">\n{}</div>\n</details>\n",
+            escaped(subject),
+            anchor(subject),
+            blocks(inner)?
+        ),
         Block::Table(contents) => table(contents),
         Block::SideBySide(pair) => side_by_side(pair),
         Block::Plot(plot) => figure(plot)?,
@@ -60,6 +77,15 @@ fn block(block: &Block) -> Result<String> {
             blocks(inner)?
         ),
     })
+}
+
+fn code(text: &str) -> String {
+    format!("<div class=\"code\"><pre>{}</pre></div>\n", escaped(text))
+}
+
+fn offer(offer: &Offer) -> String {
+    let pasted = offer.code.as_deref().map(code).unwrap_or_default();
+    format!("<li><p>{}</p>{pasted}</li>\n", escaped(&offer.text))
 }
 
 fn list(items: &[String]) -> String {
@@ -105,6 +131,7 @@ fn figure(plot: &Plot) -> Result<String> {
     Ok(format!(
         "<figure>\n\
          <h2>{title}</h2>\n\
+         <p class=\"readout\" aria-live=\"polite\"></p>\n\
          <div class=\"wide\" role=\"img\" aria-label=\"{title}\">{wide}</div>\n\
          <div class=\"narrow\" role=\"img\" aria-label=\"{title}\">{narrow}</div>\n\
          <figcaption>{caption}</figcaption>\n\
@@ -124,7 +151,10 @@ fn table(table: &Table) -> String {
     }
     let mut body = String::new();
     for row in &table.rows {
-        body += "<tr>";
+        body += &match row.iter().find(|cell| cell.is_subject) {
+            Some(subject) => format!("<tr data-about=\"{}\">", anchor(&subject.text)),
+            None => "<tr>".into(),
+        };
         for (cell, class) in row.iter().zip(&classes) {
             body += &table_cell(cell, class);
         }
@@ -150,6 +180,8 @@ fn table_cell(cell: &Cell, column_class: &str) -> String {
     let text = escaped(&printable(&cell.text));
     if let Some(number) = cell.number {
         format!("<td{column_class} data-value=\"{number:e}\">{text}</td>")
+    } else if cell.is_subject {
+        format!("<td><a href=\"#{}\">{text}</a></td>", anchor(&cell.text))
     } else if cell.shows_quote() {
         format!("<td class=\"quote\"><code>{text}</code></td>")
     } else if cell.text.len() > LONGEST_UNWRAPPED_CELL {

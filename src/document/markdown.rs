@@ -1,7 +1,8 @@
 //! A document as Markdown that pastes into a GitHub comment or a model card. Plots are files of
 //! their own.
 
-use super::{Block, Cell, Document, SideBySide, Table, html, separated};
+use super::plot::Plot;
+use super::{Block, Cell, Document, Offer, SideBySide, Table, html, separated};
 use crate::wording::{printable, printable_lines};
 
 /// An invisible character. Inside a mention or an address, it keeps GitHub from notifying or
@@ -15,7 +16,12 @@ pub fn render(document: &Document) -> String {
     format!("## {title}\n\n{}", blocks(&document.blocks))
 }
 
-fn blocks(blocks: &[Block]) -> String {
+/// Shows the PNG of a plot, which must lie beside the text.
+pub fn image(plot: &Plot) -> String {
+    format!("![{}]({}.png)\n", escaped(&plot.title), plot.name)
+}
+
+pub fn blocks(blocks: &[Block]) -> String {
     separated(blocks.iter().filter_map(block))
 }
 
@@ -26,19 +32,30 @@ fn block(block: &Block) -> Option<String> {
         Block::Text(text) => paragraph(text),
         Block::Note(text) => format!("<sub>{}</sub>", escaped(text)),
         Block::List(items) => list(items),
-        Block::Code(text) => {
-            let fence = fence(text);
-            format!("{fence}\n{}\n{fence}", printable_lines(text))
-        }
+        Block::Code(text) => code(text),
+        Block::Offers(offers) => Vec::from_iter((1..).zip(offers).map(offer)).join("\n"),
         Block::Table(contents) => table(contents),
         Block::SideBySide(pair) => side_by_side(pair),
         Block::Plot(_) => return None,
-        Block::Folded(summary, inner) => format!(
+        Block::Folded(summary, inner) | Block::Details(summary, inner) => format!(
             "<details><summary>{}</summary>\n\n{}\n</details>",
             html::escaped(&printable(summary)),
             blocks(inner)
         ),
     })
+}
+
+fn code(text: &str) -> String {
+    let fence = fence(text);
+    format!("{fence}\n{}\n{fence}", printable_lines(text))
+}
+
+fn offer((number, offer): (usize, &Offer)) -> String {
+    let mut text = paragraph(&offer.text);
+    if let Some(pasted) = &offer.code {
+        text += &format!("\n{}", code(pasted));
+    }
+    format!("{number}. {}", text.replace('\n', "\n   "))
 }
 
 fn list(items: &[String]) -> String {

@@ -39,6 +39,8 @@ pub enum Block {
     List(Vec<String>),
     /// Text to copy, shown as it is.
     Code(String),
+    /// Numbered things to choose from.
+    Offers(Vec<Offer>),
     Table(Table),
     /// The terminal leaves it out.
     SideBySide(SideBySide),
@@ -46,6 +48,15 @@ pub enum Block {
     Plot(Plot),
     /// A summary, and blocks that are hidden until it is opened. The terminal leaves both out.
     Folded(String, Vec<Block>),
+    /// The same, under the name of a [subject](Cell::subject), whose row and points lead to it.
+    Details(String, Vec<Block>),
+}
+
+/// One thing to choose.
+pub struct Offer {
+    pub text: String,
+    /// What to paste to have it.
+    pub code: Option<String>,
 }
 
 impl Block {

@@ -47,6 +47,7 @@ pub struct Cell {
     pub number: Option<f64>,
     /// Whether it is a model's or a corpus's text, in which spaces matter.
     pub quoted: bool,
+    pub is_subject: bool,
 }
 
 impl Cell {
@@ -83,8 +84,16 @@ impl Cell {
     pub fn quote(text: impl Into<String>) -> Self {
         Self {
             text: text.into(),
-            number: None,
             quoted: true,
+            ..Self::default()
+        }
+    }
+
+    /// The name of what its row is about, which the page's plots and details know by that name.
+    pub fn subject(name: &str) -> Self {
+        Self {
+            is_subject: true,
+            ..Self::from(name)
         }
     }
 
@@ -92,7 +101,7 @@ impl Cell {
         Self {
             text,
             number: Some(number),
-            quoted: false,
+            ..Self::default()
         }
     }
 

@@ -1,6 +1,6 @@
 //! A document as text for a terminal or a log.
 
-use super::{Block, Document, Table, separated};
+use super::{Block, Document, Offer, Table, separated};
 use crate::wording::{printable, printable_lines};
 use comfy_table::{CellAlignment, TableComponent, presets};
 use console::style;
@@ -10,6 +10,7 @@ const LEAST_WIDTH: usize = 40;
 const MOST_WIDTH: usize = 100;
 /// Aligns a list item's later lines with the text after its dash.
 const ITEM_INDENT: &str = "  ";
+const OFFER_INDENT: &str = "   ";
 
 /// The document without its title, plots and folded blocks. Colour is on only in a terminal, and
 /// not under `NO_COLOR`.
@@ -29,8 +30,21 @@ fn block(block: &Block) -> Option<String> {
         }
         Block::Code(text) => printable_lines(text),
         Block::Table(table) => grid(table),
-        Block::SideBySide(_) | Block::Plot(_) | Block::Folded(..) => return None,
+        Block::Offers(offers) => Vec::from_iter((1..).zip(offers).map(offer)).join("\n"),
+        Block::SideBySide(_) | Block::Plot(_) | Block::Folded(..) | Block::Details(..) => {
+            return None;
+        }
     })
+}
+
+fn offer((number, offer): (usize, &Offer)) -> String {
+    let mut text = format!("{number}. {}", wrapped(&offer.text, OFFER_INDENT));
+    if let Some(code) = &offer.code {
+        // Any other line break lies inside a quoted word.
+        let indented = printable_lines(code).replacen("&&\n", &format!("&&\n{OFFER_INDENT}"), 1);
+        text += &format!("\n{OFFER_INDENT}{}", style(indented).cyan());
+    }
+    text
 }
 
 fn list_item(item: &str) -> String {
