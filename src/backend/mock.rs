@@ -215,6 +215,7 @@ fn compared(reference: f64, candidate: f64, next: u32) -> Comparison {
         reference_log_prob: of_next(reference).ln(),
         candidate_log_prob: of_next(candidate).ln(),
         confidence: reference.max(1.0 - reference) as f32,
+        candidate_confidence: None,
         reference_top: u32::from(reference < 0.5),
         candidate_top: u32::from(candidate < 0.5),
     }

@@ -38,11 +38,24 @@ impl Pieces {
 
     /// The text that the tokens spell. Unknown tokens are left out, and broken UTF-8 is replaced.
     pub fn text(&self, tokens: &[u32]) -> String {
-        let bytes: Vec<u8> = tokens
+        String::from_utf8_lossy(&self.joined(tokens)).into()
+    }
+
+    /// As [`Self::text`], but the bytes of a partial character show as `<0xE2>`.
+    pub fn spelled(&self, tokens: &[u32]) -> String {
+        let mut text = String::new();
+        for chunk in self.joined(tokens).utf8_chunks() {
+            text += chunk.valid();
+            text.extend(chunk.invalid().iter().map(|byte| format!("<0x{byte:02X}>")));
+        }
+        text
+    }
+
+    fn joined(&self, tokens: &[u32]) -> Vec<u8> {
+        tokens
             .iter()
             .flat_map(|&token| self.bytes_of(token))
             .copied()
-            .collect();
-        String::from_utf8_lossy(&bytes).into()
+            .collect()
     }
 }

@@ -141,6 +141,7 @@ fn worst_tokens(mut tokens: Vec<Token>, experiment: &Experiment) -> Vec<WorstTok
     tokens.sort_by(|a, b| b.compared.kld.total_cmp(&a.compared.kld));
     tokens.truncate(WORST_TOKENS);
     let pieces = &experiment.pieces;
+    let in_percent = |probability: f32| 100.0 * f64::from(probability);
     let shown = |token: Token| {
         let ids = &experiment.material.corpus.chunks[token.chunk].tokens;
         let next = token.position + 1;
@@ -148,10 +149,12 @@ fn worst_tokens(mut tokens: Vec<Token>, experiment: &Experiment) -> Vec<WorstTok
             chunk: token.chunk,
             position: token.position,
             kld: token.compared.kld,
-            context: pieces.text(&ids[next.saturating_sub(CONTEXT_TOKENS)..next]),
-            actual: pieces.text(&[ids[next]]),
-            reference_top: pieces.text(&[token.compared.reference_top]),
-            candidate_top: pieces.text(&[token.compared.candidate_top]),
+            context: pieces.spelled(&ids[next.saturating_sub(CONTEXT_TOKENS)..next]),
+            actual: pieces.spelled(&[ids[next]]),
+            reference_top: pieces.spelled(&[token.compared.reference_top]),
+            candidate_top: pieces.spelled(&[token.compared.candidate_top]),
+            probability_reference_pct: Some(in_percent(token.compared.confidence)),
+            probability_pct: token.compared.candidate_confidence.map(in_percent),
         }
     };
     tokens.into_iter().map(shown).collect()

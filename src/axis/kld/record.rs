@@ -92,6 +92,12 @@ pub struct WorstToken {
     pub actual: String,
     pub reference_top: String,
     pub candidate_top: String,
+    /// The chance that the reference gave its own likeliest token.
+    #[serde(default)]
+    pub probability_reference_pct: Option<f64>,
+    /// The chance that the candidate gave that token.
+    #[serde(default)]
+    pub probability_pct: Option<f64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -162,6 +162,8 @@ fn table_of_worst_tokens(tokens: &[WorstToken]) -> DetailTable {
             Cell::quote(ending(&token.context, CONTEXT_CHARACTERS)),
             Cell::quote(&token.actual),
             Cell::quote(&token.reference_top),
+            Cell::number(token.probability_reference_pct, THREE_DIGITS),
+            Cell::number(token.probability_pct, THREE_DIGITS),
             Cell::quote(&token.candidate_top),
         ]
     };
@@ -172,6 +174,8 @@ fn table_of_worst_tokens(tokens: &[WorstToken]) -> DetailTable {
             "Context",
             "What came next",
             "Reference's choice",
+            "Its chance in\nthe reference %",
+            "In the\ncandidate %",
             "Candidate's choice",
         ],
         rows: tokens.iter().map(row).collect(),

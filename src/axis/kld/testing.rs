@@ -36,6 +36,7 @@ pub fn kld_of(by_chunk: &[f64]) -> Kld {
             reference_log_prob: -1.0,
             candidate_log_prob: -1.0 - kld,
             confidence: 0.5,
+            candidate_confidence: None,
             reference_top: 0,
             candidate_top: 0,
         };

@@ -219,10 +219,10 @@ fn worst_step(kld: f64, exchange: &Exchange, token: &Token, pieces: &Pieces) -> 
         prompt: exchange.question.prompt.id.clone(),
         step: token.place,
         kld,
-        context: pieces.text(&Vec::from_iter(before.iter().map(|drawn| drawn.token))),
-        drawn: pieces.text(&[token.drawn.token]),
+        context: pieces.spelled(&Vec::from_iter(before.iter().map(|drawn| drawn.token))),
+        drawn: pieces.spelled(&[token.drawn.token]),
         probability_pct: token.drawn.log_prob.map(|log_prob| 100.0 * log_prob.exp()),
         probability_reference_pct: 100.0 * token.rescored.of_drawn.exp(),
-        reference_top: pieces.text(&[token.rescored.top]),
+        reference_top: pieces.spelled(&[token.rescored.top]),
     }
 }

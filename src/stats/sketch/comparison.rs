@@ -16,6 +16,9 @@ pub struct Comparison {
     pub candidate_log_prob: f64,
     /// The probability that the reference gave its likeliest token.
     pub confidence: f32,
+    /// The probability that the candidate gave that same token. Older reference files lack it.
+    #[serde(default)]
+    pub candidate_confidence: Option<f32>,
     /// The reference's likeliest token.
     pub reference_top: u32,
     /// The candidate's likeliest token.
@@ -62,6 +65,7 @@ impl Sketch {
             reference_log_prob: sides.reference_log_prob(&self.next),
             candidate_log_prob: sides.candidate_log_prob(&self.next),
             confidence: sides.reference_log_prob(&self.head[0]).exp() as f32,
+            candidate_confidence: Some(sides.candidate_log_prob(&self.head[0]).exp() as f32),
             reference_top: self.top(),
             candidate_top,
         }
