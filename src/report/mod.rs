@@ -10,6 +10,7 @@ mod frames;
 pub mod imatrix;
 mod junit;
 pub mod kv;
+pub mod names;
 pub mod outlook;
 pub mod profile;
 pub mod quantize;

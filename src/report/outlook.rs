@@ -2,6 +2,7 @@
 
 use crate::document::{BYTES, Block, Cell, Document};
 use crate::run::{Outlook, Peak, Run};
+use crate::spec::Naming;
 use crate::wording::count;
 use serde::Serialize;
 
@@ -16,6 +17,8 @@ pub struct DryRun {
     group_size: usize,
     #[serde(skip)]
     candidates: usize,
+    #[serde(skip)]
+    naming: Naming,
 }
 
 impl DryRun {
@@ -27,6 +30,7 @@ impl DryRun {
             peak: run.peak(),
             group_size: run.settings().group_size.get(),
             candidates: run.cells().len(),
+            naming: run.naming(),
         }
     }
 
@@ -38,14 +42,17 @@ impl DryRun {
                 "Disk needed",
                 "Measurements stored",
             ],
-            self.cells.iter().map(row),
+            self.cells.iter().map(|side| row(side, &self.naming)),
         );
         let cells = count(self.candidates, "cell");
         let lead = match &self.peak.refusal {
             Some(reason) => format!("{cells}; the run would be refused: {reason}."),
-            None => format!("{cells}; what is not yet stored {}.", self.peak.in_words()),
+            None => format!(
+                "{cells}; what is not yet stored {}. Drop --dry-run to run it.",
+                self.peak.in_words()
+            ),
         };
-        let mut blocks = vec![table, Block::Lead(lead)];
+        let mut blocks = vec![Block::Lead(lead), table];
         blocks.extend(self.cells.iter().filter_map(traffic).map(Block::Text));
         Document {
             title: String::new(),
@@ -66,13 +73,13 @@ fn traffic(side: &Outlook) -> Option<String> {
     ))
 }
 
-fn row(side: &Outlook) -> Vec<Cell> {
+fn row(side: &Outlook, naming: &Naming) -> Vec<Cell> {
     let stored = match &side.unsupported {
         Some(reason) => format!("unsupported: {reason}"),
         None => format!("{} of {}", side.stored, side.tasks),
     };
     vec![
-        Cell::from(&side.name),
+        Cell::from(naming.of(&side.name)),
         Cell::number(side.memory_bytes.map(|bytes| bytes as f64), BYTES),
         Cell::number(side.disk_bytes as f64, BYTES),
         Cell::from(stored),

@@ -57,7 +57,7 @@ use crate::llama::LongRope;
 use crate::notice;
 use crate::record::Status;
 use crate::record::pairing::ChunkSet;
-use crate::spec::Variant;
+use crate::spec::{Naming, Titled, Variant};
 use crate::wording::without_home;
 use anyhow::{Result, bail};
 use executor::Crew;
@@ -170,14 +170,62 @@ impl Run {
         run.check_contents()?;
         run.make_room()?;
         // Now, while stopping still saves the whole run.
+        let naming = run.naming();
         for warning in &run.request.warnings {
-            notice::warn(without_home(warning));
+            notice::warn(naming.reworded(&without_home(warning)));
         }
         Ok(run)
     }
 
     pub fn settings(&self) -> &Settings {
         &self.request.settings
+    }
+
+    /// What people see its cells by.
+    pub fn naming(&self) -> Naming {
+        let titled = |variant| Titled {
+            title: without_home(&Variant::title(variant)),
+            variant: Some(variant),
+        };
+        let saved = self
+            .request
+            .reference_file
+            .as_ref()
+            .and_then(|file| file.record());
+        let reference = saved.and_then(|record| record.reference.label.variant());
+        let cells = Vec::from_iter(self.plan.cells.iter().map(|cell| titled(&cell.variant)));
+        let tested_model = self
+            .provenance()
+            .ok()
+            .and_then(|provenance| provenance.tested_model);
+        Naming::new(
+            &titled(reference.unwrap_or(&self.request.reference)),
+            &cells,
+            tested_model.as_ref().map(|model| model.name.as_str()),
+        )
+    }
+
+    /// From now on, memory is given at this context.
+    pub fn set_at_ctx(&mut self, tokens: usize) -> Result<()> {
+        self.request.settings.at_ctx = tokens;
+        self.experiment.settings.at_ctx = tokens;
+        // A worker reads the settings only as it starts.
+        self.crew.dismiss();
+        Workload::of(&self.experiment).write_into(self.scratch.path())
+    }
+
+    /// Frees the memory that its workers hold, for another run's.
+    pub fn unload(&mut self) {
+        self.crew.dismiss();
+    }
+
+    pub fn trained_ctx(&self) -> Option<usize> {
+        self.plan.reference_model.trained_context()
+    }
+
+    /// `None` if it is so long that only its start was tokenized.
+    pub fn corpus_tokens(&self) -> Option<usize> {
+        self.experiment.material.corpus.tokens
     }
 
     pub fn reference_variant(&self) -> &Variant {

@@ -9,4 +9,6 @@ pub mod quantity;
 mod variant;
 
 pub use hub_name::HubName;
-pub use variant::{AUTO, Kernels, Placement, Recipe, RecordedSpec, Source, Variant, is_float_type};
+pub use variant::{
+    AUTO, Kernels, Naming, Placement, Recipe, RecordedSpec, Source, Titled, Variant, is_float_type,
+};

@@ -1,12 +1,14 @@
 //! One way of running a model, and its spec: `key=value,key=value`.
 
 mod endpoint;
+mod naming;
 mod parse;
 mod parts;
 mod recorded;
 mod spelling;
 
 pub use endpoint::Endpoint;
+pub use naming::{Naming, Titled};
 pub use parts::{AUTO, Cache, Kernels, Label, Placement, Recipe, Source, is_float_type};
 pub use recorded::RecordedSpec;
 

@@ -1,4 +1,4 @@
-//! From a variant to its canonical spec, and to the short title that reports show.
+//! From a variant to its canonical spec, and to its short title.
 
 use super::Variant;
 use crate::spec::hub_name::{HubName, Part};
@@ -8,11 +8,11 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 
 /// The keys that a title shows in a short form, or not at all.
-const ABBREVIATED_KEYS: [&str; 5] = ["ctk", "ctv", "model", "quant", "group"];
+pub(super) const ABBREVIATED_KEYS: [&str; 5] = ["ctk", "ctv", "model", "quant", "group"];
 
 /// One `key=value` of a spec.
 pub(super) struct Setting {
-    key: String,
+    pub key: String,
     value: String,
 }
 
@@ -35,7 +35,7 @@ impl fmt::Display for Setting {
 }
 
 impl Variant {
-    /// What reports call it: its `name`, else a short form such as `q4_k_m q8_0/q4_0 fa=off`.
+    /// What records call it: its `name`, else a short form such as `q4_k_m q8_0/q4_0 fa=off`.
     pub fn title(&self) -> String {
         if let Some(name) = &self.label.name {
             return name.clone();
@@ -148,7 +148,7 @@ impl From<Variant> for String {
 }
 
 /// What a title calls a model. A quant alone would not say whose it is.
-fn model_title(model: &str) -> String {
+pub(super) fn model_title(model: &str) -> String {
     let Ok(Some(named)) = HubName::of_source(model) else {
         return model_stem(model);
     };
