@@ -1,16 +1,18 @@
 //! The flags that every measuring command shares.
 
 use super::backends::Backends;
+use super::invocation::{self, as_recorded};
 use super::machine::{Machine, Offloading};
 use crate::axis::{AxisName, Choices};
 use crate::compat::ExtraFlags;
 use crate::failure::OrBroke;
 use crate::notice;
+use crate::record::Sources;
 use crate::report::folder::OwnFiles;
 use crate::run::{Allowance, Asked, Request, Run};
 use crate::spec::Variant;
 use crate::spec::flag::{path, spec, whole};
-use crate::wording::{command_line, size, without_home};
+use crate::wording::{size, without_home};
 use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
@@ -84,9 +86,27 @@ impl Measuring {
             vram: self.offloading.vram,
             allowance: self.allowance,
             no_cache: self.no_cache,
-            command: typed_command(),
+            command: invocation::typed_command(),
+            sources: self.sources(),
             warnings,
         })
+    }
+
+    fn sources(&self) -> Sources {
+        let choices = &self.choices;
+        let named = |name: &String| without_home(name);
+        Sources {
+            model: self.model.as_ref().map(named),
+            corpus: choices
+                .corpus
+                .iter()
+                .map(|path| as_recorded(path))
+                .collect(),
+            prompts: choices.prompts.as_deref().map(as_recorded),
+            tasks: choices.of_axes.task.task.iter().map(named).collect(),
+            chat_template: choices.chat_template.as_deref().map(as_recorded),
+            ..invocation::sources()
+        }
     }
 
     /// With the axes that these flags choose.
@@ -117,13 +137,4 @@ impl Measuring {
         }
         Ok(run)
     }
-}
-
-/// The command as it was typed, for reproducing a run.
-fn typed_command() -> String {
-    let mut words = vec!["refract".to_string()];
-    for word in std::env::args_os().skip(1) {
-        words.push(without_home(&word.to_string_lossy()));
-    }
-    command_line(words)
 }

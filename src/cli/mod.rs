@@ -12,6 +12,7 @@ mod generation;
 mod grid;
 mod imatrix;
 mod importing;
+mod invocation;
 mod kv;
 mod limits;
 mod machine;

@@ -19,9 +19,10 @@ const OUTPUT_FOLDER_FLAGS: [&str; 2] = ["out", "out-dir"];
 const OUTPUT_FILE_FLAGS: [&str; 4] = ["output", "html-out", "json-out", "save-reference"];
 
 /// A pattern for the names of plots under `--out`.
-const PLOTS: &str = r"((kld|kv|ternary|quantize|experts)-.*|task-accuracy|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
+const PLOTS: &str = r"((kld|kv|ternary|quantize|experts)-.*|task-accuracy|reverse-kld|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
 /// A pattern for the names of data frames under `--out`.
-const FRAMES: &str = r"(variants|chunks|prompts|tokens|task-results|task-items)\.(csv|parquet)";
+const FRAMES: &str =
+    r"(variants|chunks|prompts|tokens|samples|task-results|task-items)\.(csv|parquet)";
 
 /// Refuses a command line whose outputs cannot be written, or would replace an input or each other.
 pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
@@ -33,13 +34,20 @@ pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
     }
     for output in paths.output_files.iter().chain(&replaced) {
         // What these write is a GGUF, and they check its place themselves.
-        let writes_gguf = ["ternary", "quantize", "imatrix"].contains(&paths.command);
+        let writes_gguf = ["ternary", "quantize", "imatrix", "fetch"].contains(&paths.command);
         if !(writes_gguf && output.flag == "output") {
             disk::check_output(&output.path)?;
         }
         paths.check_not_an_input(output)?;
     }
     paths.check_outputs_differ()
+}
+
+/// The files and folders of this machine that a command line reads, but for its config.
+pub fn inputs(root: &Command, matches: &ArgMatches) -> Result<Vec<PathBuf>> {
+    let mut inputs = Paths::of(root, matches)?.inputs;
+    inputs.retain(|input| input.flag != "config" && input.path.exists());
+    Ok(inputs.into_iter().map(|input| input.path).collect())
 }
 
 /// A path, and the argument that it came from.
@@ -191,7 +199,7 @@ impl<'a> Paths<'a> {
 
 /// Matches the names of the files that a command writes under `--out`.
 fn written_names(command: &str) -> Result<Regex> {
-    let record = format!(r"run\.json|report\.(html|md)|junit\.xml|{FRAMES}");
+    let record = format!(r"run\.json|report\.(html|md)|card\.md|junit\.xml|{FRAMES}");
     let own = match command {
         "demo" | "score" | "sweep" | "pick" | "gate" | "report" => record,
         "ternary" | "quantize" => format!(r"{record}|{command}\.(json|html|md)"),

@@ -13,6 +13,8 @@ pub struct Provenance {
     /// UTC, in RFC 3339.
     pub created: String,
     pub command: String,
+    #[serde(default)]
+    pub sources: Sources,
     /// The reference's.
     pub model: ModelIdentity,
     /// The one that `-m` named, where the reference is another.
@@ -39,6 +41,21 @@ impl Provenance {
     pub fn model_under_test(&self) -> &ModelIdentity {
         self.tested_model.as_ref().unwrap_or(&self.model)
     }
+}
+
+/// A run's inputs as they were named. Older records have none of this.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Sources {
+    /// The command, with the flags of its `--config` in place of that file.
+    pub command: Option<String>,
+    /// The files and folders that it read on its own machine.
+    pub local_files: Vec<String>,
+    pub model: Option<String>,
+    pub corpus: Vec<String>,
+    pub prompts: Option<String>,
+    pub tasks: Vec<String>,
+    pub chat_template: Option<String>,
 }
 
 /// What a model file is known by.

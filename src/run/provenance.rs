@@ -20,6 +20,7 @@ impl Run {
             refract: env!("CARGO_PKG_VERSION").into(),
             created: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
             command: self.request.command.clone(),
+            sources: self.request.sources.clone(),
             model: identity_of(&self.plan.reference_model)?,
             tested_model: None,
             corpus: self.corpus_identity(),

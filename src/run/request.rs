@@ -6,6 +6,7 @@ use crate::axis::{AxisName, Choices, Inputs, Settings};
 use crate::backend::{BackendOptions, Need};
 use crate::input::tasks::TaskSource;
 use crate::model::{self, ModelFile};
+use crate::record::Sources;
 use crate::spec::Variant;
 use crate::spec::config::with_home;
 use crate::wording::file_name;
@@ -33,6 +34,7 @@ pub struct Asked {
     pub no_cache: bool,
     /// As it was typed.
     pub command: String,
+    pub sources: Sources,
     pub warnings: Vec<String>,
 }
 
@@ -69,6 +71,7 @@ pub struct Request {
     pub vram: Option<u64>,
     pub executor: Executor,
     pub command: String,
+    pub sources: Sources,
     pub warnings: Vec<String>,
 }
 
@@ -154,6 +157,7 @@ impl Asked {
             timeout: self.backend.timeout,
             executor: Executor::Local,
             command: self.command,
+            sources: self.sources,
             warnings: self.warnings,
         })
     }

@@ -91,6 +91,7 @@ impl MockSetup {
             vram: None,
             executor: Executor::InProcess,
             command: "refract gate".into(),
+            sources: Default::default(),
             warnings: Vec::new(),
         }
     }
