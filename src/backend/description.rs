@@ -49,6 +49,7 @@ impl Observed<'_> {
             v_rotated: cache.and_then(|cache| self.is_rotated(cache.v_rotation)),
             model_path: without_home(&self.model.path().to_string_lossy()),
             model_sha256: self.model.hash()?,
+            file_bytes: Some(self.model.file_bytes()),
             weight_bytes: self.model.weight_bytes(),
             bits_per_weight: self.model.bits_per_weight(),
             kv_bytes: self.kv_bytes(),

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// llama.cpp allocates a cache's cells in steps of this many.
-pub(super) const CELL_STEP: usize = 256;
+pub const CELL_STEP: usize = 256;
 
 /// What really ran, read back from llama.cpp. What it does not say is null.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -19,6 +19,9 @@ pub struct Effective {
     pub v_rotated: Option<bool>,
     pub model_path: String,
     pub model_sha256: String,
+    /// Of all its shards, with their headers.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub file_bytes: Option<u64>,
     pub weight_bytes: u64,
     pub bits_per_weight: f64,
     pub kv_bytes: Option<KvBytes>,

@@ -32,12 +32,17 @@ pub struct Shard {
 }
 
 impl Shard {
-    fn check_not_truncated(&self) -> Result<()> {
+    /// Where its last tensor ends.
+    fn end(&self) -> u64 {
         let ends = self
             .tensors
             .iter()
             .map(|tensor| tensor.offset + tensor.bytes);
-        let needed = ends.max().unwrap_or(0);
+        ends.max().unwrap_or(0)
+    }
+
+    fn check_not_truncated(&self) -> Result<()> {
+        let needed = self.end();
         let length = std::fs::metadata(&self.path)?.len();
         ensure!(
             length >= needed,
@@ -260,6 +265,11 @@ impl ModelFile {
     /// The size of all tensors' data.
     pub fn weight_bytes(&self) -> u64 {
         saturating_sum(self.tensors().map(|tensor| tensor.bytes))
+    }
+
+    /// By its headers, so its data need not be there.
+    pub fn file_bytes(&self) -> u64 {
+        self.shards.iter().map(Shard::end).sum()
     }
 
     pub fn bits_per_weight(&self) -> f64 {
