@@ -34,6 +34,14 @@ pub fn path_for(key: &str, name: &str) -> Result<PathBuf> {
     Ok(folder.join(format!("{stem}.gguf")))
 }
 
+/// Whether a recorded path is one that [`path_for`] gave, on any machine.
+pub fn is_cache_path(path: &Path) -> bool {
+    let folder = disk::folder_of(path);
+    let key = crate::wording::file_name(folder);
+    let is_key = key.len() == KEY_DIGITS && key.bytes().all(|byte| byte.is_ascii_hexdigit());
+    is_key && disk::folder_of(folder).ends_with(FOLDER)
+}
+
 /// The warnings from making the model, if it is there and undamaged.
 pub fn warnings_if_made(path: &Path) -> Option<Vec<String>> {
     let receipt_path = receipt_path(path);
