@@ -2,6 +2,7 @@
 
 use super::Exit;
 use super::grid::show_dry_run;
+use super::inheriting::Inheritance;
 use super::limits::Limits;
 use super::measuring::Measuring;
 use super::output::Output;
@@ -60,7 +61,7 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn run(self) -> Result<Exit> {
+    pub fn run(mut self) -> Result<Exit> {
         let mut rules = self.limits.rules()?;
         ensure!(
             !rules.is_empty(),
@@ -79,12 +80,29 @@ impl Gate {
                 .publish(&judged(record, &rules, Purpose::Saved)?);
         }
         rules.suit(self.candidate.iter());
+        self.inherit(&rules)?;
         let request = self.request(&rules)?;
         if self.dry_run {
             return show_dry_run(request, &self.output);
         }
         let record = self.measure(request, &rules)?;
         self.output.publish(&judged(record, &rules, Purpose::Gate)?)
+    }
+
+    fn inherit(&mut self, rules: &Rules) -> Result<()> {
+        let Some(baseline) = &rules.baseline else {
+            return Ok(());
+        };
+        let mut inheritance = Inheritance::from(&baseline.record);
+        inheritance.take_variants(&mut self.measuring, &mut self.candidate);
+        // A reference file fixes the protocol itself.
+        if self.measuring.reference_file.is_none() {
+            let choices = &mut self.measuring.choices;
+            let axes = rules.axes(choices.chosen_axes())?;
+            inheritance.take_protocol(choices, &axes, !rules.limits.is_empty());
+        }
+        inheritance.announce();
+        Ok(())
     }
 
     fn request(&self, rules: &Rules) -> Result<Request> {

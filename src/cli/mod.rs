@@ -12,6 +12,7 @@ mod generation;
 mod grid;
 mod imatrix;
 mod importing;
+mod inheriting;
 mod invocation;
 mod kv;
 mod limits;
@@ -116,7 +117,7 @@ enum Command {
         after_help = "Example:\n  refract fetch hf:HuggingFaceTB/SmolLM2-135M-Instruct --quant \
                       q8_0"
     )]
-    Fetch(fetch::Fetch),
+    Fetch(Box<fetch::Fetch>),
     /// Check that a backend works, and that it tells a bad variant from the reference
     #[command(after_help = "Example:\n  refract selftest --bin-dir llama.cpp/build/bin")]
     Selftest(selftest::Selftest),
@@ -183,10 +184,11 @@ fn run() -> Result<Exit> {
     let typed = std::env::args_os().map(with_two_dashes).collect();
     let words = config::expanded(typed)?;
     let mut definition = Cli::command();
-    let matches = definition.try_get_matches_from_mut(words)?;
+    let matches = definition.try_get_matches_from_mut(&words)?;
     let cli = Cli::from_arg_matches(&matches)?;
     cli.importing.options().install();
     overwriting::check(&definition, &matches)?;
+    invocation::remember(&words, &overwriting::inputs(&definition, &matches)?);
     llama::log::set_echo(cli.verbose);
     interrupt::install()?;
     template::bound_all_rendering();
