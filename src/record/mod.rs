@@ -14,8 +14,11 @@ mod verdict;
 
 pub use candidate::{Band, Candidate, Status};
 pub use load::{MAX_BYTES, audit, load, parse};
-pub use provenance::{ModelIdentity, Provenance, TextIdentity};
-pub use verdict::{Check, GateVerdict, Outcome, PickVerdict, Prediction, Verdict};
+pub use provenance::{ModelIdentity, Provenance, Sources, TextIdentity};
+pub use verdict::{
+    AtDepth, Change, Check, GateVerdict, LongestContext, Outcome, PickVerdict, Prediction,
+    TooLarge, Verdict,
+};
 
 use crate::axis::kld::Kld;
 use crate::axis::{Protocol, Results, Settings};

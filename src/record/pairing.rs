@@ -5,6 +5,7 @@ use crate::axis::kld::pairing::{ChunkIdentity, difference};
 use crate::axis::{AxisName, is_known_protocol};
 use crate::input::Chunk;
 use crate::stats::interval::Mean;
+use std::cmp::Ordering;
 use std::collections::HashSet;
 
 /// The mean of `ours - factor x theirs` in KLD, on the chunks that both ran, if neither failed.
@@ -12,15 +13,19 @@ pub fn kld_difference(ours: &Candidate, theirs: &Candidate, factor: f64) -> Opti
     difference(ours.kld()?, theirs.kld()?, factor)
 }
 
+/// How a paired test orders their KLDs: as equal, if it cannot tell them apart. `None` if they
+/// share no chunk.
+pub fn order_of_klds(a: &Candidate, b: &Candidate) -> Option<Ordering> {
+    Some(match kld_difference(a, b, 1.0)?.symmetric().ci95 {
+        Some([low, _]) if low > 0.0 => Ordering::Greater,
+        Some([_, high]) if high < 0.0 => Ordering::Less,
+        _ => Ordering::Equal,
+    })
+}
+
 /// Whether a paired test fails to tell the two apart in KLD.
 pub fn indistinguishable(a: &Candidate, b: &Candidate) -> bool {
-    let Some(paired) = kld_difference(a, b, 1.0) else {
-        return false;
-    };
-    paired
-        .symmetric()
-        .ci95
-        .is_none_or(|[low, high]| low <= 0.0 && 0.0 <= high)
+    order_of_klds(a, b) == Some(Ordering::Equal)
 }
 
 /// What keeps two runs' chunks from being paired, each as the end of "they differ in". The

@@ -2,6 +2,7 @@
 //!
 //! The doc comments of these types are published in the record's schema.
 
+use crate::stats::Estimate;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -82,6 +83,22 @@ pub struct Check {
     /// For such a limit that is inconclusive: about how many items would decide it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub items_to_decide: Option<usize>,
+    /// For a regression in KLD: the two figures.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub change: Option<Change>,
+    /// Whether it rests on too few chunks to end a run that has more.
+    #[serde(skip)]
+    pub is_premature: bool,
+}
+
+/// A figure in the baseline and now, on the units that both have.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Change {
+    /// In words, which may change.
+    pub figure: String,
+    pub before: f64,
+    pub after: f64,
+    pub allowed_pct: f64,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
@@ -101,6 +118,47 @@ pub struct PickVerdict {
     /// Whether measured cells bore that out; null if none was checked. If not, nothing is predicted.
     #[serde(default)]
     pub damage_added_up: Option<bool>,
+    #[serde(default)]
+    pub max_kld: Option<f64>,
+    #[serde(default)]
+    pub max_memory_bytes: Option<u64>,
+    #[serde(default)]
+    pub max_vram_bytes: Option<u64>,
+    /// The cells that are over a budget, from the smallest up.
+    #[serde(default)]
+    pub too_large: Vec<TooLarge>,
+    /// With `--longest-context`, from the longest down.
+    #[serde(default)]
+    pub longest_contexts: Vec<LongestContext>,
+    /// For a long context: the choice, and the cells that were passed over there.
+    #[serde(default)]
+    pub at_depth: Vec<AtDepth>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct TooLarge {
+    pub label: String,
+    /// What it needs.
+    pub bytes: u64,
+    /// Whether that is its part on the GPUs.
+    pub is_on_gpus: bool,
+}
+
+/// The most tokens with which a cell keeps to the budget, up to what the model was trained on.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct LongestContext {
+    pub label: String,
+    pub tokens: usize,
+}
+
+/// A cell's mean KLD deep in the context.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct AtDepth {
+    pub label: String,
+    /// The tokens in a chunk, whose end was scored.
+    pub depth: usize,
+    pub chunks: usize,
+    pub kld: Estimate,
 }
 
 /// It is no measurement.

@@ -1,7 +1,6 @@
 //! JUnit XML: one test for each limit, or for each cell where there are no limits.
 
 use crate::document::html::escaped;
-use crate::document::{THREE_DIGITS, interval};
 use crate::record::{Candidate, Check, Outcome, PickVerdict, Record, Status, Verdict};
 use crate::wording::printable;
 
@@ -35,7 +34,7 @@ impl TestCase {
             class: check.candidate.clone(),
             name: format!("{} at {side} {}", check.figure, check.limit),
             problem,
-            message: findings(check),
+            message: format!("{}: {}", check.outcome.name(), super::gate::sentence(check)),
         }
     }
 
@@ -77,21 +76,6 @@ impl TestCase {
         let name = xml_text(&self.name);
         format!("    <testcase classname=\"{class}\" name=\"{name}\">{inner}</testcase>\n")
     }
-}
-
-/// A check's outcome, with the value and the interval that led to it.
-fn findings(check: &Check) -> String {
-    let mut text = check.outcome.name().to_string();
-    if let Some(value) = check.value {
-        text += &format!(": {} is {}", check.figure, THREE_DIGITS(value));
-    }
-    if let Some(ends) = check.interval {
-        text += &format!(" ({})", interval(ends, THREE_DIGITS));
-    }
-    if let Some(note) = &check.note {
-        text += &format!("; {note}");
-    }
-    text
 }
 
 /// Text that is safe in an element and in an attribute.

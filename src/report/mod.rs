@@ -7,6 +7,7 @@ mod details;
 pub mod diagnosis;
 pub mod folder;
 mod frames;
+pub mod gate;
 pub mod imatrix;
 mod junit;
 pub mod kv;

@@ -7,7 +7,7 @@ use crate::axis::task::{TaskSet, Tasks};
 use crate::axis::{AxisName, Evidence, Findings, sampled};
 use crate::backend::ChunkSummary;
 use crate::record::pairing::{self, ChunkSet, Overlap};
-use crate::record::{Candidate, Check, ModelIdentity, Outcome, Record};
+use crate::record::{Candidate, Change, Check, ModelIdentity, Outcome, Record};
 use crate::spec::Variant;
 use crate::stats::Estimate;
 use crate::stats::interval::Mean;
@@ -265,6 +265,15 @@ impl Baseline {
         1.0 + self.max_regression_pct / 100.0
     }
 
+    fn change(&self, figure: &str, before: Mean, after: Mean) -> Change {
+        Change {
+            figure: figure.into(),
+            before: before.value,
+            after: after.value,
+            allowed_pct: self.max_regression_pct,
+        }
+    }
+
     fn check_of_samples(&self, candidate: &Candidate, record: &Record) -> Check {
         let figure = format!(
             "reverse KLD - {} x baseline - floor",
@@ -284,6 +293,10 @@ impl Baseline {
                         ..Evidence::of_all(beyond_floor, excess.units, "prompts", Scale::Linear)
                     };
                     check.decide(&evidence, f64::MIN..=f64::MAX);
+                    let means =
+                        old.and_then(|old| old.difference(new, 0.0).zip(new.difference(old, 0.0)));
+                    check.change =
+                        means.map(|(before, after)| self.change("reverse KLD", before, after));
                 }
                 None => check.overrule(
                     Outcome::Fail,
@@ -373,6 +386,8 @@ impl Baseline {
         let allowance = self.allowance(record);
         let beyond_floor = excess.symmetric().map(|value| value - allowance);
         regression.decide(&evidence(beyond_floor), f64::MIN..=f64::MAX);
+        regression.change = Option::zip(difference(old, new, 0.0), difference(new, old, 0.0))
+            .map(|(before, after)| self.change("KLD", before, after));
         drift.decide(
             &evidence(reference_change_pct(new, old, |change| change)),
             0.0..=f64::MAX,

@@ -31,6 +31,17 @@ impl Check {
             chunks_to_decide: None,
             task: None,
             items_to_decide: None,
+            change: None,
+            is_premature: false,
+        }
+    }
+
+    /// The outcome that may stop a run.
+    pub(super) fn outcome_so_far(&self) -> Outcome {
+        if self.is_premature {
+            Outcome::Inconclusive
+        } else {
+            self.outcome
         }
     }
 
@@ -85,6 +96,7 @@ impl Check {
         if evidence.is_lower_bound {
             self.figure = format!("a lower bound on {}", self.figure);
         }
+        self.is_premature = evidence.is_premature_for(self.limit);
         self.decide_by_evidence(evidence, possible);
         if let Some(why) = &evidence.withheld
             && self.outcome != Outcome::Fail
@@ -122,10 +134,6 @@ impl Check {
         if self.outcome == Outcome::Inconclusive {
             self.say_what_would_decide(evidence);
         }
-        if self.outcome != Outcome::Inconclusive && evidence.is_premature_for(self.limit) {
-            let why = "so few chunks decide only a figure that is several times off its limit";
-            self.overrule(Outcome::Inconclusive, why);
-        }
         if let Some(chunks) = evidence.chunks_for_tail {
             self.wait_for_tail(chunks);
         }
@@ -158,12 +166,12 @@ impl Check {
 }
 
 impl Limit {
-    /// The gravest of its checks.
-    pub fn outcome(self, candidate: &Candidate) -> Outcome {
+    /// The gravest of its checks, as far as that may stop a run.
+    pub fn outcome_so_far(self, candidate: &Candidate) -> Outcome {
         let outcomes = self
             .checks(candidate, None)
             .into_iter()
-            .map(|check| check.outcome);
+            .map(|check| check.outcome_so_far());
         outcomes.max().unwrap_or(Outcome::Fail)
     }
 
