@@ -27,10 +27,17 @@ pub fn server(bench: &Bench) -> Result<()> {
         let path = shlex::try_quote(model.path().to_str().context("the path is not UTF-8")?)?;
         let picked = bench.ours(&format!(
             "pick -m {path} --candidate {cache} --at-ctx {ctx} --max-memory 1TiB -c 64 --chunks 2 \
-             --no-floor --json"
+             --no-floor --no-depth-check --json"
         ))?;
         let stated = number(&picked.json["candidates"][0]["effective"]["memory_bytes"])?;
-        let command = picked.json["verdict"]["settings"].as_str();
+        // Its first line may copy the model out of the cache.
+        let command = picked.json["verdict"]["settings"]
+            .as_str()
+            .and_then(|lines| lines.lines().last());
+        let link = bench.folder().join(model.name());
+        if !link.exists() {
+            std::os::unix::fs::symlink(model.path(), link)?;
+        }
         let taken = peak_when_full(bench, command.context("pick chose nothing")?, ctx)?;
         println!(
             "  {}, {cache}, {ctx} tokens: stated over taken, MiB: {:.0} / {:.0} = {:.3}",

@@ -1,6 +1,7 @@
 //! The two searches on a real run, each of which drops a cell as soon as it is sure to lose.
 
 use super::Found;
+use super::depth::Confirmer;
 use super::factors::Factors;
 use super::prediction::{ChunkKlds, Glimpses, Predictor, mean_of};
 use super::smallest::{self, Verdicts};
@@ -9,6 +10,7 @@ use crate::axis::kld::pairing::ratio;
 use crate::record::{Candidate, Outcome, pairing};
 use crate::run::Run;
 use crate::spec::Variant;
+use crate::stats::Estimate;
 use crate::stats::sequential::{CHUNK_LOOKS, Scale, deciding_interval, is_plain_at_a_glance};
 use crate::verdict::{Criterion, Limit};
 use crate::wording::significant;
@@ -19,12 +21,15 @@ const TIE: f64 = 1.05;
 /// A prediction may drop a cell that is a little under its limit, and a rival of the best must stay.
 const RIVAL: f64 = 1.5;
 
-pub struct Search<'a> {
+pub struct Search<'a, 'deep> {
     run: &'a mut Run,
     /// The numbers of chunks after which to decide.
     looks: Vec<usize>,
     /// Each factor as a variant.
     factors: Vec<Variant>,
+    /// For each cell, the context at which it would be used.
+    contexts: &'a [usize],
+    pub confirmer: Confirmer<'deep>,
 }
 
 /// A cell that has a mean KLD.
@@ -45,7 +50,7 @@ fn on_chunks(chunks: usize) -> Coverage {
     }
 }
 
-impl Glimpses for Search<'_> {
+impl Glimpses for Search<'_, '_> {
     fn of_factor(&mut self, factor: usize) -> Result<Option<ChunkKlds>> {
         let alone = &self.factors[factor];
         let is_it = |&cell: &usize| self.run.variant_of(cell).unlabelled() == alone.unlabelled();
@@ -67,15 +72,26 @@ impl Glimpses for Search<'_> {
     }
 }
 
-impl Verdicts for Search<'_> {
+impl Verdicts for Search<'_, '_> {
     fn on(&mut self, cell: usize, limit: f64) -> Result<Outcome> {
         let limit = Limit {
             criterion: Criterion::MEAN_KLD,
             value: limit,
         };
-        for &chunks in &self.looks {
+        for chunks in self.looks.clone() {
             self.run.measure(&[cell], on_chunks(chunks))?;
-            let outcome = limit.outcome(&self.run.cell(cell)?);
+            let outcome = limit.outcome_so_far(&self.run.cell(cell)?);
+            if outcome == Outcome::Pass
+                && let Some(deep) = self.at_depth(cell)?
+                && deep.value > limit.value
+            {
+                let is_sure = deep.low() > limit.value;
+                return Ok(if is_sure {
+                    Outcome::Fail
+                } else {
+                    Outcome::Inconclusive
+                });
+            }
             if outcome != Outcome::Inconclusive {
                 return Ok(outcome);
             }
@@ -84,9 +100,14 @@ impl Verdicts for Search<'_> {
     }
 }
 
-impl<'a> Search<'a> {
+impl<'a, 'deep> Search<'a, 'deep> {
     /// With the predictor that goes with it.
-    pub fn new(run: &'a mut Run, may_predict: bool) -> (Self, Predictor) {
+    pub fn new(
+        run: &'a mut Run,
+        may_predict: bool,
+        contexts: &'a [usize],
+        confirmer: Confirmer<'deep>,
+    ) -> (Self, Predictor) {
         let cells = run.cells();
         let mut factors = Factors::of(
             cells.iter().map(|&cell| run.variant_of(cell)),
@@ -99,11 +120,17 @@ impl<'a> Search<'a> {
             looks: run.looks(),
             run,
             factors: factors.alone,
+            contexts,
+            confirmer,
         };
         (search, Predictor::new(factors.of_cells))
     }
 
-    pub fn measure(&mut self, cells: &[usize], coverage: Coverage) -> Result<Vec<Candidate>> {
+    fn at_depth(&mut self, cell: usize) -> Result<Option<Estimate>> {
+        self.confirmer.measure(self.run, cell, self.contexts[cell])
+    }
+
+    fn measure(&mut self, cells: &[usize], coverage: Coverage) -> Result<Vec<Candidate>> {
         self.run.measure(cells, coverage)?;
         cells.iter().map(|&cell| self.run.cell(cell)).collect()
     }
@@ -115,7 +142,9 @@ impl<'a> Search<'a> {
         predictor: &mut Predictor,
     ) -> Result<Found> {
         let found = smallest::under(most, smallest_first, predictor, self)?;
-        let remedy = if found.undecided.is_empty() {
+        let remedy = if !self.confirmer.found.is_empty() {
+            "damage grew with depth, so raise the limit, or add larger variants"
+        } else if found.undecided.is_empty() {
             "raise the limit, or add larger variants"
         } else {
             "raise --chunks to decide the rest"
@@ -156,8 +185,12 @@ impl<'a> Search<'a> {
                 significant(least, 3)
             ),
         };
+        let choice = self.fastest(&cells_of(&tied))?;
+        if let Some(cell) = choice {
+            self.at_depth(cell)?;
+        }
         Ok(Found {
-            choice: self.fastest(&cells_of(&tied))?,
+            choice,
             undecided: cells_of(&behind),
             reason,
         })

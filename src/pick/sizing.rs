@@ -1,7 +1,7 @@
 //! Which cells can run, and fit, at the context that is asked for.
 
 use crate::backend::Effective;
-use crate::record::Candidate;
+use crate::record::{Candidate, TooLarge};
 use crate::wording::size;
 use anyhow::ensure;
 
@@ -28,6 +28,39 @@ impl Budget {
              a build that finds one (`refract selftest` lists its devices)"
         );
         Ok(())
+    }
+
+    /// The bytes that a cell leaves of the tighter limit, which are negative if it does not fit.
+    /// `None` if it cannot run.
+    pub(super) fn slack(self, candidate: &Candidate, at_ctx: usize) -> Option<f64> {
+        let cell = SizedCell::of(0, candidate, at_ctx)?;
+        let left = |most: Option<u64>, taken: u64| {
+            most.map_or(f64::MAX, |most| most as f64 - taken as f64)
+        };
+        Some(left(self.memory, cell.needed_bytes).min(left(self.vram, cell.vram_bytes)))
+    }
+
+    pub(super) fn too_large(self, described: &[Candidate], at_ctx: usize) -> Vec<TooLarge> {
+        let mut found = Vec::new();
+        for candidate in described {
+            let Some(cell) = SizedCell::of(0, candidate, at_ctx) else {
+                continue;
+            };
+            let is_on_gpus = !self.has_vram_for(&cell);
+            if is_on_gpus || !self.has_memory_for(&cell) {
+                found.push(TooLarge {
+                    label: candidate.label.to_string(),
+                    bytes: if is_on_gpus {
+                        cell.vram_bytes
+                    } else {
+                        cell.needed_bytes
+                    },
+                    is_on_gpus,
+                });
+            }
+        }
+        found.sort_by_key(|need| need.bytes);
+        found
     }
 
     fn has_vram_for(self, cell: &SizedCell) -> bool {
@@ -167,7 +200,7 @@ fn why_none_fits(smallest_first: &[SizedCell], at_ctx: usize) -> String {
     let smallest = &smallest_first[0];
     format!(
         "even the smallest variant takes {} at {at_ctx} tokens, with {} of weights, so raise \
-         --max-memory, lower --at-ctx or try smaller weights ({})",
+         --max-memory, lower any --at-ctx or try smaller weights ({})",
         size(smallest.needed_bytes),
         size(smallest.weight_bytes),
         listed(smallest_first.iter().map(need).collect())
@@ -179,7 +212,7 @@ fn why_none_fits_the_gpus(mut cells: Vec<SizedCell>, at_ctx: usize) -> String {
     let need = |cell: &SizedCell| format!("{} needs {}", cell.name, size(cell.vram_bytes));
     format!(
         "even the smallest variant takes {} on the GPU at {at_ctx} tokens, so raise --max-vram, \
-         lower --at-ctx, try smaller weights, or leave some on the host with -ngl or --n-cpu-moe \
+         lower any --at-ctx, try smaller weights, or leave some on the host with -ngl or --n-cpu-moe \
          ({})",
         size(cells[0].vram_bytes),
         listed(cells.iter().map(need).collect())

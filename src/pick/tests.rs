@@ -25,10 +25,11 @@ fn picked(cells: &[&str], max_kld: Option<f64>, max_memory: Option<u64>) -> Pick
             memory: max_memory,
             vram: None,
         },
+        seeks_longest_context: false,
         may_predict: true,
         program: Program::LlamaCpp,
     };
-    let record = pick(&mut setup.start(cells), goal).unwrap();
+    let record = pick(&mut setup.start(cells), goal, None).unwrap();
     let chunks = record
         .candidates
         .iter()
@@ -69,4 +70,30 @@ fn the_faster_of_two_equal_cells_is_picked() {
     let cells = ["env.P=0.6,env.SPEED=30", "env.P=0.601,env.SPEED=20"];
     let verdict = picked(&cells, None, Some(u64::MAX)).verdict;
     assert!(verdict.label.unwrap().ends_with(cells[0]));
+}
+
+#[test]
+fn a_cell_that_fails_at_depth_is_passed_over() {
+    let mut setup = MockSetup::on_chunks(32);
+    setup.settings.at_ctx = 64 * setup.settings.ctx;
+    let goal = Goal {
+        max_kld: Some(0.1),
+        budget: Budget {
+            memory: None,
+            vram: None,
+        },
+        seeks_longest_context: false,
+        may_predict: true,
+        program: Program::LlamaCpp,
+    };
+    let worse_at_depth = |deep: DeepRun| {
+        let spec = deep.variant.to_string().replace("P=0.6", "P=0.4");
+        Ok(MockSetup::on_chunks(deep.chunks as u32).record(&[&spec]))
+    };
+    let record = pick(&mut setup.start(&CELLS), goal, Some(&worse_at_depth)).unwrap();
+    let Some(Verdict::Pick(verdict)) = record.verdict else {
+        panic!("nothing was picked")
+    };
+    assert!(verdict.label.unwrap().ends_with(CELLS[2]));
+    assert_eq!(verdict.at_depth.len(), 2);
 }

@@ -13,6 +13,7 @@ mod junit;
 pub mod kv;
 pub mod names;
 pub mod outlook;
+mod pick;
 pub mod profile;
 pub mod quantize;
 pub mod repeatability;
