@@ -46,6 +46,13 @@ pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{ending}")
 }
 
+/// With a capital first letter.
+pub fn capitalized(text: &str) -> String {
+    let mut characters = text.chars();
+    let initial = characters.next().into_iter().flat_map(char::to_uppercase);
+    initial.chain(characters).collect()
+}
+
 /// One line of text that cannot steer a terminal or reorder what surrounds it.
 pub fn printable(text: &str) -> String {
     let mut shown = String::with_capacity(text.len());

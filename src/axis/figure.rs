@@ -14,6 +14,8 @@ use crate::stats::sequential::{
 
 /// All the figures of one axis, and where each appears.
 pub struct Declared {
+    /// What it looks at, in a few plain words.
+    pub subject: &'static str,
     /// Its columns in the frame of variants. The column of its score is added for it.
     pub figures: &'static [Figure],
     /// Its rows in the table of a single candidate.

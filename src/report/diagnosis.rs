@@ -27,6 +27,13 @@ pub fn findings(record: &Record) -> Option<String> {
     }
 }
 
+/// A sentence on an axis other than KLD on which a variant does badly.
+pub(super) fn weakness(candidate: &Candidate, floor: Option<&Candidate>) -> Option<String> {
+    let axis = weakest_axis(candidate, floor).filter(|&axis| axis != AxisName::Kld)?;
+    let score = candidate.score(axis)?.value;
+    Some(format!("Its {} score is {score:.0} of 100.", axis.name()))
+}
+
 fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<AxisName> {
     let mut suffering = Vec::new();
     for axis in AxisName::all() {

@@ -14,6 +14,7 @@ use crate::stats::sequential::Scale;
 const LEAST_TAIL_TOKENS: usize = 5;
 
 pub static DECLARED: Declared = Declared {
+    subject: "predictions on a text",
     figures: &[
         CHUNK_COUNT,
         TOKEN_COUNT,
@@ -30,6 +31,7 @@ pub static DECLARED: Declared = Declared {
     ],
     rows: &[
         Row::new("Mean KLD (nats)", MEAN, THREE_DIGITS),
+        Row::new("  times the floor", FLOOR_MULTIPLE, TWO_DIGITS),
         Row::new("  median", MEDIAN, THREE_DIGITS),
         Row::new("  p99", P99, THREE_DIGITS),
         Row::new("  maximum", MAX, THREE_DIGITS),

@@ -8,6 +8,7 @@ use crate::document::{ONE_DECIMAL, WHOLE};
 use crate::stats::sequential::Scale;
 
 pub static DECLARED: Declared = Declared {
+    subject: "recall in a long context",
     figures: &[],
     rows: &[Row::new("Needle score", SCORE, ONE_DECIMAL)],
     columns: &[Column::new("Needle\nscore", SCORE, WHOLE)],

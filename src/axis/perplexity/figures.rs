@@ -85,6 +85,7 @@ impl Findings for Perplexity {
 }
 
 pub static DECLARED: Declared = Declared {
+    subject: "perplexity of a text",
     figures: &[PPL, PPL_RATIO],
     rows: &[
         // The floor runs on fewer chunks, so its perplexity would only mislead.

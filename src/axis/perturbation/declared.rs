@@ -8,6 +8,7 @@ use crate::document::{ONE_DECIMAL, WHOLE};
 use crate::stats::sequential::Scale;
 
 pub static DECLARED: Declared = Declared {
+    subject: "robustness to typos",
     figures: &[],
     rows: &[Row::new("Perturbation score", SCORE, ONE_DECIMAL)],
     columns: &[Column::new("Perturbation\nscore", SCORE, WHOLE)],

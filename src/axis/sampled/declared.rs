@@ -8,6 +8,7 @@ use crate::document::{ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, TWO_DIGITS};
 use crate::stats::sequential::Scale;
 
 pub static DECLARED: Declared = Declared {
+    subject: "a server's own answers",
     figures: &[REVERSE_KLD, LOWER_BOUND, SAME_TOP, GREEDY_MATCH],
     rows: &[
         Row::new("Reverse KLD (nats)", REVERSE_KLD, THREE_DIGITS),

@@ -10,6 +10,7 @@ use crate::stats::paired::{Flips, Rate};
 use crate::stats::sequential::{ITEM_LOOKS, Scale};
 
 pub static DECLARED: Declared = Declared {
+    subject: "right answers",
     figures: &[ITEM_COUNT, CHANGE, FLIPS],
     rows: &[],
     columns: &[Column::new("Flipped\nanswers %", FLIPS, ONE_DECIMAL)],

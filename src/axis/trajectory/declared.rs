@@ -7,6 +7,7 @@ use crate::document::{ONE_DECIMAL, THREE_DIGITS};
 use crate::stats::sequential::Scale;
 
 pub static DECLARED: Declared = Declared {
+    subject: "drift in generated text",
     figures: &[DECODE_KLD, FULL_MATCH],
     rows: &[
         Row::new("Trajectory score", SCORE, ONE_DECIMAL),

@@ -2,8 +2,10 @@
 
 use crate::axis::{AxisName, Column, kld};
 use crate::backend::Effective;
-use crate::document::{Block, Cell, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, WHOLE};
-use crate::record::{Candidate, Record, pairing, pareto};
+use crate::document::{Block, Cell, Format, ONE_DECIMAL, TWO_DECIMALS, WHOLE};
+use crate::record::{Candidate, Record, pairing};
+use crate::report::cost;
+use crate::report::standing::{self, Standing};
 use crate::stats::Estimate;
 use crate::wording::{count, significant, size};
 
@@ -13,16 +15,25 @@ const MIB: Format = |bytes| significant(bytes / 1_048_576.0, 2);
 struct Row<'a> {
     side: &'a Candidate,
     is_floor: bool,
-    is_on_front: bool,
-    /// Whether it cannot be told from the row above.
-    is_tied: bool,
+    standing: Standing<'a>,
+    /// The next closer one, if a paired test cannot tell the two apart.
+    tied_with: Option<&'a Candidate>,
 }
 
-pub fn blocks(record: &Record) -> Vec<Block> {
-    let mut rows = ranked(&record.candidates);
-    if rows.is_empty() {
+/// For variants among which size is no reason to choose.
+pub fn conclusion(record: &Record) -> Vec<Block> {
+    let closest_first = Vec::from_iter(ranked(record).iter().map(|row| row.side));
+    if closest_first.is_empty() {
         let variants = count(record.candidates.len(), "variant");
         return vec![Block::Lead(format!("None of the {variants} has a result."))];
+    }
+    vec![Block::Lead(lead(record, &closest_first))]
+}
+
+pub fn figures(record: &Record) -> Vec<Block> {
+    let mut rows = ranked(record);
+    if rows.is_empty() {
+        return Vec::new();
     }
     let closest_first: Vec<&Candidate> = rows.iter().map(|row| row.side).collect();
     let varying = Varying {
@@ -35,26 +46,25 @@ pub fn blocks(record: &Record) -> Vec<Block> {
         rows.push(Row {
             side,
             is_floor: true,
-            is_on_front: false,
-            is_tied: false,
+            standing: Standing::default(),
+            tied_with: None,
         });
     }
     vec![
-        Block::Lead(lead(record, &closest_first)),
         table(&rows, varying, record.settings.at_ctx),
         Block::Note(key(record, closest_first[0], varying)),
     ]
 }
 
-fn ranked(candidates: &[Candidate]) -> Vec<Row<'_>> {
+fn ranked(record: &Record) -> Vec<Row<'_>> {
     let mut rows = Vec::new();
-    for (side, is_on_front) in candidates.iter().zip(pareto::front(candidates)) {
+    for (side, standing) in record.candidates.iter().zip(standing::of_all(record)) {
         if side.has_result() || side.is_partial() {
             rows.push(Row {
                 side,
                 is_floor: false,
-                is_on_front,
-                is_tied: false,
+                standing,
+                tied_with: None,
             });
         }
     }
@@ -64,7 +74,9 @@ fn ranked(candidates: &[Candidate]) -> Vec<Row<'_>> {
         by_loss.then(a.side.memory_bytes().cmp(&b.side.memory_bytes()))
     });
     for place in 1..rows.len() {
-        rows[place].is_tied = pairing::indistinguishable(rows[place].side, rows[place - 1].side);
+        let above = rows[place - 1].side;
+        rows[place].tied_with =
+            pairing::indistinguishable(rows[place].side, above).then_some(above);
     }
     rows
 }
@@ -91,41 +103,24 @@ fn lead(record: &Record, shown: &[&Candidate]) -> String {
             record.reference.name
         );
     }
-    let Some(best) = closest_first.iter().find(|cell| cell.loss() != 0.0) else {
+    let best = closest_first[0];
+    let worst = closest_first[closest_first.len() - 1];
+    if worst.loss() == 0.0 {
         return no_loss_found(record, closest_first);
-    };
-    let figure = if best.mean_kld().is_some() {
-        "mean KLD"
-    } else if best.reverse_kld().is_some() {
-        "reverse KLD"
-    } else if best.composite.is_none() {
-        "the share of flipped answers"
-    } else {
-        "the composite score"
-    };
-    let lowest = loss_in_words(best);
-    let highest = loss_in_words(closest_first[closest_first.len() - 1]);
-    let range = if lowest == highest {
-        format!("is {lowest}")
-    } else {
-        format!("runs from {lowest} to {highest}")
-    };
-    format!("Against {}, {figure} {range}.", record.reference.name)
-}
-
-fn loss_in_words(cell: &Candidate) -> String {
-    let figure = match (cell.mean_kld().or(cell.reverse_kld()), cell.composite) {
-        (Some(kld), _) => THREE_DIGITS(kld.value),
-        (None, Some(composite)) => ONE_DECIMAL(composite.value),
-        (None, None) => match cell.paired_answers() {
-            Some(paired) => format!("{:.1}%", paired.flips_pct.value),
-            None => "not measured".into(),
-        },
-    };
-    match cell.memory_bytes() {
-        Some(bytes) => format!("{figure} for {} ({})", cell.name, size(bytes)),
-        None => format!("{figure} for {}", cell.name),
     }
+    let mut lead = format!(
+        "Closest to the reference is {}, which {}.",
+        best.name,
+        cost::in_words(best)
+    );
+    if closest_first.len() > 1 {
+        lead += &format!(
+            " Furthest is {}, which {}.",
+            worst.name,
+            cost::in_words(worst)
+        );
+    }
+    lead
 }
 
 /// Only equal logits are an exact match. Full marks on a few prompts or needles are much less.
@@ -225,7 +220,13 @@ fn table(rows: &[Row], varying: Varying, at_ctx: usize) -> Block {
         head: Vec::new(),
         cells: vec![Vec::new(); rows.len()],
     };
-    table.add("Variant", |row| Cell::from(&row.side.name));
+    table.add("Variant", |row| {
+        if row.is_floor {
+            Cell::from(&row.side.name)
+        } else {
+            Cell::subject(&row.side.name)
+        }
+    });
     table.add("", marks);
     table.add_size("Memory\nMiB", |effective| effective.memory_bytes);
     table.add_size("VRAM\nMiB", Effective::vram_bytes);
@@ -247,6 +248,9 @@ fn table(rows: &[Row], varying: Varying, at_ctx: usize) -> Block {
             Some(cell.figure(&kld::CHUNK_COUNT)?.value)
         });
     }
+    let name_of = |other: Option<&Candidate>| Cell::from(other.map_or("", |other| &other.name));
+    table.add("Beaten by", |row| name_of(row.standing.beaten_by));
+    table.add("Cannot be\ntold from", |row| name_of(row.tied_with));
     Block::table(&table.head, table.cells)
 }
 
@@ -254,14 +258,12 @@ fn marks(row: &Row) -> Cell {
     if row.side.is_partial() {
         return Cell::from("!");
     }
-    let front = if row.is_on_front { "*" } else { "" };
-    let tie = if row.is_tied { "=" } else { "" };
-    Cell::from(format!("{front}{tie}"))
+    Cell::from(if row.standing.is_starred { "*" } else { "" })
 }
 
 fn key(record: &Record, first: &Candidate, varying: Varying) -> String {
     let mut key = format!(
-        "* on the Pareto front; = a paired test cannot tell it from the row above. \
+        "* on the Pareto front, and surely closer than the next smaller star. \
          Memory is at {} tokens",
         record.settings.at_ctx
     );

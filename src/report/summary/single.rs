@@ -1,16 +1,17 @@
 //! The summary of a run with one candidate: a row for each figure.
 
 use crate::axis::AxisName;
-use crate::axis::kld::Kld;
-use crate::axis::sampled::Sampled;
 use crate::backend::{DeviceMemory, Effective};
-use crate::document::{Block, Cell, Format, ONE_DECIMAL, THREE_DIGITS, TWO_DIGITS, interval};
+use crate::document::{Block, Cell, Format, ONE_DECIMAL, THREE_DIGITS};
+use crate::pick::paste;
 use crate::record::{Candidate, Record};
+use crate::report::cost;
+use crate::report::footprint::Savings;
 use crate::stats::Estimate;
 use crate::wording::size;
 
-pub fn blocks(record: &Record, candidate: &Candidate) -> Vec<Block> {
-    let mut blocks = opening(record, candidate);
+pub fn figures(record: &Record, candidate: &Candidate) -> Vec<Block> {
+    let mut blocks = Vec::new();
     if !candidate.is_ok() && !candidate.is_partial() {
         return blocks;
     }
@@ -30,9 +31,14 @@ pub fn blocks(record: &Record, candidate: &Candidate) -> Vec<Block> {
     blocks
 }
 
-fn opening(record: &Record, candidate: &Candidate) -> Vec<Block> {
+pub(super) fn conclusion(record: &Record, candidate: &Candidate) -> Vec<Block> {
     if candidate.is_ok() {
-        return vec![Block::Lead(lead(record, candidate))];
+        let cost = cost::with_saving(candidate, &Savings::of(record));
+        let mut blocks = vec![Block::Lead(format!("{} {cost}.", candidate.name))];
+        if record.verdict.is_none() {
+            blocks.extend(next_steps(record, candidate));
+        }
+        return blocks;
     }
     let name = &candidate.name;
     let status = super::status_in_words(candidate);
@@ -45,64 +51,26 @@ fn opening(record: &Record, candidate: &Candidate) -> Vec<Block> {
     vec![Block::Lead(lead), Block::Code(reason.into())]
 }
 
-fn lead(record: &Record, candidate: &Candidate) -> String {
-    let subject = format!("Against {}, {}", record.reference.name, candidate.name);
-    if candidate.kld().is_none()
-        && let Some(words) = candidate.sampled().and_then(samples_in_words)
-    {
-        return format!("{subject} {words}.");
+fn next_steps(record: &Record, candidate: &Candidate) -> Vec<Block> {
+    if candidate.server.is_some() {
+        let advice = "To hold the server to that, run the same with `refract gate` and a limit, \
+                      such as --max-reverse-kld or --min-same-top.";
+        return vec![Block::Text(advice.into())];
     }
-    match (candidate.kld(), candidate.composite) {
-        (Some(kld), _) => format!("{subject} has {}.", kld_in_words(kld)),
-        (None, Some(composite)) => format!(
-            "{subject} scores {} of 100; KLD on a corpus was not measured.",
-            ONE_DECIMAL(composite.value)
-        ),
-        (None, None) => match candidate.paired_answers() {
-            Some(paired) => format!(
-                "{subject} gets {} of {} right, where the reference gets {}; {} flipped.",
-                paired.right,
-                paired.pairs,
-                paired.right_reference,
-                paired.flips().count()
-            ),
-            None => format!("{subject} has no score on any axis."),
-        },
-    }
-}
-
-fn samples_in_words(sampled: &Sampled) -> Option<String> {
-    Some(
-        match (sampled.reverse_kld, sampled.reverse_kld_lower_bound) {
-            (Some(kld), _) => format!("has a reverse KLD of {}", THREE_DIGITS(kld.value)),
-            (None, Some(bound)) => format!(
-                "has a reverse KLD of at least {}",
-                THREE_DIGITS(bound.value)
-            ),
-            (None, None) => {
-                let matching = sampled.greedy_match_pct.or(sampled.same_top_pct)?;
-                format!(
-                    "picks the same token {}% of the time",
-                    ONE_DECIMAL(matching.value)
-                )
-            }
-        },
-    )
-}
-
-fn kld_in_words(kld: &Kld) -> String {
-    let mut words = format!("a mean KLD of {}", THREE_DIGITS(kld.mean.value));
-    if let Some([low, high]) = kld.mean.ci95
-        && low < high
-    {
-        words += &format!(" (95% interval {})", interval([low, high], THREE_DIGITS));
-    }
-    if let Some(multiple) = kld.floor_multiple
-        && kld.mean.value > 0.0
-    {
-        words += &format!(", {} times the floor", TWO_DIGITS(multiple.value));
-    }
-    words
+    let Some(settings) = paste::in_short(record, candidate) else {
+        return Vec::new();
+    };
+    let others = if candidate.ternary.is_some() {
+        "A stock quant may be smaller and closer, so score quant=q4_k_m too."
+    } else {
+        "`refract sweep` compares it with others."
+    };
+    vec![
+        Block::Text(format!(
+            "{others} If you can spare that much, run llama.cpp with:"
+        )),
+        Block::Code(settings),
+    ]
 }
 
 fn rows(candidate: &Candidate, floor: Option<&Candidate>) -> Vec<Vec<Cell>> {
@@ -118,12 +86,8 @@ fn rows(candidate: &Candidate, floor: Option<&Candidate>) -> Vec<Vec<Cell>> {
             floor,
         ));
     }
-    let composite = match candidate.band {
-        Some(band) => format!("Composite: {}", band.name()),
-        None => "Composite".into(),
-    };
     rows.extend(row(
-        &composite,
+        "Composite",
         |side| side.composite,
         ONE_DECIMAL,
         candidate,
