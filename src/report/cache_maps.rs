@@ -6,7 +6,7 @@ use crate::ggml::TensorType;
 use crate::record::{Candidate, Record, Status};
 use std::collections::{BTreeMap, BTreeSet};
 
-const MOST_MAPS: usize = 4;
+const MOST_MAPS: usize = 24;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct CacheTypes<'a> {
@@ -25,14 +25,23 @@ struct OtherSettings {
 type Cells<'a> = BTreeMap<CacheTypes<'a>, &'a Candidate>;
 
 pub fn plots(record: &Record) -> Vec<Plot> {
+    let mut sets = by_other_settings(&record.candidates);
+    sets.retain(|_, cells| is_grid(cells));
+    let Some(scale) = Scale::of(sets.values().flat_map(|cells| cells.values().copied())) else {
+        return Vec::new();
+    };
+    let caption_end = match sets.len() {
+        1 => String::new(),
+        ..=MOST_MAPS => " All maps share one scale.".into(),
+        all => format!(
+            " All maps share one scale. Only {MOST_MAPS} of {all} are drawn; the table has every figure."
+        ),
+    };
     let mut plots = Vec::new();
-    for (other_settings, cells) in by_other_settings(&record.candidates) {
-        if let Some(heat) = heat(&cells) {
-            plots.push(plot(heat, &other_settings.title, plots.len() + 1));
-        }
-        if plots.len() == MOST_MAPS {
-            break;
-        }
+    for (other_settings, cells) in sets.iter().take(MOST_MAPS) {
+        let mut plot = plot(heat(cells, &scale), &other_settings.title, plots.len() + 1);
+        plot.how_to_read += &caption_end;
+        plots.push(plot);
     }
     plots
 }
@@ -50,6 +59,9 @@ fn by_other_settings(candidates: &[Candidate]) -> BTreeMap<OtherSettings, Cells<
             && !title.starts_with(&format!("{group}/"))
         {
             title = format!("{group}/{title}");
+        }
+        if model.is_some() || variant.recipe.quant.is_some() {
+            title.insert_str(0, "weights=");
         }
         let types = CacheTypes {
             k: &variant.cache.k_type,
@@ -70,26 +82,33 @@ fn most_bits_first(types: BTreeSet<&str>) -> Vec<&str> {
     types
 }
 
-/// `None` unless the cells fill most of a grid, and some KLD is above 0.
-fn heat(cells: &Cells) -> Option<Heat> {
-    let k_types = most_bits_first(cells.keys().map(|types| types.k).collect());
-    let v_types = most_bits_first(cells.keys().map(|types| types.v).collect());
-    let fills_most = 2 * cells.len() > k_types.len() * v_types.len();
-    if k_types.len() < 2 || v_types.len() < 2 || !fills_most {
-        return None;
-    }
-    let scale = Scale::of(cells)?;
+/// Those of K, and those of V.
+fn types_in<'a>(cells: &Cells<'a>) -> [Vec<&'a str>; 2] {
+    [
+        most_bits_first(cells.keys().map(|types| types.k).collect()),
+        most_bits_first(cells.keys().map(|types| types.v).collect()),
+    ]
+}
+
+/// Whether the cells fill most of one.
+fn is_grid(cells: &Cells) -> bool {
+    let [rows, columns] = types_in(cells).map(|types| types.len());
+    rows >= 2 && columns >= 2 && 2 * cells.len() > rows * columns
+}
+
+fn heat(cells: &Cells, scale: &Scale) -> Heat {
+    let [k_types, v_types] = types_in(cells);
     let mut shaded = Vec::new();
     for &k in &k_types {
         let cell = |&v| scale.shade(cells.get(&CacheTypes { k, v }).copied());
         shaded.push(v_types.iter().map(cell).collect());
     }
-    Some(Heat {
+    Heat {
         columns: v_types.into_iter().map(String::from).collect(),
         rows: k_types.into_iter().map(String::from).collect(),
         cells: shaded,
         ends: [scale.least, scale.most].map(THREE_DIGITS),
-    })
+    }
 }
 
 /// Logarithmic, over the KLDs above 0.
@@ -99,8 +118,8 @@ struct Scale {
 }
 
 impl Scale {
-    fn of(cells: &Cells) -> Option<Self> {
-        let klds = cells.values().filter_map(|cell| cell.mean_kld());
+    fn of<'a>(cells: impl Iterator<Item = &'a Candidate> + Clone) -> Option<Self> {
+        let klds = cells.filter_map(Candidate::mean_kld);
         let positive = klds.map(|kld| kld.value).filter(|kld| *kld > 0.0);
         Some(Self {
             least: positive.clone().reduce(f64::min)?,
@@ -110,8 +129,11 @@ impl Scale {
 
     fn shade(&self, cell: Option<&Candidate>) -> HeatCell {
         let Some(kld) = cell.and_then(Candidate::mean_kld) else {
-            let has_failed = cell.is_some_and(|cell| cell.status == Status::Failed);
-            let text = if has_failed { "failed" } else { "n/a" };
+            let text = match cell.map(|cell| cell.status) {
+                Some(Status::Failed) => "failed",
+                Some(Status::Unsupported) => "n/a",
+                Some(Status::Ok) | None => "not run",
+            };
             return HeatCell {
                 shade: None,
                 text: text.into(),

@@ -1,15 +1,20 @@
-//! The plots of a run: KLD against memory, and then those of each axis.
+//! The plots of a run: KLD against size, and then those of each axis.
 
-use super::{quantize, ternary};
+use super::footprint::Footprint;
+use super::summary::choices;
+use super::{pick, quantize, standing, ternary};
 use crate::axis::{AxisName, Lineup, MEAN_KLD_LABEL};
 use crate::document::Block;
-use crate::document::plot::{Body, Label, Lines, Mark, Plot, Point, Series};
-use crate::record::{Candidate, Record, pareto};
+use crate::document::plot::{Body, Label, Lines, Mark, Plot, Point, Series, Tick};
+use crate::record::{Candidate, PickVerdict, Record, Verdict};
+use crate::wording::size;
 use std::collections::BTreeMap;
 
 const MOST_LINES: usize = 6;
 /// With more candidates, only those on the Pareto front get a label.
 const MOST_LABELLED: usize = 16;
+/// As a multiple of the largest size.
+const FURTHEST_BUDGET: f64 = 3.0;
 /// From this many bytes on, memory is shown in GiB.
 const LARGE_MEMORY: u64 = 8_000_000_000;
 
@@ -31,10 +36,10 @@ pub fn representatives(record: &Record) -> Vec<&Candidate> {
     (0..MOST_LINES).map(evenly_spaced).collect()
 }
 
-/// `cache_maps` go after the first.
-pub fn plots(record: &Record, cache_maps: Vec<Plot>) -> Vec<Block> {
+/// `cache_maps` go after the first. The points of the `chosen` get rings.
+pub fn plots(record: &Record, cache_maps: Vec<Plot>, chosen: &[&Candidate]) -> Vec<Block> {
     let mut plots = quantize::plots(record);
-    plots.extend(kld_against_memory(record));
+    plots.extend(kld_against_size(record, chosen));
     plots.extend(cache_maps);
     plots.extend(of_axes(record));
     if let Some(conversion) = record.first_ternary() {
@@ -69,8 +74,11 @@ struct MemoryUnit {
 }
 
 impl MemoryUnit {
-    fn suited_to(record: &Record) -> Self {
-        let mut sizes = record.sides().filter_map(Candidate::memory_bytes);
+    fn suited_to(record: &Record, footprint: Footprint) -> Self {
+        let mut sizes = record
+            .candidates
+            .iter()
+            .filter_map(|cell| footprint.of(cell));
         if sizes.any(|bytes| bytes > LARGE_MEMORY) {
             Self {
                 name: "GiB",
@@ -85,53 +93,99 @@ impl MemoryUnit {
     }
 }
 
-fn kld_against_memory(record: &Record) -> Option<Plot> {
-    let unit = MemoryUnit::suited_to(record);
-    let series = memory_series(&record.candidates, &unit);
+pub fn kld_against_size(record: &Record, chosen: &[&Candidate]) -> Option<Plot> {
+    let footprint = Footprint::among_candidates(record);
+    let unit = MemoryUnit::suited_to(record, footprint);
+    let series = size_series(record, footprint, &unit, chosen);
     if series.is_empty() {
         return None;
     }
     let floor = record.floor.as_ref().and_then(Candidate::mean_kld);
-    let lines = Lines {
+    let mut lines = Lines {
         series,
         log_y: true,
         floor: floor.map(|floor| floor.value).filter(|floor| *floor > 0.0),
         ..Lines::default()
     };
-    let x_label = format!(
-        "memory at {} tokens ({})",
-        record.settings.at_ctx, unit.name
-    );
+    if let Some(Verdict::Pick(pick)) = &record.verdict {
+        mark_budget(&mut lines, pick, &unit);
+    }
+    let x_label = format!("{} ({})", footprint.in_words(), unit.name);
     Some(Plot::new(
         "kld-memory",
-        format!("KLD against memory: {}", record.provenance.model.name),
+        format!(
+            "KLD against {}: {}",
+            footprint.noun(),
+            record.provenance.model.name
+        ),
         [&x_label, MEAN_KLD_LABEL],
-        "Lower is more faithful, and left is smaller in weights, KV cache and buffers. \
-         Bars are 95% intervals.",
+        "Lower is closer to the reference, and left is smaller. Bars are 95% intervals, and a ring marks a choice.",
         Body::Lines(lines),
     ))
 }
 
+/// A budget far beyond the data would squeeze them.
+fn mark_budget(lines: &mut Lines, pick: &PickVerdict, unit: &MemoryUnit) {
+    let points = lines.series.iter().flat_map(|series| &series.points);
+    let largest = points.map(|point| point.x).fold(0.0, f64::max);
+    let budget = pick
+        .max_memory_bytes
+        .or(pick.max_vram_bytes)
+        .map(|bytes| Tick {
+            value: bytes as f64 / unit.bytes,
+            label: format!("budget: {}", size(bytes)),
+        });
+    lines.x_limit = budget.filter(|budget| budget.value <= FURTHEST_BUDGET * largest);
+    lines.y_limit = pick.max_kld.filter(|kld| *kld > 0.0).map(|kld| Tick {
+        value: kld,
+        label: format!("limit: {kld}"),
+    });
+}
+
+/// What the report recommends.
+pub fn chosen(record: &Record) -> Vec<&Candidate> {
+    match &record.verdict {
+        Some(Verdict::Pick(verdict)) => Vec::from_iter(pick::choice(record, verdict)),
+        None => choices::chosen(record),
+        Some(Verdict::Gate(_)) => Vec::new(),
+    }
+}
+
 /// The points of each group, and then the Pareto front.
-fn memory_series(candidates: &[Candidate], unit: &MemoryUnit) -> Vec<Series> {
+fn size_series(
+    record: &Record,
+    footprint: Footprint,
+    unit: &MemoryUnit,
+    chosen: &[&Candidate],
+) -> Vec<Series> {
+    let has_few = record.klds().count() <= MOST_LABELLED;
     let mut groups = BTreeMap::<&str, Vec<Point>>::new();
     let mut front = Vec::new();
-    for (candidate, is_on_front) in candidates.iter().zip(pareto::front(candidates)) {
-        let (Some(bytes), Some(y)) = (candidate.memory_bytes(), candidate.mean_kld()) else {
+    for (candidate, standing) in record.candidates.iter().zip(standing::of_all(record)) {
+        let (Some(bytes), Some(y)) = (footprint.of(candidate), candidate.mean_kld()) else {
             continue;
         };
         let x = bytes as f64 / unit.bytes;
-        if is_on_front {
+        if standing.is_starred {
             front.push((x, y.value));
         }
-        let rank = if is_on_front { 0 } else { 1 };
-        let is_labelled = is_on_front || candidates.len() <= MOST_LABELLED;
-        let label = is_labelled.then(|| Label {
-            rank,
-            text: candidate.name.clone(),
-        });
+        let is_chosen = chosen.iter().any(|choice| choice.name == candidate.name);
+        let reasons_to_label = [is_chosen, standing.is_starred, has_few];
+        let label = reasons_to_label
+            .iter()
+            .position(|&holds| holds)
+            .map(|rank| Label {
+                rank,
+                text: candidate.name.clone(),
+            });
         let group = candidate.group.as_deref().unwrap_or("");
-        groups.entry(group).or_default().push(Point { x, y, label });
+        groups.entry(group).or_default().push(Point {
+            x,
+            y,
+            label,
+            subject: Some(candidate.name.clone()),
+            is_chosen,
+        });
     }
     let has_groups = groups.len() > 1;
     let mut series = Vec::new();
