@@ -1,6 +1,7 @@
 //! What reports say. Each is first a document, which every format renders.
 
 mod cache_maps;
+mod card;
 mod charts;
 pub mod compare;
 mod cost;
