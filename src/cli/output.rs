@@ -119,7 +119,10 @@ impl Output {
     pub fn render(&self, record: &Record) -> Result<()> {
         let brief = report::brief(record);
         let saved = self.save_record(record, &brief);
-        notice::warn_all(&record.warnings);
+        let naming = report::names::naming_of(record);
+        for warning in &record.warnings {
+            notice::warn(naming.reworded(warning));
+        }
         self.print_after(saved, record, &brief)?;
         if let Some(out) = &self.out {
             let page = out.join("report.html");
@@ -137,7 +140,7 @@ impl Output {
         if let Some(cell) = record.sides().find(|cell| cell.status == Status::Failed) {
             notice::note(format!(
                 "error: {} failed: {}",
-                cell.name,
+                report::names::naming_of(record).of(&cell.name),
                 cell.reason_or_nothing()
             ));
             return Ok(Exit::Broke);
@@ -150,7 +153,7 @@ impl Output {
             folder::write(out, folder::RUN, report::files(record)?)?;
         }
         if let Some(file) = &self.html_out {
-            disk::write(file, html::render(&report::full(record))?)?;
+            disk::write(file, report::page(record)?)?;
         }
         if let Err(error) = append_to_step_summary(brief) {
             notice::warn(format!("cannot append to GITHUB_STEP_SUMMARY: {error}"));

@@ -1,54 +1,80 @@
 //! Below the plots: each axis's tables, the logs of failed cells, and provenance.
 
-use super::charts::representatives;
-use super::ternary;
+use super::footprint::Savings;
+use super::summary::single;
+use super::{cost, ternary};
 use crate::axis::{AnswerPairs, DetailTable};
 use crate::backend::Effective;
 use crate::document::{Block, Cell};
-use crate::record::{Candidate, ModelIdentity, Record, TextIdentity};
+use crate::pick::paste;
+use crate::record::{Candidate, ModelIdentity, Provenance, Record, TextIdentity};
+use crate::wording::capitalized;
 use std::collections::BTreeSet;
 
 const MOST_ROWS: usize = 40;
 const MOST_PAIRS: usize = 20;
-const MOST_LOGS: usize = 40;
-
-pub fn blocks(record: &Record) -> Vec<Block> {
-    let mut blocks: Vec<Block> = representatives(record)
-        .into_iter()
-        .flat_map(tables)
-        .collect();
-    blocks.extend(
-        record
-            .candidates
-            .iter()
-            .filter_map(folded_log)
-            .take(MOST_LOGS),
-    );
+pub fn blocks(record: &Record, detailed: Vec<&Candidate>) -> Vec<Block> {
+    let savings = Savings::of(record);
+    let mut blocks = match &record.candidates[..] {
+        [only] => tables(only),
+        _ => Vec::from_iter(
+            detailed
+                .into_iter()
+                .filter_map(|cell| about(record, cell, &savings)),
+        ),
+    };
     if !blocks.is_empty() {
         blocks.insert(0, Block::Heading("Details".into()));
     }
-    blocks.extend([
-        Block::Heading("Provenance".into()),
-        provenance(record),
-        Block::Text("To reproduce it:".into()),
-        Block::Code(record.provenance.command.clone()),
-    ]);
+    blocks.extend([Block::Heading("Provenance".into()), provenance(record)]);
+    blocks.extend(reproduction(&record.provenance));
     blocks
 }
 
-fn folded(candidate: &Candidate, title: &str, block: Block) -> Block {
-    Block::Folded(format!("{}: {title}", candidate.name), vec![block])
+/// All about one of several. `None` if there is nothing.
+fn about(record: &Record, candidate: &Candidate, savings: &Savings) -> Option<Block> {
+    let mut blocks = Vec::new();
+    if candidate.has_result() {
+        blocks.push(Block::Text(format!(
+            "It {}.",
+            cost::with_saving(candidate, savings)
+        )));
+        blocks.extend(paste::in_short(record, candidate).map(Block::Code));
+    }
+    if candidate.has_result() || candidate.is_partial() {
+        blocks.extend(single::figures(record, candidate));
+    }
+    blocks.extend(tables(candidate));
+    (!blocks.is_empty()).then(|| Block::Details(candidate.name.clone(), blocks))
 }
 
-fn folded_log(candidate: &Candidate) -> Option<Block> {
-    let log = Block::Code(candidate.log.clone()?);
-    Some(folded(candidate, "the end of its log", log))
+fn reproduction(provenance: &Provenance) -> Vec<Block> {
+    let sources = &provenance.sources;
+    let command = sources.command.as_ref().unwrap_or(&provenance.command);
+    let mut blocks = vec![
+        Block::Text("To reproduce it:".into()),
+        Block::Code(command.clone()),
+    ];
+    if !sources.local_files.is_empty() {
+        blocks.push(Block::Note(format!(
+            "It reads files that are not in this report: {}.",
+            sources.local_files.join(", ")
+        )));
+    }
+    blocks
+}
+
+fn folded(title: &str, block: Block) -> Block {
+    Block::Folded(capitalized(title), vec![block])
 }
 
 fn tables(candidate: &Candidate) -> Vec<Block> {
     let mut blocks = Vec::new();
+    if let Some(log) = &candidate.log {
+        blocks.push(folded("the end of its log", Block::Code(log.clone())));
+    }
     if let Some(table) = candidate.ternary.as_ref().and_then(ternary::layers) {
-        blocks.push(folded(candidate, "each converted layer", table));
+        blocks.push(folded("each converted layer", table));
     }
     let of_axes = candidate
         .results
@@ -65,18 +91,18 @@ fn tables(candidate: &Candidate) -> Vec<Block> {
             rows.truncate(MOST_ROWS);
         }
         if !rows.is_empty() {
-            blocks.push(folded(candidate, &title, Block::table(head, rows)));
+            blocks.push(folded(&title, Block::table(head, rows)));
         }
     }
     let answers = candidate
         .results
         .findings()
         .flat_map(|findings| findings.answer_pairs());
-    blocks.extend(answers.filter_map(|answers| folded_answers(candidate, answers)));
+    blocks.extend(answers.filter_map(folded_answers));
     blocks
 }
 
-fn folded_answers(candidate: &Candidate, answers: AnswerPairs) -> Option<Block> {
+fn folded_answers(answers: AnswerPairs) -> Option<Block> {
     let AnswerPairs { title, pairs } = answers;
     let shown = match pairs.len() {
         0 => return None,
@@ -85,7 +111,7 @@ fn folded_answers(candidate: &Candidate, answers: AnswerPairs) -> Option<Block> 
     };
     let blocks = pairs.into_iter().take(MOST_PAIRS).map(Block::SideBySide);
     Some(Block::Folded(
-        format!("{}: {title} ({shown})", candidate.name),
+        format!("{} ({shown})", capitalized(&title)),
         blocks.collect(),
     ))
 }

@@ -24,11 +24,11 @@ pub mod selftest;
 mod standing;
 mod summary;
 pub mod ternary;
-pub mod verdict;
+mod yardstick;
 
 use crate::document::frame::Frame;
 use crate::document::{Block, Document, html, markdown, plot};
-use crate::record::Record;
+use crate::record::{Candidate, Record, Verdict};
 use anyhow::Result;
 use folder::OutputFile;
 
@@ -37,36 +37,40 @@ const MOST_REASONS: usize = 20;
 
 /// What a tired person reads in ten seconds.
 pub fn brief(record: &Record) -> Document {
-    let mut blocks = summary::blocks(record);
-    blocks.extend(verdict_blocks(record));
-    Document {
-        title: title(record),
-        blocks,
-    }
+    opening(&names::renamed(record))
 }
 
-/// All that a page shows.
-pub fn full(record: &Record) -> Document {
-    let mut blocks = verdict_blocks(record);
-    // A terminal ends with the verdict, and a page opens with it.
-    if let Some(lead) = blocks
-        .iter()
-        .position(|block| matches!(block, Block::Lead(_)))
-    {
-        blocks.rotate_left(lead);
-    }
+/// The HTML page of a run.
+pub fn page(record: &Record) -> Result<String> {
+    let shown = names::renamed(record);
+    html::render(&full(&shown, Vec::from_iter(&shown.candidates)))
+}
+
+fn opening(record: &Record) -> Document {
+    let mut blocks = match &record.verdict {
+        Some(Verdict::Gate(verdict)) => gate::blocks(verdict),
+        Some(Verdict::Pick(verdict)) => pick::blocks(record, verdict),
+        None => Vec::new(),
+    };
     blocks.extend(summary::blocks(record));
-    blocks.extend(Block::titled_list("Warnings", record.warnings.clone()));
-    blocks.extend(charts::plots(record, cache_maps::plots(record)));
-    blocks.extend(details::blocks(record));
     Document {
         title: title(record),
         blocks,
     }
 }
 
-fn verdict_blocks(record: &Record) -> Vec<Block> {
-    record.verdict.iter().flat_map(verdict::blocks).collect()
+/// With the details of some candidates.
+fn full(record: &Record, detailed: Vec<&Candidate>) -> Document {
+    let mut document = opening(record);
+    let blocks = &mut document.blocks;
+    blocks.extend(Block::titled_list("Warnings", record.warnings.clone()));
+    blocks.extend(charts::plots(
+        record,
+        cache_maps::plots(record),
+        &charts::chosen(record),
+    ));
+    blocks.extend(details::blocks(record, detailed));
+    document
 }
 
 fn title(record: &Record) -> String {
@@ -80,7 +84,19 @@ fn title(record: &Record) -> String {
 pub fn files(record: &Record) -> Result<Vec<OutputFile>> {
     let json = serde_json::to_string(record)? + "\n";
     let mut files = vec![OutputFile::new("run.json", json)];
-    files.extend(document_files(&full(record), "report")?);
+    files.push(OutputFile::new("report.html", page(record)?));
+    // Markdown goes into comments, whose length is limited.
+    let shown = names::renamed(record);
+    let mut detailed = charts::representatives(&shown);
+    detailed.extend(
+        shown
+            .candidates
+            .iter()
+            .filter(|cell| !cell.is_ok())
+            .take(MOST_REASONS),
+    );
+    files.extend(markdown_and_plots(&full(&shown, detailed), "report")?);
+    files.extend(card::render(&shown).map(|card| OutputFile::new("card.md", card)));
     files.extend(all_frame_files(record)?);
     files.push(OutputFile::new("junit.xml", junit::render(record)));
     Ok(files)
@@ -103,10 +119,19 @@ fn frame_files(frame: &Frame, name: &str) -> Result<Vec<OutputFile>> {
 
 /// `NAME.html`, `NAME.md`, and each plot as SVG and PNG.
 pub fn document_files(document: &Document, name: &str) -> Result<Vec<OutputFile>> {
-    let mut files = vec![
-        OutputFile::new(format!("{name}.html"), html::render(document)?),
-        OutputFile::new(format!("{name}.md"), markdown::render(document)),
-    ];
+    let mut files = vec![OutputFile::new(
+        format!("{name}.html"),
+        html::render(document)?,
+    )];
+    files.extend(markdown_and_plots(document, name)?);
+    Ok(files)
+}
+
+fn markdown_and_plots(document: &Document, name: &str) -> Result<Vec<OutputFile>> {
+    let mut files = vec![OutputFile::new(
+        format!("{name}.md"),
+        markdown::render(document),
+    )];
     for block in &document.blocks {
         if let Block::Plot(plot) = block {
             let stem = &plot.name;

@@ -15,7 +15,18 @@ pub fn document(profile: &Profile) -> Document {
          when it is built without them.",
         100.0 * profile.held_out_accuracy
     );
-    let mut blocks = vec![spread_table(profile), Block::Note(accuracy)];
+    let lead = "Give this profile to `refract chat` or `refract serve` with --profile and --ram, to \
+                have each topic's experts read first.";
+    let mut blocks = vec![
+        Block::Lead(lead.into()),
+        spread_table(profile),
+        Block::Note(accuracy),
+    ];
+    if profile.firing_by_topic.len() > MOST_MAPS {
+        blocks.push(Block::Note(format!(
+            "Only the first {MOST_MAPS} topics have a map."
+        )));
+    }
     let mapped_topics = profile.firing_by_topic.iter().take(MOST_MAPS);
     for (index, (topic, firing)) in mapped_topics.enumerate() {
         blocks.push(Block::Plot(Plot::new(

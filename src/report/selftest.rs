@@ -24,14 +24,14 @@ pub fn document(selftest: &Selftest) -> Document {
     let lead = if selftest.passed() {
         "This backend can be trusted to measure."
     } else {
-        "The self-test failed."
+        "The self-test failed. Trust no figure from this backend until the checks below pass."
     };
     Document {
         title: String::new(),
         blocks: vec![
-            Block::List(facts.collect()),
-            Block::List(selftest.checks.iter().map(line).collect()),
             Block::Lead(lead.into()),
+            Block::List(selftest.checks.iter().map(line).collect()),
+            Block::List(facts.collect()),
         ],
     }
 }

@@ -122,12 +122,17 @@ fn ranking_plot(ranking: &[LayerCost]) -> Plot {
 
 /// The report of `ternary --no-score`.
 pub fn unscored(ternary: &Ternary, verdict: Option<&Verdict>) -> Vec<Block> {
-    let mut blocks = Vec::from_iter(layers(ternary));
+    let mut blocks = match verdict {
+        Some(Verdict::Gate(gate)) => super::gate::blocks(gate),
+        _ => Vec::new(),
+    };
+    blocks.push(Block::Lead(
+        "The model is written, and not scored. Score it with `refract score` before you use it."
+            .into(),
+    ));
     blocks.push(headline(ternary));
+    blocks.extend(layers(ternary));
     blocks.extend(plots(ternary).into_iter().map(Block::Plot));
-    if let Some(verdict) = verdict {
-        blocks.extend(super::verdict::blocks(verdict));
-    }
     blocks
 }
 
@@ -165,10 +170,10 @@ pub fn samples(sampled: &[Sampled]) -> Vec<Block> {
         ]
     });
     let note = format!(
-        "{} with the plain encoder. This is no verdict: only the whole model's KLD can give one.",
+        "{} with the plain encoder. This is no verdict: for one, convert the whole model with -o FILE.",
         count(sampled.len(), "expert")
     );
-    vec![Block::table(&head, rows), Block::Note(note)]
+    vec![Block::Lead(note), Block::table(&head, rows)]
 }
 
 /// The report of `ternary --bench`.

@@ -3,6 +3,7 @@
 mod saved;
 mod shown;
 
+use super::names::naming_of;
 use crate::axis::AxisName;
 use crate::compat::Foreign;
 use crate::record::{Candidate, Record, Status, pairing};
@@ -18,6 +19,9 @@ use std::path::PathBuf;
 struct Row {
     run: String,
     name: String,
+    /// The name that people see.
+    #[serde(skip)]
+    shown_name: String,
     status: Status,
     memory_bytes: Option<u64>,
     kld: Option<Estimate>,
@@ -36,6 +40,9 @@ pub struct Comparison {
     /// All of our runs' candidates as one record, each run a group.
     #[serde(skip)]
     merged: Option<Record>,
+    /// What people see each of those by.
+    #[serde(skip)]
+    merged_names: Vec<String>,
 }
 
 #[derive(Clone, Copy)]
@@ -75,9 +82,11 @@ impl Comparison {
                  and its trajectory score divides by the candidate's length"
             ));
         }
+        let name = format!("{} {}", report.model, report.candidate);
         self.rows.push(Row {
             run: run.into(),
-            name: format!("{} {}", report.model, report.candidate),
+            shown_name: name.clone(),
+            name,
             status: Status::Ok,
             memory_bytes: None,
             kld: report.mean_kld.map(Estimate::bare),
@@ -107,11 +116,17 @@ impl Comparison {
         }
         let merged = self.merged.get_or_insert_with(|| Record {
             candidates: Vec::new(),
+            verdict: None,
             ..run.record.clone()
         });
+        let naming = naming_of(run.record);
         for cell in &run.record.candidates {
+            let shown_name = naming.of(&cell.name);
+            self.merged_names
+                .push(format!("{}: {shown_name}", run.name));
             let counterpart = pairable.and_then(|first| counterpart(cell, first));
-            self.rows.push(Row::of(run.name, cell, counterpart));
+            self.rows
+                .push(Row::of(run.name, cell, shown_name, counterpart));
             merged.candidates.push(Candidate {
                 name: format!("{}: {}", run.name, cell.name),
                 group: Some(run.name.into()),
@@ -122,11 +137,17 @@ impl Comparison {
 }
 
 impl Row {
-    fn of(run: &str, cell: &Candidate, counterpart: Option<&Candidate>) -> Self {
+    fn of(
+        run: &str,
+        cell: &Candidate,
+        shown_name: String,
+        counterpart: Option<&Candidate>,
+    ) -> Self {
         let difference = counterpart.and_then(|other| pairing::kld_difference(cell, other, 1.0));
         Self {
             run: run.into(),
             name: cell.name.clone(),
+            shown_name,
             status: cell.status,
             memory_bytes: cell.memory_bytes(),
             kld: cell.mean_kld(),

@@ -7,18 +7,26 @@ use crate::document::{BYTES, Block, Cell, Document, ONE_DECIMAL, THREE_DIGITS};
 use crate::record::Status;
 use crate::report::folder::OutputFile;
 use crate::report::frames::score_columns;
-use crate::report::{all_frame_files, charts, frame_files};
+use crate::report::{MOST_REASONS, all_frame_files, charts, frame_files, yardstick};
 use crate::stats::Estimate;
-use crate::wording::count;
+use crate::wording::{capitalized, count};
 use anyhow::Result;
 
 impl Comparison {
     pub fn document(&self) -> Document {
-        let mut blocks = vec![Block::Lead(self.lead()), self.table()];
+        let mut blocks = vec![Block::Lead(self.lead())];
+        let changes = Vec::from_iter(self.rows.iter().filter_map(change).take(MOST_REASONS));
+        if !changes.is_empty() {
+            blocks.push(Block::List(changes));
+        }
+        blocks.extend([Block::Note(yardstick::explanation()), self.table()]);
         blocks.extend(Block::titled_list("Warnings", self.warnings.clone()));
-        if let Some(merged) = &self.merged {
+        if let Some(mut merged) = self.merged.clone() {
+            for (cell, name) in merged.candidates.iter_mut().zip(&self.merged_names) {
+                cell.name = name.clone();
+            }
             // A map of cache types would mix the runs up.
-            blocks.extend(charts::plots(merged, Vec::new()));
+            blocks.extend(charts::plots(&merged, Vec::new(), &[]));
         }
         Document {
             title: "Runs compared".into(),
@@ -33,7 +41,7 @@ impl Comparison {
             .collect();
         if paired.is_empty() {
             return format!(
-                "{}, none of which can be paired with the first run's.",
+                "{}, none of which can be paired with the first run's. Score them with the same text and flags to compare them.",
                 count(self.rows.len(), "result")
             );
         }
@@ -46,15 +54,17 @@ impl Comparison {
             .filter(|difference| difference.high() < 0.0)
             .count();
         format!(
-            "Paired with the first run, mean KLD is higher in {higher}, \
-             lower in {lower} and not told apart in {} of {}.",
+            "Against the first run, {higher} worse (a higher KLD), {lower} better and {} not told \
+             apart, of {}.",
             paired.len() - higher - lower,
             count(paired.len(), "result")
         )
     }
 
     fn table(&self) -> Block {
-        let axes: Vec<String> = axes_shown_by_score().map(heading).collect();
+        let axes: Vec<String> = axes_shown_by_score()
+            .map(|axis| capitalized(axis.name()))
+            .collect();
         let mut head = vec![
             "Run",
             "Variant",
@@ -63,7 +73,7 @@ impl Comparison {
             "Less the first run's\n(paired)",
         ];
         head.extend(axes.iter().map(String::as_str));
-        head.extend(["Composite", "Band"]);
+        head.extend(["Composite", "Status"]);
         Block::table(&head, self.rows.iter().map(cells))
     }
 
@@ -99,9 +109,21 @@ fn axes_shown_by_score() -> impl Iterator<Item = AxisName> {
     AxisName::scored().filter(|axis| *axis != AxisName::Kld)
 }
 
-fn heading(axis: AxisName) -> String {
-    let (initial, rest) = axis.name().split_at(1);
-    initial.to_uppercase() + rest
+/// A sentence, if it surely differs from its counterpart.
+fn change(row: &Row) -> Option<String> {
+    let difference = row.paired_difference?;
+    let verdict = match difference.ci95? {
+        [low, _] if low > 0.0 => "worse, so prefer the first run's",
+        [_, high] if high < 0.0 => "better, so prefer it",
+        _ => return None,
+    };
+    Some(format!(
+        "{} in {} is {verdict}: its KLD is {}, and differs by {}.",
+        row.shown_name,
+        row.run,
+        THREE_DIGITS(row.kld?.value),
+        THREE_DIGITS(difference.value.abs())
+    ))
 }
 
 fn cells(row: &Row) -> Vec<Cell> {
@@ -109,17 +131,16 @@ fn cells(row: &Row) -> Vec<Cell> {
         |score: Option<Estimate>| Cell::number(score.map(|score| score.value), ONE_DECIMAL);
     let mut cells = vec![
         Cell::from(&row.run),
-        Cell::from(&row.name),
+        Cell::from(&row.shown_name),
         Cell::number(row.memory_bytes.map(|bytes| bytes as f64), BYTES),
         Cell::estimate(row.kld, THREE_DIGITS),
         Cell::estimate(row.paired_difference, THREE_DIGITS),
     ];
     cells.extend(axes_shown_by_score().map(|axis| score_cell(row.scores[&axis])));
     cells.push(score_cell(row.composite));
-    cells.push(match (&row.band, row.status) {
-        (Some(band), _) => Cell::from(band),
-        (None, Status::Ok) => Cell::default(),
-        (None, status) => Cell::from(status.name()),
+    cells.push(match row.status {
+        Status::Ok => Cell::default(),
+        status => Cell::from(status.name()),
     });
     cells
 }

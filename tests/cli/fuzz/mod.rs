@@ -10,7 +10,6 @@ use refract::internals::backend::endpoint::reply;
 use refract::internals::backend::programs::base_file::{self, BaseFile};
 use refract::internals::backend::programs::{Program, output};
 use refract::internals::disk::container::Reader;
-use refract::internals::document::html;
 use refract::internals::generate::profile::Profile;
 use refract::internals::input;
 use refract::internals::input::corpus::{self, Body, Document};
@@ -167,7 +166,7 @@ fn sample_record() -> Record {
 
 fn page_of_record(text: &str) -> anyhow::Result<String> {
     let record = record::parse(text)?;
-    html::render(&report::full(&record))
+    report::page(&record)
 }
 
 #[test]
