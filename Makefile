@@ -2,14 +2,14 @@
 BUILDS := 6191 7423 9222
 
 .PHONY: demo test test-gpu samples goldens lint bench fuzz setup llama-builds emulator
-.PHONY: slurm slurm-start slurm-stop schema
+.PHONY: browser slurm slurm-start slurm-stop schema
 
 demo: setup
 	cargo run --release --locked -- demo
 
-# `cargo test` alone runs offline. This adds the tests that need llama.cpp builds, Slurm, QEMU or
-# a download, which are marked as ignored.
-test: setup llama-builds slurm emulator
+# `cargo test` alone runs offline. This adds the tests that need llama.cpp builds, Slurm, QEMU,
+# Chromium or a download, which are marked as ignored.
+test: setup llama-builds slurm emulator browser
 	cargo test --release --locked -- --include-ignored --skip formats::write_samples
 
 # make test-gpu [GPU=cuda]
@@ -59,6 +59,9 @@ llama-builds:
 	for build in $(BUILDS); do \
 		scripts/conda-tool "llama-$$build" "llama.cpp=$$build=cpu*" || exit; \
 	done
+
+browser:
+	@command -v chromedriver >/dev/null || scripts/apt-install chromium chromium-driver
 
 # Stands in for an older processor.
 emulator:

@@ -5,6 +5,7 @@
 //! `cargo test` passes offline. `make test` installs the tools and runs those too.
 
 mod architectures;
+mod browser;
 mod corpus;
 mod data;
 #[cfg(any(
