@@ -7,11 +7,12 @@ use serde_json::{Map, Value};
 /// Spreadsheets use semicolons wherever the comma is the decimal mark. The last of these wins a tie.
 const DELIMITERS: [u8; 3] = *b"\t;,";
 
-/// The first line names the columns. An empty cell counts as absent.
+/// The first line names the columns. Spaces around a cell do not count, and an empty one is absent.
 pub fn items(text: &str) -> Result<Vec<Item>> {
     let mut reader = csv::ReaderBuilder::new()
         .delimiter(delimiter_of(text))
         .flexible(true)
+        .trim(csv::Trim::All)
         .from_reader(text.as_bytes());
     let names = reader.headers()?.clone();
 
@@ -28,7 +29,7 @@ pub fn items(text: &str) -> Result<Vec<Item>> {
 
         let mut fields = Map::new();
         for (name, cell) in names.iter().zip(&row) {
-            if !cell.trim().is_empty() {
+            if !cell.is_empty() {
                 fields.insert(name.into(), cell.into());
             }
         }
@@ -56,7 +57,7 @@ mod tests {
     #[test]
     fn every_separator_gives_the_same_rows_with_their_lines() {
         for separator in [",", ";", "\t"] {
-            let text = "a|b\n\"1,\n;\"\"\"|\n|\n3|4".replace('|', separator);
+            let text = "a|b\n\"1,\n;\"\"\"|\n|\n3 | 4".replace('|', separator);
             let rows = items(&text).unwrap();
             assert_eq!(rows[0].value, json!({ "a": "1,\n;\"" }));
             assert_eq!(rows[1].value, json!({ "a": "3", "b": "4" }));
