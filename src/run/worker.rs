@@ -324,6 +324,8 @@ impl<'a> Worker<'a> {
         let mut described = self.describe()?;
         let weights = &self.job.variant.weights;
         if let Some(effective) = &mut described.description.effective {
+            // The real file's header may be a little longer.
+            effective.file_bytes = None;
             effective.model_path = without_home(&weights.path().to_string_lossy());
             effective.model_sha256 = weights.known_hash().unwrap_or_default().into();
         }

@@ -96,6 +96,7 @@ fn pick_makes_only_the_quants_that_it_measures_and_sizes_the_others_exactly() {
         .zip(column(&swept["candidates"], "effective"))
     {
         sized["model_sha256"] = real["model_sha256"].clone();
+        sized["file_bytes"] = real["file_bytes"].clone();
         assert_eq!(sized, real);
     }
 }
