@@ -31,7 +31,10 @@ pub fn findings(record: &Record) -> Option<String> {
 pub(super) fn weakness(candidate: &Candidate, floor: Option<&Candidate>) -> Option<String> {
     let axis = weakest_axis(candidate, floor).filter(|&axis| axis != AxisName::Kld)?;
     let score = candidate.score(axis)?.value;
-    Some(format!("Its {} score is {score:.0} of 100.", axis.name()))
+    Some(format!(
+        "On {} it scores {score:.0} of 100.",
+        axis.axis().declared().subject
+    ))
 }
 
 fn weakest_axis(candidate: &Candidate, floor: Option<&Candidate>) -> Option<AxisName> {

@@ -9,7 +9,7 @@ pub struct Mark {
 }
 
 /// From the closest up.
-pub const MARKS: [Mark; 4] = [
+pub const MARKS: [Mark; 5] = [
     Mark {
         quant: "q8_0",
         kld: 0.0014,
@@ -23,6 +23,10 @@ pub const MARKS: [Mark; 4] = [
         kld: 0.031,
     },
     Mark {
+        quant: "q3_K_M",
+        kld: 0.1,
+    },
+    Mark {
         quant: "q2_K",
         kld: 0.45,
     },
@@ -33,7 +37,7 @@ pub const DEFINITION: &str =
 
 /// A sentence for a KLD beyond that of the quant which most people run.
 pub fn caution(kld: f64) -> Option<String> {
-    let [.., usual, _] = &MARKS;
+    let [.., usual, _, _] = &MARKS;
     (kld > usual.kld).then(|| {
         format!(
             "That is more than {} costs Llama 3 8B: take it only if you need the room.",

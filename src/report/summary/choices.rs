@@ -3,7 +3,7 @@
 use crate::document::{Block, Offer, TWO_DIGITS};
 use crate::pick::paste;
 use crate::record::{Candidate, Record};
-use crate::report::footprint::{Footprint, Savings};
+use crate::report::footprint::{Footprint, Savings, is_clearly_smaller};
 use crate::report::{cost, diagnosis, standing, yardstick};
 use crate::wording::{count, size};
 
@@ -18,7 +18,12 @@ fn savers<'a>(record: &'a Record, savings: &Savings) -> Vec<&'a Candidate> {
     let mut savers = Vec::from_iter(front.map(|(candidate, _)| candidate));
     savers.retain(|candidate| candidate.mean_kld().is_some_and(|kld| kld.ci95.is_some()));
     savers.retain(|candidate| savings.in_words(candidate).is_some());
-    savers.sort_by(|a, b| b.loss().total_cmp(&a.loss()));
+    savers.sort_by(|a, b| a.loss().total_cmp(&b.loss()));
+    // Of two that are as good as equal in size, the closer stays.
+    let footprint = Footprint::among_candidates(record);
+    let bytes = |candidate: &Candidate| footprint.of(candidate).unwrap_or(0);
+    savers.dedup_by(|further, closer| !is_clearly_smaller(bytes(further), bytes(closer)));
+    savers.reverse();
     savers
 }
 
@@ -30,9 +35,14 @@ fn among<'a>(savers: &[&'a Candidate]) -> Vec<&'a Candidate> {
     };
     let smallest_within =
         |mark: yardstick::Mark| savers.iter().position(|saver| is_within(saver, mark.kld));
-    let mut places = Vec::from_iter(yardstick::MARKS.into_iter().filter_map(smallest_within));
-    // One alone is no choice, so the closest of all joins it.
+    let [marks @ .., last_resort] = yardstick::MARKS;
+    let mut places = Vec::from_iter(marks.into_iter().filter_map(smallest_within));
     places.dedup();
+    if places.len() < 2 {
+        places.extend(smallest_within(last_resort));
+        places.dedup();
+    }
+    // One alone is no choice, so the closest of all joins it.
     if places.len() == 1 {
         places.insert(0, savers.len() - 1);
         places.dedup();
@@ -71,11 +81,18 @@ pub fn blocks(record: &Record) -> Option<Vec<Block>> {
     let closest = savers.last()?;
     let choices = among(&savers);
     if choices.is_empty() {
+        let finding = if yardstick::MARKS
+            .iter()
+            .any(|mark| closest.loss() <= mark.kld)
+        {
+            "Too little was measured to vouch for any variant, so raise --chunks."
+        } else {
+            "No variant that saves anything is close to the reference, so try types with more bits."
+        };
+        let cost = cost::in_words(closest);
         return Some(vec![Block::Lead(format!(
-            "No variant that saves anything is surely close to the reference. Even {} {}. Try \
-             types with more bits, or more --chunks.",
-            closest.name,
-            cost::in_words(closest)
+            "{finding} The closest that saves anything is {}, which {cost}.",
+            closest.name
         ))]);
     }
     let of_all = count(record.candidates.len(), "variant");

@@ -67,7 +67,7 @@ fn next_steps(record: &Record, candidate: &Candidate) -> Vec<Block> {
     };
     vec![
         Block::Text(format!(
-            "{others} If you can spare that much, run llama.cpp with:"
+            "If you can accept that, give llama.cpp what is below. {others}"
         )),
         Block::Code(settings),
     ]
