@@ -10,6 +10,7 @@ mod fetch;
 mod gate;
 mod generation;
 mod grid;
+mod help;
 mod imatrix;
 mod importing;
 mod inheriting;
@@ -51,7 +52,7 @@ const SINGLE_DASH_FLAGS: [&str; 7] = ["-ngl", "-ub", "-ot", "-ts", "-ncmoe", "-c
 #[command(
     name = "refract",
     version,
-    max_term_width = 110,
+    max_term_width = help::MOST_WIDTH,
     after_help = "Example:\n  refract demo"
 )]
 struct Cli {
@@ -183,7 +184,7 @@ pub fn main() -> ExitCode {
 fn run() -> Result<Exit> {
     let typed = std::env::args_os().map(with_two_dashes).collect();
     let words = config::expanded(typed)?;
-    let mut definition = Cli::command();
+    let mut definition = help::grouped(Cli::command());
     let matches = definition.try_get_matches_from_mut(&words)?;
     let cli = Cli::from_arg_matches(&matches)?;
     cli.importing.options().install();
