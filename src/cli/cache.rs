@@ -104,7 +104,10 @@ fn document(contents: &Contents, removed: Option<&[Item]>) -> Document {
         blocks.push(Block::Text(format!("Removed {items}, {freed}.")));
     }
     let held = size(contents.bytes);
-    blocks.push(Block::Lead(format!("{} holds {held}.", contents.folder)));
+    blocks.push(Block::Lead(format!(
+        "{} holds {held}. `refract cache prune` frees some, and `refract cache clear` all.",
+        contents.folder
+    )));
     if !contents.kinds.is_empty() {
         let rows = contents.kinds.iter().map(KindTotal::row);
         blocks.push(Block::table(&["Kind", "Items", "Size"], rows));

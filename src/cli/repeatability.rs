@@ -53,7 +53,9 @@ impl Repeatability {
             first.get_or_insert(record);
         }
         let spread = spread::Repeatability::of(&runs);
-        let document = report::repeatability::document(&spread, &runs[0].name);
+        let naming = first.as_ref().map(report::names::naming_of);
+        let name = naming.map_or(runs[0].name.clone(), |naming| naming.of(&runs[0].name));
+        let document = report::repeatability::document(&spread, &name);
         self.output.show("repeatability", &spread, &document)
     }
 

@@ -122,16 +122,16 @@ impl<'a> Confirmer<'a> {
         let at_ctx = record.settings.at_ctx;
         let remedy = match self.measurer {
             Some(_) => {
-                "pick checks it only as deep as the model, the memory and half the --corpus allow"
+                "It is checked only as deep as the model, the memory and half the --corpus allow"
             }
-            None => "check it with --depth, as pick does by itself when it is given --at-ctx",
+            None => "Check it with --depth, or give --at-ctx without --no-depth-check",
         };
         let is_unknown =
             at_ctx > FAR_BEYOND * measured && !choice.results.has_the_references_logits();
         is_unknown.then(|| {
             format!(
                 "the choice is for {at_ctx} tokens, but KLD was measured only to a depth of \
-                 {measured}; damage can grow with depth, and {remedy}"
+                 {measured}; damage can grow with depth. {remedy}"
             )
         })
     }

@@ -105,12 +105,12 @@ fn against_limit(check: &Check, value: f64) -> String {
         Some([low, high]) if low < high => format!(" (surely {} to {})", shown(low), shown(high)),
         _ => String::new(),
     };
-    let side = if check.at_most { "most" } else { "least" };
-    format!(
-        "{} is {}{range}; at {side} {limit} was allowed",
-        check.figure,
-        shown(value)
-    )
+    let demand = if check.at_most {
+        format!("at most {limit} was allowed")
+    } else {
+        format!("at least {limit} was required")
+    };
+    format!("{} is {}{range}; {demand}", check.figure, shown(value))
 }
 
 fn since_baseline(change: &Change, outcome: Outcome) -> String {

@@ -6,7 +6,7 @@ use crate::verdict::spread::{Repeatability, Spread};
 /// `name` is the candidate's.
 pub fn document(repeatability: &Repeatability, name: &str) -> Document {
     let finding = if repeatability.identical {
-        "identical figures"
+        "identical figures, so one run is enough here"
     } else {
         "different figures; a difference between variants means nothing below this spread"
     };

@@ -141,7 +141,7 @@ pub fn forecast(needs: &Needs, experts_type: &str, source_bytes: u64) -> Block {
     Block::Text(format!(
         "{} of {} MoE layers would become {experts_type} (llama.cpp runs it on: {}). The output, \
          and so the disk needed, is about {}, against the source's {}. Converting needs up to {} \
-         of memory.",
+         of memory. Drop --dry-run to do it.",
         needs.ternary_layers,
         needs.moe_layers,
         needs.devices,

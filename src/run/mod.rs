@@ -57,7 +57,7 @@ use crate::llama::LongRope;
 use crate::notice;
 use crate::record::Status;
 use crate::record::pairing::ChunkSet;
-use crate::spec::{Naming, Titled, Variant};
+use crate::spec::{Naming, Variant};
 use crate::wording::without_home;
 use anyhow::{Result, bail};
 use executor::Crew;
@@ -183,23 +183,19 @@ impl Run {
 
     /// What people see its cells by.
     pub fn naming(&self) -> Naming {
-        let titled = |variant| Titled {
-            title: without_home(&Variant::title(variant)),
-            variant: Some(variant),
-        };
         let saved = self
             .request
             .reference_file
             .as_ref()
             .and_then(|file| file.record());
         let reference = saved.and_then(|record| record.reference.label.variant());
-        let cells = Vec::from_iter(self.plan.cells.iter().map(|cell| titled(&cell.variant)));
+        let cells = Vec::from_iter(self.plan.cells.iter().map(|cell| cell.variant.titled()));
         let tested_model = self
             .provenance()
             .ok()
             .and_then(|provenance| provenance.tested_model);
         Naming::new(
-            &titled(reference.unwrap_or(&self.request.reference)),
+            &reference.unwrap_or(&self.request.reference).titled(),
             &cells,
             tested_model.as_ref().map(|model| model.name.as_str()),
         )

@@ -153,8 +153,7 @@ fn checks_of(record: &Record) -> Result<Vec<Check>> {
         Check::new(
             bad_kld > 2.0 * MOST_SELF_KLD,
             format!(
-                "the known-bad {} has a mean KLD of {}",
-                bad.name,
+                "a cache that is known to be coarse shows it, with a mean KLD of {}",
                 significant(bad_kld, 3)
             ),
             "the build seems to ignore the setting; check its log with -v",

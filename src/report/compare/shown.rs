@@ -54,8 +54,8 @@ impl Comparison {
             .filter(|difference| difference.high() < 0.0)
             .count();
         format!(
-            "Against the first run, {higher} worse (a higher KLD), {lower} better and {} not told \
-             apart, of {}.",
+            "Against the first run, KLD is higher (worse) in {higher}, lower in {lower} and not told \
+             apart in {} of {}.",
             paired.len() - higher - lower,
             count(paired.len(), "result")
         )

@@ -7,19 +7,21 @@ use crate::document::{Block, Cell, Document, FIVE_DIGITS, THREE_DIGITS};
 use crate::kv_state::diff::Diff;
 use crate::kv_state::tensors::LayerDifference;
 use crate::model::Side;
+use crate::wording::significant;
 
 /// Shades are errors divided by the largest, which is 0 where the caches are equal.
 const LEAST_DIVISOR: f64 = 1e-30;
 
 /// The report of `kv diff`.
 pub fn diff(diff: &Diff) -> Document {
-    let lead = format!(
-        "The cache of {} against {}, over {} tokens.",
-        diff.candidate.title(),
-        diff.reference.title(),
-        diff.tokens
-    );
-    let mut blocks = vec![Block::Lead(lead), table(diff)];
+    let mut blocks = vec![Block::Lead(lead(diff))];
+    match &diff.attribution {
+        Some(attribution) => blocks.extend(attribution::blocks(attribution, diff.mla)),
+        None => blocks.push(Block::Text(
+            "A large error need not do harm. Add --attribute to see which layers change the model's predictions.".into(),
+        )),
+    }
+    blocks.push(table(diff));
     if diff.mla {
         blocks.push(Block::Note(scope::MLA.into()));
     }
@@ -30,9 +32,6 @@ pub fn diff(diff: &Diff) -> Document {
     for side in sides(diff) {
         blocks.push(Block::Plot(error_by_head(diff, side)));
     }
-    if let Some(attribution) = &diff.attribution {
-        blocks.extend(attribution::blocks(attribution, diff.mla));
-    }
     Document {
         title: format!("Where {} loses precision", diff.model_name),
         blocks,
@@ -40,6 +39,28 @@ pub fn diff(diff: &Diff) -> Document {
 }
 
 /// The sides that the cache stores.
+fn lead(diff: &Diff) -> String {
+    let name = diff.candidate.name_beside(&diff.reference);
+    let error_of = |layer: &LayerDifference| layer.whole.relative_error;
+    let worst = diff
+        .layers
+        .iter()
+        .max_by(|a, b| error_of(a).total_cmp(&error_of(b)));
+    let finding = match worst.filter(|worst| error_of(worst) > 0.0) {
+        Some(worst) => format!(
+            "is furthest from the reference's in layer {}, whose {} is off by {}%",
+            worst.layer,
+            side_name(worst.side, diff.mla),
+            significant(100.0 * error_of(worst), 2)
+        ),
+        None => "equals the reference's".into(),
+    };
+    format!(
+        "Over {} tokens, the cache of {name} {finding}.",
+        diff.tokens
+    )
+}
+
 fn sides(diff: &Diff) -> impl Iterator<Item = Side> {
     let is_stored = |side: &Side| diff.layers.iter().any(|layer| layer.side == *side);
     Side::BOTH.into_iter().filter(is_stored)

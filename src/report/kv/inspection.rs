@@ -40,7 +40,9 @@ fn lead(shape: &CacheShape) -> Block {
     if shape.recurrent {
         text += " It keeps recurrent state, which does not grow with the tokens.";
     }
-    Block::Lead(text)
+    Block::Lead(
+        text + " To see what a smaller cache type costs, run `refract pick` or `refract sweep`.",
+    )
 }
 
 fn sections_table(sections: &[SectionShape]) -> Block {

@@ -12,9 +12,9 @@ use std::path::Path;
 /// The line for a state of `bytes` that was written to `path`.
 pub fn saved(header: &Header, bytes: u64, path: &Path) -> String {
     let line = format!(
-        "saved {} tokens of {} to {} ({})",
+        "saved {} tokens with {} to {} ({}); `refract kv restore` goes on from there",
         header.tokens.len(),
-        header.variant.title(),
+        header.variant.name_beside(&Default::default()),
         path.display(),
         size(bytes)
     );

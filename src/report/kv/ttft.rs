@@ -12,6 +12,9 @@ pub fn first_token(model_name: &str, rows: &[Row]) -> Document {
     Document {
         title: format!("Time to the first token of {model_name}"),
         blocks: vec![
+            Block::Lead(
+                "Where restoring is faster, save the prompt with `refract kv save`.".into(),
+            ),
             table(rows),
             Block::Note(HOW_TO_READ.into()),
             Block::Plot(plot(rows)),

@@ -15,7 +15,7 @@ pub fn forecast(forecast: &Forecast, source: &ModelFile) -> Document {
     });
     let mut blocks = vec![
         Block::Lead(format!(
-            "This would write {} of at most {} in all, with {} of weights in memory.",
+            "This would write {} of at most {} in all, with {} of weights in memory. Drop --dry-run to do it.",
             count(forecast.files.len(), "model"),
             size(forecast.output_bytes),
             size(forecast.memory_bytes)

@@ -175,6 +175,20 @@ impl Naming {
     }
 }
 
+impl Variant {
+    /// What people see it by, where the only other side is this reference.
+    pub fn name_beside(&self, reference: &Self) -> String {
+        Naming::new(&reference.titled(), &[self.titled()], None).of(&self.titled().title)
+    }
+
+    pub fn titled(&self) -> Titled<'_> {
+        Titled {
+            title: without_home(&self.title()),
+            variant: Some(self),
+        }
+    }
+}
+
 /// The longest first, since one title can start another.
 fn pattern_for(cells: &[Titled]) -> Option<Regex> {
     let mut titles = Vec::from_iter(cells.iter().map(|cell| regex::escape(&cell.title)));
@@ -188,13 +202,8 @@ mod tests {
 
     fn naming(specs: &[&str]) -> (Naming, Vec<String>) {
         let variants = Vec::from_iter(specs.iter().map(|spec| spec.parse::<Variant>().unwrap()));
-        let titled = |variant| Titled {
-            title: Variant::title(variant),
-            variant: Some(variant),
-        };
-        let cells = Vec::from_iter(variants.iter().map(titled));
-        let reference = Variant::default();
-        let naming = Naming::new(&titled(&reference), &cells, None);
+        let cells = Vec::from_iter(variants.iter().map(Variant::titled));
+        let naming = Naming::new(&Variant::default().titled(), &cells, None);
         let names = cells.iter().map(|cell| naming.of(&cell.title)).collect();
         (naming, names)
     }

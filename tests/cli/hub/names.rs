@@ -148,8 +148,8 @@ fn files_of_one_name_get_a_heat_map_for_each_publisher() {
          -t 1 -c 64 --chunks 2 --axes kld --no-speed --out out",
     );
     let page = sandbox.text("out/report.html");
-    assert_says(&page, "by K and V type: ann/m");
-    assert_says(&page, "by K and V type: bob/m");
+    assert_says(&page, "by K and V type: weights=ann/m");
+    assert_says(&page, "by K and V type: weights=bob/m");
 }
 
 #[test]

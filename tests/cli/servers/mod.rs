@@ -129,7 +129,7 @@ fn a_server_gets_perplexity_tasks_and_a_report_by_default() {
 
     assert_says(
         sandbox.text("out/report.html"),
-        "the worst tokens of its answers",
+        "The worst tokens of its answers",
     );
     assert_says(sandbox.text("out/samples.csv"), "Tell me about bees.");
     assert_says(sandbox.text("out/reverse-kld.svg"), "Reverse KLD by step");
