@@ -18,7 +18,7 @@ const QUOTED_KEY_LENGTH: usize = 60;
 /// The command line, followed by the flags that its `--config` file stands for.
 pub fn expanded(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     // A typed flag may require one that is in the file, so faults wait for the parse of both.
-    let matches = Cli::command()
+    let matches = super::help::grouped(Cli::command())
         .ignore_errors(true)
         .try_get_matches_from(&words)?;
     let Some((command_name, typed)) = matches.subcommand() else {
