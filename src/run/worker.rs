@@ -324,8 +324,8 @@ impl<'a> Worker<'a> {
         let mut described = self.describe()?;
         let weights = &self.job.variant.weights;
         if let Some(effective) = &mut described.description.effective {
-            // The real file's header may be a little longer.
-            effective.file_bytes = None;
+            // The header of a file that is yet to be made may turn out a little longer.
+            effective.file_bytes = effective.file_bytes.filter(|_| weights.are_awaited());
             effective.model_path = without_home(&weights.path().to_string_lossy());
             effective.model_sha256 = weights.known_hash().unwrap_or_default().into();
         }
