@@ -30,7 +30,7 @@ impl DryRun {
             peak: run.peak(),
             group_size: run.settings().group_size.get(),
             candidates: run.cells().len(),
-            naming: run.naming(),
+            naming: run.naming().clone(),
         }
     }
 

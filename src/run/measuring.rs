@@ -8,6 +8,7 @@ use super::supply::Turn;
 use super::{Run, roles};
 use crate::axis::{Coverage, Role};
 use crate::record::Status;
+use crate::wording::without_home;
 use anyhow::Result;
 use std::collections::HashSet;
 
@@ -228,7 +229,7 @@ impl Run {
         Assignment {
             role,
             job: MeasureJob {
-                title: self.plan.name_of(role),
+                title: self.naming().of(&without_home(&self.plan.name_of(role))),
                 variant: variant.clone(),
                 server: self.servers.get(&role).cloned(),
                 threads: self.settings().threads,

@@ -65,6 +65,7 @@ use failures::Failures;
 use job::Workload;
 use plan::Plan;
 use room::Room;
+use std::cell::OnceCell;
 use std::collections::HashMap;
 use std::path::Path;
 use store::Store;
@@ -77,6 +78,7 @@ pub struct Run {
     store: Store,
     experiment: Experiment,
     corpus_hashes: corpus::Hashes,
+    naming: OnceCell<Naming>,
     /// It comes before the folder that its workers read, and so is dropped first.
     crew: Crew,
     /// Holds job files, and the whole store under `--no-cache`.
@@ -160,6 +162,7 @@ impl Run {
             store,
             experiment,
             corpus_hashes,
+            naming: OnceCell::new(),
             scratch,
             reached: HashMap::new(),
             failures: Failures::default(),
@@ -182,7 +185,11 @@ impl Run {
     }
 
     /// What people see its cells by.
-    pub fn naming(&self) -> Naming {
+    pub fn naming(&self) -> &Naming {
+        self.naming.get_or_init(|| self.name_cells())
+    }
+
+    fn name_cells(&self) -> Naming {
         let saved = self
             .request
             .reference_file
@@ -251,6 +258,7 @@ impl Run {
             .plan
             .add_cells(vec![variant], &self.request, &scored_text)?;
         self.request.warnings.extend(warnings);
+        self.naming.take();
         let cell = self.plan.cells.len() - 1;
         self.make_room_for_cell(cell)?;
         Ok(cell)

@@ -110,6 +110,7 @@ impl Shared {
 }
 
 /// The name for each title of a run.
+#[derive(Clone)]
 pub struct Naming {
     pub reference: String,
     /// Only the titles that are not their own names.
