@@ -36,10 +36,15 @@ impl TensorType {
 
     /// The type that has this number in ggml and in GGUF files.
     pub fn from_id(id: u32) -> Option<Self> {
-        if id >= ffi::GGML_TYPE_COUNT {
+        Self::from_raw(id as ffi::ggml_type)
+    }
+
+    /// As [`Self::from_id`], from ggml's own enum, which is signed on Windows.
+    pub fn from_raw(raw: ffi::ggml_type) -> Option<Self> {
+        if !(0..ffi::GGML_TYPE_COUNT).contains(&raw) {
             return None;
         }
-        let kind = Self(id);
+        let kind = Self(raw);
         // Retired types keep their number, with a block size of 0.
         (kind.block() > 0).then_some(kind)
     }
@@ -47,7 +52,7 @@ impl TensorType {
     /// The type of this name, in upper or lower case.
     pub fn named(name: &str) -> Option<Self> {
         (0..ffi::GGML_TYPE_COUNT)
-            .filter_map(Self::from_id)
+            .filter_map(Self::from_raw)
             .find(|kind| kind.to_string().eq_ignore_ascii_case(name))
     }
 
@@ -65,6 +70,11 @@ impl TensorType {
 
     /// Its number in ggml and in GGUF files.
     pub fn id(self) -> u32 {
+        self.0 as _
+    }
+
+    /// As ggml's functions take it.
+    pub fn raw(self) -> ffi::ggml_type {
         self.0
     }
 

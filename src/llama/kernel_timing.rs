@@ -199,8 +199,8 @@ impl Arena {
     /// # Safety
     /// The arena must have room for the workload.
     unsafe fn add_graph(&self, workload: &Workload) -> (*mut ffi::ggml_cgraph, Vec<Tensor>) {
-        let up_type = workload.shape.up_type.id();
-        let down_type = workload.shape.down_type.id();
+        let up_type = workload.shape.up_type.raw();
+        let down_type = workload.shape.down_type.raw();
         let width = workload.shape.width as i64;
         let hidden = workload.shape.hidden as i64;
         let pool = workload.pool() as i64;

@@ -36,7 +36,7 @@ impl Preset {
 
     /// Its number under a GGUF's `general.file_type`.
     pub fn file_type(self) -> u32 {
-        self.ftype
+        self.ftype as _
     }
 }
 

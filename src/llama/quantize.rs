@@ -134,10 +134,10 @@ impl Mix {
             params.imatrix = raw_importance.as_ptr();
         }
         if let Some(kind) = self.overrides.token_embedding {
-            params.token_embedding_type = kind.id();
+            params.token_embedding_type = kind.raw();
         }
         if let Some(kind) = self.overrides.output {
-            params.output_tensor_type = kind.id();
+            params.output_tensor_type = kind.raw();
         }
 
         let target = target.unwrap_or(Path::new(""));
@@ -185,7 +185,7 @@ fn raw_rules(rules: &[Rule], patterns: &[CString]) -> Vec<ffi::llama_model_tenso
     for (rule, pattern) in rules.iter().zip(patterns) {
         entries.push(ffi::llama_model_tensor_override {
             pattern: pattern.as_ptr(),
-            type_: rule.kind.id(),
+            type_: rule.kind.raw(),
         });
     }
     entries.push(ffi::llama_model_tensor_override {

@@ -64,8 +64,8 @@ pub fn parameters(variant: &Variant, shape: Shape) -> Result<ffi::llama_context_
     params.n_threads = shape.threads as i32;
     params.n_threads_batch = shape.threads as i32;
 
-    params.type_k = TensorType::for_cache(&variant.cache.k_type)?.id();
-    params.type_v = TensorType::for_cache(&variant.cache.v_type)?.id();
+    params.type_k = TensorType::for_cache(&variant.cache.k_type)?.raw();
+    params.type_v = TensorType::for_cache(&variant.cache.v_type)?.raw();
     params.flash_attn_type = if variant.cache.flash_attention {
         ffi::LLAMA_FLASH_ATTN_TYPE_ENABLED
     } else {

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use std::marker::PhantomData;
 
 /// ggml's flag on the nodes that it computes.
-const COMPUTED: i32 = ffi::GGML_TENSOR_FLAG_COMPUTE as i32;
+const COMPUTED: i32 = ffi::GGML_TENSOR_FLAG_COMPUTE as _;
 /// Stands in for [`COMPUTED`] while a node is skipped. ggml leaves the high flags alone.
 const SKIPPED: i32 = 1 << 30;
 

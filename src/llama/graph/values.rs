@@ -67,7 +67,7 @@ impl Node<'_> {
         let name = self.name();
         let is_allocated = !tensor.buffer.is_null() && !tensor.data.is_null();
         ensure!(is_allocated, "{name} holds no values");
-        let value_bytes = TensorType::from_id(kind)
+        let value_bytes = TensorType::from_raw(kind)
             .and_then(|kind| kind.bytes(1))
             .context("not a plain type")?;
         // Views step by their own strides.
