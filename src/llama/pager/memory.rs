@@ -5,6 +5,7 @@ pub use super::readers::ReadTag;
 
 use super::intercept::{self, Mappings};
 use super::readers::{Read, Readers, open_direct};
+use super::system;
 use crate::llama::model::RawModel;
 use crate::llama::{Load, Model};
 use crate::model::ModelFile;
@@ -177,13 +178,13 @@ impl Memory {
             && !pages.is_empty()
         {
             // SAFETY: both ranges are whole pages of the model's that nothing uses.
-            if unsafe { move_pages(&pages, target.start) } {
+            if unsafe { system::move_pages(&pages, target.start) } {
                 return;
             }
             self.moves_pages = false;
         }
         // SAFETY: whole pages of the model's that nothing uses. They stay mapped.
-        unsafe { libc::madvise(pages.start as *mut _, pages.len(), libc::MADV_DONTNEED) };
+        unsafe { system::discard(&pages) };
     }
 }
 
@@ -216,35 +217,4 @@ fn has_no_copies(model: &Model) -> bool {
     crate::pattern!(r"(\S+) model buffer size")
         .captures_iter(&model.log.text)
         .all(|buffer| &buffer[1] == "CPU_Mapped")
-}
-
-/// Moves the memory behind `pages` to the address `target`. False if the system refuses.
-/// Both ranges stay mapped either way.
-///
-/// # Safety
-/// Both ranges must be whole pages of a paged model, which nothing uses.
-#[cfg(target_os = "linux")]
-unsafe fn move_pages(pages: &Range<usize>, target: usize) -> bool {
-    let from = pages.start as *mut libc::c_void;
-    let to = target as *mut libc::c_void;
-    let flags = libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED | libc::MREMAP_DONTUNMAP;
-    // SAFETY: the caller's promise.
-    let moved_to = unsafe { libc::mremap(from, pages.len(), pages.len(), flags, to) };
-    if moved_to == to {
-        return true;
-    }
-    // SAFETY: the caller's promise. A failed move may have unmapped the target, so it is mapped
-    // again.
-    let mapped_at = unsafe { intercept::linux::map_empty(to, pages.len()) };
-    assert!(
-        mapped_at == to,
-        "the system refuses to map the model's memory"
-    );
-    false
-}
-
-/// Only Linux can move pages.
-#[cfg(not(target_os = "linux"))]
-unsafe fn move_pages(_pages: &Range<usize>, _target: usize) -> bool {
-    false
 }

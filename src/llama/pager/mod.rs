@@ -21,6 +21,9 @@ mod machine;
 pub(super) mod memory;
 mod ranking;
 mod readers;
+#[cfg_attr(target_os = "linux", path = "linux.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "elsewhere.rs")]
+mod system;
 mod units;
 
 pub use budget::streamed_bytes;

@@ -1,28 +1,20 @@
 //! A pool of threads that read from disk straight into memory, past the page cache.
 
+use super::system;
 use anyhow::{Context, Result, bail};
 use std::collections::HashMap;
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::fd::AsRawFd;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::sync::{Arc, Mutex};
 
 const READER_THREADS: usize = 6;
-#[cfg(target_os = "linux")]
-const DIRECT: i32 = libc::O_DIRECT;
-#[cfg(not(target_os = "linux"))]
-const DIRECT: i32 = 0;
 
 /// Opens a file for reads that bypass the page cache.
 pub fn open_direct(path: &Path) -> Result<File> {
-    let direct = OpenOptions::new()
-        .read(true)
-        .custom_flags(DIRECT)
-        .open(path);
+    let direct = system::open_uncached(path);
     // A file system that lives in memory refuses direct reads, and has no cache to bypass.
     direct
         .or_else(|_| File::open(path))
@@ -75,12 +67,9 @@ impl Read {
 
     /// Asks once for all that follows the first `done` bytes. Returns how many came.
     fn read_after(&self, done: usize) -> io::Result<usize> {
-        let target = (self.pages.start + done) as *mut libc::c_void;
-        let length = self.pages.len() - done;
-        let offset = (self.offset + done as u64) as libc::off_t;
+        let rest = self.pages.start + done..self.pages.end;
         // SAFETY: the promise of `new`.
-        let count = unsafe { libc::pread(self.file.as_raw_fd(), target, length, offset) };
-        usize::try_from(count).map_err(|_| io::Error::last_os_error())
+        unsafe { system::read_into(&self.file, self.offset + done as u64, rest) }
     }
 }
 
