@@ -67,7 +67,7 @@ impl Disk {
             .find(|folder| folder.exists())
             .unwrap_or(Path::new("."));
         Ok(Self {
-            device: FileStatus::of(&folder.metadata()?).device,
+            device: FileStatus::of_path(folder)?.device,
             folder: folder.into(),
             free_bytes: fs4::available_space(folder)?,
         })

@@ -152,7 +152,7 @@ impl Memo {
     }
 
     fn of(file: &File) -> Result<Self> {
-        let status = FileStatus::of(&file.metadata()?);
+        let status = FileStatus::of_file(file)?;
         let identity = of_value(&(
             status.device,
             status.inode,

@@ -5,7 +5,6 @@ use crate::failure::Broke;
 use crate::sys::FileStatus;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::fs::Metadata;
 use std::path::{Path, PathBuf};
 
 /// A path, with the hash of the file that it led to.
@@ -112,12 +111,12 @@ pub fn joined(hashes: &[&str]) -> String {
 
 /// Changes with any write to the file, any rename of it, and any new target of a link to it.
 fn fingerprint(path: &Path) -> std::io::Result<String> {
-    let file = describe(&std::fs::metadata(path)?);
-    let link = describe(&std::fs::symlink_metadata(path)?);
+    let file = describe(FileStatus::of_path(path)?);
+    let link = describe(FileStatus::of_link(path)?);
     Ok(format!("{file} {link}"))
 }
 
-fn describe(metadata: &Metadata) -> String {
+fn describe(status: FileStatus) -> String {
     let FileStatus {
         device,
         inode,
@@ -125,6 +124,6 @@ fn describe(metadata: &Metadata) -> String {
         changed_seconds,
         changed_nanoseconds,
         ..
-    } = FileStatus::of(metadata);
+    } = status;
     format!("{device} {inode} {length} {changed_seconds}.{changed_nanoseconds}")
 }

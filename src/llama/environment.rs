@@ -3,7 +3,7 @@
 //! No thread may change the environment while another lives.
 
 use crate::sys;
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use std::cell::Cell;
 use std::ffi::CStr;
 use std::time::Duration;
@@ -26,24 +26,14 @@ pub fn set_for_process(name: &str, value: &str) -> Result<()> {
     if std::env::var_os(name).is_some_and(|now| now == value) {
         return Ok(());
     }
-    ensure!(
-        becomes_only_thread(),
-        "{name} cannot be changed once threads run; set it before refract starts"
-    );
-    // SAFETY: this is the only thread, and none can start but from it.
-    unsafe { std::env::set_var(name, value) };
-    Ok(())
-}
-
-/// Waits a moment for threads that have finished their work, such as a download's, to go.
-fn becomes_only_thread() -> bool {
+    // Threads that have finished their work, such as a download's, take a moment to go.
     for _ in 0..THREAD_POLLS {
-        if sys::is_only_thread() {
-            return true;
+        if sys::try_set_variable(name, value) {
+            return Ok(());
         }
         std::thread::sleep(THREAD_POLL_INTERVAL);
     }
-    false
+    bail!("{name} cannot be changed once threads run; set it before refract starts")
 }
 
 /// Runs `work` with llama.cpp's rotation switch set. `None` leaves it as it was inherited.

@@ -22,7 +22,7 @@ mod model;
 pub mod pager;
 mod placement;
 mod presets;
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", unix))]
 mod processor;
 pub mod quantize;
 pub mod readback;

@@ -7,6 +7,7 @@ use crate::wording::file_name;
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
+use std::env::consts::EXE_SUFFIX;
 use std::path::{Path, PathBuf};
 
 /// Where a release, an installation and a source tree keep the programs.
@@ -164,12 +165,12 @@ fn locate(folder: Option<&Path>, names: &[&str]) -> Result<Vec<String>> {
     let current_name = names[0];
     for searched in searched_folders(folder)? {
         for name in names {
-            let separate = searched.join(format!("llama-{name}"));
+            let separate = searched.join(format!("llama-{name}{EXE_SUFFIX}"));
             if separate.is_file() {
                 return Ok(vec![separate.to_string_lossy().into()]);
             }
         }
-        let single = searched.join("llama");
+        let single = searched.join(format!("llama{EXE_SUFFIX}"));
         if single.is_file() {
             return Ok(vec![single.to_string_lossy().into(), current_name.into()]);
         }
@@ -236,6 +237,6 @@ fn library_folders(executable: &Path, environment: &BTreeMap<String, String>) ->
 }
 
 fn is_llama_library(path: &Path) -> bool {
-    pattern!(r"^(lib)?(llama|ggml).*\.(so|dylib|metal|metallib)(\.|$)|\.metallib$")
+    pattern!(r"^(lib)?(llama|ggml).*\.(so|dylib|dll|metal|metallib)(\.|$)|\.metallib$")
         .is_match(&file_name(path))
 }

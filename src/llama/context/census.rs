@@ -11,7 +11,14 @@ use std::collections::HashSet;
 
 unsafe extern "C" {
     /// From `llama-ext.h`, which has C++ linkage, so the bindings lack it.
-    #[link_name = "_Z19llama_graph_reserveP13llama_contextjjj"]
+    #[cfg_attr(
+        not(target_env = "msvc"),
+        link_name = "_Z19llama_graph_reserveP13llama_contextjjj"
+    )]
+    #[cfg_attr(
+        target_env = "msvc",
+        link_name = "?llama_graph_reserve@@YAPEAUggml_cgraph@@PEAUllama_context@@III@Z"
+    )]
     fn llama_graph_reserve(
         context: *mut ffi::llama_context,
         tokens: u32,

@@ -22,7 +22,7 @@ const SETTINGS_ENDINGS: [&str; 5] = [".json", ".jinja", ".model", ".tiktoken", "
 /// The folders beside llama.cpp's script that hold most of its code.
 const PACKAGE_FOLDERS: [&str; 2] = ["conversion", "gguf-py/gguf"];
 /// Runs a script that is not executable.
-const INTERPRETER: &str = "python3";
+const INTERPRETER: &str = if cfg!(windows) { "python" } else { "python3" };
 /// How often Ctrl-C is checked while the script runs.
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// How much of the end of the script's output is read for an error, and how much is quoted.

@@ -91,7 +91,7 @@ fn spawn(job: &Job, job_file: &Path, seat: usize, output: PipeWriter) -> Result<
         command.arg("-v");
     }
     // Temporary files then go with the job's folder, even after a kill.
-    command.env("TMPDIR", disk::folder_of(job_file));
+    command.env(sys::TEMPORARY_FOLDER_VARIABLE, disk::folder_of(job_file));
     command.envs(variables_of(job, seat));
     command
         .stdin(Stdio::piped())

@@ -82,10 +82,7 @@ fn check_can_write(
         needs.memory_bytes.div_ceil(1 << 20)
     );
     disk::check_writable(target)?;
-    let written_bytes = match std::fs::metadata(&partial) {
-        Ok(metadata) => crate::sys::bytes_on_disk(&metadata),
-        Err(_) => 0,
-    };
+    let written_bytes = crate::sys::bytes_on_disk(&partial).unwrap_or(0);
     let missing_bytes = needs.output_bytes.saturating_sub(written_bytes);
     disk::check_free_space(target, missing_bytes, "the ternary model")
 }

@@ -1,24 +1,4 @@
-//! Mapping files into memory, and limiting how much memory this process takes.
-
-use anyhow::Result;
-use memmap2::{Mmap, MmapOptions};
-use std::fs::File;
-
-/// A read-only view of a file, whose pages are read as they are touched.
-pub fn map(file: &File) -> Result<Mmap> {
-    map_with(&MmapOptions::new(), file)
-}
-
-/// As [`map`], and quicker for a file that is needed whole.
-pub fn map_whole(file: &File) -> Result<Mmap> {
-    map_with(MmapOptions::new().populate(), file)
-}
-
-fn map_with(options: &MmapOptions, file: &File) -> Result<Mmap> {
-    // SAFETY: this crate replaces files by rename and never changes one in place.
-    let view = unsafe { options.map(file) }?;
-    Ok(view)
-}
+//! The size of a page, and limiting how much memory this process takes.
 
 /// The bytes in one page of memory.
 pub fn page_size() -> usize {

@@ -1,9 +1,14 @@
 //! Starting and ending processes, and what this one knows about itself.
 
+#[cfg(target_os = "macos")]
+use super::macos::own_threads;
 use anyhow::Result;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
+
+/// Says where a process keeps its temporary files.
+pub const TEMPORARY_FOLDER_VARIABLE: &str = "TMPDIR";
 
 /// Sets the name that a child sees as its first argument, and that process listings show.
 pub fn set_program_name(command: &mut Command, name: &str) {
@@ -47,22 +52,23 @@ pub fn this_program() -> Result<PathBuf> {
     Ok(std::env::current_exe()?)
 }
 
-/// Whether this process has no other thread. False where that cannot be known.
-pub fn is_only_thread() -> bool {
-    std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+/// Sets a variable for Rust and C alike. Returns false if another thread might be reading it.
+pub fn try_set_variable(name: &str, value: &str) -> bool {
+    let is_only_thread = own_threads() == Some(1);
+    if is_only_thread {
+        // SAFETY: this is the only thread, and none can start but from it.
+        unsafe { std::env::set_var(name, value) };
+    }
+    is_only_thread
+}
+
+#[cfg(not(target_os = "macos"))]
+fn own_threads() -> Option<usize> {
+    Some(std::fs::read_dir("/proc/self/task").ok()?.count())
 }
 
 /// Ends this process without running llama.cpp's destructors under threads that still compute.
 pub fn exit_now(code: i32) -> ! {
     // SAFETY: it never returns.
     unsafe { libc::_exit(code) }
-}
-
-/// The physical cores, as far as this process may use them.
-pub fn usable_physical_cores() -> usize {
-    let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-    match sysinfo::System::physical_core_count() {
-        Some(cores) => cores.clamp(1, allowed),
-        None => allowed,
-    }
 }
