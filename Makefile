@@ -2,7 +2,7 @@
 BUILDS := 6191 7423 9222
 
 .PHONY: demo test test-gpu samples goldens lint bench fuzz setup llama-builds emulator
-.PHONY: browser slurm slurm-start slurm-stop schema
+.PHONY: check-platforms browser slurm slurm-start slurm-stop schema
 
 demo: setup
 	cargo run --release --locked -- demo
@@ -40,6 +40,10 @@ lint: setup
 	.tools/lint/bin/biome lint --error-on-warnings src/document/page.js
 	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" \
 		tsc --noEmit --allowJs --checkJs --strict --target es2022 src/document/page.js
+
+# Type-checks the program for macOS and Windows, from Linux. Nothing is linked or run.
+check-platforms: setup
+	scripts/check-platforms
 
 # make bench [ROWS="score kld"] [CORPUS=FILE] [TASK=FILE]
 bench: setup llama-builds
