@@ -7,8 +7,6 @@ const WRAPPED: &[&str] = &[
     "munmap",
     // For a setting that differs from one context to the next: `environment.rs`.
     "getenv",
-    // For a table that llama.cpp makes too small: `scheduler.rs`.
-    "ggml_backend_sched_new",
 ];
 
 fn main() {

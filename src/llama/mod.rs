@@ -12,6 +12,7 @@ mod devices;
 pub mod environment;
 pub mod fitting;
 pub mod graph;
+mod graph_room;
 pub mod kernel_timing;
 pub mod layers;
 mod load_report;
@@ -27,8 +28,6 @@ mod processor;
 pub mod quantize;
 pub mod readback;
 pub mod replay;
-#[cfg(target_os = "linux")]
-mod scheduler;
 pub mod tokenizer;
 mod vocab;
 

@@ -3,12 +3,12 @@
 use super::log::{self, Log};
 use super::pager::Pager;
 use super::placement::RawPlacement;
-use super::{LoadReport, Vocab, ffi};
+use super::{LoadReport, Vocab, ffi, graph_room};
 use crate::model::ModelFile;
 use crate::spec::{Kernels, Variant};
 use anyhow::{Context, Result};
 use std::cell::{OnceCell, RefCell};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::ptr::{NonNull, null_mut};
 use std::rc::Rc;
 
@@ -34,7 +34,9 @@ pub struct Model {
     pub(super) load: Load,
     /// What llama.cpp logged while it loaded the model.
     pub log: Log,
+    path: PathBuf,
     pager: OnceCell<Rc<RefCell<Pager>>>,
+    graph_enlarged: OnceCell<()>,
 }
 
 impl Model {
@@ -77,8 +79,20 @@ impl Model {
             raw,
             load,
             log,
+            path: path.into(),
             pager: OnceCell::new(),
+            graph_enlarged: OnceCell::new(),
         }))
+    }
+
+    /// Leaves later contexts room for the nodes that rotate a quantized cache.
+    pub(super) fn make_room_for_rotation(&self) {
+        self.graph_enlarged.get_or_init(|| {
+            // Few models need the room, so the others must run even if it cannot be had.
+            if let Err(error) = graph_room::enlarge(&self.raw, &self.path) {
+                log::echo(&format!("the graph keeps its usual room: {error:#}\n"));
+            }
+        });
     }
 
     /// Refuses placement keys that loading would refuse.

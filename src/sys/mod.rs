@@ -1,7 +1,7 @@
 //! What differs by platform, behind safe functions. `unix/` and `windows/` have the same ones.
 //!
 //! Two such things lie in `llama/` instead, beside the pointers that make them sound: the pager's
-//! reads and page moves, and the linker wraps in `environment`, `scheduler` and `pager::intercept`.
+//! reads and page moves, and the linker wraps in `environment` and `pager::intercept`.
 
 #![allow(unsafe_code)]
 

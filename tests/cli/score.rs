@@ -167,7 +167,6 @@ fn non_finite_logits_fail_the_cell() {
     }
 }
 
-#[cfg(target_os = "linux")]
 #[test]
 fn a_rotated_cache_fits_the_graph_of_a_deep_granite() {
     let sandbox = Sandbox::with(Tiny {

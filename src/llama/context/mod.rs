@@ -15,7 +15,7 @@ use super::environment::with_rotation_disabled;
 use super::graph::{self, Hook, SharedObserver};
 use super::log::{self, Log};
 use super::{Load, Model, ffi};
-use crate::spec::Variant;
+use crate::spec::{Variant, is_float_type};
 use anyhow::{Context as _, Result, bail, ensure};
 use std::cell::RefCell;
 use std::ptr::NonNull;
@@ -60,14 +60,17 @@ impl Context {
         shape: Shape,
         mut observers: Vec<SharedObserver>,
     ) -> Result<Self> {
-        if let Some(pager) = model.pager() {
-            pager.borrow_mut().make_room_for(variant, shape)?;
-            observers.insert(0, pager.clone());
-        }
         ensure!(
             model.load != Load::Vocabulary,
             "only the vocabulary is loaded"
         );
+        if !is_float_type(&variant.cache.k_type) || !is_float_type(&variant.cache.v_type) {
+            model.make_room_for_rotation();
+        }
+        if let Some(pager) = model.pager() {
+            pager.borrow_mut().make_room_for(variant, shape)?;
+            observers.insert(0, pager.clone());
+        }
         let mut params = settings::parameters(variant, shape)?;
         let is_observed = !observers.is_empty();
         let hook = Box::new(RefCell::new(Hook::new(observers)));
