@@ -5,7 +5,8 @@ use crate::ggml::TensorType;
 use crate::seeded;
 use anyhow::{Context, Result, ensure};
 use rand::Rng;
-use std::ptr::null_mut;
+use std::ffi::{c_int, c_void};
+use std::ptr::{NonNull, null, null_mut};
 use std::time::{Duration, Instant};
 
 /// Several times the cache that one core can reach, so that every expert comes from memory.
@@ -41,7 +42,7 @@ pub fn microseconds(shape: ExpertShape, layers: usize, used: usize, threads: usi
     super::start()?;
     let mut rng = seeded::stream(0, "kernel timing");
     let workload = Workload::new(shape, layers, used, &mut rng)?;
-    let mut graph = ExpertGraph::build(&workload, threads);
+    let mut graph = ExpertGraph::build(&workload, Cpu::new(threads)?);
     let started = Instant::now();
     let mut times = Vec::new();
     while started.elapsed() < LEAST_TIME || times.len() < LEAST_RUNS {
@@ -114,34 +115,26 @@ fn random_row(kind: TensorType, length: u64, rng: &mut seeded::Rng) -> Result<Ve
 /// A workload as a ggml graph, ready to run.
 struct ExpertGraph {
     graph: *mut ffi::ggml_cgraph,
-    plan: ffi::ggml_cplan,
+    cpu: Cpu,
     /// For each layer, the tensor of the `used` experts that it runs.
     ids: Vec<Tensor>,
     used: usize,
     pool: i64,
-    /// The plan points into this.
-    _work_buffer: Vec<u64>,
     /// The graph and its tensors lie in this.
     _arena: Arena,
 }
 
 impl ExpertGraph {
-    fn build(workload: &Workload, threads: usize) -> Self {
+    fn build(workload: &Workload, cpu: Cpu) -> Self {
         let arena = Arena::new(workload.arena_bytes());
         // SAFETY: the arena has room for the workload's tensors and graph, and outlives them.
         let (graph, ids) = unsafe { arena.add_graph(workload) };
-        // SAFETY: the graph is live.
-        let mut plan = unsafe { ffi::ggml_graph_plan(graph, threads as i32, null_mut()) };
-        // In words, so that it is aligned, and with a cache line to spare.
-        let mut work_buffer = vec![0u64; plan.work_size.div_ceil(8) + 8];
-        plan.work_data = work_buffer.as_mut_ptr().cast();
         Self {
             graph,
-            plan,
+            cpu,
             ids,
             used: workload.used,
             pool: workload.pool() as i64,
-            _work_buffer: work_buffer,
             _arena: arena,
         }
     }
@@ -162,14 +155,43 @@ impl ExpertGraph {
     fn time_one_run(&mut self, rng: &mut seeded::Rng) -> Result<Duration> {
         self.draw_experts(rng);
         let started = Instant::now();
-        // SAFETY: the ids just drawn are below the number of experts, and the work buffer is large
-        // enough.
-        let status = unsafe { ffi::ggml_graph_compute(self.graph, &mut self.plan) };
+        // SAFETY: both are live, and the ids just drawn are below the number of experts.
+        let status = unsafe { ffi::ggml_backend_graph_compute(self.cpu.0.as_ptr(), self.graph) };
         ensure!(
             status == ffi::GGML_STATUS_SUCCESS,
             "ggml could not run the experts"
         );
         Ok(started.elapsed())
+    }
+}
+
+/// ggml's CPU backend. It is reached through the registry, since its code may lie in a module.
+struct Cpu(NonNull<ffi::ggml_backend>);
+
+impl Cpu {
+    fn new(threads: usize) -> Result<Self> {
+        // SAFETY: null asks for the default settings.
+        let raw =
+            unsafe { ffi::ggml_backend_init_by_type(ffi::GGML_BACKEND_DEVICE_TYPE_CPU, null()) };
+        let cpu = Self(NonNull::new(raw).context("ggml has no CPU backend")?);
+        // SAFETY: the backend is live, and its registry gives null or a function of this type.
+        let set_threads = unsafe {
+            let registry = ffi::ggml_backend_dev_backend_reg(ffi::ggml_backend_get_device(raw));
+            let name = c"ggml_backend_set_n_threads";
+            let address = ffi::ggml_backend_reg_get_proc_address(registry, name.as_ptr());
+            std::mem::transmute::<*mut c_void, ffi::ggml_backend_set_n_threads_t>(address)
+        };
+        let set_threads = set_threads.context("ggml's CPU backend takes no number of threads")?;
+        // SAFETY: the function is this backend's own.
+        unsafe { set_threads(raw, threads as c_int) };
+        Ok(cpu)
+    }
+}
+
+impl Drop for Cpu {
+    fn drop(&mut self) {
+        // SAFETY: this is the only handle.
+        unsafe { ffi::ggml_backend_free(self.0.as_ptr()) };
     }
 }
 
