@@ -1,5 +1,6 @@
 //! On Linux, has the linker send a few of llama.cpp's calls to wrappers in `src/llama`.
 
+/// `release/linux.py` wraps the same calls in llama.cpp's libraries.
 const WRAPPED: &[&str] = &[
     // llama.cpp prefetches every file that it maps, and no setting stops it. The pager therefore
     // answers in the system's place: `pager/intercept.rs`.

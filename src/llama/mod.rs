@@ -20,10 +20,11 @@ pub mod log;
 mod long_rope;
 pub mod memory;
 mod model;
+mod modules;
 pub mod pager;
 mod placement;
 mod presets;
-#[cfg(all(target_arch = "x86_64", unix))]
+#[cfg(all(target_arch = "x86_64", unix, not(feature = "portable")))]
 mod processor;
 pub mod quantize;
 pub mod readback;
@@ -36,9 +37,11 @@ pub use devices::{IS_BUILT_FOR_GPU, devices, hardware, has_gpu};
 pub use load_report::LoadReport;
 pub use long_rope::LongRope;
 pub use model::{Load, Model};
+pub use modules::code_files;
 pub use vocab::{Vocab, likeliest_allowed};
 
-use anyhow::{Result, ensure};
+use crate::failure::OrBroke;
+use anyhow::{Result, anyhow};
 use llama_cpp_2::llama_backend::LlamaBackend;
 use llama_cpp_sys_2 as ffi;
 use std::ffi::{CStr, c_char};
@@ -50,13 +53,16 @@ pub const BINDINGS: &str = "llama-cpp-2 0.1.161";
 
 /// Starts llama.cpp, unless that has been done.
 fn start() -> Result<()> {
-    static BACKEND: OnceLock<Option<LlamaBackend>> = OnceLock::new();
+    static BACKEND: OnceLock<Result<LlamaBackend>> = OnceLock::new();
     let backend = BACKEND.get_or_init(|| {
         log::install();
-        LlamaBackend::init().ok()
+        modules::load()?;
+        Ok(LlamaBackend::init()?)
     });
-    ensure!(backend.is_some(), "llama.cpp did not start");
-    Ok(())
+    match backend {
+        Ok(_) => Ok(()),
+        Err(error) => Err(anyhow!("llama.cpp did not start: {error:#}")).or_broke(),
+    }
 }
 
 /// The linked llama.cpp's version, with that of the bindings.

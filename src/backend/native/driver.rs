@@ -11,7 +11,6 @@ use crate::ggml::KV_TYPES;
 use crate::llama::{self, Load, Model, compatibility};
 use crate::model::ModelFile;
 use crate::spec::Variant;
-use crate::sys;
 use anyhow::{Result, ensure};
 use std::collections::BTreeMap;
 use std::rc::Rc;
@@ -47,7 +46,7 @@ impl Driver for NativeDriver {
 
     fn check_variable(&self, _: &Installation, name: &str) -> Result<Option<String>> {
         ensure!(
-            reads_variable(&[sys::this_program()?], name)?,
+            reads_variable(&llama::code_files()?, name)?,
             "this build never reads {name}; drop it, or run the fork that does with --bin-dir"
         );
         Ok(None)
