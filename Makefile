@@ -2,7 +2,7 @@
 BUILDS := 6191 7423 9222
 
 .PHONY: demo test test-gpu samples goldens lint bench fuzz setup llama-builds emulator
-.PHONY: check-platforms browser slurm slurm-start slurm-stop schema
+.PHONY: dist test-dist check-platforms browser slurm slurm-start slurm-stop schema
 
 demo: setup
 	cargo run --release --locked -- demo
@@ -10,7 +10,17 @@ demo: setup
 # `cargo test` alone runs offline. This adds the tests that need llama.cpp builds, Slurm, QEMU,
 # Chromium or a download, which are marked as ignored.
 test: setup llama-builds slurm emulator browser
-	cargo test --release --locked -- --include-ignored --skip formats::write_samples
+	cargo test --release --locked -- --include-ignored --skip formats::write_samples \
+		--skip released::
+
+# make dist [GPU=vulkan]
+# Writes this platform's archive, wheel and checksums to dist/.
+dist: setup
+	scripts/dist $(GPU)
+
+# Builds the release, and runs what it wrote.
+test-dist: dist emulator
+	cargo test --release --locked --test cli -- --ignored released::
 
 # make test-gpu [GPU=cuda]
 # The tests that need a GPU. Without GPU= they run on Mesa's software Vulkan device.
@@ -33,10 +43,10 @@ lint: setup
 	cargo clippy --release --locked --all-targets -- -D warnings
 	cargo clippy --release --locked -- -D warnings
 	.tools/lint/bin/shellcheck $(filter-out %.py,$(wildcard scripts/*)) .ci/run
-	.tools/lint/bin/ruff format --no-cache --line-length 100 --check scripts
-	.tools/lint/bin/ruff check --no-cache --line-length 100 --select E,F,I,B,UP,ANN scripts
-	.tools/lint/bin/mypy --cache-dir /dev/null --strict --ignore-missing-imports scripts/*.py
-	.tools/lint/bin/actionlint docs/gate-workflow.yml
+	.tools/lint/bin/ruff format --no-cache --line-length 100 --check scripts release
+	.tools/lint/bin/ruff check --no-cache --line-length 100 --select E,F,I,B,UP,ANN scripts release
+	.tools/lint/bin/mypy --cache-dir /dev/null --strict --ignore-missing-imports scripts/*.py release
+	PATH="$(CURDIR)/.tools/lint/bin:$$PATH" actionlint docs/gate-workflow.yml .github/workflows/*.yml
 	.tools/lint/bin/biome lint --error-on-warnings src/document/page.js
 	CONDA_PREFIX="$(CURDIR)/.tools/lint" PATH="$(CURDIR)/.tools/lint/bin:$$PATH" \
 		tsc --noEmit --allowJs --checkJs --strict --target es2022 src/document/page.js
@@ -46,7 +56,7 @@ check-platforms: setup
 	scripts/check-platforms
 
 # make bench [ROWS="score kld"] [CORPUS=FILE] [TASK=FILE]
-bench: setup llama-builds
+bench: setup llama-builds $(if $(filter dist,$(or $(ROWS),dist)),dist)
 	scripts/conda-tool peer python=3.11 pip time
 	test -x .tools/peer/bin/refract || .tools/peer/bin/pip install --quiet 'refract-llm==0.3.2.3'
 	CORPUS="$(CORPUS)" TASK="$(if $(TASK),$(abspath $(TASK)))" cargo bench --locked --bench bench -- $(ROWS)
