@@ -125,7 +125,8 @@ impl Bench {
         Ok(ran)
     }
 
-    fn run(&self, program: &Path, line: &str) -> Result<Ran> {
+    /// Runs any program, with an empty store.
+    pub fn run(&self, program: &Path, line: &str) -> Result<Ran> {
         let peak_file = self.folder().join("peak");
         let empty_cache = tempfile::tempdir_in(self.folder())?;
         let mut command = self.under_gnu_time(program, &peak_file);
@@ -154,11 +155,12 @@ impl Bench {
         let mut command = Command::new(tool("peer/bin/time"));
         command.args(["-q", "-f", "%M", "-o"]).arg(peak_file);
         command.arg(program).current_dir(self.folder());
-        if program == Path::new(OURS) {
-            command.env_remove("LLAMA_CPP_BIN_DIR");
-        } else {
+        let is_peer = program.starts_with(tool(""));
+        if is_peer {
             command.env("LLAMA_CPP_BIN_DIR", tool("llama-9222/bin"));
             command.env("REFRACT_LLAMA_EXTRA_FLAGS", format!("-t {}", self.threads));
+        } else {
+            command.env_remove("LLAMA_CPP_BIN_DIR");
         }
         command
     }

@@ -9,6 +9,7 @@ mod experts;
 mod limit;
 mod peers;
 mod ratio;
+mod released;
 mod reuse;
 mod scale;
 mod server;
@@ -19,7 +20,7 @@ use bench::Bench;
 
 type Measure = fn(&Bench) -> Result<()>;
 
-const ROWS: [(&str, Measure); 22] = [
+const ROWS: [(&str, Measure); 23] = [
     ("score", peers::score),
     ("kld", peers::kld),
     ("trajectory", peers::trajectory),
@@ -29,6 +30,7 @@ const ROWS: [(&str, Measure); 22] = [
     ("pick-quants", verdicts::pick_quants),
     ("jobs", verdicts::jobs),
     ("demo", verdicts::demo),
+    ("dist", released::dist),
     ("sweep", peers::sweep),
     ("memory", peers::memory),
     ("server", server::server),

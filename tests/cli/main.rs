@@ -35,6 +35,7 @@ mod outputs;
 mod paging;
 mod programs;
 mod quantize;
+mod released;
 mod reports;
 mod sandbox;
 mod score;

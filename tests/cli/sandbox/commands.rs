@@ -66,7 +66,7 @@ impl Ran {
 impl Sandbox {
     /// The command for a line, not yet started.
     pub fn command(&self, line: &str) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_refract"));
+        let mut command = Command::new(&self.program);
         for name in UNWANTED_VARIABLES {
             command.env_remove(name);
         }

@@ -32,6 +32,8 @@ pub struct Sandbox {
     folder: tempfile::TempDir,
     /// Environment variables for its commands. Of two with one name, the later holds.
     pub variables: Vec<(&'static str, String)>,
+    /// The refract that its commands run.
+    pub program: PathBuf,
 }
 
 impl Sandbox {
@@ -45,6 +47,7 @@ impl Sandbox {
         let sandbox = Self {
             folder: tempfile::tempdir().unwrap(),
             variables: Vec::new(),
+            program: env!("CARGO_BIN_EXE_refract").into(),
         };
         sandbox.model("m", model);
         sandbox.write("prompts.txt", PROMPTS);
