@@ -4,6 +4,7 @@
 //! Tests that need released builds of llama.cpp, Slurm or a download are marked as ignored, so that
 //! `cargo test` passes offline. `make test` installs the tools and runs those too.
 
+mod action;
 mod answers;
 mod architectures;
 mod browser;
