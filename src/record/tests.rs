@@ -70,6 +70,16 @@ fn an_edited_figure_is_refused_by_name() {
 }
 
 #[test]
+fn values_whose_mean_is_no_number_are_refused() {
+    let mut edited = sound_json();
+    let chunks = &mut edited["candidates"][0]["kld"]["per_chunk"];
+    chunks[0]["same_top_pct"] = json!(1e308);
+    chunks[1]["same_top_pct"] = json!(-1e308);
+    let message = format!("{:#}", parse(&edited.to_string()).unwrap_err());
+    assert!(message.contains("`kld.same_top_pct`"), "{message}");
+}
+
+#[test]
 fn a_status_of_uninformative_hides_no_edit() {
     let mut edited = sound_json();
     let candidate = &mut edited["candidates"][0];

@@ -190,7 +190,8 @@ pub(super) fn wilson_ends(share: f64, trials: usize, z: f64) -> [f64; 2] {
     let divisor = 1.0 + z * z / n;
     let low = (centre - half_width) / divisor;
     let high = (centre + half_width) / divisor;
-    [low.clamp(0.0, share), high.clamp(share, 1.0)]
+    // `clamp` would panic on a share that is NaN, which a damaged record can give.
+    [low.max(0.0).min(share), high.min(1.0).max(share)]
 }
 
 #[cfg(test)]
