@@ -5,7 +5,7 @@ use super::executor::Failure;
 use super::job::{ForecastJob, Message, ToForecast, Workload};
 use super::resolver::ResolvedVariant;
 use super::store::Stamp;
-use crate::axis::{AxisName, Portion, Role};
+use crate::axis::{AxisName, Portion, Role, Settings};
 use crate::backend::{Duties, Forecaster, PeakMemory};
 use crate::disk::digest;
 use crate::model::{ModelFile, Outline};
@@ -57,7 +57,7 @@ impl Run {
             Vec::from_iter(portions.map(Portion::hash)),
             settings.ctx,
             settings.exact,
-            settings.floor,
+            feeds_answers_in_one_piece(settings),
         ));
         let side = |role, variant: &ResolvedVariant| {
             let is_reference = role == Role::Reference;
@@ -97,6 +97,11 @@ impl Run {
         }
         Ok(())
     }
+}
+
+/// Whether the reference is given whole answers at once: its own for the floor, or sampled ones.
+fn feeds_answers_in_one_piece(settings: &Settings) -> bool {
+    settings.floor || settings.runs(AxisName::Sampled)
 }
 
 /// The worker's side.
@@ -163,8 +168,7 @@ impl Simulator<'_> {
             demand: self.workload.demand(),
             threads: settings.threads,
             records_exactly: side.is_reference && settings.exact,
-            follows_in_one_piece: side.is_reference
-                && (settings.floor || settings.runs(AxisName::Sampled)),
+            follows_in_one_piece: side.is_reference && feeds_answers_in_one_piece(settings),
         };
         let mut peak_memory = self.forecaster.peak_memory(file, variant, &duties)?;
         let scaled = |bytes: u64| (bytes as f64 * weights.rough_share_of(file)) as u64;
