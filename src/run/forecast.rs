@@ -4,7 +4,6 @@ use super::Run;
 use super::executor::Failure;
 use super::job::{ForecastJob, Message, ToForecast, Workload};
 use super::resolver::ResolvedVariant;
-use super::store::Stamp;
 use crate::axis::{AxisName, Portion, Role, Settings};
 use crate::backend::{Duties, Forecaster, PeakMemory};
 use crate::disk::digest;
@@ -120,10 +119,7 @@ pub(super) fn carry_out(
         interrupt::check()?;
         send(Message::Starting(place));
         if let Ok(forecast) = simulator.forecast(side) {
-            job.store.put(&side.key, |frames| {
-                frames.push_json(&forecast)?;
-                Ok(Stamp::default())
-            })?;
+            job.store.put_result(&side.key, &forecast)?;
         }
     }
     Ok(())

@@ -114,4 +114,12 @@ impl Store {
         writer.push_json(&stamp)?;
         writer.finish_unsynced()
     }
+
+    /// For a result that has no sketches, and that no device had a part in.
+    pub fn put_result(&self, key: &str, result: &impl Serialize) -> Result<()> {
+        self.put(key, |frames| {
+            frames.push_json(result)?;
+            Ok(Stamp::default())
+        })
+    }
 }

@@ -2,7 +2,7 @@
 
 use super::executor::{Ending, Failure, local};
 use super::job::{Job, Message, TokenizeJob};
-use super::store::{Stamp, Store};
+use super::store::Store;
 use super::trial_load;
 use crate::axis::{self, AxisName, FULL_GROUP, Host, Inputs, Prepared, Settings};
 use crate::disk::{digest, pinned};
@@ -121,10 +121,7 @@ struct WorkerHost<'a> {
 impl WorkerHost<'_> {
     fn store(&self, key: &str, result: &impl Serialize) -> Result<()> {
         pinned::check_all_untouched(self.file.pins()?)?;
-        self.job.store.put(key, |frames| {
-            frames.push_json(result)?;
-            Ok(Stamp::default())
-        })
+        self.job.store.put_result(key, result)
     }
 }
 
