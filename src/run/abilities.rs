@@ -15,11 +15,7 @@ impl Run {
     }
 
     pub(super) fn capabilities_of(&self, role: Role) -> Capabilities {
-        let saved = self
-            .request
-            .reference_file
-            .as_ref()
-            .and_then(|file| file.record());
+        let saved = self.request.saved_record();
         let backend = match (self.plan.resolved(role), saved) {
             (Some(resolved), _) => resolved.backend,
             (None, Some(saved)) if role == Role::Reference => saved.settings.backend,

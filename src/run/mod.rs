@@ -190,11 +190,7 @@ impl Run {
     }
 
     fn name_cells(&self) -> Naming {
-        let saved = self
-            .request
-            .reference_file
-            .as_ref()
-            .and_then(|file| file.record());
+        let saved = self.request.saved_record();
         let reference = saved.and_then(|record| record.reference.label.variant());
         let cells = Vec::from_iter(self.plan.cells.iter().map(|cell| cell.variant.titled()));
         let tested_model = self

@@ -6,7 +6,7 @@ use crate::axis::{AxisName, Choices, Inputs, Settings};
 use crate::backend::{BackendOptions, Need};
 use crate::input::tasks::TaskSource;
 use crate::model::{self, ModelFile};
-use crate::record::Sources;
+use crate::record::{Record, Sources};
 use crate::spec::Variant;
 use crate::spec::config::with_home;
 use crate::wording::file_name;
@@ -224,6 +224,11 @@ impl Asked {
 }
 
 impl Request {
+    /// Of the run that made its reference file. A base file has none.
+    pub(super) fn saved_record(&self) -> Option<&Record> {
+        self.reference_file.as_ref()?.record()
+    }
+
     /// A verdict must be on the build that was named.
     pub fn insist_on_named_build(&self) -> Result<()> {
         match &self.build_passed_over {

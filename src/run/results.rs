@@ -156,9 +156,8 @@ impl Run {
         }
         let saved = self
             .request
-            .reference_file
-            .as_ref()
-            .and_then(|file| file.record()?.floor.as_ref());
+            .saved_record()
+            .and_then(|record| record.floor.as_ref());
         Ok(match saved {
             Some(floor) if self.settings().floor => {
                 Some(floor.restated(None, self.experiment.protocol()))
