@@ -7,6 +7,7 @@ use crate::axis::Role;
 use crate::failure::is_breakage;
 use crate::model::ModelFile;
 use crate::spec::Variant;
+use crate::weights::Weights;
 use crate::wording::without_home;
 use crate::{interrupt, notice};
 use anyhow::{Context, Result, ensure};
@@ -149,6 +150,16 @@ impl Plan {
             Role::Floor => self.floor.as_ref(),
             Role::Cell(cell) => self.cells[cell].resolved.as_ref().ok(),
         }
+    }
+
+    pub fn weights_of(&self, role: Role) -> Option<&Weights> {
+        Some(&self.resolved(role)?.weights)
+    }
+
+    /// Whether that side runs within a RAM budget.
+    pub fn is_paged(&self, role: Role) -> bool {
+        self.resolved(role)
+            .is_some_and(|side| side.variant.placement.ram.is_some())
     }
 
     /// Why a cell cannot run, if planning has shown that it cannot.

@@ -253,10 +253,7 @@ impl Run {
     /// Adds the pager's counts, and warns if another device or build than the reference's had a
     /// part.
     fn read_stamps(&self, role: Role, candidate: &mut Candidate) -> Result<Option<String>> {
-        let is_paged = self
-            .plan
-            .resolved(role)
-            .is_some_and(|resolved| resolved.variant.placement.ram.is_some());
+        let is_paged = self.plan.is_paged(role);
         let is_on_cluster = matches!(self.request.executor, Executor::Slurm(_));
         if !(is_paged || is_on_cluster) || !self.reached.contains_key(&role) {
             return Ok(None);

@@ -73,13 +73,9 @@ pub struct Turn {
 }
 
 impl Run {
-    fn weights_of(&self, role: Role) -> Option<&Weights> {
-        Some(&self.plan.resolved(role)?.weights)
-    }
-
     /// Whether its weights are the run's to get, or to remove.
     pub(super) fn is_supplied(&self, role: Role) -> bool {
-        let weights = self.weights_of(role);
+        let weights = self.plan.weights_of(role);
         weights.is_some_and(|weights| weights.are_missing() || self.supply.holds(weights))
     }
 
@@ -101,7 +97,11 @@ impl Run {
             later[place].bytes = self.planned_bytes_of_weights(role);
         }
         // What is still here goes before it has to make way.
-        later.sort_by_key(|turn| self.weights_of(turn.roles[0]).map(Weights::are_missing));
+        later.sort_by_key(|turn| {
+            self.plan
+                .weights_of(turn.roles[0])
+                .map(Weights::are_missing)
+        });
         if !self.request.executor.is_local() {
             later = self.joined_as_far_as_they_fit(later);
         }
@@ -110,8 +110,9 @@ impl Run {
     }
 
     fn weights_for_own_turn(&self, role: Role, ahead: Coverage) -> Option<&Weights> {
-        let weights = self.weights_of(role)?;
+        let weights = self.plan.weights_of(role)?;
         let is_references = self
+            .plan
             .weights_of(Role::Reference)
             .is_some_and(|reference| reference.path() == weights.path());
         // A worker makes weights when it needs them, and a cluster's jobs run all at once.
@@ -126,6 +127,7 @@ impl Run {
     /// Whether or not they are here by now.
     fn planned_bytes_of_weights(&self, role: Role) -> u64 {
         let held = self
+            .plan
             .weights_of(role)
             .and_then(|weights| self.supply.own_files.get(weights.path()));
         let lengths = held
@@ -155,7 +157,7 @@ impl Run {
         let mut missing = Vec::new();
         let mut in_use = Vec::new();
         for &role in [Role::Reference].iter().chain(roles) {
-            let Some(weights) = self.plan.resolved(role).map(|side| &side.weights) else {
+            let Some(weights) = self.plan.weights_of(role) else {
                 continue;
             };
             in_use.push(weights.path());
@@ -191,7 +193,7 @@ impl Run {
     /// Leaves a cell's weights on the disk for the user, getting them again if need be.
     pub fn keep_weights(&mut self, cell: usize) -> Result<()> {
         let role = Role::Cell(cell);
-        let Some(weights) = self.weights_of(role).cloned() else {
+        let Some(weights) = self.plan.weights_of(role).cloned() else {
             return Ok(());
         };
         if weights.are_missing() {

@@ -131,9 +131,7 @@ impl Run {
             Fit::WithoutWeights => {
                 let warning = limit.warning(&forecast.peak_memory);
                 // The pager has a warning of its own.
-                let side = self.plan.resolved(role);
-                let is_paged = side.is_some_and(|side| side.variant.placement.ram.is_some());
-                if !is_paged && !self.request.warnings.contains(&warning) {
+                if !self.plan.is_paged(role) && !self.request.warnings.contains(&warning) {
                     self.request.warnings.push(warning);
                 }
             }
@@ -147,7 +145,7 @@ impl Run {
     fn admit_to_disk(&mut self, roles: &[Role]) -> Result<()> {
         self.admit_results(roles)?;
         for role in self.with_work(roles) {
-            let Some(weights) = self.plan.resolved(role).map(|side| &side.weights) else {
+            let Some(weights) = self.plan.weights_of(role) else {
                 continue;
             };
             let bytes = self.bytes_of_weights(role);
@@ -218,7 +216,7 @@ impl Run {
 
     /// The disk that a side's weights are still to take.
     pub(super) fn bytes_of_weights(&self, role: Role) -> u64 {
-        let Some(weights) = self.plan.resolved(role).map(|side| &side.weights) else {
+        let Some(weights) = self.plan.weights_of(role) else {
             return 0;
         };
         match self.room.forecasts.get(&role) {
