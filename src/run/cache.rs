@@ -10,8 +10,6 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 use walkdir::WalkDir;
 
-/// The subfolder that holds stored results.
-pub const STORE: &str = disk::STORE_FOLDER;
 /// The subfolder that holds expert profiles.
 pub const PROFILES: &str = "profiles";
 /// A partial file this young may still be being written.

@@ -113,9 +113,9 @@ impl Run {
         let scratch = Scratch::new()?;
         let plan = Plan::new(&mut request, scratch.path())?;
         let store = if request.no_cache {
-            Store::at(scratch.path().join(cache::STORE))
+            Store::at(scratch.path().join(disk::STORE_FOLDER))
         } else {
-            Store::at(disk::cache_subfolder(cache::STORE)?)
+            Store::at(disk::cache_subfolder(disk::STORE_FOLDER)?)
         };
         let corpus_hashes = request.inputs.corpus.hashes();
         let mut settings = request.settings.clone();
