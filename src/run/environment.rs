@@ -4,7 +4,8 @@
 use crate::backend::programs::process::overrides_flags;
 use std::collections::BTreeMap;
 
-const LLAMA_PREFIXES: [&str; 3] = ["GGML_", "LLAMA_", "TURBO_"];
+/// What the names of llama.cpp's variables, and of its forks', start with.
+pub const LLAMA_PREFIXES: [&str; 3] = ["GGML_", "LLAMA_", "TURBO_"];
 /// They change no logit, and records are published, so a server's key must stay out of them.
 const UNRECORDED: [&str; 2] = ["LLAMA_CPP_BIN_DIR", "LLAMA_API_KEY"];
 const GPU_SELECTORS: [&str; 6] = [

@@ -11,12 +11,6 @@ use std::path::{Path, PathBuf};
 /// Beyond llama.cpp's own variables, those that a worker cannot do without.
 const NEEDED_VARIABLES: [&str; 3] = ["HOME", "PATH", "LD_LIBRARY_PATH"];
 
-/// A line of shell. A node's own profile may set variables that the store key does not hold.
-const UNSET_LLAMA_VARIABLES: &str = concat!(
-    r"for name in $(env | sed -nE 's/^((GGML|LLAMA|TURBO)_[A-Za-z0-9_]*)=.*/\1/p'); ",
-    "do unset $name; done"
-);
-
 /// Where the worker of the job with this index prints to.
 pub fn log_path(folder: &Path, index: usize) -> PathBuf {
     folder.join(format!("{index}.log"))
@@ -30,9 +24,17 @@ pub fn write(folder: &Path, index: usize, measure: &MeasureJob) -> Result<()> {
 
     let command = worker_command(&job, &job_path)?;
     let log = command_line([log_path(folder, index).to_string_lossy()]);
-    let script = format!("{UNSET_LLAMA_VARIABLES}\nexec env {command} >{log} 2>&1\n");
+    let unsetting = unset_llama_variables();
+    let script = format!("{unsetting}\nexec env {command} >{log} 2>&1\n");
     std::fs::write(job_path.with_extension("sh"), script)?;
     Ok(())
+}
+
+/// A line of shell. A node's own profile may set variables that the store key does not hold.
+fn unset_llama_variables() -> String {
+    let prefixes = environment::LLAMA_PREFIXES.join("|");
+    let names = format!(r"env | sed -nE 's/^(({prefixes})[A-Za-z0-9_]*)=.*/\1/p'");
+    format!("for name in $({names}); do unset $name; done")
 }
 
 /// The arguments of `env` that start the job's worker, quoted for the shell.
