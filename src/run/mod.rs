@@ -36,6 +36,7 @@ pub mod testing;
 mod tests;
 mod tokenizing;
 pub mod trial_load;
+mod warnings;
 pub mod worker;
 
 pub use executor::Executor;

@@ -5,36 +5,19 @@ use super::failures::Loss;
 use super::job::Operation;
 use super::naming::FLOOR_NAME;
 use super::schedule::speed_key;
+use super::warnings::SideWarning;
 use super::worker::DescribedVariant;
 use super::{Executor, Run};
-use crate::axis::{Measured, PROTOCOL, Results, Role, Step};
+use crate::axis::{Measured, PROTOCOL, Role, Step};
 use crate::backend::Speed;
 use crate::record::{Candidate, Record, Reference, SCHEMA, Status};
 use crate::spec::Variant;
-use crate::wording::without_home;
 use anyhow::Result;
 use serde::de::DeserializeOwned;
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
-/// A warning that more sides share lists only the first few.
-const MOST_NAMES: usize = 4;
 /// Starts the reason of a side that is not at fault itself.
-const REFERENCE_FAILED: &str = "the reference failed";
-
-/// A warning about one side.
-struct SideWarning {
-    name: String,
-    text: String,
-}
-
-impl SideWarning {
-    fn all(name: &str, texts: Vec<String>) -> impl Iterator<Item = Self> {
-        texts.into_iter().map(move |text| Self {
-            name: name.into(),
-            text,
-        })
-    }
-}
+pub(super) const REFERENCE_FAILED: &str = "the reference failed";
 
 impl Run {
     /// The run as far as it has been measured.
@@ -57,16 +40,7 @@ impl Run {
             side_warnings.extend(SideWarning::all(&candidate.name, warnings));
             candidates.push(candidate);
         }
-        let mut warnings = self.request.warnings.clone();
-        warnings.extend(each_once(&side_warnings));
-        if self.failures.of(Role::Reference, Loss::Side).is_none() {
-            warnings.extend(self.warnings_of_failures(floor.as_ref()));
-            if let Some(floor) = &floor {
-                warnings.extend(floor.results.doubts_as_floor());
-            }
-            warnings.extend(self.doubts_about_reference(&candidates)?);
-            warnings.extend(self.doubts_about_equal_figures(&candidates));
-        }
+        let warnings = self.warnings_for_record(&side_warnings, floor.as_ref(), &candidates)?;
         Ok(Record {
             schema: SCHEMA.into(),
             protocol: PROTOCOL,
@@ -77,23 +51,8 @@ impl Run {
             candidates,
             verdict: None,
             quantize: None,
-            warnings: fit_to_publish(&warnings),
+            warnings,
         })
-    }
-
-    /// Of the failures that no candidate's own reason tells.
-    fn warnings_of_failures(&self, floor: Option<&Candidate>) -> Vec<String> {
-        let mut warnings = Vec::new();
-        if let Some(failure) = self.failures.of(Role::Reference, Loss::Speed) {
-            let reason = &failure.reason;
-            warnings.push(format!("the reference could not be timed: {reason}"));
-        }
-        if let Some(reason) = floor.and_then(|floor| floor.reason.as_ref())
-            && !reason.starts_with(REFERENCE_FAILED)
-        {
-            warnings.push(format!("the floor could not be measured: {reason}"));
-        }
-        warnings
     }
 
     /// One cell as far as it has been measured, without the floor beside it.
@@ -206,7 +165,7 @@ impl Run {
         Ok(candidate)
     }
 
-    fn with_measured<T>(&self, role: Role, read: impl FnOnce(&Measured) -> T) -> T {
+    pub(super) fn with_measured<T>(&self, role: Role, read: impl FnOnce(&Measured) -> T) -> T {
         read(&Measured {
             experiment: &self.experiment,
             side: self.side(role, self.coverage_of(role)),
@@ -291,56 +250,6 @@ impl Run {
             resolved.and_then(|resolved| self.store.stamp(&self.description_key(resolved)).ok());
         stamp.unwrap_or_default().origin
     }
-
-    fn doubts_about_reference(&self, candidates: &[Candidate]) -> Result<Vec<String>> {
-        let results: Vec<&Results> = candidates
-            .iter()
-            .map(|candidate| &candidate.results)
-            .collect();
-        let mut doubts = Vec::new();
-        for name in self.axes_of(Role::Reference, self.coverage_of(Role::Reference)) {
-            if self.failures.rule_out(Role::Reference, Loss::Axis(name)) {
-                continue;
-            }
-            let found = self.with_measured(Role::Reference, |measured| {
-                name.axis().doubts_about_reference(measured, &results)
-            });
-            doubts.extend(found?);
-        }
-        Ok(doubts)
-    }
-
-    /// Different settings that give the very same figures had no effect.
-    fn doubts_about_equal_figures(&self, candidates: &[Candidate]) -> Vec<String> {
-        let mut doubts = Vec::new();
-        if self.request.reference_file.is_some() {
-            return doubts;
-        }
-        let mut first_with_figures = HashMap::new();
-        for (cell, candidate) in self.plan.cells.iter().zip(candidates) {
-            // Without log-probabilities, equal figures are no surprise.
-            let has_equal_tasks =
-                candidate.tasks().is_some() && candidate.results.has_the_references_logits();
-            if candidate.kld().is_none() && !has_equal_tasks {
-                continue;
-            }
-            let (other_variant, other_name) = if candidate.results.has_the_references_logits() {
-                (&self.request.reference, "the reference")
-            } else {
-                // A setting can act in decoding alone, so every axis that ran must agree.
-                let first = first_with_figures.entry(candidate.results.fingerprint());
-                *first.or_insert((&cell.variant, candidate.name.as_str()))
-            };
-            if meant_to_matter(other_variant) != meant_to_matter(&cell.variant) {
-                doubts.push(format!(
-                    "{} gives exactly the figures of {other_name}, so what sets them apart had no \
-                     effect on what was measured",
-                    candidate.name
-                ));
-            }
-        }
-        doubts
-    }
 }
 
 /// A cell gives the reason and the log of its first failure.
@@ -349,43 +258,4 @@ fn mark_first(candidate: &mut Candidate, failure: Failure) {
         candidate.mark(failure.status, failure.reason);
         candidate.log = failure.log;
     }
-}
-
-/// A variant without the keys that are meant to change no figure.
-fn meant_to_matter(variant: &Variant) -> Variant {
-    let mut essence = variant.unlabelled();
-    essence.placement.ram = None;
-    essence
-}
-
-/// Each warning once, after the names of the sides that it concerns.
-fn each_once(warnings: &[SideWarning]) -> Vec<String> {
-    let mut names_by_text = HashMap::<&str, Vec<&str>>::new();
-    for SideWarning { name, text } in warnings {
-        names_by_text.entry(text).or_default().push(name);
-    }
-    let mut merged = Vec::new();
-    for SideWarning { text, .. } in warnings {
-        if let Some(names) = names_by_text.remove(text.as_str()) {
-            merged.push(format!("{}: {text}", listed(&names)));
-        }
-    }
-    merged
-}
-
-fn listed(names: &[&str]) -> String {
-    if names.len() <= MOST_NAMES {
-        return names.join(", ");
-    }
-    let (shown, rest) = names.split_at(MOST_NAMES - 1);
-    format!("{} and {} more", shown.join(", "), rest.len())
-}
-
-/// Without repeats, and without the home folder.
-fn fit_to_publish(warnings: &[String]) -> Vec<String> {
-    let mut seen = HashSet::new();
-    let published = warnings.iter().map(|warning| without_home(warning));
-    published
-        .filter(|warning| seen.insert(warning.clone()))
-        .collect()
 }
