@@ -185,8 +185,7 @@ impl Baseline {
         if let Some(difference) = pairing::difference_in_fitted_layers(record, &self.record) {
             warnings.push(format!("this run and the baseline differ in {difference}"));
         }
-        let mut floors = record.floor.iter().chain(&self.record.floor);
-        if floors.any(Candidate::is_doubtful_kld_floor) {
+        if self.floors(record).any(Candidate::is_doubtful_kld_floor) {
             warnings.push(
                 "the floor of this run or of the baseline is far above rounding, so it excuses no \
                  regression"
@@ -207,6 +206,11 @@ impl Baseline {
     /// The most chunks that a run can be paired on.
     pub(super) fn chunks(&self) -> usize {
         self.record.klds().map(|kld| kld.chunks).max().unwrap_or(0)
+    }
+
+    /// The run's and its own, where they have one.
+    fn floors<'a>(&'a self, record: &'a Record) -> impl Iterator<Item = &'a Candidate> {
+        record.floor.iter().chain(&self.record.floor)
     }
 
     /// The run's, and then its own.
@@ -239,8 +243,7 @@ impl Baseline {
     /// What rounding alone may add: the higher of the two runs' floors. A floor that is far above
     /// rounding would excuse a real regression.
     fn allowance(&self, record: &Record) -> f64 {
-        let floors = record.floor.iter().chain(&self.record.floor);
-        floors
+        self.floors(record)
             .filter(|floor| !floor.is_doubtful_kld_floor())
             .filter_map(Candidate::mean_kld)
             .map(|floor| floor.value)
@@ -310,11 +313,7 @@ impl Baseline {
 
     /// As [`Self::allowance`].
     fn allowance_for_samples(&self, record: &Record) -> f64 {
-        let floors = record
-            .floor
-            .iter()
-            .chain(&self.record.floor)
-            .filter_map(Candidate::sampled);
+        let floors = self.floors(record).filter_map(Candidate::sampled);
         let sound = floors.filter(|floor| floor.doubt_as_floor().is_none());
         sound
             .filter_map(|floor| Some(floor.reverse_kld?.value))
