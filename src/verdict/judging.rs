@@ -1,6 +1,6 @@
 //! A gate's verdict on a whole run, with all that the run did not show.
 
-use super::baseline::{CHECK_IDS, REFERENCE_DRIFT, TASK_REGRESSION};
+use super::baseline::{CHUNK_CHECK_IDS, REFERENCE_DRIFT, TASK_REGRESSION};
 use super::{Baseline, Criterion, Rules};
 use crate::axis::{AxisName, is_known_protocol};
 use crate::backend::Effective;
@@ -166,7 +166,7 @@ fn add_where_to_get_chunks(check: &mut Check, record: &Record, rules: &Rules) {
         return;
     };
     let planned = record.planned_chunks();
-    let is_paired = CHECK_IDS.contains(&check.id.as_str());
+    let is_paired = CHUNK_CHECK_IDS.contains(&check.id.as_str());
     let is_baseline_short = is_paired
         && rules
             .baseline
