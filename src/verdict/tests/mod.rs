@@ -109,10 +109,10 @@ fn a_gate_names_the_axes_that_it_did_not_judge() {
     );
 }
 
-/// Rules that allow 10% more than a baseline of `env.P=0.6`, which is measured now.
-fn against_baseline(setup: &MockSetup) -> Rules {
+/// Rules that allow 10% more KLD than this baseline, and 2 points less accuracy.
+fn against(record: Record) -> Rules {
     let baseline = Baseline {
-        record: setup.record(&["env.P=0.6"]),
+        record,
         max_regression_pct: 10.0,
         max_reference_drift_pct: 1.0,
         max_accuracy_regression: 2.0,
@@ -122,6 +122,11 @@ fn against_baseline(setup: &MockSetup) -> Rules {
         baseline: Some(baseline),
         ..Rules::default()
     }
+}
+
+/// Against a baseline of `env.P=0.6`, which is measured now.
+fn against_baseline(setup: &MockSetup) -> Rules {
+    against(setup.record(&["env.P=0.6"]))
 }
 
 #[test]

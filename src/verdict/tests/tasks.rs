@@ -1,10 +1,10 @@
 //! Gates on a task, of which a side at `env.KNOWS=k` gets k% right.
 
-use super::{gate, rules};
+use super::{against, gate, rules};
 use crate::axis::AxisName;
 use crate::record::{GateVerdict, Outcome, Record};
 use crate::run::testing::{MockSetup, choice_task};
-use crate::verdict::{Baseline, Rules};
+use crate::verdict::Rules;
 
 fn on_items(items: usize) -> MockSetup {
     let mut setup = MockSetup::on(&[AxisName::Task]);
@@ -100,20 +100,6 @@ fn chunks_stop_once_kld_is_decided_though_items_go_on() {
     assert_eq!(verdict.outcome, Outcome::Pass);
     assert_eq!(items_run(&record), 300);
     assert!(record.candidates[0].kld().unwrap().stopped_early);
-}
-
-fn against(record: Record) -> Rules {
-    let baseline = Baseline {
-        record,
-        max_regression_pct: 10.0,
-        max_reference_drift_pct: 1.0,
-        max_accuracy_regression: 2.0,
-        is_for_servers: false,
-    };
-    Rules {
-        baseline: Some(baseline),
-        ..Rules::default()
-    }
 }
 
 #[test]
