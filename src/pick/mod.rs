@@ -77,9 +77,14 @@ struct Field {
     contexts: Vec<usize>,
 }
 
-fn describe(run: &mut Run, cells: &[usize]) -> Result<Vec<Candidate>> {
-    run.measure(cells, Coverage::default())?;
+/// These cells, once they have been brought at least this far.
+fn measure(run: &mut Run, cells: &[usize], coverage: Coverage) -> Result<Vec<Candidate>> {
+    run.measure(cells, coverage)?;
     cells.iter().map(|&cell| run.cell(cell)).collect()
+}
+
+fn describe(run: &mut Run, cells: &[usize]) -> Result<Vec<Candidate>> {
+    measure(run, cells, Coverage::default())
 }
 
 impl Field {

@@ -1,10 +1,10 @@
 //! The two searches on a real run, each of which drops a cell as soon as it is sure to lose.
 
-use super::Found;
 use super::depth::Confirmer;
 use super::factors::Factors;
 use super::prediction::{ChunkKlds, Glimpses, Predictor, mean_of};
 use super::smallest::{self, Verdicts};
+use super::{Found, measure};
 use crate::axis::Coverage;
 use crate::axis::kld::pairing::ratio;
 use crate::record::{Candidate, Outcome, pairing};
@@ -130,11 +130,6 @@ impl<'a, 'deep> Search<'a, 'deep> {
         self.confirmer.measure(self.run, cell, self.contexts[cell])
     }
 
-    fn measure(&mut self, cells: &[usize], coverage: Coverage) -> Result<Vec<Candidate>> {
-        self.run.measure(cells, coverage)?;
-        cells.iter().map(|&cell| self.run.cell(cell)).collect()
-    }
-
     pub fn smallest_under(
         &mut self,
         most: f64,
@@ -242,7 +237,7 @@ impl<'a, 'deep> Search<'a, 'deep> {
     }
 
     fn ranked(&mut self, cells: &[usize], chunks: usize) -> Result<Vec<Contender>> {
-        let candidates = self.measure(cells, on_chunks(chunks))?;
+        let candidates = measure(self.run, cells, on_chunks(chunks))?;
         let mut contenders = Vec::new();
         for (&cell, candidate) in cells.iter().zip(candidates) {
             if let Some(kld) = candidate.mean_kld() {
@@ -262,7 +257,7 @@ impl<'a, 'deep> Search<'a, 'deep> {
             speed: cells.len() > 1,
             ..Coverage::default()
         };
-        let timed = cells.iter().zip(self.measure(cells, coverage)?);
+        let timed = cells.iter().zip(measure(self.run, cells, coverage)?);
         let sound = timed.filter(|(_, candidate)| candidate.is_ok());
         let fastest = sound.max_by(|(_, a), (_, b)| decode_speed(a).total_cmp(&decode_speed(b)));
         Ok(fastest.map(|(&cell, _)| cell))
