@@ -1,6 +1,7 @@
 //! Small seeded changes to a prompt that leave its meaning alone.
 
 use crate::seeded::Rng;
+use crate::wording::capitalized;
 use rand::seq::IndexedRandom;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -81,13 +82,8 @@ fn recased(word: &str) -> Option<String> {
     } else if word.chars().any(char::is_uppercase) {
         Some(word.to_lowercase())
     } else {
-        Some(capitalised(word))
+        Some(capitalized(word))
     }
-}
-
-fn capitalised(word: &str) -> String {
-    let first = word.chars().take(1).flat_map(char::to_uppercase);
-    first.chain(word.chars().skip(1)).collect()
 }
 
 fn synonym(word: &str) -> Option<String> {
@@ -95,7 +91,7 @@ fn synonym(word: &str) -> Option<String> {
     let mut both_ways = pairs.flat_map(|(a, b)| [(a, b), (b, a)]);
     let (_, other) = both_ways.find(|(listed, _)| listed.eq_ignore_ascii_case(word))?;
     if word.starts_with(char::is_uppercase) {
-        Some(capitalised(other))
+        Some(capitalized(other))
     } else {
         Some(other.into())
     }
