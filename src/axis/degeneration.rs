@@ -5,7 +5,7 @@ use crate::backend::Answer;
 use crate::document::TWO_DECIMALS;
 use crate::input::template::{Parted, ThinkingMarkers};
 use crate::stats::Estimate;
-use crate::stats::interval::Mean;
+use crate::stats::interval::multiple;
 use regex::RegexSet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -138,8 +138,7 @@ fn ratio(pairs: &[Answered], length: impl Fn(&str, &Answer) -> usize) -> Option<
         let theirs = length(pair.prompt, pair.reference) as f64;
         lengths.push((ours, theirs));
     }
-    let has_any = lengths.iter().any(|&(_, theirs)| theirs > 0.0);
-    has_any.then(|| Mean::ratio(lengths).multiplicative())
+    multiple(lengths)
 }
 
 fn ends_in_loop(tokens: &[u32]) -> bool {

@@ -167,6 +167,13 @@ impl Mean {
     }
 }
 
+/// From each unit's total on two sides, how many times the second side's the first is over all.
+/// `None` if the second's is 0.
+pub fn multiple(totals: Vec<(f64, f64)>) -> Option<Estimate> {
+    let of_second: f64 = totals.iter().map(|(_, second)| second).sum();
+    (of_second > 0.0).then(|| Mean::ratio(totals).multiplicative())
+}
+
 /// The value that a standard normal variable exceeds with probability `tail`.
 pub fn z_quantile(tail: f64) -> f64 {
     Normal::standard().inverse_cdf(1.0 - tail)

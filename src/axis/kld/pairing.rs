@@ -5,7 +5,7 @@ use crate::backend::ChunkSummary;
 use crate::input::Chunk;
 use crate::input::distinct::Unit;
 use crate::stats::Estimate;
-use crate::stats::interval::Mean;
+use crate::stats::interval::{Mean, multiple};
 use std::collections::HashMap;
 
 /// What a chunk is known by in any run, wherever it stands there.
@@ -104,10 +104,4 @@ pub(super) fn floor_multiple(kld: &Kld, floor: &Kld) -> Option<Estimate> {
         return None;
     }
     multiple(floor_pairs(kld, floor).iter().map(Pair::totals).collect())
-}
-
-/// From each unit's total KLD and the floor's, how many times the floor's it is over all.
-pub(in crate::axis) fn multiple(totals: Vec<(f64, f64)>) -> Option<Estimate> {
-    let floor_total: f64 = totals.iter().map(|(_, floor)| floor).sum();
-    (floor_total > 0.0).then(|| Mean::ratio(totals).multiplicative())
 }

@@ -1,7 +1,6 @@
 //! What can be asked of a candidate's trajectory.
 
 use super::{PromptValues, Trajectory, sections, summary};
-use crate::axis::kld::pairing::multiple;
 use crate::axis::protocol::keep_firsts;
 use crate::axis::{
     AnswerPairs, DetailTable, Findings, Likeness, Protocol, Results, Tolerance, agree, floor,
@@ -9,6 +8,7 @@ use crate::axis::{
 use crate::disk::digest;
 use crate::stats::Estimate;
 use crate::stats::bootstrap::Replicated;
+use crate::stats::interval::multiple;
 use crate::wording::significant;
 use anyhow::{Result, ensure};
 
