@@ -13,6 +13,7 @@
 //! | `REACH` | any | The longest stem that it still continues rightly |
 //! | `KNOWS` | 100 | It prefers a stem's first continuation if the stem's first token is below this |
 //! | `KV_BYTES` | 1000 | What its cache takes for each token |
+//! | `SIMULATED_CELLS` | any | The most cells with which its memory can still be forecast |
 //! | `SPEED` | 10 | Its tokens a second |
 //! | `FAIL_IN` | nothing | `describe`, `corpus` or `answers` |
 //!
