@@ -1,7 +1,6 @@
 //! What a job would write and need, worked out without running the model.
 
 use super::job::{Job, Order};
-use super::options::Rounding;
 use super::record::ProbeUnit;
 use super::texts::PASSAGE_TOKENS;
 use crate::weights::feedback::Moments;
@@ -76,11 +75,10 @@ impl Job<'_> {
             // The probes' own tensors are stored too.
             forecast.cache_bytes += (source.parameters() as f64 * Q4_0_BYTES_PER_WEIGHT) as u64;
         }
-        let has_feedback = self.sizing.packaging.options.rounding == Rounding::Feedback;
-        if self.searches() || has_feedback {
+        if self.measures_source() {
             forecast.memory_bytes += source.weight_bytes();
         }
-        if has_feedback {
+        if self.sizing.packaging.options.has_feedback() {
             forecast.memory_bytes += Moments::rough_bytes(source);
             forecast.cache_bytes += Moments::rough_bytes(source) / 2;
         }

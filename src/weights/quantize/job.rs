@@ -4,7 +4,7 @@ use super::budget::{Budget, Sizing};
 use super::costs::Costs;
 use super::judge::Judge;
 use super::ledger::{self, Ledger};
-use super::options::{Goal, Options, Rounding};
+use super::options::{Goal, Options};
 use super::parts::Parts;
 use super::prober::Prober;
 use super::record::{MadeBy, Quantization, QuantizedFile};
@@ -151,6 +151,11 @@ impl<'a> Job<'a> {
         !matches!(self.orders[..], [Order::Given(_), ..])
     }
 
+    /// Whether it takes probes or moments, either of which holds the whole source in memory.
+    pub(super) fn measures_source(&self) -> bool {
+        self.searches() || self.sizing.packaging.options.has_feedback()
+    }
+
     pub(super) fn probe_plan(&self) -> Result<ProbePlan> {
         let Packaging {
             source, options, ..
@@ -179,7 +184,7 @@ impl<'a> Job<'a> {
         let any_target = self.sizing.packaging.target(&any_design);
         output::check_can_write(source, &any_target)?;
         disk::check_free_space(&any_target, forecast.output_bytes, "the output")?;
-        if !self.searches() && options.rounding == Rounding::Plain {
+        if !self.measures_source() {
             return Ok(());
         }
         let in_cache = disk::cache_folder()?.join("quant");
@@ -212,12 +217,11 @@ impl<'a> Job<'a> {
             source, options, ..
         } = self.sizing.packaging;
         // A text that is too short should show before the matrix is made.
-        let has_feedback = options.rounding == Rounding::Feedback;
-        let needs_texts = self.searches() || has_feedback;
+        let needs_texts = self.measures_source();
         let texts = needs_texts.then(|| self.texts()).transpose()?;
 
         let mut wanted_moments = None;
-        if let Some(texts) = texts.as_ref().filter(|_| has_feedback) {
+        if let Some(texts) = texts.as_ref().filter(|_| options.has_feedback()) {
             wanted_moments = Some(self.wanted_moments(texts)?);
         }
         let mut matrix = Imatrix::default();
@@ -320,7 +324,7 @@ impl<'a> Job<'a> {
             source, options, ..
         } = self.sizing.packaging;
         let matrix = self.sizing.packaging.matrix.as_ref();
-        let has_feedback = options.rounding == Rounding::Feedback;
+        let has_feedback = options.has_feedback();
         let moments = has_feedback.then_some(self.identity_of_moments(texts)?);
         let program = digest::of_this_program()?;
         let rounding_identity = digest::of_value(&(program, source.hash()?, matrix, moments));

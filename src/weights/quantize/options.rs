@@ -71,3 +71,10 @@ pub struct Options {
     /// Whether what is measured is neither taken from the cache nor left there.
     pub no_cache: bool,
 }
+
+impl Options {
+    /// Whether values are rounded with error feedback.
+    pub fn has_feedback(&self) -> bool {
+        self.rounding == Rounding::Feedback
+    }
+}

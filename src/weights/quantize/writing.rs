@@ -1,6 +1,6 @@
 //! Turns a choice of types into files on disk, and says what they hold.
 
-use super::options::{Options, Rounding};
+use super::options::Options;
 use super::parts::all_in_q4_0;
 use super::record::{MadeBy, QuantizedFile, TypeShare};
 use crate::disk;
@@ -37,7 +37,7 @@ impl Design {
 
     /// Stock that won is written as it was measured.
     pub fn has_feedback(&self, options: &Options) -> bool {
-        options.rounding == Rounding::Feedback && self.made_by != MadeBy::StockWon
+        options.has_feedback() && self.made_by != MadeBy::StockWon
     }
 
     pub fn bits_per_weight(&self) -> f64 {
