@@ -3,8 +3,8 @@
 use super::job::{Job, Order};
 use super::record::ProbeUnit;
 use super::texts::PASSAGE_TOKENS;
+use super::writing::shown;
 use crate::weights::feedback::Moments;
-use crate::wording::without_home;
 use anyhow::Result;
 use serde::Serialize;
 
@@ -87,7 +87,6 @@ impl Job<'_> {
 
     fn forecast_of(&self, order: &Order) -> Result<ForecastFile> {
         let packaging = &self.sizing.packaging;
-        let shown = |path: &std::path::Path| without_home(&path.to_string_lossy());
         let mut file = ForecastFile {
             path: packaging.options.destination.as_file().map(shown),
             bytes: None,

@@ -122,7 +122,8 @@ impl Packaging<'_> {
     }
 }
 
-fn shown(path: &Path) -> String {
+/// A path as a record holds it.
+pub fn shown(path: &Path) -> String {
     without_home(&path.to_string_lossy())
 }
 
