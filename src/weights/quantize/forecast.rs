@@ -9,6 +9,8 @@ use anyhow::Result;
 use serde::Serialize;
 
 const Q4_0_BYTES_PER_WEIGHT: f64 = 4.5 / 8.0;
+/// At its peak the cache holds stock, a trial, and rounded tensors of about one and a half files.
+const CACHE_BYTES_PER_OUTPUT_BYTE: f64 = 3.5;
 
 #[derive(Serialize)]
 pub struct Forecast {
@@ -71,7 +73,8 @@ impl Job<'_> {
                 count: plan.probes,
                 tokens_each: plan.passages * PASSAGE_TOKENS,
             });
-            forecast.cache_bytes = Self::cache_bytes_for(forecast.output_bytes);
+            forecast.cache_bytes =
+                (CACHE_BYTES_PER_OUTPUT_BYTE * forecast.output_bytes as f64) as u64;
             // The probes' own tensors are stored too.
             forecast.cache_bytes += (source.parameters() as f64 * Q4_0_BYTES_PER_WEIGHT) as u64;
         }

@@ -16,7 +16,7 @@ use super::workshop::Workshop;
 use super::writing::{Design, Packaging};
 use crate::disk::{Scratch, digest};
 use crate::input::Chunk;
-use crate::llama::{self, BINDINGS, pager};
+use crate::llama::{self, BINDINGS};
 use crate::model::ModelFile;
 use crate::model::gguf::Tensor;
 use crate::spec::{AUTO, Recipe};
@@ -24,17 +24,15 @@ use crate::weights::calibration::{self, Calibration};
 use crate::weights::encoder::Encoder;
 use crate::weights::feedback::WantedMoments;
 use crate::weights::imatrix::{self, Imatrix, ImatrixFile};
-use crate::weights::output::{self, MatrixOrigin};
+use crate::weights::output::MatrixOrigin;
 use crate::weights::{overrides, preset};
-use crate::wording::{count, size};
+use crate::wording::count;
 use crate::{disk, notice};
 use anyhow::{Context, Result, ensure};
 use std::path::PathBuf;
 
 /// Raised when the same model and text would give other moments.
 const MOMENTS_VERSION: u32 = 1;
-/// At its peak the cache holds stock, a trial, and rounded tensors of about one and a half files.
-const CACHE_BYTES_PER_OUTPUT_BYTE: f64 = 3.5;
 
 /// Goals that have passed every check that needs no inference.
 pub struct Job<'a> {
@@ -169,46 +167,9 @@ impl<'a> Job<'a> {
         ))
     }
 
-    fn uses_gpu(&self) -> Result<bool> {
+    pub(super) fn uses_gpu(&self) -> Result<bool> {
         let placement = &self.sizing.packaging.options.placed.placement;
         Ok(!placement.shuns_gpus() && llama::has_gpu()?)
-    }
-
-    /// Refuses what would fail for lack of disk or memory, or would replace the source.
-    pub fn check_room(&self) -> Result<()> {
-        let Packaging {
-            source, options, ..
-        } = self.sizing.packaging;
-        let forecast = self.forecast()?;
-        let any_design = self.sizing.design(&self.sizing.parts.smallest())?;
-        let any_target = self.sizing.packaging.target(&any_design);
-        output::check_can_write(source, &any_target)?;
-        disk::check_free_space(&any_target, forecast.output_bytes, "the output")?;
-        if !self.measures_source() {
-            return Ok(());
-        }
-        let in_cache = disk::cache_folder()?.join("quant");
-        disk::check_free_space(&in_cache, forecast.cache_bytes, "the search")?;
-        let needed = size(forecast.memory_bytes);
-        let remedy = "write a preset with --quant or a recipe with --recipe, rounded plainly";
-        ensure!(
-            options.placed.placement.ram.is_none(),
-            "probes and error feedback hold about {needed} in memory, and cannot be paged; drop \
-             --ram, or {remedy}"
-        );
-        let limit = options.run_memory.unwrap_or_else(pager::free_bytes);
-        let is_known = limit > 0 && !self.uses_gpu()?;
-        ensure!(
-            !is_known || forecast.memory_bytes <= limit,
-            "probes and error feedback hold about {needed} in memory, and there is {}; state more \
-             with --run-memory, or {remedy}",
-            size(limit)
-        );
-        Ok(())
-    }
-
-    pub(super) fn cache_bytes_for(output_bytes: u64) -> u64 {
-        (CACHE_BYTES_PER_OUTPUT_BYTE * output_bytes as f64) as u64
     }
 
     /// Writes every output. A limit on KLD is held on `scored_chunks`, or else on calibration text.

@@ -18,6 +18,7 @@ mod options;
 mod parts;
 mod prober;
 mod record;
+mod room;
 mod search;
 mod sensitivity;
 mod stock;
