@@ -3,7 +3,7 @@
 //! `parts` lists the tensors that can change. `sensitivity` probes what rounding each one costs,
 //! and `errors` says how that scales from type to type. `search` spends a budget where it saves
 //! most, `correction` probes the result again, and `workshop` measures whole files and keeps the
-//! best. `job` goes from what was asked to the files.
+//! best. `job` checks what was asked, `forecast` and `room` size it, and `running` carries it out.
 
 mod budget;
 mod correction;
@@ -19,6 +19,7 @@ mod parts;
 mod prober;
 mod record;
 mod room;
+mod running;
 mod search;
 mod sensitivity;
 mod stock;
@@ -28,6 +29,7 @@ mod workshop;
 mod writing;
 
 pub use forecast::Forecast;
-pub use job::{Job, Made};
+pub use job::Job;
 pub use options::{Goal, Options, ProbeChoice, Rounding};
 pub use record::{MadeBy, ProbeUnit, Quantization, QuantizedFile, Sensitivity, TensorCost};
+pub use running::Made;
