@@ -96,7 +96,15 @@ impl<'a> Workshop<'a> {
 
         let rival = stock.zip(stock_kld);
         let stock_is_better = stock_kld.is_some_and(|kld| kld.value < best.kld.value);
-        self.outcome(best, tries, rival, stock_is_better)
+        let mut outcome = self.outcome(best, tries, rival, stock_is_better)?;
+        // Several presets can have one size, and the file is then named after the one asked for.
+        let nearest = self.sizing.ladder.nearest_to(&outcome.design.tensors);
+        if let Some(like) = like
+            && !is_much_less(nearest.bytes, like.bytes)
+        {
+            outcome.design.preset = like.preset;
+        }
+        Ok(outcome)
     }
 
     /// The smallest file whose KLD is under `limit`, with all of its interval.
