@@ -105,7 +105,7 @@ impl ModelFile {
     /// Checks that the headers describe one whole language model. `path` is for messages.
     fn check_headers(&self, path: &Path) -> Result<()> {
         let path = path.display();
-        let parts = self.metadata.count("split.count").unwrap_or(1).max(1);
+        let parts = self.metadata.count(shards::COUNT_KEY).unwrap_or(1).max(1);
         ensure!(
             parts == self.shards.len() as u64,
             "{path} is one of {parts} parts; \

@@ -13,7 +13,7 @@ mod locate;
 mod ollama;
 mod outline;
 mod quants;
-mod shards;
+pub mod shards;
 mod tensor_data;
 pub mod tiny;
 pub mod tokenizer_settings;

@@ -3,8 +3,8 @@
 //! That is all that llama.cpp needs to simulate a model, and so weights can be sized and checked
 //! before they are made or downloaded.
 
-use super::ModelFile;
 use super::gguf::{Header, Metadata, Tensor, Writer};
+use super::{ModelFile, shards};
 use anyhow::Result;
 use std::fs::File;
 use std::path::Path;
@@ -43,7 +43,7 @@ fn write_as_one_file(path: &Path, metadata: &Metadata, tensors: Vec<Tensor>) -> 
     let mut metadata = metadata.clone();
     metadata
         .entries
-        .retain(|(key, _)| !key.starts_with("split."));
+        .retain(|(key, _)| !key.starts_with(shards::KEY_PREFIX));
     let file = File::create(path)?;
     Writer::start(&file, &metadata, tensors)?;
     Ok(file)

@@ -1,17 +1,38 @@
-//! The names of a split model's files: `STEM-00001-of-00003.gguf` and so on.
+//! A split model's files: their names, `STEM-00001-of-00003.gguf` and so on, and their keys.
 
+use super::gguf::Metadata;
 use crate::wording::file_name;
 use std::path::{Path, PathBuf};
 
 const DIGITS: usize = 5;
+/// Starts each key of the metadata that describes a shard, and not the model.
+pub const KEY_PREFIX: &str = "split.";
+pub(super) const COUNT_KEY: &str = "split.count";
+
+/// Marks metadata as that of the shard at `index`, from 0, of `count` that hold so many `tensors`.
+pub fn set_keys(metadata: &mut Metadata, index: u16, count: u16, tensors: usize) {
+    metadata.set("split.no", index);
+    metadata.set(COUNT_KEY, count);
+    metadata.set("split.tensors.count", tensors as i32);
+}
+
+/// The name of shard `number`, from 1, of `count`.
+pub fn name_of(stem: &str, number: usize, count: usize) -> String {
+    format!("{stem}-{number:0DIGITS$}-of-{count:0DIGITS$}.gguf")
+}
+
+/// How the name of the first shard starts, however many there are.
+pub fn start_of_first_name(stem: &str) -> String {
+    format!("{stem}-{:0DIGITS$}-of-", 1)
+}
 
 /// The names of all shards, if `name` is that of one.
 fn sibling_names(name: &str) -> Option<Vec<String>> {
     let (front, total) = name.strip_suffix(".gguf")?.rsplit_once("-of-")?;
     let (stem, number) = front.rsplit_once('-')?;
     parse_number(number)?;
-    let numbers = 1..=parse_number(total)?;
-    let names = numbers.map(|number| format!("{stem}-{number:0DIGITS$}-of-{total}.gguf"));
+    let count = usize::from(parse_number(total)?);
+    let names = (1..=count).map(|number| name_of(stem, number, count));
     Some(names.collect())
 }
 

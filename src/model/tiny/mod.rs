@@ -8,6 +8,7 @@ mod tokenizer;
 pub use families::Family;
 
 use super::gguf::{Metadata, Tensor, Writer};
+use super::shards;
 use crate::ggml::TensorType;
 use anyhow::Result;
 use families::{Blueprint, Part, part};
@@ -101,8 +102,8 @@ impl Tiny {
         }
 
         let path_of = |shard: u16| {
-            let number = shard + 1;
-            folder.join(format!("{name}-{number:05}-of-{:05}.gguf", self.shards))
+            let number = usize::from(shard) + 1;
+            folder.join(shards::name_of(name, number, self.shards.into()))
         };
         let tensors_per_shard = tensors.len().div_ceil(self.shards.into());
         for (shard, own_tensors) in (0..self.shards).zip(tensors.chunks(tensors_per_shard)) {
@@ -110,9 +111,7 @@ impl Tiny {
                 0 => metadata.clone(),
                 _ => Metadata::default(),
             };
-            own_metadata.set("split.no", shard);
-            own_metadata.set("split.count", self.shards);
-            own_metadata.set("split.tensors.count", tensors.len() as i32);
+            shards::set_keys(&mut own_metadata, shard, self.shards, tensors.len());
             self.write_file(&path_of(shard), &own_metadata, own_tensors)?;
         }
         Ok(path_of(0))

@@ -1,7 +1,7 @@
 //! Where an output goes, and what it is called in a folder.
 
 use crate::disk;
-use crate::model::ModelFile;
+use crate::model::{ModelFile, shards};
 use crate::wording::{file_name, shortened};
 use std::path::{Path, PathBuf};
 
@@ -94,7 +94,7 @@ impl Destination {
 /// The folder's model of this name, whole or as its first shard.
 fn first_files_named(folder: &Path, name: &str) -> Vec<PathBuf> {
     let whole = format!("{name}.gguf");
-    let first_shard = format!("{name}-00001-of-");
+    let first_shard = shards::start_of_first_name(name);
     let entries = disk::folder_of(&folder.join(&whole)).read_dir();
     let mut files = Vec::from_iter(
         entries

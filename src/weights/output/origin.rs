@@ -2,8 +2,8 @@
 
 use crate::disk::digest;
 use crate::llama::quantize::Preset;
-use crate::model::ModelFile;
 use crate::model::gguf::Metadata;
+use crate::model::{ModelFile, shards};
 use crate::weights::imatrix::Imatrix;
 use crate::wording::file_name;
 use anyhow::Result;
@@ -14,7 +14,12 @@ const RECORD_VERSION: u32 = 1;
 /// ggml's number for today's layout of its blocks.
 const QUANTIZATION_VERSION: u32 = 2;
 /// Keys that start so describe the source's own files or rounding, and not the output's.
-const DROPPED_PREFIXES: [&str; 4] = ["split.", "quantize.", "refract.", "general.alignment"];
+const DROPPED_PREFIXES: [&str; 4] = [
+    shards::KEY_PREFIX,
+    "quantize.",
+    "refract.",
+    "general.alignment",
+];
 
 /// How a quantized model came about.
 pub struct Origin<'a> {

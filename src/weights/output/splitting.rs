@@ -2,6 +2,7 @@
 
 use super::without_extension;
 use crate::model::gguf::{Metadata, Tensor, Writer};
+use crate::model::shards::{name_of, set_keys};
 use crate::wording::{file_name, size};
 use anyhow::{Context, Result, ensure};
 use std::path::{Path, PathBuf};
@@ -37,7 +38,7 @@ pub fn split(
     let count = u16::try_from(shards.len()).ok();
     let count = count.context("that would be too many shards; raise --split-size")?;
     for (number, shard) in (0..).zip(&mut shards) {
-        set_split_keys(&mut shard.metadata, number, count, total_tensors);
+        set_keys(&mut shard.metadata, number, count, total_tensors);
     }
     Ok(shards)
 }
@@ -75,17 +76,11 @@ fn fill_shards(whole: Shard, most_bytes: u64) -> Result<Vec<Shard>> {
 
 /// Its split keys take their room, but do not have their values yet.
 fn empty_shard(mut metadata: Metadata) -> Shard {
-    set_split_keys(&mut metadata, 0, 0, 0);
+    set_keys(&mut metadata, 0, 0, 0);
     Shard {
         metadata,
         tensors: Vec::new(),
     }
-}
-
-fn set_split_keys(metadata: &mut Metadata, number: u16, count: u16, total_tensors: usize) {
-    metadata.set("split.no", number);
-    metadata.set("split.count", count);
-    metadata.set("split.tensors.count", total_tensors as i32);
 }
 
 /// The files of a model that is called `target` as a whole.
@@ -95,7 +90,7 @@ pub fn paths(target: &Path, shards: usize) -> Vec<PathBuf> {
     }
     let name = file_name(target);
     let stem = without_extension(&name);
-    let path_of = |number| target.with_file_name(format!("{stem}-{number:05}-of-{shards:05}.gguf"));
+    let path_of = |number| target.with_file_name(name_of(stem, number, shards));
     (1..=shards).map(path_of).collect()
 }
 
