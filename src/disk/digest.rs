@@ -14,7 +14,8 @@ use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-const HASH_DIGITS: usize = 64;
+/// The length of a whole hash.
+pub const HASH_DIGITS: usize = 64;
 /// Short, since a record holds a hash of tokens for every chunk and prompt.
 const TOKEN_HASH_DIGITS: usize = 16;
 /// A file changed this recently could change again within one tick of the file system's clock.

@@ -14,6 +14,8 @@ use std::fmt;
 
 /// What every file in ggml's format starts with.
 pub const GGUF_MAGIC: &[u8; 4] = b"GGUF";
+/// ggml's `GGML_QNT_VERSION`: its number for today's layout of its blocks.
+pub const QUANTIZATION_VERSION: u32 = 2;
 
 /// The cache types that llama.cpp's programs accept.
 /// The library takes any type, and crashes on the rest.

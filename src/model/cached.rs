@@ -1,6 +1,6 @@
 //! Models made from other models, kept in the cache under the key of their recipe.
 
-use crate::disk::{self, digest};
+use crate::disk::{self, MODELS_FOLDER, digest};
 use crate::wording::{file_name, shortened};
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -8,8 +8,6 @@ use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-/// The cache's folder for made models.
-pub const FOLDER: &str = disk::MODELS_FOLDER;
 /// How much of a key names its folder: 128 bits, too many to collide.
 const KEY_DIGITS: usize = 32;
 /// Keeps a model's file name within what file systems allow.
@@ -29,7 +27,9 @@ fn receipt_path(model: &Path) -> PathBuf {
 /// Where a made model is kept: `models/KEY/NAME.gguf`, so that the file has a name that people
 /// recognise.
 pub fn path_for(key: &str, name: &str) -> Result<PathBuf> {
-    let folder = disk::cache_folder()?.join(FOLDER).join(&key[..KEY_DIGITS]);
+    let folder = disk::cache_folder()?
+        .join(MODELS_FOLDER)
+        .join(&key[..KEY_DIGITS]);
     let stem = shortened(name, MAX_NAME_CHARACTERS);
     Ok(folder.join(format!("{stem}.gguf")))
 }
@@ -39,7 +39,7 @@ pub fn is_cache_path(path: &Path) -> bool {
     let folder = disk::folder_of(path);
     let key = crate::wording::file_name(folder);
     let is_key = key.len() == KEY_DIGITS && key.bytes().all(|byte| byte.is_ascii_hexdigit());
-    is_key && disk::folder_of(folder).ends_with(FOLDER)
+    is_key && disk::folder_of(folder).ends_with(MODELS_FOLDER)
 }
 
 /// The warnings from making the model, if it is there and undamaged.

@@ -1,5 +1,6 @@
 //! TOML configs. A key is the name of a flag, so the two can never disagree.
 
+use super::hub_name;
 use anyhow::{Result, anyhow, bail, ensure};
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -82,7 +83,7 @@ impl LineBreaks {
 
 /// A model named in a config: a path is relative to the config's folder.
 pub fn anchored_model(model: &str, folder: &Path) -> String {
-    if model.starts_with("hf:") || model.starts_with("ollama:") {
+    if model.starts_with(hub_name::PREFIX) || model.starts_with("ollama:") {
         model.into()
     } else {
         anchored_path(model, folder)

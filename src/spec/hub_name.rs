@@ -4,7 +4,8 @@ use anyhow::{Context, Result, ensure};
 use std::fmt;
 use std::str::FromStr;
 
-const PREFIX: &str = "hf:";
+/// Starts every name on the hub.
+pub const PREFIX: &str = "hf:";
 const FORMS: &str = "write hf:owner/name, hf:owner/name:Q4_K_M or hf:owner/name/file.gguf, \
                      with @revision at the end if you want one";
 const COMMIT_DIGITS: usize = 40;

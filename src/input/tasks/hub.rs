@@ -3,7 +3,7 @@
 use crate::input::data::{JSON_EXTENSIONS, TABLE_EXTENSIONS, has_extension};
 use crate::model::hub::Snapshot;
 use crate::spec::HubName;
-use crate::spec::hub_name::Part;
+use crate::spec::hub_name::{self, Part};
 use crate::wording::{file_name, suggestion};
 use anyhow::{Result, anyhow, bail, ensure};
 use std::collections::BTreeSet;
@@ -40,7 +40,7 @@ pub struct Fetched {
 impl Dataset {
     /// `None` if `typed` is not meant as a name on the hub.
     pub fn named(typed: &str) -> Result<Option<Self>> {
-        if !typed.starts_with("hf:") {
+        if !typed.starts_with(hub_name::PREFIX) {
             return Ok(None);
         }
         let shape = crate::pattern!(r"^(hf:[^:@]*)((?::[^:@]+){0,2})(@.*)?$");

@@ -14,7 +14,6 @@ use std::fs::File;
 use std::io::{BufReader, Read, Write};
 use std::path::{Path, PathBuf};
 
-const SHA256_DIGITS: usize = 64;
 const BUFFER_BYTES: usize = 1 << 18;
 
 /// One file to download.
@@ -185,7 +184,7 @@ impl RemoteFile {
         // The hub tags large files by their SHA-256. Its storage has hashes of its own, of the
         // same length.
         let is_hubs_tag = linked_tag.is_some() || http::is_answered_by(response, url);
-        let is_sha256 = is_hubs_tag && etag.len() == SHA256_DIGITS;
+        let is_sha256 = is_hubs_tag && etag.len() == digest::HASH_DIGITS;
         Ok(Self {
             etag: etag.into(),
             sha256: is_sha256.then(|| etag.into()),

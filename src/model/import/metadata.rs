@@ -4,11 +4,9 @@ use super::config::{Checkpoint, required_number};
 use super::options::MatrixType;
 use super::rope::{Rope, Scaling};
 use super::{tokenizer, unsupported};
+use crate::ggml::QUANTIZATION_VERSION;
 use crate::model::gguf::{Metadata, Value};
 use anyhow::{Result, ensure};
-
-/// ggml's `GGML_QNT_VERSION`.
-const QUANTIZATION_VERSION: u32 = 2;
 
 /// A key without the architecture's prefix, and its value.
 type Setting = (&'static str, Value);

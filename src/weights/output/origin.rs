@@ -1,6 +1,7 @@
 //! The metadata of a quantized model: its source's, and a record of how it was made.
 
 use crate::disk::digest;
+use crate::ggml::QUANTIZATION_VERSION;
 use crate::llama::quantize::Preset;
 use crate::model::gguf::Metadata;
 use crate::model::{ModelFile, shards};
@@ -11,8 +12,6 @@ use std::path::Path;
 
 /// Of our own keys. Released files hold them, so a key may be added but never changed.
 const RECORD_VERSION: u32 = 1;
-/// ggml's number for today's layout of its blocks.
-const QUANTIZATION_VERSION: u32 = 2;
 /// Keys that start so describe the source's own files or rounding, and not the output's.
 const DROPPED_PREFIXES: [&str; 4] = [
     shards::KEY_PREFIX,
