@@ -1,14 +1,12 @@
 //! Checks of an output's path, made before any work so that none is lost.
 
-use super::{folder_of, partial_beside, remove_abandoned};
+use super::{folder_of, opens_with, partial_beside, remove_abandoned};
 use crate::failure::Broke;
 use crate::ggml::GGUF_MAGIC;
 use crate::sys::FileStatus;
 use crate::wording::size;
 use anyhow::{Result, ensure};
 use file_id::get_file_id;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 /// Fails now if `path` could not be written later.
@@ -27,19 +25,11 @@ pub fn check_writable(path: &Path) -> Result<()> {
 pub fn check_output(path: &Path) -> Result<()> {
     check_writable(path)?;
     ensure!(
-        !is_model(path),
+        !opens_with(path, GGUF_MAGIC),
         "{} is a model; write the output elsewhere",
         path.display()
     );
     Ok(())
-}
-
-fn is_model(path: &Path) -> bool {
-    let Ok(mut file) = File::open(path) else {
-        return false;
-    };
-    let mut magic = [0; GGUF_MAGIC.len()];
-    file.read_exact(&mut magic).is_ok() && &magic == GGUF_MAGIC
 }
 
 /// Whether both paths lead to one existing file.

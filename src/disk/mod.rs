@@ -16,6 +16,8 @@ pub use leftovers::{PARTIAL_PREFIX, Scratch, let_outlive_owner, partial_beside, 
 pub use locks::{claim, lock_for};
 pub use writing::{commit, write, write_with};
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 
 /// The folder that `path` lies in, which is `.` for a bare file name.
@@ -24,4 +26,13 @@ pub fn folder_of(path: &Path) -> &Path {
         Some(parent) if !parent.as_os_str().is_empty() => parent,
         _ => Path::new("."),
     }
+}
+
+/// Whether a file can be read, and starts with these bytes.
+pub fn opens_with(path: &Path, opening: &[u8]) -> bool {
+    let Ok(mut file) = File::open(path) else {
+        return false;
+    };
+    let mut start = vec![0; opening.len()];
+    file.read_exact(&mut start).is_ok() && start == opening
 }

@@ -1,10 +1,9 @@
 //! Which files of a folder belong to a corpus.
 
+use crate::disk;
 use crate::input::data::{JSON_EXTENSIONS, has_extension};
 use crate::wording::file_name;
 use anyhow::{Context, Result};
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use walkdir::{DirEntry, WalkDir};
 
@@ -107,11 +106,7 @@ fn is_mostly_parquet(files: &[&Path]) -> bool {
 
 /// A data set's card opens with YAML between lines of dashes, which other READMEs seldom do.
 fn opens_with_front_matter(path: &Path) -> bool {
-    let Ok(mut file) = File::open(path) else {
-        return false;
-    };
-    let mut start = [0; 3];
-    file.read_exact(&mut start).is_ok() && start == *b"---"
+    disk::opens_with(path, b"---")
 }
 
 /// A file's size in bytes, or 0 if that cannot be read.

@@ -1,13 +1,13 @@
 //! The rows of a Parquet file, as the JSON that they stand for.
 
 use super::{Item, Place, has_extension};
+use crate::disk;
 use crate::wording::size;
 use anyhow::{Context, Result, anyhow, ensure};
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::{Field, Row};
 use serde_json::{Value, json};
 use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 /// Parquet's magic, and the first byte of the page header that follows it. That byte sets the file
@@ -33,14 +33,7 @@ pub fn is_parquet(path: &Path) -> bool {
 
 fn opens_as_parquet(path: &Path) -> bool {
     // Peeking into a pipe would take bytes out of it.
-    if !path.is_file() {
-        return false;
-    }
-    let Ok(mut file) = File::open(path) else {
-        return false;
-    };
-    let mut start = [0; OPENING.len()];
-    file.read_exact(&mut start).is_ok() && start == OPENING
+    path.is_file() && disk::opens_with(path, &OPENING)
 }
 
 /// Reads all the rows, which may hold at most `limit` bytes.
