@@ -63,6 +63,11 @@ impl Tensor {
         self.shape.first().copied().unwrap_or(1)
     }
 
+    /// Whether its rows are whole blocks of `kind`.
+    pub fn rows_fit(&self, kind: TensorType) -> bool {
+        kind.bytes(self.row_length()).is_some()
+    }
+
     /// How many rows one of its matrices has.
     pub fn rows_per_matrix(&self) -> u64 {
         self.shape.get(1).copied().unwrap_or(1)

@@ -156,15 +156,12 @@ pub fn all_in_q4_0(source: &ModelFile) -> Result<Vec<Tensor>> {
     Ok(mix.plan(source)?.tensors)
 }
 
-fn fits(tensor: &Tensor, kind: TensorType) -> bool {
-    kind.bytes(tensor.row_length()).is_some()
-}
-
 /// `None` for a tensor that is too coarse already to be probed.
 fn probe_type_for(tensor: &Tensor) -> Option<TensorType> {
     let source_bits = tensor.kind()?.bits();
-    let can_probe =
-        |kind: &TensorType| fits(tensor, *kind) && kind.bits() + PROBE_MARGIN_BITS <= source_bits;
+    let can_probe = |kind: &TensorType| {
+        tensor.rows_fit(*kind) && kind.bits() + PROBE_MARGIN_BITS <= source_bits
+    };
     [TensorType::Q4_0, TensorType::Q2_K]
         .into_iter()
         .find(can_probe)
@@ -200,7 +197,7 @@ fn types_for(
     }
     types.retain(|&kind| {
         let is_of_use = kind == source_type || kind.bits() < source_type.bits();
-        is_of_use && fits(tensor, kind) && (has_importance || !kind.needs_importance())
+        is_of_use && tensor.rows_fit(kind) && (has_importance || !kind.needs_importance())
     });
     types.sort_by(|a, b| a.bits().total_cmp(&b.bits()).then(a.cmp(b)));
     types.dedup();

@@ -88,7 +88,7 @@ impl<'a> Layout<'a> {
     /// A tensor as the output holds it. It keeps its type where its rows do not fit the wanted one.
     pub fn planned(&self, tensor: &Tensor, chosen: &[usize]) -> Tensor {
         self.wanted_kind(tensor, chosen)
-            .and_then(|kind| Tensor::planned(&tensor.name, tensor.shape.clone(), kind).ok())
+            .and_then(|kind| tensor.in_type(kind).ok())
             .unwrap_or_else(|| tensor.clone())
     }
 
@@ -103,7 +103,7 @@ impl<'a> Layout<'a> {
         let rest = self.rest?;
         let is_unfit = |tensor: &&Tensor| {
             self.wanted_kind(tensor, chosen)
-                .is_some_and(|kind| !rows_fit(tensor, kind))
+                .is_some_and(|kind| !tensor.rows_fit(kind))
         };
         let unfit = self.source.tensors().filter(is_unfit).count();
         if unfit == 0 {
@@ -128,11 +128,6 @@ fn is_large_matrix(tensor: &Tensor) -> bool {
         r"(^token_embd|^output|\.attn_[a-z_]+|\.ffn_(gate|up|down|gate_up)(_exps|_shexp)?)\.weight$"
     );
     tensor.shape.len() > 1 && names.is_match(&tensor.name) && !tensor.name.contains("norm")
-}
-
-/// Whether a tensor's rows are whole blocks of `kind`.
-fn rows_fit(tensor: &Tensor, kind: TensorType) -> bool {
-    kind.bytes(tensor.shape[0]).is_some()
 }
 
 /// The routed experts of each layer that llama.cpp runs.
@@ -173,7 +168,7 @@ fn check_rows_fit(experts: &Tensor, kind: TensorType) -> Result<()> {
         "no ternary type fits this model"
     };
     ensure!(
-        rows_fit(experts, kind),
+        experts.rows_fit(kind),
         "the rows of {} hold {row_length} weights, which are not whole {kind} blocks of {}; \
          {remedy}",
         experts.name,
