@@ -3,11 +3,12 @@
 //! It is learned from the turn rendered as the last one, where no tool's reply can stand inside it.
 
 use super::Span;
-use super::matching::{common_atoms_at_end, common_atoms_at_start, common_start};
+use super::matching::{common_atoms_at_end, common_atoms_at_start};
 use super::rendering::{Located, Rendering};
 use crate::input::Part;
 use crate::input::conversation::Message;
 use crate::input::template::{STAND_IN, marker_pattern};
+use crate::wording::common_start;
 use anyhow::{Context, Result, bail};
 
 const UNCLEAR: &str =
@@ -49,7 +50,7 @@ impl Markup {
         // Pieces that overlap have nothing between them.
         let between = |start: usize, end: usize| text.get(start..end).unwrap_or("").to_string();
 
-        let before_first = between(common_start(text, &plain), pieces[0].bytes.start);
+        let before_first = between(common_start(text, &plain).len(), pieces[0].bytes.start);
         let mut after_each = Vec::new();
         for (number, found) in pieces.iter().enumerate() {
             let end = found.bytes.end;

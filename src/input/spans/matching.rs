@@ -1,19 +1,13 @@
 //! How far two texts agree at their starts and at their ends. All lengths are in bytes.
 
 use crate::input::template::MARKER;
+use crate::wording::common_start;
 use std::ops::Range;
 
-/// The length of the start that both texts share.
-pub fn common_start(text: &str, other: &str) -> usize {
-    equal_bytes(text.chars(), other.chars())
-}
-
+/// The length of the end that both texts share.
 fn common_end(text: &str, other: &str) -> usize {
-    equal_bytes(text.chars().rev(), other.chars().rev())
-}
-
-fn equal_bytes(some: impl Iterator<Item = char>, others: impl Iterator<Item = char>) -> usize {
-    some.zip(others)
+    let from_the_end = text.chars().rev().zip(other.chars().rev());
+    from_the_end
         .take_while(|(one, other)| one == other)
         .map(|(one, _)| one.len_utf8())
         .sum()
@@ -26,7 +20,7 @@ pub fn difference(text: &str, other: &str) -> Option<Range<usize>> {
     if text == other {
         return None;
     }
-    let start = common_start(text, other);
+    let start = common_start(text, other).len();
     let end = text.len() - common_end(&text[start..], &other[start..]);
     Some(start..end)
 }

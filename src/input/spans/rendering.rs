@@ -1,9 +1,10 @@
 //! Finds the texts of a turn in a rendering, by what changes when each alone is replaced.
 
-use super::matching::{common_start, difference};
+use super::matching::difference;
 use crate::input::Part;
 use crate::input::conversation::{Conversation, Message};
 use crate::input::template::{STAND_IN, Template, empty_if_refused, unless_refused};
+use crate::wording::common_start;
 use anyhow::Result;
 use serde_json::json;
 use std::ops::Range;
@@ -72,7 +73,7 @@ impl<'a> Rendering<'a> {
         while let Some(kept) = next_question(whole, least_kept) {
             let conversation = whole.with_messages(&whole.messages[..kept]);
             if let Some(short_text) = unless_refused(template.render(&conversation))?
-                && common_start(&short_text, text) > reach
+                && common_start(&short_text, text).len() > reach
             {
                 return Ok(Self {
                     template,
@@ -112,7 +113,7 @@ impl<'a> Rendering<'a> {
     /// Where a plain answer would start in this turn's place, if nothing before it would change.
     pub fn start_of_plain_answer(&self, index: usize) -> Result<Option<usize>> {
         let plain = empty_if_refused(self.with_plain_answer(index))?;
-        let start = common_start(&self.text, &plain);
+        let start = common_start(&self.text, &plain).len();
         Ok(plain[start..].starts_with(STAND_IN).then_some(start))
     }
 
