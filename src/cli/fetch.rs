@@ -1,7 +1,7 @@
 //! `refract fetch`.
 
 use super::Exit;
-use super::machine::Machine;
+use super::machine::{MODEL_HELP, Machine};
 use super::output::print;
 use crate::disk::{self, digest};
 use crate::model::{ModelFile, wikitext};
@@ -15,9 +15,7 @@ use std::path::{Path, PathBuf};
 
 #[derive(Args)]
 pub struct Fetch {
-    /// A GGUF, a folder of safetensors, hf:owner/name[:QUANT|/file.gguf][@revision] or
-    /// ollama:name[:tag]
-    #[arg(value_name = "MODEL")]
+    #[arg(value_name = "MODEL", help = MODEL_HELP)]
     model: Option<String>,
     /// Quantize it to this type, such as q4_k_m
     #[arg(long, value_name = "TYPE", requires = "model")]

@@ -2,7 +2,7 @@
 
 use super::Exit;
 use super::calibrating::Calibrating;
-use super::machine::{Machine, Offloading, Runnable};
+use super::machine::{MODEL_HELP, Machine, Offloading, Runnable};
 use super::output::Output;
 use crate::disk;
 use crate::failure::OrBroke;
@@ -19,9 +19,7 @@ use std::path::PathBuf;
 
 #[derive(Args)]
 pub struct Imatrix {
-    /// A GGUF, a folder of safetensors, hf:owner/name[:QUANT|/file.gguf][@revision] or
-    /// ollama:name[:tag]
-    #[arg(short, long, value_name = "MODEL")]
+    #[arg(short, long, value_name = "MODEL", help = MODEL_HELP)]
     model: Option<String>,
     /// The matrix to write, in llama-imatrix's GGUF format
     #[arg(short = 'o', long = "output", value_name = "FILE", value_parser = path)]

@@ -10,6 +10,10 @@ use crate::weights::Resources;
 use anyhow::Result;
 use clap::Args;
 
+/// The help of an argument that takes a model in any form.
+pub const MODEL_HELP: &str = "A GGUF, a folder of safetensors, \
+                              hf:owner/name[:QUANT|/file.gguf][@revision] or ollama:name[:tag]";
+
 /// A variant that is ready to be loaded in this process.
 pub struct Runnable {
     /// Its weights.
@@ -102,9 +106,7 @@ pub struct Offloading {
 
 #[derive(Args, Clone)]
 pub struct Runtime {
-    /// A GGUF, a folder of safetensors, hf:owner/name[:QUANT|/file.gguf][@revision] or
-    /// ollama:name[:tag]
-    #[arg(short, long, value_name = "MODEL")]
+    #[arg(short, long, value_name = "MODEL", help = MODEL_HELP)]
     pub model: Option<String>,
     /// The variant to run, such as ctk=q8_0,ctv=q8_0
     #[arg(long, value_name = "SPEC")]

@@ -2,7 +2,7 @@
 
 use super::backends::Backends;
 use super::invocation::{self, as_recorded};
-use super::machine::{Machine, Offloading};
+use super::machine::{MODEL_HELP, Machine, Offloading};
 use crate::axis::{AxisName, Choices};
 use crate::compat::ExtraFlags;
 use crate::failure::OrBroke;
@@ -30,9 +30,7 @@ const FIXED_BY_A_REFERENCE_FILE: [&str; 7] = [
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "What to measure")]
 pub struct Measuring {
-    /// A GGUF, a folder of safetensors, hf:owner/name[:QUANT|/file.gguf][@revision] or
-    /// ollama:name[:tag]
-    #[arg(short, long, value_name = "MODEL")]
+    #[arg(short, long, value_name = "MODEL", help = MODEL_HELP)]
     pub model: Option<String>,
     /// What candidates are compared with [default: ctk=f16,ctv=f16]
     #[arg(long, value_name = "SPEC", value_parser = spec)]
