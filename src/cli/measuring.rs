@@ -136,3 +136,11 @@ impl Measuring {
         Ok(run)
     }
 }
+
+/// Commands that write weights score them by KLD, whatever other axes were chosen.
+pub fn with_kld(mut axes: Vec<AxisName>) -> Vec<AxisName> {
+    if !axes.contains(&AxisName::Kld) {
+        axes.insert(0, AxisName::Kld);
+    }
+    axes
+}

@@ -2,9 +2,8 @@
 
 use super::Exit;
 use super::calibrating::Calibrating;
-use super::measuring::Measuring;
+use super::measuring::{Measuring, with_kld};
 use super::output::Output;
-use crate::axis::AxisName;
 use crate::ggml::TensorType;
 use crate::input::Chunk;
 use crate::model::ModelFile;
@@ -242,10 +241,7 @@ impl Quantize {
     }
 
     fn write_and_score(&self, mut job: Job, options: &Options, goals: &[Goal]) -> Result<Exit> {
-        let mut axes = self.measuring.choices.chosen_axes().unwrap_or_default();
-        if !axes.contains(&AxisName::Kld) {
-            axes.insert(0, AxisName::Kld);
-        }
+        let axes = with_kld(self.measuring.choices.chosen_axes().unwrap_or_default());
         // Whatever would stop the scoring must show before the search, not after it.
         let rehearsal = self
             .measuring

@@ -2,9 +2,8 @@
 
 use super::Exit;
 use super::limits::Limits;
-use super::measuring::Measuring;
+use super::measuring::{Measuring, with_kld};
 use super::output::Output;
-use crate::axis::AxisName;
 use crate::document::{Block, Document};
 use crate::model::ModelFile;
 use crate::notice;
@@ -229,10 +228,7 @@ impl Ternary {
     }
 
     fn convert_and_score(&self, source: &ModelFile, target: &Path, rules: &Rules) -> Result<Exit> {
-        let mut axes = rules.axes(self.measuring.choices.chosen_axes())?;
-        if !axes.contains(&AxisName::Kld) {
-            axes.insert(0, AxisName::Kld);
-        }
+        let axes = with_kld(rules.axes(self.measuring.choices.chosen_axes())?);
         // Whatever would stop the scoring must show before the conversion, not after it.
         let rehearsal = self
             .measuring
