@@ -73,10 +73,7 @@ impl Cache {
             kinds: totals_by_kind(&items),
             removed_bytes: removed.as_deref().map(cache::total_bytes),
         };
-        let output = Output {
-            json: self.json,
-            ..Output::default()
-        };
+        let output = Output::stdout_only(self.json);
         output.show("cache", &contents, &document(&contents, removed.as_deref()))
     }
 }

@@ -1,6 +1,7 @@
 //! Which layers of a cache need more bits.
 
 use super::scope::side_name;
+use crate::axis::MEAN_KLD_LABEL;
 use crate::document::plot::{Body, Lines, Plot, Series};
 use crate::document::{Block, Cell, ONE_DECIMAL, THREE_DIGITS, with_interval};
 use crate::kv_state::attribution::Attribution;
@@ -65,7 +66,7 @@ fn plot(attribution: &Attribution, is_mla: bool) -> Plot {
     Plot::new(
         "kv-attribution",
         "KLD from rounding one layer alone (simulated)",
-        ["layer", "mean KLD (nats, log scale)"],
+        ["layer", MEAN_KLD_LABEL],
         "The highest points gain most from more bits.",
         Body::Lines(Lines {
             series,
