@@ -125,7 +125,7 @@ impl Output {
         }
         self.print_after(saved, record, &brief)?;
         if let Some(out) = &self.out {
-            let page = out.join("report.html");
+            let page = out.join(folder::PAGE_FILE);
             notice::note(format!(
                 "wrote {} and the other formats beside it",
                 page.display()

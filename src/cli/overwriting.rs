@@ -5,8 +5,9 @@
 //! itself.
 
 use super::config::value_name;
+use super::profile::PROFILE_FILE;
 use crate::disk;
-use crate::report::folder::OwnFiles;
+use crate::report::folder::{FRAMES, OwnFiles, RECORD_FILE};
 use crate::spec::Variant;
 use crate::spec::config::with_home;
 use crate::wording::file_name;
@@ -20,16 +21,13 @@ const OUTPUT_FILE_FLAGS: [&str; 4] = ["output", "html-out", "json-out", "save-re
 
 /// A pattern for the names of plots under `--out`.
 const PLOTS: &str = r"((kld|kv|ternary|quantize|experts)-.*|task-accuracy|reverse-kld|agreement|decode-kld|perturbation|needle|ttft)\.(svg|png)";
-/// A pattern for the names of data frames under `--out`.
-const FRAMES: &str =
-    r"(variants|chunks|prompts|tokens|samples|task-results|task-items)\.(csv|parquet)";
 
 /// Refuses a command line whose outputs cannot be written, or would replace an input or each other.
 pub fn check(root: &Command, matches: &ArgMatches) -> Result<()> {
     let paths = Paths::of(root, matches)?;
     let mut replaced = Vec::new();
     for folder in &paths.output_folders {
-        disk::check_writable(&folder.path.join("run.json"))?;
+        disk::check_writable(&folder.path.join(RECORD_FILE))?;
         replaced.extend(paths.files_replaced_in(folder));
     }
     for output in paths.output_files.iter().chain(&replaced) {
@@ -152,10 +150,10 @@ impl<'a> Paths<'a> {
         };
         let is_under_out = |name: &str| output.flag == "out" && output.path.ends_with(name);
         // A saved run that is rendered or judged in its own folder is written back whole.
-        let is_written_back = input.flag == "run" && is_under_out("run.json");
+        let is_written_back = input.flag == "run" && is_under_out(RECORD_FILE);
         // Routing writes `route`, and only reads the profile.
         let is_only_read =
-            self.command == "profile" && input.flag == "profile" && is_under_out("profile.json");
+            self.command == "profile" && input.flag == "profile" && is_under_out(PROFILE_FILE);
         ensure!(
             is_written_back || is_only_read,
             "--{} would replace the {}: {} is an input; write elsewhere",
@@ -187,7 +185,7 @@ impl<'a> Paths<'a> {
         // These two are written alike by both flags.
         let is_html = file.path.extension().is_some_and(|ending| ending == "html");
         let is_page = file.flag == "html-out" && is_html;
-        let is_profile = file.flag == "output" && file.path.ends_with("profile.json");
+        let is_profile = file.flag == "output" && file.path.ends_with(PROFILE_FILE);
         if is_page || is_profile {
             return None;
         }

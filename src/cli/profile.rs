@@ -12,6 +12,9 @@ use anyhow::Result;
 use clap::Args;
 use std::path::PathBuf;
 
+/// The name of the profile under `--out`.
+pub const PROFILE_FILE: &str = "profile.json";
+
 #[derive(Args)]
 pub struct Profile {
     /// Only say which topic this query belongs to; no model is needed
@@ -122,7 +125,7 @@ impl Profile {
             return Ok(file.clone());
         }
         if let Some(folder) = &self.output.out {
-            return Ok(folder.join("profile.json"));
+            return Ok(folder.join(PROFILE_FILE));
         }
         let cache = disk::cache_subfolder(crate::run::cache::PROFILES)?;
         Ok(cache.join(format!("{}.json", profile.model_sha256)))

@@ -15,6 +15,12 @@ const LIST_FILE: &str = ".refract-files.json";
 const MAX_LIST_BYTES: u64 = 1 << 20;
 /// The kind of result that a run's record is, which is also its file's stem.
 pub const RUN: &str = "run";
+/// The names of a run's record and of its page.
+pub const RECORD_FILE: &str = "run.json";
+pub const PAGE_FILE: &str = "report.html";
+/// A pattern for the names of a run's data frames.
+pub const FRAMES: &str =
+    r"(variants|chunks|prompts|tokens|samples|task-results|task-items)\.(csv|parquet)";
 /// A file that changed longer than this before or after its record was not written with it.
 const WRITING_TIME: Duration = Duration::from_secs(300);
 /// How much of a file is read to tell whether refract wrote it.
@@ -95,11 +101,11 @@ fn is_bare_name(name: &str) -> bool {
 /// The first release kept no list. Its files are those that its record gives, if they were written
 /// along with it.
 fn files_of_unlisted_run(folder: &Path) -> Option<Hashes> {
-    let record_path = folder.join(format!("{RUN}.json"));
+    let record_path = folder.join(RECORD_FILE);
     let recorded_at = time_of_change(&record_path)?;
     let while_writing = recorded_at - WRITING_TIME..=recorded_at + WRITING_TIME;
     // A record without its page did not come from `--out`.
-    time_of_change(&folder.join("report.html"))?;
+    time_of_change(&folder.join(PAGE_FILE))?;
 
     let record = crate::record::load(&record_path).ok()?;
     let mut files = Hashes::new();
@@ -154,12 +160,11 @@ fn unchanged_names(folder: &Path) -> BTreeSet<String> {
 /// Recognises a frame in a folder that was copied without its hidden list. `prompts` is left out,
 /// since users name files so too.
 fn is_frame_beside_record(path: &Path) -> bool {
-    let frame_name = crate::pattern!(
-        r"^(variants|chunks|tokens|samples|task-results|task-items|comparison)\.(csv|parquet)$"
-    );
+    let frame_name = crate::pattern!(&format!(r"^({FRAMES}|comparison\.(csv|parquet))$"));
+    let name = file_name(path);
+    let is_frame = frame_name.is_match(&name) && !name.starts_with("prompts.");
     let has_beside_it = |record| opens_like_an_output(&path.with_file_name(record));
-    frame_name.is_match(&file_name(path))
-        && (has_beside_it("run.json") || has_beside_it("comparison.json"))
+    is_frame && (has_beside_it(RECORD_FILE) || has_beside_it("comparison.json"))
 }
 
 /// Recognises what single flags write: pages, records, reports, profiles, reference files and

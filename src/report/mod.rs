@@ -30,7 +30,7 @@ use crate::document::frame::Frame;
 use crate::document::{Block, Document, html, markdown, plot};
 use crate::record::{Candidate, Record, Verdict};
 use anyhow::Result;
-use folder::OutputFile;
+use folder::{OutputFile, PAGE_FILE, RECORD_FILE};
 
 /// Past this many, reasons are in the record alone.
 const MOST_REASONS: usize = 20;
@@ -83,8 +83,8 @@ fn title(record: &Record) -> String {
 /// The record, and every format of it.
 pub fn files(record: &Record) -> Result<Vec<OutputFile>> {
     let json = serde_json::to_string(record)? + "\n";
-    let mut files = vec![OutputFile::new("run.json", json)];
-    files.push(OutputFile::new("report.html", page(record)?));
+    let mut files = vec![OutputFile::new(RECORD_FILE, json)];
+    files.push(OutputFile::new(PAGE_FILE, page(record)?));
     // Markdown goes into comments, whose length is limited.
     let shown = names::renamed(record);
     let mut detailed = charts::representatives(&shown);

@@ -3,6 +3,7 @@
 use crate::compat::Foreign;
 use crate::disk::text;
 use crate::record::{self, Record};
+use crate::report::folder::RECORD_FILE;
 use crate::wording::{file_name, without_home};
 use anyhow::{Context, Result};
 use std::path::{Path, PathBuf};
@@ -45,7 +46,7 @@ fn read(file: &Path) -> Result<Contents> {
 /// A `run.json` goes by its folder, and any other file by its stem.
 fn short_name(file: &Path) -> String {
     match file.parent() {
-        Some(folder) if file.ends_with("run.json") && folder.file_name().is_some() => {
+        Some(folder) if file.ends_with(RECORD_FILE) && folder.file_name().is_some() => {
             file_name(folder)
         }
         _ => file_name(&file.with_extension("")),
