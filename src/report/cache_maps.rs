@@ -1,5 +1,6 @@
 //! Heat maps of KLD by K and V type: one for each set of variants that differ only in those.
 
+use super::log_shades::LogShades;
 use crate::document::plot::{Body, Heat, HeatCell, Plot};
 use crate::document::{THREE_DIGITS, TWO_DIGITS};
 use crate::ggml::TensorType;
@@ -27,7 +28,9 @@ type Cells<'a> = BTreeMap<CacheTypes<'a>, &'a Candidate>;
 pub fn plots(record: &Record) -> Vec<Plot> {
     let mut sets = by_other_settings(&record.candidates);
     sets.retain(|_, cells| is_grid(cells));
-    let Some(scale) = Scale::of(sets.values().flat_map(|cells| cells.values().copied())) else {
+    let all_cells = sets.values().flat_map(|cells| cells.values().copied());
+    let klds = all_cells.filter_map(Candidate::mean_kld);
+    let Some(scale) = LogShades::of(klds.map(|kld| kld.value)) else {
         return Vec::new();
     };
     let caption_end = match sets.len() {
@@ -96,55 +99,36 @@ fn is_grid(cells: &Cells) -> bool {
     rows >= 2 && columns >= 2 && 2 * cells.len() > rows * columns
 }
 
-fn heat(cells: &Cells, scale: &Scale) -> Heat {
+fn heat(cells: &Cells, scale: &LogShades) -> Heat {
     let [k_types, v_types] = types_in(cells);
     let mut shaded = Vec::new();
     for &k in &k_types {
-        let cell = |&v| scale.shade(cells.get(&CacheTypes { k, v }).copied());
+        let cell = |&v| heat_cell(cells.get(&CacheTypes { k, v }).copied(), scale);
         shaded.push(v_types.iter().map(cell).collect());
     }
     Heat {
         columns: v_types.into_iter().map(String::from).collect(),
         rows: k_types.into_iter().map(String::from).collect(),
         cells: shaded,
-        ends: [scale.least, scale.most].map(THREE_DIGITS),
+        ends: scale.ends().map(THREE_DIGITS),
     }
 }
 
-/// Logarithmic, over the KLDs above 0.
-struct Scale {
-    least: f64,
-    most: f64,
-}
-
-impl Scale {
-    fn of<'a>(cells: impl Iterator<Item = &'a Candidate> + Clone) -> Option<Self> {
-        let klds = cells.filter_map(Candidate::mean_kld);
-        let positive = klds.map(|kld| kld.value).filter(|kld| *kld > 0.0);
-        Some(Self {
-            least: positive.clone().reduce(f64::min)?,
-            most: positive.reduce(f64::max)?,
-        })
-    }
-
-    fn shade(&self, cell: Option<&Candidate>) -> HeatCell {
-        let Some(kld) = cell.and_then(Candidate::mean_kld) else {
-            let text = match cell.map(|cell| cell.status) {
-                Some(Status::Failed) => "failed",
-                Some(Status::Unsupported) => "n/a",
-                Some(Status::Ok) | None => "not run",
-            };
-            return HeatCell {
-                shade: None,
-                text: text.into(),
-            };
+fn heat_cell(cell: Option<&Candidate>, scale: &LogShades) -> HeatCell {
+    let Some(kld) = cell.and_then(Candidate::mean_kld) else {
+        let text = match cell.map(|cell| cell.status) {
+            Some(Status::Failed) => "failed",
+            Some(Status::Unsupported) => "n/a",
+            Some(Status::Ok) | None => "not run",
         };
-        let above_least = (kld.value.max(self.least) / self.least).ln();
-        let span = (self.most / self.least).ln().max(1e-9);
-        HeatCell {
-            shade: Some(above_least / span),
-            text: TWO_DIGITS(kld.value),
-        }
+        return HeatCell {
+            shade: None,
+            text: text.into(),
+        };
+    };
+    HeatCell {
+        shade: Some(scale.shade(kld.value)),
+        text: TWO_DIGITS(kld.value),
     }
 }
 

@@ -14,6 +14,7 @@ pub mod gate;
 pub mod imatrix;
 mod junit;
 pub mod kv;
+mod log_shades;
 pub mod names;
 pub mod outlook;
 mod pick;

@@ -2,6 +2,7 @@
 
 use crate::document::plot::{Body, Heat, HeatCell, Plot};
 use crate::document::{BYTES, Block, Cell, TWO_DIGITS};
+use crate::report::log_shades::LogShades;
 use crate::stats::Estimate;
 use crate::weights::quantize::{ProbeUnit, Sensitivity, TensorCost};
 use crate::wording::count;
@@ -116,10 +117,9 @@ pub fn heat_map(sensitivity: &Sensitivity) -> Option<Plot> {
     }
     let all_cells = || by_role.values().flatten();
     let layers: BTreeSet<usize> = all_cells().map(|(&layer, _)| layer).collect();
-    let least = all_cells().map(|(_, &value)| value).reduce(f64::min)?;
-    let most = all_cells().map(|(_, &value)| value).reduce(f64::max)?;
+    let scale = LogShades::of(all_cells().map(|(_, &value)| value))?;
 
-    let shade = |value: &f64| (value / least).ln() / (most / least).ln().max(1e-9);
+    let shade = |value: &f64| scale.shade(*value);
     let row = |by_layer: &BTreeMap<usize, f64>| {
         let cell = |layer| HeatCell::without_text(by_layer.get(layer).map(shade));
         layers.iter().map(cell).collect()
@@ -128,7 +128,7 @@ pub fn heat_map(sensitivity: &Sensitivity) -> Option<Plot> {
         columns: layers.iter().map(usize::to_string).collect(),
         rows: by_role.keys().map(|role| role.to_string()).collect(),
         cells: by_role.values().map(row).collect(),
-        ends: [least, most].map(TWO_DIGITS),
+        ends: scale.ends().map(TWO_DIGITS),
     };
     Some(Plot::new(
         "quantize-sensitivity",
