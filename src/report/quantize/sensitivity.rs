@@ -21,8 +21,12 @@ struct Ranked {
 
 impl Ranked {
     fn kld_per_mib(&self) -> f64 {
-        self.kld.value * MIB / self.bytes_to_undo.max(1) as f64
+        saved_per_mib(self.kld, self.bytes_to_undo)
     }
+}
+
+fn saved_per_mib(kld: Estimate, bytes_to_undo: u64) -> f64 {
+    kld.value * MIB / bytes_to_undo.max(1) as f64
 }
 
 pub fn blocks(sensitivity: &Sensitivity) -> Vec<Block> {
@@ -108,7 +112,7 @@ pub fn heat_map(sensitivity: &Sensitivity) -> Option<Plot> {
         if let (Some(layer), Some(kld)) = (tensor.layer, tensor.kld)
             && kld.value > 0.0
         {
-            let per_mib = kld.value * MIB / tensor.bytes_to_undo.max(1) as f64;
+            let per_mib = saved_per_mib(kld, tensor.bytes_to_undo);
             by_role
                 .entry(&tensor.role)
                 .or_default()
