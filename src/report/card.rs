@@ -1,7 +1,7 @@
 //! `card.md`: a run's results as a section of a model card.
 
-use super::charts;
 use super::summary::{self, choices};
+use super::{charts, standing};
 use crate::document::{
     BYTES, Block, Cell, FIVE_DIGITS, ONE_DECIMAL, THREE_DIGITS, TWO_DECIMALS, markdown,
 };
@@ -20,9 +20,7 @@ const HEAD: [&str; 7] = [
 
 /// `None` if no candidate has a result.
 pub fn render(record: &Record) -> Option<String> {
-    let mut closest_first =
-        Vec::from_iter(record.candidates.iter().filter(|cell| cell.has_result()));
-    closest_first.sort_by(|a, b| a.loss().total_cmp(&b.loss()));
+    let closest_first = standing::closest_first(record);
     let closest = closest_first.first()?;
 
     let mut blocks = vec![

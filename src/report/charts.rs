@@ -20,12 +20,7 @@ const LARGE_MEMORY: u64 = 8_000_000_000;
 
 /// All candidates that show a loss or, of too many for one plot, some from the best to the worst.
 pub fn representatives(record: &Record) -> Vec<&Candidate> {
-    let mut sound: Vec<&Candidate> = record
-        .candidates
-        .iter()
-        .filter(|candidate| candidate.has_result())
-        .collect();
-    sound.sort_by(|a, b| a.loss().total_cmp(&b.loss()));
+    let mut sound = standing::closest_first(record);
     if sound.iter().any(|candidate| candidate.loss() != 0.0) {
         sound.retain(|candidate| candidate.loss() != 0.0);
     }

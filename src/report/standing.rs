@@ -67,6 +67,13 @@ pub fn of_all(record: &Record) -> Vec<Standing<'_>> {
     standings
 }
 
+/// The candidates that have a result, by their loss.
+pub fn closest_first(record: &Record) -> Vec<&Candidate> {
+    let mut sound = Vec::from_iter(record.candidates.iter().filter(|cell| cell.has_result()));
+    sound.sort_by(|a, b| a.loss().total_cmp(&b.loss()));
+    sound
+}
+
 fn smallest_first(record: &Record) -> Vec<Entrant<'_>> {
     let footprint = Footprint::among_candidates(record);
     let mut entrants = Vec::new();
