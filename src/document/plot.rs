@@ -60,10 +60,17 @@ const FLOOR_REACH: f64 = 0.2;
 const LEAST_FLOOR_DECADES: f64 = 0.2;
 
 impl Lines {
+    /// The points of all series.
+    pub fn points(&self) -> impl Iterator<Item = &Point> + Clone {
+        self.series.iter().flat_map(|series| &series.points)
+    }
+
     /// Whether a logarithmic axis that reached down to this value would squeeze the data.
     pub fn is_far_below(&self, value: f64) -> bool {
-        let points = self.series.iter().flat_map(|series| &series.points);
-        let positive = points.map(|point| point.y.value).filter(|y| *y > 0.0);
+        let positive = self
+            .points()
+            .map(|point| point.y.value)
+            .filter(|y| *y > 0.0);
         let least = positive.clone().fold(f64::INFINITY, f64::min);
         let most = positive.fold(0.0, f64::max);
         let reach = FLOOR_REACH * (most / least).log10() + LEAST_FLOOR_DECADES;

@@ -121,8 +121,7 @@ pub fn kld_against_size(record: &Record, chosen: &[&Candidate]) -> Option<Plot> 
 
 /// A budget far beyond the data would squeeze them.
 fn mark_budget(lines: &mut Lines, pick: &PickVerdict, unit: &MemoryUnit) {
-    let points = lines.series.iter().flat_map(|series| &series.points);
-    let largest = points.map(|point| point.x).fold(0.0, f64::max);
+    let largest = lines.points().map(|point| point.x).fold(0.0, f64::max);
     let budget = pick
         .max_memory_bytes
         .or(pick.max_vram_bytes)

@@ -104,13 +104,9 @@ fn legend_entries(all_series: &[StyledSeries]) -> Vec<legend::Entry> {
         .collect()
 }
 
-fn all_points(lines: &Lines) -> impl Iterator<Item = &Point> {
-    lines.series.iter().flat_map(|series| &series.points)
-}
-
 /// A scale that holds every point and named tick.
 fn x_scale(lines: &Lines) -> Scale {
-    let mut values: Vec<f64> = all_points(lines).map(|point| point.x).collect();
+    let mut values: Vec<f64> = lines.points().map(|point| point.x).collect();
     values.extend(
         lines
             .x_ticks
@@ -129,7 +125,7 @@ fn x_scale(lines: &Lines) -> Scale {
 /// A scale that holds every point with its interval, and the floor.
 fn y_scale(lines: &Lines) -> Scale {
     let mut values = Vec::new();
-    for Point { y, .. } in all_points(lines) {
+    for Point { y, .. } in lines.points() {
         // An interval that reaches down to nothing must not stretch a logarithmic axis.
         let low = if lines.log_y {
             y.low().max(y.value / 10.0)
