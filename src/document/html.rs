@@ -96,22 +96,15 @@ fn list(items: &[String]) -> String {
     format!("<ul>\n{items}</ul>\n")
 }
 
-/// What stands for the difference in an answer that has ended.
-pub(super) const END_MARK: &str = "(end)";
-
 fn side_by_side(pair: &SideBySide) -> String {
     let mut columns = String::new();
     for (version, marked) in pair.versions.iter().zip(pair.marked()) {
-        let difference = match marked.difference {
-            "" => END_MARK,
-            word => word,
-        };
         // A browser drops a line break that comes straight after the tag, so one is put there.
         columns += &format!(
             "<div><h3>{}</h3><pre>\n{}<mark>{}</mark>{}</pre></div>\n",
             escaped(&version.title),
             escaped(marked.shared),
-            escaped(difference),
+            escaped(marked.shown_difference()),
             escaped(marked.rest)
         );
     }

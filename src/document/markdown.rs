@@ -73,15 +73,11 @@ fn side_by_side(pair: &SideBySide) -> String {
     let mut head = String::new();
     let mut body = String::new();
     for (version, marked) in pair.versions.iter().zip(pair.marked()) {
-        let difference = match marked.difference {
-            "" => html::END_MARK,
-            word => word,
-        };
         head += &format!("<th>{}</th>", inline(&version.title));
         body += &format!(
             "<td><pre>{}<ins><b>{}</b></ins>{}</pre></td>",
             inline(marked.shared),
-            inline(difference),
+            inline(marked.shown_difference()),
             inline(marked.rest)
         );
     }

@@ -2,6 +2,9 @@
 
 use crate::wording::common_start;
 
+/// What stands for the difference in an answer that has ended.
+const END_MARK: &str = "(end)";
+
 pub struct SideBySide {
     pub question: String,
     /// Small print, which may be empty.
@@ -21,6 +24,16 @@ pub struct Marked<'a> {
     /// The first word that the other version does not have there. Empty if this one has ended.
     pub difference: &'a str,
     pub rest: &'a str,
+}
+
+impl Marked<'_> {
+    /// The difference, or a mark if this version has ended.
+    pub fn shown_difference(&self) -> &str {
+        match self.difference {
+            "" => END_MARK,
+            word => word,
+        }
+    }
 }
 
 impl SideBySide {
