@@ -38,7 +38,6 @@ pub fn diff(diff: &Diff) -> Document {
     }
 }
 
-/// The sides that the cache stores.
 fn lead(diff: &Diff) -> String {
     let name = diff.candidate.name_beside(&diff.reference);
     let error_of = |layer: &LayerDifference| layer.whole.relative_error;
@@ -61,6 +60,7 @@ fn lead(diff: &Diff) -> String {
     )
 }
 
+/// The sides that the cache stores.
 fn sides(diff: &Diff) -> impl Iterator<Item = Side> {
     let is_stored = |side: &Side| diff.layers.iter().any(|layer| layer.side == *side);
     Side::BOTH.into_iter().filter(is_stored)
