@@ -64,7 +64,8 @@ bench: setup llama-builds $(if $(filter dist,$(or $(ROWS),dist)),dist)
 # make fuzz [SECONDS=180] [PARSER=gguf]
 # Seeded mutations of sound inputs, for that long on each parser.
 fuzz: setup
-	FUZZ_SECONDS=$(or $(SECONDS),180) cargo test --release --locked --test cli fuzz::$(PARSER)
+	FUZZ_SECONDS=$(or $(SECONDS),180) cargo test --release --locked --test cli -- \
+		$(patsubst tests/cli/fuzz/%.rs,fuzz::%::$(PARSER),$(wildcard tests/cli/fuzz/*.rs))
 
 setup:
 	@scripts/setup

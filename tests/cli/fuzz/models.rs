@@ -1,0 +1,41 @@
+//! Models, and the files that quants are made with.
+
+use super::driver::{fuzz, fuzz_file};
+use crate::sandbox::*;
+use refract::internals::kv_state::shape::CacheShape;
+use refract::internals::model::ModelFile;
+use refract::internals::spec::Variant;
+use refract::internals::weights::{imatrix, overrides, ternary};
+
+#[test]
+fn gguf() {
+    let variant: Variant = "experts=ternary,experts-type=q2_0,quant=q4_0"
+        .parse()
+        .unwrap();
+    let options = ternary::Options::of_recipe(&variant.recipe).unwrap();
+    let header = &fixture("formats/model.gguf")[..8000];
+    fuzz_file("gguf", header, |path| {
+        let Ok(model) = ModelFile::open_headers(path) else {
+            return false;
+        };
+        let shape = CacheShape::of(&model);
+        let needs = ternary::needs(&model, &options, 1);
+        shape.is_ok() && needs.is_ok()
+    });
+}
+
+#[test]
+fn recipe_file() {
+    let sound = b"^blk\\.0\\.attn_v\\.weight$=q8_0\r\nffn_(up|gate)=Q4_K # most\n";
+    fuzz("recipe", sound, |bytes| {
+        overrides::parse(&String::from_utf8_lossy(bytes)).is_ok()
+    });
+}
+
+#[test]
+fn importance_matrix() {
+    let sound = importance_matrix_of("w", 2, &[4.0, 6.0]);
+    let matrix = imatrix::parse(&sound).unwrap();
+    assert_eq!(matrix.entries["w"].means, [2.0, 3.0]);
+    fuzz("imatrix", &sound, |bytes| imatrix::parse(bytes).is_some());
+}
