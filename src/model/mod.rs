@@ -8,7 +8,7 @@ mod file;
 mod folder;
 pub mod gguf;
 pub mod hub;
-mod import;
+pub mod import;
 mod locate;
 mod ollama;
 mod outline;

@@ -159,7 +159,7 @@ fn pin_sources(folder: &Path, weights: &[PathBuf]) -> Result<Vec<PinnedFile>> {
 }
 
 /// Returns warnings of where the GGUF will not behave as the model does in transformers.
-fn write_gguf(
+pub fn write_gguf(
     folder: &Path,
     name: &str,
     matrix_type: MatrixType,

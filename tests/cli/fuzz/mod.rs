@@ -5,6 +5,7 @@ mod driver;
 mod mutation;
 
 mod flags;
+mod import;
 mod models;
 mod programs;
 mod questions;
