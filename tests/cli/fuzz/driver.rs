@@ -51,6 +51,19 @@ pub fn fuzz_text(name: &str, sound: &str, parse: impl Fn(&str) -> bool) {
     });
 }
 
+/// For a parser of several forms of text. One sound text of each form is mutated along with the
+/// others, and each is parsed by itself. None may hold a blank line.
+pub fn fuzz_texts(name: &str, sounds: &[String], parse: impl Fn(&str) -> bool) {
+    const SEPARATOR: &str = "\n\n";
+    fuzz_text(name, &sounds.join(SEPARATOR), |joined| {
+        let mut accepts_all = true;
+        for text in joined.split(SEPARATOR) {
+            accepts_all &= parse(text);
+        }
+        accepts_all
+    });
+}
+
 /// For a parser that opens a file.
 pub fn fuzz_file(name: &str, sound: &[u8], parse: impl Fn(&Path) -> bool) {
     let file = tempfile::NamedTempFile::new().unwrap();

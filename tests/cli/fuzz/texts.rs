@@ -1,6 +1,6 @@
 //! Corpora and prompts.
 
-use super::driver::{fuzz_file, fuzz_text};
+use super::driver::{fuzz_file, fuzz_text, fuzz_texts};
 use crate::sandbox::*;
 use refract::internals::input::corpus::{self, Body, Document};
 use refract::internals::input::template::Template;
@@ -37,6 +37,40 @@ fn documents_and_prompts() {
             .iter()
             .all(|document| renders(&template, document));
         prompts.is_ok() && all_render
+    });
+}
+
+/// The first item of each layout in `tests/fixtures/layouts`, always in the same order.
+fn item_of_each_layout() -> Vec<String> {
+    let mut items = Vec::new();
+    for entry in project("tests/fixtures/layouts").read_dir().unwrap() {
+        let path = entry.unwrap().path();
+        if data::has_extension(&path, &["jsonl"]) {
+            let text = std::fs::read_to_string(path).unwrap();
+            items.push(text.lines().next().unwrap().to_string());
+        }
+    }
+    items.sort();
+    items
+}
+
+#[test]
+fn data_layouts() {
+    let items = item_of_each_layout();
+    fuzz_texts("layouts", &items, |item| {
+        // Not every layout of a corpus is one of prompts.
+        let _ = prompts::parse_json(item);
+        corpus::parse_documents(item, "f").is_ok()
+    });
+
+    // The file has no extension, so its contents must show what it is.
+    let rows = items.join(",\n");
+    let sound = format!("// Exported\n{{\"train\": [\n{rows}\n]}}");
+    fuzz_file("unnamed", sound.as_bytes(), |path| {
+        let _ = prompts::read(path, &mut Vec::new());
+        let paths = [path.to_path_buf()];
+        let read = corpus::read(&paths, &mut |_| false, &mut Vec::new());
+        read.is_ok_and(|corpus| corpus.documents.len() == items.len())
     });
 }
 
