@@ -1,10 +1,11 @@
-//! Corpora and prompts.
+//! Corpora, prompts, and the chat templates that render them.
 
 use super::driver::{fuzz_file, fuzz_text, fuzz_texts};
 use crate::sandbox::*;
+use refract::internals::input::conversation::Conversation;
 use refract::internals::input::corpus::{self, Body, Document};
-use refract::internals::input::template::Template;
-use refract::internals::input::{data, omissions, prompts};
+use refract::internals::input::template::{AnswerForm, Template};
+use refract::internals::input::{data, omissions, prompts, spans};
 
 fn renders(template: &Template, document: &Document) -> bool {
     match &document.body {
@@ -80,4 +81,38 @@ fn parquet() {
     fuzz_file("parquet", &sound, |path| {
         data::parquet::items(path, 1 << 20).is_ok()
     });
+}
+
+/// Uses what refract adds to Jinja. Templates run here without their bounds, so it has no number
+/// that a mutation could turn into a huge width or count.
+const TEMPLATE_WITH_FILTERS: &str = "\
+    {% for m in messages %}\
+    {{ '<' ~ m.role|upper ~ '>' ~ m.content|trim|replace('é', 'e')|indent }}\
+    {% generation %}{% for c in m.tool_calls or [] %}<call={{ c.function.name }}>\
+    {% for key, value in c.function.arguments|items %}<p={{ key|e }}>{{ value|string }}</p>\
+    {% endfor %}</call>{% endfor %}{% endgeneration %}{% endfor %}\
+    {{ strftime_now('%d %b %Y') ~ [tools]|join(', ') ~ tools|tojson(sort_keys=true) }}";
+
+/// Does all that a run does with a template. Fails if that cannot render the conversation.
+fn use_template(source: &str, conversation: &Conversation) -> anyhow::Result<()> {
+    let template = Template::new(source, Default::default())?;
+    let form = AnswerForm::learn(&template)?;
+    let _ = template.up_to_answer("é?");
+    let _ = omissions::find(&template, conversation, Template::render);
+    let text = template.render(conversation)?;
+    let _ = form.calls.read(form.answer_in(&text));
+    let _ = spans::of_assistant(&template, &form.thinking, conversation, &text, text.len());
+    Ok(())
+}
+
+#[test]
+fn chat_templates() {
+    let data = fixture_text("layouts/tools-messages.jsonl");
+    let documents = corpus::parse_documents(&data, "f").unwrap();
+    let Body::Conversation(conversation) = &documents[0].body else {
+        panic!("it is no conversation")
+    };
+    let accepts = |source: &str| use_template(source, conversation).is_ok();
+    fuzz_text("tags", &fixture_text("templates/tags.jinja"), accepts);
+    fuzz_text("filters", TEMPLATE_WITH_FILTERS, accepts);
 }
