@@ -1,8 +1,10 @@
 //! Tasks' files, and the answers that models write.
 
-use super::driver::fuzz_text;
+use super::driver::{fuzz_text, fuzz_texts};
+use refract::internals::input::tasks::{Item, items_of, read_all};
 use refract::internals::input::template::Template;
 use refract::internals::input::{self, data};
+use serde_json::json;
 
 #[test]
 fn tasks() {
@@ -14,10 +16,53 @@ fn tasks() {
     );
     fuzz_text("tasks", sound, |text| {
         let (table, lines) = text.split_once('|').unwrap_or((text, text));
-        let read = |rows| input::tasks::items_of(rows, "f", &mut Vec::new());
+        let read = |rows| items_of(rows, "f", &mut Vec::new());
         let of_table = data::table::items(table).and_then(read);
         let of_lines = data::json::items(lines).and_then(read);
         of_table.is_ok() && of_lines.is_ok()
+    });
+    fuzz_choices();
+    fuzz_leaderboard();
+}
+
+fn items_in(text: &str) -> anyhow::Result<Vec<Item>> {
+    items_of(data::json::items(text)?, "f", &mut Vec::new())
+}
+
+/// The layouts of ARC, PIQA, HellaSwag, MMLU, Winogrande and a spreadsheet.
+fn fuzz_choices() {
+    let choices = json!({ "text": ["so", "no"], "label": ["1", "2"] });
+    let rows = [
+        json!({ "question": "Why?", "choices": choices, "answerKey": "2" }),
+        json!({ "goal": "Dry it", "sol1": "wet", "sol2": "heat", "label": 1 }),
+        json!({
+            "activity_label": "Tea", "ctx_a": "[header] Boil [title] Pour.", "ctx_b": "é TOM",
+            "endings": ["a", " waits [step] a bit"], "label": "1",
+        }),
+        json!({ "question": "1+1?", "subject": "a_b", "choices": ["1", "2"], "answer": 1 }),
+        json!({ "sentence": "So _ won.", "option1": "Al", "option2": "é", "answer": "2" }),
+        json!({ "question": "Sky?", "A": "red", "B": "blue", "answer": "1.0" }),
+    ];
+    let sounds = rows.map(|row| row.to_string());
+    fuzz_texts("choices", &sounds, |text| items_in(text).is_ok());
+}
+
+/// The Berkeley Function Calling Leaderboard's questions, with their answers in a second file.
+fn fuzz_leaderboard() {
+    let question = json!({
+        "id": "q_0",
+        "question": [[{ "role": "user", "content": "Add 2." }]],
+        "function": [{ "name": "add", "parameters": { "type": "dict", "required": ["n"] } }],
+    });
+    let answer = json!({ "id": "q_0", "ground_truth": [{ "add": { "n": [2, ""] } }] });
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("b.jsonl");
+    let named = [path.display().to_string()];
+    fuzz_text("bfcl", &format!("{question}|{answer}"), |text| {
+        let (questions, answers) = text.split_once('|').unwrap_or((text, text));
+        std::fs::write(&path, questions).unwrap();
+        std::fs::write(folder.path().join("b-answers.jsonl"), answers).unwrap();
+        read_all(&named, &mut Vec::new()).is_ok()
     });
 }
 
