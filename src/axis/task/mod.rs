@@ -5,7 +5,7 @@
 mod declared;
 mod findings;
 mod flags;
-mod grading;
+pub mod grading;
 mod material;
 pub mod pairing;
 mod preparing;

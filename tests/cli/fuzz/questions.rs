@@ -1,8 +1,9 @@
 //! Tasks' files, and the answers that models write.
 
 use super::driver::{fuzz_text, fuzz_texts};
-use refract::internals::input::tasks::{Item, items_of, read_all};
-use refract::internals::input::template::Template;
+use refract::internals::axis::task::grading::grade;
+use refract::internals::input::tasks::{Body, Item, items_of, read_all};
+use refract::internals::input::template::{AnswerForm, Template};
 use refract::internals::input::{self, data};
 use serde_json::json;
 
@@ -72,10 +73,58 @@ fn tool_calls() {
                   <|c|>{{ c.function.name }}({% for k, v in c.function.arguments.items() %}\
                   {{ k }}={{ v | tojson }}{{ ',' if not loop.last }}{% endfor %}){% endfor %}{% endfor %}";
     let template = Template::new(source, Default::default()).unwrap();
-    let learned = input::template::AnswerForm::learn(&template).unwrap().calls;
+    let learned = AnswerForm::learn(&template).unwrap().calls;
     let sound = r#"<|c|>f(é='é',b=[1, {"c": None}]) <|j|>[{"name": "f", "arguments": {}}]"#;
     fuzz_text("calls", sound, |text| {
         let _ = input::template::CallShape::AnyJson.read(text);
         matches!(learned.read(text), input::template::Called::Calls(_))
     });
+}
+
+/// Whether an item is followed by a bar and its right answer.
+fn is_answered_rightly(text: &str) -> bool {
+    let (item, answer) = text.split_once('|').unwrap_or((text, text));
+    let Ok(items) = items_in(item) else {
+        return false;
+    };
+    let Body::Written(written) = &items[0].body else {
+        return false;
+    };
+    let graded = grade(answer, "", &written.expected, &AnswerForm::default());
+    graded.is_ok_and(|found| found.name() == "right")
+}
+
+#[test]
+fn grading() {
+    let schema = json!({
+        "$defs": { "count": { "type": "integer", "minimum": 0, "multipleOf": 1 } },
+        "properties": { "age": { "$ref": "#/$defs/count" }, "name": { "pattern": "^A" } },
+        "required": ["age"],
+    });
+    let of_leaderboard = json!({
+        "question": "?",
+        "function": [{ "name": "f" }],
+        "ground_truth": [{ "f": { "to": ["New York", 2], "by": ["", { "way": ["rail", ""] }] } }],
+    });
+    let cases = [
+        (
+            json!({ "question": "?", "answer": "9 * 2\n#### -1,070.5" }),
+            r"<think>17</think>é 3, so \boxed{-1{,}070.50}",
+        ),
+        (json!({ "prompt": "?", "exact": "é 1" }), " é 1"),
+        (
+            json!({ "prompt": "?", "pattern": "(?i)paris" }),
+            "In Paris.",
+        ),
+        (
+            json!({ "prompt": "?", "schema": schema, "json": { "age": 7, "name": "Al" } }),
+            "Here:\n```json\n{\"age\": 7.0, \"name\": \"Al\"}\n```",
+        ),
+        (
+            of_leaderboard,
+            r#"{"name": "f", "arguments": {"to": "new-york", "by": {"way": "Rail"}}}"#,
+        ),
+    ];
+    let sounds = cases.map(|(item, answer)| format!("{item}|{answer}"));
+    fuzz_texts("grading", &sounds, is_answered_rightly);
 }
