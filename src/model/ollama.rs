@@ -68,7 +68,7 @@ fn model_folders() -> Vec<PathBuf> {
 }
 
 /// The name of the blob that holds the weights. `name` is for messages.
-fn weights_blob(manifest: &Path, name: &str) -> Result<String> {
+pub fn weights_blob(manifest: &Path, name: &str) -> Result<String> {
     let Manifest { layers } = read_json(manifest, MAX_MANIFEST_BYTES)?;
     let weights = layers
         .iter()

@@ -80,7 +80,7 @@ impl Dataset {
     }
 
     /// The files of one split of one config, in order. There is at least one.
-    fn choose<'a>(&self, listed: &'a [String]) -> Result<Vec<DataFile<'a>>> {
+    pub fn choose<'a>(&self, listed: &'a [String]) -> Result<Vec<DataFile<'a>>> {
         let repository = self.named.repository();
         let mut files = Vec::from_iter(listed.iter().filter_map(|path| DataFile::of(path)));
         ensure!(
@@ -121,7 +121,7 @@ impl Dataset {
     }
 }
 
-struct DataFile<'a> {
+pub struct DataFile<'a> {
     path: &'a str,
     /// Its first folder, unless that is its split's.
     config: &'a str,

@@ -7,7 +7,7 @@ mod bfcl;
 mod choice;
 pub mod embedded;
 mod expected;
-mod hub;
+pub mod hub;
 mod reading;
 mod written;
 

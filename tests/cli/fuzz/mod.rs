@@ -7,6 +7,7 @@ mod mutation;
 mod flags;
 mod import;
 mod models;
+mod names;
 mod programs;
 mod questions;
 mod servers;
