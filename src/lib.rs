@@ -54,8 +54,8 @@ mod weights;
 mod wording;
 
 expose_as_internals! {
-    axis backend compat disk document generate ggml input kv_state llama model record report seeded
-    serve spec stats sys weights
+    axis backend compat disk document generate ggml input kv_state llama model net record report
+    seeded serve spec stats sys weights
 }
 
 /// Runs the command that the process's arguments name.

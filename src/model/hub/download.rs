@@ -193,7 +193,7 @@ impl RemoteFile {
     }
 }
 
-fn file_size(response: &Response) -> Option<u64> {
+pub fn file_size(response: &Response) -> Option<u64> {
     let size = match header_of(response, "x-linked-size") {
         Some(size) => size,
         None if response.status().is_success() => header_of(response, "content-length")?,
@@ -204,7 +204,7 @@ fn file_size(response: &Response) -> Option<u64> {
 }
 
 /// Where in the file the body starts. A server without ranges sends all of it.
-fn first_byte(response: &Response) -> Option<u64> {
+pub fn first_byte(response: &Response) -> Option<u64> {
     match response.status().as_u16() {
         200 => Some(0),
         206 => {

@@ -76,7 +76,7 @@ fn redirect_location(response: &Response) -> Option<&str> {
 }
 
 /// Where a redirect leads. A renamed repository, and any small file, is redirected by a bare path.
-fn resolve(from: &Uri, location: &str) -> Result<Uri> {
+pub fn resolve(from: &Uri, location: &str) -> Result<Uri> {
     let absolute = if location.starts_with("http://") || location.starts_with("https://") {
         location.to_string()
     } else if location.starts_with("//") {
@@ -157,7 +157,7 @@ fn check_status(response: Response, repository: &str) -> Result<Response> {
 }
 
 /// The seconds in the hub's own `RateLimit: "api";r=0;t=30`, where no requests remain.
-fn rate_limit_reset(response: &Response) -> Option<Duration> {
+pub fn rate_limit_reset(response: &Response) -> Option<Duration> {
     let header = header_of(response, "ratelimit")?;
     let found = crate::pattern!(r"\br=0;\s*t=(\d+)").captures(header)?;
     found[1].parse().ok().map(Duration::from_secs)

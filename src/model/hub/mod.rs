@@ -3,8 +3,8 @@
 //! The hf-hub crate either cannot use the system's certificates (0.5) or brings a whole async and
 //! Xet stack (1.0), so the few requests needed are made here.
 
-mod download;
-mod http;
+pub mod download;
+pub mod http;
 mod listing;
 mod repository;
 mod settings;

@@ -1,9 +1,13 @@
 //! What comes over HTTP. The parsers are called directly, and nothing is sent.
 
-use super::driver::{fuzz, fuzz_text};
+use super::driver::{fuzz, fuzz_text, fuzz_texts};
 use refract::internals::backend::endpoint::reply;
+use refract::internals::model::hub;
+use refract::internals::net::retry::retry_after;
+use refract::internals::net::{Response, header_of};
 use refract::internals::serve::request::{Kind, Request};
 use serde_json::json;
+use ureq::http::{StatusCode, Uri};
 
 #[test]
 fn server_reply() {
@@ -17,6 +21,43 @@ fn server_reply() {
         let of_ollama = reply::of_ollama(&json);
         reply::of_openai(&json).is_ok() && of_ollama.is_ok()
     });
+}
+
+/// A response with one header. `None` if HTTP does not allow that header.
+fn response_with(name: &str, value: &str) -> Option<Response> {
+    let head = ureq::http::Response::builder()
+        .status(StatusCode::PARTIAL_CONTENT)
+        .header(name, value);
+    head.body(ureq::Body::builder().data("")).ok()
+}
+
+/// Whether any parser makes sense of a line such as `retry-after: 1`.
+fn is_known_header(line: &str) -> bool {
+    let (name, value) = line.split_once(": ").unwrap_or((line, ""));
+    let Some(response) = response_with(name, value) else {
+        return false;
+    };
+    let asked = Uri::from_static("https://hub.invalid/o/n/resolve/main/a.gguf");
+    let location = header_of(&response, "location");
+    location.is_some_and(|location| hub::http::resolve(&asked, location).is_ok())
+        || retry_after(&response).is_some()
+        || hub::http::rate_limit_reset(&response).is_some()
+        || hub::download::first_byte(&response).is_some()
+        || hub::download::file_size(&response).is_some()
+}
+
+#[test]
+fn response_headers() {
+    let lines = [
+        "retry-after: 120",
+        "retry-after: Wed, 21 Oct 2015 07:28:00 GMT",
+        r#"ratelimit: "api";r=0;t=30"#,
+        "content-range: bytes 100-199/200",
+        "x-linked-size: 200",
+        "location: //storage.invalid:443/a?b=1",
+        "location: b/1.gguf",
+    ];
+    fuzz_texts("headers", &lines.map(String::from), is_known_header);
 }
 
 #[test]
