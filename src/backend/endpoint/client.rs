@@ -236,7 +236,7 @@ fn check_status(response: &Response, url: &str, text: &str) -> Result<()> {
 }
 
 /// Each engine has its own place for an error's text.
-fn message_in(text: &str) -> String {
+pub fn message_in(text: &str) -> String {
     let json: Value = serde_json::from_str(text).unwrap_or_default();
     let places = ["/error/message", "/error", "/message", "/detail"];
     let found = places

@@ -4,10 +4,10 @@
 //! what comes back, and `matching` turns that into the reference's tokens.
 
 mod asking;
-mod client;
+pub mod client;
 mod driver;
-mod matching;
-mod probing;
+pub mod matching;
+pub mod probing;
 pub mod reply;
 
 pub use driver::EndpointDriver;

@@ -324,7 +324,7 @@ fn compare_texts(theirs: &str, ours: &str) -> Comparison {
     ))
 }
 
-fn engine_of(listing: &Received) -> Engine {
+pub fn engine_of(listing: &Received) -> Engine {
     match &listing.json["data"][0]["owned_by"] {
         Value::String(owner) if owner == "llamacpp" => Engine::LlamaServer,
         Value::String(owner) if owner == "vllm" => Engine::Vllm,

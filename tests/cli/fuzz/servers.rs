@@ -1,7 +1,12 @@
 //! What comes over HTTP. The parsers are called directly, and nothing is sent.
 
 use super::driver::{fuzz, fuzz_text, fuzz_texts};
-use refract::internals::backend::endpoint::reply;
+use crate::sandbox::Sandbox;
+use refract::internals::backend::Engine;
+use refract::internals::backend::endpoint::client::{self, Received};
+use refract::internals::backend::endpoint::matching::Matcher;
+use refract::internals::backend::endpoint::{probing, reply};
+use refract::internals::llama::tokenizer;
 use refract::internals::model::hub;
 use refract::internals::net::retry::retry_after;
 use refract::internals::net::{Response, header_of};
@@ -20,6 +25,42 @@ fn server_reply() {
         let json = serde_json::from_str(text).unwrap_or_default();
         let of_ollama = reply::of_ollama(&json);
         reply::of_openai(&json).is_ok() && of_ollama.is_ok()
+    });
+    fuzz_replies_to_probes();
+    fuzz_matching_of_tokens();
+}
+
+/// A list of models, and the refusal of a setting.
+fn fuzz_replies_to_probes() {
+    let sound = json!({
+        "data": [{ "id": "m:1", "owned_by": "vllm" }],
+        "error": { "message": "é: top_k must be -1", "code": 400 },
+    });
+    fuzz_text("probe", &sound.to_string(), |text| {
+        let _ = client::message_in(text);
+        let listing = Received {
+            json: serde_json::from_str(text).unwrap_or_default(),
+            software: String::new(),
+        };
+        probing::engine_of(&listing) == Engine::Vllm
+    });
+}
+
+/// Two of the reply's tokens have lost their bytes, which must then be found in its text.
+fn fuzz_matching_of_tokens() {
+    let alternatives = json!([{ "id": 7, "logprob": -2 }, { "token": "c", "logprob": -3 }]);
+    let tokens = json!([
+        { "token": "ab", "logprob": -1, "top_logprobs": alternatives },
+        { "token": "\u{fffd}", "logprob": -1 },
+        { "token": "\u{fffd}", "logprob": -1 },
+        { "token": " c", "logprob": -1, "bytes": [32, 99] },
+    ]);
+    let sound = json!({ "response": "abé c", "eval_count": 4, "logprobs": tokens });
+    let model = tokenizer::load(&Sandbox::new().open_model("m.gguf")).unwrap();
+    let matcher = Matcher::new(model.vocab());
+    fuzz_text("matching", &sound.to_string(), |text| {
+        let json = serde_json::from_str(text).unwrap_or_default();
+        reply::of_ollama(&json).is_ok_and(|reply| matcher.sample(&reply, 3).is_ok())
     });
 }
 
