@@ -54,7 +54,7 @@ mod weights;
 mod wording;
 
 expose_as_internals! {
-    axis backend compat disk document generate ggml input kv_state llama model net record report
+    axis backend compat disk document generate ggml input kv_state llama model net record report run
     seeded serve spec stats sys weights
 }
 

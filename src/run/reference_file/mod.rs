@@ -3,7 +3,7 @@
 //! Our file is a container whose first frame is a JSON header. Each entry's sketches and result
 //! follow. [`v1`] has the types that are stored.
 
-mod v1;
+pub mod v1;
 
 use super::store::{Stamp, Store};
 use crate::axis::kld::{self, CutCorpus};
