@@ -2,8 +2,10 @@
 
 use super::driver::{fuzz, fuzz_file};
 use crate::sandbox::*;
+use refract::internals::ggml::TensorType;
 use refract::internals::kv_state::shape::CacheShape;
 use refract::internals::model::ModelFile;
+use refract::internals::model::gguf::{Kind, Metadata, Tensor, Value, Writer};
 use refract::internals::spec::Variant;
 use refract::internals::weights::{imatrix, overrides, ternary};
 
@@ -38,4 +40,26 @@ fn importance_matrix() {
     let matrix = imatrix::parse(&sound).unwrap();
     assert_eq!(matrix.entries["w"].means, [2.0, 3.0]);
     fuzz("imatrix", &sound, |bytes| imatrix::parse(bytes).is_some());
+    fuzz("imatrix-gguf", &matrix_as_gguf(), |bytes| {
+        imatrix::parse(bytes).is_some()
+    });
+}
+
+/// An importance matrix of one tensor with two experts, whose values are all zero.
+fn matrix_as_gguf() -> Vec<u8> {
+    let hashes = vec![Value::Scalar(Kind::U64, 7u64.to_le_bytes())];
+    let mut metadata = Metadata::default();
+    metadata.set("imatrix.datasets", Value::texts(["a.txt"]));
+    metadata.set("imatrix.chunk_count", 3u32);
+    metadata.set(
+        "refract.imatrix.fingerprint_v1",
+        Value::Array(Kind::U64, hashes),
+    );
+    let tensors = vec![
+        Tensor::planned("w.in_sum2", vec![4, 2], TensorType::F32).unwrap(),
+        Tensor::planned("w.counts", vec![1, 2], TensorType::F32).unwrap(),
+    ];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    Writer::start(file.as_file(), &metadata, tensors).unwrap();
+    std::fs::read(file.path()).unwrap()
 }
