@@ -7,6 +7,7 @@ use refract::internals::kv_state::shape::CacheShape;
 use refract::internals::model::ModelFile;
 use refract::internals::model::gguf::{Kind, Metadata, Tensor, Value, Writer};
 use refract::internals::spec::Variant;
+use refract::internals::weights::output::{Destination, QuantName};
 use refract::internals::weights::{imatrix, overrides, ternary};
 
 #[test]
@@ -23,6 +24,27 @@ fn gguf() {
         let shape = CacheShape::of(&model);
         let needs = ternary::needs(&model, &options, 1);
         shape.is_ok() && needs.is_ok()
+    });
+    fuzz_origin_of_quant();
+}
+
+/// A quant's origin is read to learn whether refract wrote it, and so may replace it.
+fn fuzz_origin_of_quant() {
+    let source = ModelFile::open(&project("tests/fixtures/formats/model.gguf")).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let destination = Destination::Folder {
+        path: folder.path().into(),
+        stem: Some("m".into()),
+    };
+    let name = QuantName {
+        preset: "q4_0",
+        bits_per_weight: None,
+    };
+    let earlier = folder.path().join("m-Q4_0.gguf");
+    let header = &fixture("formats/quant-v1.gguf")[..8000];
+    fuzz("origin", header, |bytes| {
+        std::fs::write(&earlier, bytes).unwrap();
+        destination.target(&source, &name, &[]) == earlier
     });
 }
 
