@@ -2,6 +2,7 @@
 
 use super::driver::fuzz_text;
 use refract::internals::compat;
+use refract::internals::ggml::TensorType;
 use refract::internals::spec::{self, Variant};
 
 #[test]
@@ -25,6 +26,20 @@ fn specs_and_flags() {
         let tokens = spec::quantity::tokens(tokens);
         variant.is_ok() && flags.is_ok() && tokens.is_ok()
     });
+
+    fuzz_text("target", "7.5GiB|4.5|q4_k", |text| {
+        let parts: Vec<&str> = text.split('|').collect();
+        let [size, bits, tensor_type] = parts[..] else {
+            return false;
+        };
+        let size = spec::quantity::size(size);
+        let bits = spec::quantity::non_negative(bits);
+        let tensor_type = TensorType::for_weights(tensor_type);
+        size.is_ok() && bits.is_ok() && tensor_type.is_ok()
+    });
+
+    let of_server = "url=http://h:1/v1/chat/completions,served-model=a,concurrency=2";
+    fuzz_text("url", of_server, |text| text.parse::<Variant>().is_ok());
 }
 
 #[test]
