@@ -4,6 +4,7 @@ use super::driver::{fuzz_file, fuzz_text};
 use crate::sandbox::*;
 use refract::internals::backend::programs::base_file::{self, BaseFile};
 use refract::internals::backend::programs::{Program, output};
+use refract::internals::llama::LoadReport;
 use refract::internals::llama::readback::Readback;
 
 #[test]
@@ -17,6 +18,16 @@ fn program_output() {
         let _ = output::speeds(text);
 
         output::running_estimates(text, 2).is_ok() && output::final_estimate(text).is_ok()
+    });
+
+    // The captured logs are of builds without a GPU.
+    let of_load = "load: using device CUDA0 (Card (rev 2)) (0000:01:00.0) - 900 MiB free\n\
+                   model has unused tensor blk.8.nextn.weight (size = 700 bytes) -- ignoring\n\
+                   load_tensors: offloaded 4/9 layers to GPU\n\
+                   load_tensors:        CUDA0 model buffer size =     2.00 MiB\n";
+    fuzz_text("load", of_load, |text| {
+        let report = LoadReport::of(text);
+        report.gpu_of("CUDA0").is_some() && report.unread.is_empty()
     });
 }
 
