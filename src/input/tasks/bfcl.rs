@@ -40,7 +40,10 @@ pub fn places_of_answers(questions: &Path) -> [PathBuf; 2] {
 pub fn join_answers(questions: &mut [Item], answers: Vec<Item>) {
     let mut by_id = HashMap::new();
     for answer in &answers {
-        by_id.insert(&answer.value["id"], &answer.value[ANSWER_KEY]);
+        // Without an id, it would be taken for the answer to every question that has none.
+        if !answer.value["id"].is_null() {
+            by_id.insert(&answer.value["id"], &answer.value[ANSWER_KEY]);
+        }
     }
     for question in questions {
         if let Some(&answer) = by_id.get(&question.value["id"])
@@ -159,4 +162,19 @@ fn is_required(argument: &str, name: &str, tools: &[Value]) -> bool {
     let function = functions.find(|function| function["name"] == name);
     let required = function.and_then(|function| function["parameters"]["required"].as_array());
     required.is_some_and(|required| required.contains(&json!(argument)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::input::data::json::items;
+
+    #[test]
+    fn only_an_id_joins_an_answer_to_a_question() {
+        let mut questions = items(r#"[{"id": "a"}, {"ID": "b"}]"#).unwrap();
+        let answers = r#"[{"ID": "c", "ground_truth": 3}, {"id": "a", "ground_truth": 1}]"#;
+        join_answers(&mut questions, items(answers).unwrap());
+        assert_eq!(questions[0].value[ANSWER_KEY], 1);
+        assert!(questions[1].value[ANSWER_KEY].is_null());
+    }
 }
