@@ -103,6 +103,21 @@ fn save_live_run(sandbox: &Sandbox) -> Value {
 }
 
 #[test]
+fn memory_is_not_set_against_that_of_a_reference_file() {
+    let sandbox = Sandbox::new();
+    let score = format!("score -m m.gguf -t 1 --axes kld --candidate {Q4}");
+    let live = sandbox.succeeds(&format!(
+        "{score} -c 64 --chunks 2 --at-ctx 256 --save-reference a.ref"
+    ));
+    assert_says(live.stdout.replace('\n', " "), ", against the reference's");
+    let saved = sandbox.succeeds(&format!("{score} --at-ctx 1024 --reference-file a.ref"));
+    let said = saved.stdout.replace('\n', " ");
+    let (_, from_memory_on) = said.split_once("Memory at 1,024").unwrap();
+    let (memory, _) = from_memory_on.split_once("B.").unwrap();
+    assert_never_says(memory, "reference");
+}
+
+#[test]
 fn a_reference_file_stands_in_for_the_reference() {
     const VERSION_OFFSET: usize = 8;
     let sandbox = Sandbox::new();

@@ -148,7 +148,10 @@ fn memory(record: &Record, candidate: &Candidate) -> Option<String> {
         }
     };
     let reference = record.reference.effective.as_ref();
-    if let Some(bytes) = reference.and_then(|reference| reference.memory_bytes) {
+    // A reference file gives its memory at the context of another run.
+    if record.provenance.reference_file_sha256.is_none()
+        && let Some(bytes) = reference.and_then(|reference| reference.memory_bytes)
+    {
         sentence += &format!(", against the reference's {}", size(bytes));
     }
     Some(sentence + ".")
