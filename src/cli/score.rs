@@ -53,8 +53,7 @@ impl Score {
         }
         let mut run = self.measuring.start(request)?;
         if self.candidate.is_none() {
-            let wants_record = self.output.json || self.output.out.is_some();
-            return if wants_record {
+            return if self.output.writes_record() {
                 self.output.publish(&run.record()?)
             } else {
                 Ok(Exit::Done)

@@ -118,6 +118,15 @@ fn memory_is_not_set_against_that_of_a_reference_file() {
 }
 
 #[test]
+fn a_reference_that_is_saved_alone_still_gets_its_page() {
+    let sandbox = Sandbox::new();
+    sandbox.succeeds(&format!(
+        "score {SHORT} --axes kld --chunks 2 --save-reference a.ref --html-out page.html"
+    ));
+    assert_says(sandbox.text("page.html"), "m.gguf");
+}
+
+#[test]
 fn a_reference_file_stands_in_for_the_reference() {
     const VERSION_OFFSET: usize = 8;
     let sandbox = Sandbox::new();
