@@ -15,7 +15,7 @@ const UNSETTABLE_FLAGS: [&str; 2] = ["config", "help"];
 /// An error quotes at most this many characters of an unknown key.
 const QUOTED_KEY_LENGTH: usize = 60;
 
-/// The command line, followed by the flags that its `--config` file stands for.
+/// The command line, with the flags that its `--config` file stands for.
 pub fn expanded(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     // A typed flag may require one that is in the file, so faults wait for the parse of both.
     let matches = super::help::grouped(Cli::command())
@@ -33,7 +33,10 @@ pub fn expanded(mut words: Vec<OsString>) -> Result<Vec<OsString>> {
     let is_typed = |id: &str| typed.value_source(id) == Some(ValueSource::CommandLine);
     let flags =
         flags(command_name, &text, folder, is_typed).with_context(|| path.display().to_string())?;
-    words.extend(flags.into_iter().map(OsString::from));
+    // After a `--`, they would be taken for files.
+    let end_of_flags = words.iter().position(|word| word == "--");
+    let place = end_of_flags.unwrap_or(words.len());
+    words.splice(place..place, flags.into_iter().map(OsString::from));
     Ok(words)
 }
 

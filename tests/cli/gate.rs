@@ -127,6 +127,14 @@ fn a_reference_that_is_saved_alone_still_gets_its_page() {
 }
 
 #[test]
+fn a_config_holds_before_two_dashes_too() {
+    let sandbox = Sandbox::new();
+    save_live_run(&sandbox);
+    sandbox.write("limits.toml", "max-kld = 1e-9");
+    sandbox.exits(exit::FAILED, "gate --config limits.toml -- live/run.json");
+}
+
+#[test]
 fn a_reference_file_stands_in_for_the_reference() {
     const VERSION_OFFSET: usize = 8;
     let sandbox = Sandbox::new();
