@@ -6,10 +6,11 @@ use crate::sys;
 use anyhow::{Result, bail};
 use std::cell::Cell;
 use std::ffi::CStr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 /// Turns off the rotation of a quantized KV cache. llama.cpp reads it whenever it makes a context.
-pub const ROTATION_SWITCH: &CStr = c"LLAMA_ATTN_ROT_DISABLE";
+const ROTATION_SWITCH: &CStr = c"LLAMA_ATTN_ROT_DISABLE";
 
 /// Other threads get half a second to end.
 const THREAD_POLLS: usize = 50;
@@ -39,15 +40,27 @@ pub fn set_for_process(name: &str, value: &str) -> Result<()> {
 /// Runs `work` with llama.cpp's rotation switch set. `None` leaves it as it was inherited.
 pub fn with_rotation_disabled<T>(disabled: Option<bool>, work: impl FnOnce() -> T) -> Result<T> {
     let value = disabled.map(|disabled| if disabled { c"1" } else { c"0" });
-    if let Some(value) = value
-        && !sys::HAS_LINKER_WRAPS
-    {
-        set_for_process(ROTATION_SWITCH.to_str()?, value.to_str()?)?;
+    if !sys::HAS_LINKER_WRAPS {
+        set_switch_for_process(value)?;
     }
     ROTATION_OVERRIDE.set(value);
     let result = work();
     ROTATION_OVERRIDE.set(None);
     Ok(result)
+}
+
+/// `None` puts back what the switch was before its first change, if it has been changed.
+fn set_switch_for_process(value: Option<&CStr>) -> Result<()> {
+    static INHERITED: OnceLock<String> = OnceLock::new();
+    let name = ROTATION_SWITCH.to_str()?;
+    match (value, INHERITED.get()) {
+        (Some(value), _) => {
+            INHERITED.get_or_init(|| std::env::var(name).unwrap_or("0".into()));
+            set_for_process(name, value.to_str()?)
+        }
+        (None, Some(inherited)) => set_for_process(name, inherited),
+        (None, None) => Ok(()),
+    }
 }
 
 /// `build.rs` has the linker send llama.cpp's `getenv` here.
