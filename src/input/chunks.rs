@@ -97,6 +97,12 @@ impl Chunk {
         }
     }
 
+    /// Whether each scored position has a token after it. One from a file may not.
+    pub fn is_sound(&self) -> bool {
+        let is_within = |run: &Scored| run.positions.end < self.tokens.len();
+        self.scored.iter().all(is_within)
+    }
+
     /// Every scored position, in ascending order.
     pub fn positions(&self) -> Vec<usize> {
         self.scored
@@ -116,5 +122,13 @@ mod tests {
         let chunk = Chunk::plain(&tokens, 256, Some(1));
         assert_eq!(chunk.positions(), Vec::from_iter(256..511));
         assert_eq!(chunk.tokens[..2], [1, 11]);
+    }
+
+    #[test]
+    fn the_last_token_cannot_be_scored() {
+        let mut chunk = Chunk::plain(&[5, 6, 7, 8], 1, None);
+        assert!(chunk.is_sound());
+        chunk.scored[0].positions.end += 1;
+        assert!(!chunk.is_sound());
     }
 }

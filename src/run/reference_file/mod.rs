@@ -12,7 +12,7 @@ use crate::backend::Need;
 use crate::backend::programs::base_file::{self, BaseFile};
 use crate::disk::container::{Format, Reader, Writer};
 use crate::disk::pinned::PinnedFile;
-use crate::input::{Part, Pieces};
+use crate::input::{Chunk, Part, Pieces};
 use crate::interrupt;
 use crate::llama::cache_kind::has_compressed_cache;
 use crate::model::ModelFile;
@@ -206,6 +206,11 @@ impl ReferenceFile {
                 material_of_base_file(base, pieces)
             }
         };
+        ensure!(
+            saved.corpus.chunks.iter().all(Chunk::is_sound),
+            "{} is damaged: it scores tokens that it lacks; make it again",
+            self.name
+        );
         let is_of_protocol_1 = self.record().is_some_and(|record| record.protocol == 1);
         saved.prompts.answered_under_protocol_1 = is_of_protocol_1;
         let mut material = Material::default();
