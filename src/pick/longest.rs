@@ -14,13 +14,13 @@ const SECOND_PROBE: usize = 8;
 /// In tokens, and at most what the model was trained on. The cell must fit one [`STEP`]. It leaves
 /// the run at another context.
 pub fn of_cell(run: &mut Run, cell: usize, budget: Budget) -> Result<usize> {
-    let most_steps = run.trained_ctx().unwrap_or(MOST_TOKENS) / STEP;
-    let steps = last_to_fit(most_steps, |steps| {
+    let most_tokens = run.trained_ctx().unwrap_or(MOST_TOKENS);
+    let steps = last_to_fit(most_tokens / STEP, |steps| {
         run.set_at_ctx(steps * STEP)?;
         run.measure(&[cell], Coverage::default())?;
         Ok(budget.slack(&run.cell(cell)?, steps * STEP))
     })?;
-    Ok(steps * STEP)
+    Ok(most_tokens.min(steps * STEP))
 }
 
 #[derive(Clone, Copy)]
