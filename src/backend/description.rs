@@ -1,8 +1,8 @@
 //! From llama.cpp's log to what really ran, with a warning for each setting that had no effect.
 
-use super::effective::CELL_STEP;
 use super::{Description, DeviceMemory, Effective, KvBytes};
 use crate::llama::LoadReport;
+use crate::llama::ROOM_STEP;
 use crate::llama::cache_kind::{CacheKind, has_compressed_cache};
 use crate::llama::memory::{Footprint, Holding};
 use crate::llama::readback::{Readback, Section};
@@ -152,7 +152,7 @@ impl Observed<'_> {
 
     /// A compressed cache has its cells in whole steps too, and so has more than `at_ctx` fills.
     fn spare_cell_bytes(&self) -> u64 {
-        let tokens = self.at_ctx.next_multiple_of(CELL_STEP) as u64;
+        let tokens = self.at_ctx.next_multiple_of(ROOM_STEP) as u64;
         let mut bytes = 0.0;
         for (section, largest) in growing(self.readback).zip(growing(self.largest_readback)) {
             if section.tokens_per_cell > 1 {

@@ -1,11 +1,9 @@
 //! What really ran. Records hold these types.
 
+use crate::llama::ROOM_STEP;
 use crate::spec::RecordedSpec;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-
-/// llama.cpp allocates a cache's cells in steps of this many.
-pub const CELL_STEP: usize = 256;
 
 /// What really ran, read back from llama.cpp. What it does not say is null.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -116,8 +114,8 @@ pub struct KvBytes {
 impl KvBytes {
     /// In a context of that many tokens.
     pub fn at(&self, tokens: usize) -> u64 {
-        let steps = tokens.div_ceil(CELL_STEP) as u64;
-        let step_bytes = self.per_token.saturating_mul(CELL_STEP as u64);
+        let steps = tokens.div_ceil(ROOM_STEP) as u64;
+        let step_bytes = self.per_token.saturating_mul(ROOM_STEP as u64);
         self.fixed.saturating_add(step_bytes.saturating_mul(steps))
     }
 }

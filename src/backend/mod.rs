@@ -25,7 +25,7 @@ pub use capabilities::{Capabilities, Detail, Need};
 pub use choice::{BackendChoice, BackendOptions};
 pub use content::{Content, Group, Stem, Stems};
 pub use driver::{Driver, Fact, Hardware, Installation, Launch, Loaded, Occupant, Traffic};
-pub use effective::{CELL_STEP, DeviceMemory, Effective, KvBytes, PagerCounts};
+pub use effective::{DeviceMemory, Effective, KvBytes, PagerCounts};
 pub use measured::{Answer, ChunkSummary, Continued, Description, Printed};
 pub use peak_memory::{Duties, Forecaster, MemoryNeed, PeakMemory};
 pub use samples::{Drawn, Listed, Rescored, RescoredStep, Sample};

@@ -117,7 +117,7 @@ impl Quantize {
         in_process::start_thread_pool(options.threads);
         let source = locate_model(self.measuring.model.as_deref())?;
         trial_load::check(&source, &Variant::default())?;
-        let runs_the_model = options.imatrix.is_some() || options.rounding == Rounding::Feedback;
+        let runs_the_model = options.imatrix.is_some() || options.has_feedback();
         if runs_the_model && !self.dry_run {
             let tokens = options.calibration.ctx;
             let vram = self.measuring.offloading.vram;
@@ -250,7 +250,7 @@ impl Quantize {
         if let Some(matrix) = &options.imatrix {
             job.warnings.extend(matrix.overlap_with(corpus)?);
         }
-        if goals.iter().any(Goal::is_searched) || options.rounding == Rounding::Feedback {
+        if goals.iter().any(Goal::is_searched) || options.has_feedback() {
             let fingerprint = Calibration::read(&options.calibration)?.fingerprint();
             job.warnings.extend(fingerprint.warning_if_in(corpus));
         }

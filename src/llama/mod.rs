@@ -32,7 +32,7 @@ pub mod replay;
 pub mod tokenizer;
 mod vocab;
 
-pub use context::{Batch, Bookmark, Context, Shape};
+pub use context::{Batch, Bookmark, Context, ROOM_STEP, Shape};
 pub use devices::{IS_BUILT_FOR_GPU, devices, hardware, has_gpu};
 pub use load_report::LoadReport;
 pub use long_rope::LongRope;

@@ -5,15 +5,12 @@ use super::pager::Pager;
 use super::placement::RawPlacement;
 use super::{LoadReport, Vocab, ffi, graph_room};
 use crate::model::ModelFile;
-use crate::spec::{Kernels, Variant};
+use crate::spec::{ALL_LAYERS, Kernels, Variant};
 use anyhow::{Context, Result};
 use std::cell::{OnceCell, RefCell};
 use std::path::{Path, PathBuf};
 use std::ptr::{NonNull, null_mut};
 use std::rc::Rc;
-
-/// As a number of layers to put on the GPU: all of them.
-const ALL_LAYERS: i32 = -1;
 
 /// How much of a model to load.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -7,7 +7,7 @@ use crate::spec::flag::MOST_TOKENS;
 use anyhow::Result;
 
 /// llama.cpp gives a cache its cells in steps of this many.
-pub const STEP: usize = crate::backend::CELL_STEP;
+pub const STEP: usize = crate::llama::ROOM_STEP;
 /// In steps: long enough to show how memory grows, and short enough to fit anywhere.
 const SECOND_PROBE: usize = 8;
 

@@ -10,5 +10,6 @@ mod variant;
 
 pub use hub_name::HubName;
 pub use variant::{
-    AUTO, Kernels, Naming, Placement, Recipe, RecordedSpec, Source, Titled, Variant, is_float_type,
+    ALL_LAYERS, AUTO, Kernels, Naming, Placement, Recipe, RecordedSpec, Source, Titled, Variant,
+    is_float_type,
 };

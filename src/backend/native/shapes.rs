@@ -1,15 +1,15 @@
 //! The context that each kind of content needs.
 
 use super::parts::Divider;
-use crate::backend::effective::CELL_STEP;
 use crate::backend::{Content, Demand, Group, Stem, Stems};
+use crate::llama::ROOM_STEP;
 use crate::llama::Shape;
 
 /// Above this, giving every sequence the room of the longest would waste much memory.
 const LONGEST_SEPARATE_CACHE: usize = 1024;
 
 pub(super) fn one_sequence(tokens: usize, outputs: usize, threads: usize) -> Shape {
-    Shape::single(tokens.next_multiple_of(CELL_STEP), outputs, threads)
+    Shape::single(tokens.next_multiple_of(ROOM_STEP), outputs, threads)
 }
 
 /// The cells that each prompt takes with its answer.
@@ -31,7 +31,7 @@ pub fn of_group(group: &Group, threads: usize) -> Shape {
         return separate;
     }
     Shape {
-        tokens: rooms(group).sum::<usize>().next_multiple_of(CELL_STEP),
+        tokens: rooms(group).sum::<usize>().next_multiple_of(ROOM_STEP),
         unified: true,
         ..separate
     }
@@ -41,7 +41,7 @@ pub fn of_group(group: &Group, threads: usize) -> Shape {
 pub(super) fn with_separate_caches(group: &Group, threads: usize) -> Shape {
     let sequences = group.questions.len();
     Shape {
-        tokens: longest_room(group).next_multiple_of(CELL_STEP),
+        tokens: longest_room(group).next_multiple_of(ROOM_STEP),
         sequences,
         unified: false,
         outputs: sequences,

@@ -4,9 +4,9 @@
 //! sequence of a unified cache, and a token belongs to all the sequences that grow from it.
 
 use super::stems::{NO_TOKENS, log_probs_of};
-use crate::backend::effective::CELL_STEP;
 use crate::backend::{Continued, Progress, Stem};
 use crate::interrupt;
+use crate::llama::ROOM_STEP;
 use crate::llama::{Batch, Context, Shape};
 use anyhow::{Result, ensure};
 
@@ -167,7 +167,7 @@ impl Tree {
 pub fn shape_for(trees: &[Tree], threads: usize) -> Shape {
     let most = |size: fn(&Tree) -> usize| trees.iter().map(size).fold(1, usize::max);
     Shape {
-        tokens: most(Tree::tokens).next_multiple_of(CELL_STEP),
+        tokens: most(Tree::tokens).next_multiple_of(ROOM_STEP),
         sequences: most(|tree| tree.leaves().len()).next_multiple_of(TREE_LEAVES),
         unified: true,
         outputs: most(Tree::outputs).next_multiple_of(TREE_TOKENS),

@@ -3,9 +3,9 @@
 use super::Programs;
 use super::runner::Prompting;
 use crate::backend::description::Observed;
-use crate::backend::effective::CELL_STEP;
 use crate::backend::{Description, Effective};
 use crate::failure::Unsupported;
+use crate::llama::ROOM_STEP;
 use crate::llama::memory::Footprint;
 use crate::llama::readback::{self, Readback};
 use crate::llama::{self, LoadReport};
@@ -69,7 +69,7 @@ impl Programs {
         if plain == self.variant {
             return Ok(false);
         }
-        let plain_readback = Readback::of(&self.log_of(&plain, CELL_STEP)?);
+        let plain_readback = Readback::of(&self.log_of(&plain, ROOM_STEP)?);
         let was_declined = is_forced && plain_readback.flash_attention == Some(false);
         Ok(was_declined || readback.graph_splits > plain_readback.graph_splits)
     }

@@ -27,8 +27,6 @@ const PROTOCOL_FLAGS: &str = concat!(
     ")$"
 );
 
-/// More layers than any model has, which is how every build understands "all".
-const ALL_LAYERS: i32 = 999;
 /// llama.cpp's default micro-batch, which a smaller batch would cut short.
 const LEAST_BATCH: usize = 512;
 
@@ -59,7 +57,14 @@ pub fn variant_flags(variant: &Variant) -> Vec<Flag> {
         set("-ub", &tokens);
     }
     if let Some(layers) = placement.gpu_layers {
-        set("-ngl", &if layers < 0 { ALL_LAYERS } else { layers });
+        set(
+            "-ngl",
+            &if layers < 0 {
+                crate::spec::ALL_LAYERS
+            } else {
+                layers
+            },
+        );
     }
     if let Some(layers) = placement.cpu_moe_layers {
         set("--n-cpu-moe", &layers);

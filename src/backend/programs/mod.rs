@@ -15,7 +15,6 @@ pub use build::{Build, Program};
 pub use driver::ProgramsDriver;
 pub use flags::{Flag, needs_no_device, variant_flags};
 
-use super::effective::CELL_STEP;
 use super::speed::{self, DECODE_TOKENS, PREFILL_TOKENS};
 use super::{
     Answer, Backend, Continued, Demand, Description, Group, Progress, Recorder, Speed, Stems,
@@ -25,6 +24,7 @@ use crate::input::corpus::embedded_text;
 use crate::input::{Chunk, Question};
 use crate::interrupt;
 use crate::llama::Model;
+use crate::llama::ROOM_STEP;
 use crate::spec::Variant;
 use crate::stats::sketch::Comparison;
 use anyhow::Result;
@@ -51,7 +51,7 @@ impl Programs {
         Prompting {
             variant: &self.variant,
             prompt,
-            ctx: (tokens + spare + n_predict).next_multiple_of(CELL_STEP),
+            ctx: (tokens + spare + n_predict).next_multiple_of(ROOM_STEP),
             n_predict,
             ignores_end_tokens: false,
             spells_markers: false,
@@ -98,7 +98,7 @@ impl Backend for Programs {
         let prompting = Prompting {
             variant: &self.variant,
             prompt: &vocab.text(&tokens[..PREFILL_TOKENS]),
-            ctx: (PREFILL_TOKENS + DECODE_TOKENS).next_multiple_of(CELL_STEP),
+            ctx: (PREFILL_TOKENS + DECODE_TOKENS).next_multiple_of(ROOM_STEP),
             n_predict: DECODE_TOKENS,
             ignores_end_tokens: true,
             spells_markers: false,

@@ -9,6 +9,7 @@ mod spelling;
 
 pub use endpoint::Endpoint;
 pub use naming::{Naming, Titled};
+pub use parse::ALL_LAYERS;
 pub use parts::{AUTO, Cache, Kernels, Label, Placement, Recipe, Source, is_float_type};
 pub use recorded::RecordedSpec;
 

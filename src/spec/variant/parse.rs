@@ -18,8 +18,8 @@ const CONCURRENCY: RangeInclusive<i32> = 1..=64;
 const GPU_LAYERS: RangeInclusive<i32> = -1..=99999;
 /// llama.cpp runs at most 512 layers.
 const CPU_MOE_LAYERS: RangeInclusive<i32> = 0..=512;
-/// What `ngl=all` stands for: more layers than any model has.
-const ALL_LAYERS: i32 = 999;
+/// What `ngl=all` stands for: more layers than any model has, which every build understands.
+pub const ALL_LAYERS: i32 = 999;
 
 /// llama.cpp's other spellings of our keys. They must not slip through as unknown flags.
 const ALIASES: &[(&str, &str)] = &[
