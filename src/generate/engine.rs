@@ -4,6 +4,7 @@ use super::outcome::{Answer, Prefill};
 use super::text_stream::TextStream;
 use super::{Finish, Generated, Options, ScoredToken};
 use crate::input;
+use crate::input::shared_start;
 use crate::llama::pager::Counts;
 use crate::llama::{Context, Model, Shape, Vocab};
 use crate::model::ModelFile;
@@ -172,11 +173,7 @@ impl Engine {
     /// be decoded for its logits.
     fn reusable_tokens(&self, prompt: &[u32]) -> usize {
         let all_but_last = &prompt[..prompt.len() - 1];
-        self.held
-            .iter()
-            .zip(all_but_last)
-            .take_while(|(held, wanted)| held == wanted)
-            .count()
+        shared_start(&self.held, all_but_last)
     }
 
     /// Decodes the positions `batch` of the prompt, and keeps the logits after its last token.

@@ -23,5 +23,5 @@ mod unusable;
 pub use breaks::check_breaks;
 pub use chunks::{Chunk, Origin, Part, Scored};
 pub use cutting::{Census, usable_bytes};
-pub use pieces::Pieces;
+pub use pieces::{Pieces, shared_start};
 pub use question::Question;

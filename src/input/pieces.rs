@@ -12,6 +12,12 @@ pub struct Pieces {
     pub added_bos: Option<u32>,
 }
 
+/// How many tokens both lists start with.
+pub fn shared_start(tokens: &[u32], other: &[u32]) -> usize {
+    let pairs = tokens.iter().zip(other);
+    pairs.take_while(|(one, other)| one == other).count()
+}
+
 impl Pieces {
     /// Copies the bytes of every token out of a model's vocabulary.
     pub fn of(vocab: Vocab) -> Self {

@@ -6,7 +6,7 @@ use crate::axis::protocol::wilson_pct;
 use crate::axis::{Experiment, Protocol};
 use crate::backend::Answer;
 use crate::disk::digest;
-use crate::input::{Pieces, distinct};
+use crate::input::{Pieces, distinct, shared_start};
 use crate::stats::Estimate;
 use crate::stats::bootstrap::Replicated;
 use crate::stats::interval::Mean;
@@ -113,8 +113,7 @@ fn mean_kld_at(step: usize, klds_by_prompt: &[&[f64]]) -> f64 {
 }
 
 fn shared_steps(a: &Answer, b: &Answer) -> usize {
-    let pairs = a.tokens.iter().zip(&b.tokens);
-    pairs.take_while(|(a, b)| a == b).count()
+    shared_start(&a.tokens, &b.tokens)
 }
 
 /// The same text can be cut into tokens in several ways. Where only one side's tokens are the

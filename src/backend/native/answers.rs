@@ -6,7 +6,7 @@
 use super::rows;
 use crate::backend::{Answer, Group, Progress, Recorder};
 use crate::disk::container::Reader;
-use crate::input::Question;
+use crate::input::{Question, shared_start};
 use crate::llama::{Batch, Context, Vocab, likeliest_allowed};
 use crate::{interrupt, seeded};
 use anyhow::{Context as _, Result, ensure};
@@ -79,13 +79,7 @@ fn prefill_shared_prefix(context: &mut Context, group: &Group) -> Result<usize> 
     };
     // Each prompt keeps a token of its own, for its logits.
     let shared_with = |other: &Question| {
-        let alike = first
-            .tokens
-            .iter()
-            .zip(&other.tokens)
-            .take_while(|(a, b)| a == b);
-        alike
-            .count()
+        shared_start(&first.tokens, &other.tokens)
             .min(first.tokens.len() - 1)
             .min(other.tokens.len() - 1)
     };

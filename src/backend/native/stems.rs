@@ -2,6 +2,7 @@
 //! one before.
 
 use crate::backend::{Continued, Progress, Stem, Stems};
+use crate::input::shared_start;
 use crate::llama::{Bookmark, Context};
 use crate::stats::{arg_max, log_sum_exp};
 use anyhow::{Result, ensure};
@@ -54,8 +55,7 @@ pub fn continue_all(
 
 /// The logits after `tokens`, in a context that holds `cached`.
 fn prefill(context: &mut Context, tokens: &[u32], cached: &[u32]) -> Result<Vec<f32>> {
-    let alike = tokens.iter().zip(cached).take_while(|(a, b)| a == b);
-    let shared = alike.count().min(tokens.len() - 1);
+    let shared = shared_start(tokens, cached).min(tokens.len() - 1);
     // Cutting between micro-batches keeps every batch as it would be without reuse.
     let kept = context.rewind(shared - shared % context.micro_batch);
     context.prefill(0, tokens, kept)

@@ -10,7 +10,7 @@ use super::{Programs, output};
 use crate::backend::{Recorder, recorded_sketch};
 use crate::disk::container::Reader;
 use crate::disk::{self, digest};
-use crate::input::Chunk;
+use crate::input::{Chunk, shared_start};
 use crate::seeded;
 use crate::stats::sketch::{ClippedRow, Comparison, Sketch};
 use anyhow::{Context, Result, anyhow, ensure};
@@ -185,7 +185,7 @@ impl Programs {
         for (slot, ours) in slots.iter().enumerate() {
             let Some(ours) = ours else { continue };
             let theirs = base.chunk(slot, vocab.added_bos()).tokens;
-            let alike = ours.iter().zip(&theirs).take_while(|(a, b)| a == b).count();
+            let alike = shared_start(ours, &theirs);
             ensure!(
                 alike == ours.len(),
                 "this build tokenizes otherwise than the reference: it cuts {:?} where that has \
