@@ -1,4 +1,4 @@
-//! Turning tokens back into text.
+//! Turning tokens back into text, and comparing lists of them.
 
 use crate::llama::Vocab;
 use serde::{Deserialize, Serialize};

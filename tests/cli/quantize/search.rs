@@ -24,6 +24,7 @@ fn it_beats_stock_in_no_more_bytes_and_says_so() {
         ["q.gguf", "stock q4_0"]
     );
     assert_below(mean_kld(&record, 0), mean_kld(&record, 1));
+    assert_eq!(first_file(&record)["preset"], "q4_0");
     let stock = record["candidates"][1]["effective"]["model_path"]
         .as_str()
         .unwrap();
