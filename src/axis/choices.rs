@@ -21,13 +21,16 @@ const MOST_DEFAULT_AT_CTX: usize = 8192;
 /// What the user asked to measure; what was not typed is `None` or empty.
 #[derive(Clone, Default, clap::Args)]
 pub struct Choices {
-    /// Text, JSONL documents or conversations, or a folder of them; repeatable [default: embedded]
+    /// Text, documents or conversations as JSONL or Parquet, or a folder; repeatable [default: embedded]
     #[arg(long, value_name = "PATH", value_parser = path)]
+    #[arg(help_heading = "Texts")]
     pub corpus: Vec<PathBuf>,
-    /// JSONL, a JSON array, or one prompt a line [default: embedded]
+    /// JSONL, a JSON array, Parquet, or one prompt a line [default: embedded]
     #[arg(long, value_name = "FILE", value_parser = path)]
+    #[arg(help_heading = "Texts")]
     pub prompts: Option<PathBuf>,
-    /// Axes to run [default: kld,trajectory, or for a server sampled,perplexity; task with --task]
+    /// Axes to run [default: what the command needs; in score and sweep kld,trajectory, with task
+    /// for --task, or for a server sampled,perplexity]
     #[arg(long, value_delimiter = ',', ignore_case = true)]
     pub axes: Vec<AxisName>,
     /// Run kld, trajectory, needle and perturbation
@@ -72,15 +75,19 @@ pub struct Choices {
     pub per_token: bool,
     /// Give prompts as they are, without the chat template
     #[arg(long, hide_short_help = true)]
+    #[arg(help_heading = "Texts")]
     pub raw: bool,
     /// A Jinja template to use in place of the model's
     #[arg(long, value_name = "FILE", value_parser = path, hide_short_help = true)]
+    #[arg(help_heading = "Texts")]
     pub chat_template: Option<PathBuf>,
     /// Variables for the template, such as '{"enable_thinking":false}'
     #[arg(long, value_name = "JSON", value_parser = json_object, hide_short_help = true)]
+    #[arg(help_heading = "Texts")]
     pub chat_template_kwargs: Option<Map<String, Value>>,
     /// Read chat markers in plain text as tokens
     #[arg(long, hide_short_help = true)]
+    #[arg(help_heading = "Texts")]
     pub parse_special: bool,
     #[command(flatten)]
     pub of_axes: AxisFlags,

@@ -37,7 +37,7 @@ pub struct Chat {
     #[arg(long)]
     json: bool,
     /// What the pager's cache keeps [default: frequency]
-    #[arg(long, hide_short_help = true)]
+    #[arg(long, value_name = "POLICY", hide_short_help = true)]
     cache_policy: Option<Policy>,
     #[command(flatten)]
     conversing: Conversing,

@@ -40,9 +40,11 @@ pub struct GridFlags {
     candidate: Vec<Variant>,
     /// A TOML file whose keys are these flags' names
     #[arg(long, value_name = "FILE")]
+    #[arg(help_heading = "Running")]
     config: Option<PathBuf>,
     /// Where cells run [default: local]
     #[arg(long)]
+    #[arg(help_heading = "Running")]
     executor: Option<Place>,
     /// An argument for sbatch, such as --slurm-arg=--gres=gpu:1; repeatable
     #[arg(
@@ -51,9 +53,11 @@ pub struct GridFlags {
         allow_hyphen_values = true,
         hide_short_help = true
     )]
+    #[arg(help_heading = "Running")]
     slurm_arg: Vec<String>,
     /// List the cells, what is stored and the memory and disk needed, and run nothing
     #[arg(long)]
+    #[arg(help_heading = "Running")]
     pub dry_run: bool,
 }
 

@@ -14,6 +14,15 @@ const GROUPS: [(&str, &[&str]); 6] = [
     ),
 ];
 pub const MOST_WIDTH: usize = 110;
+/// The place of a flag that follows a command's own. clap puts `--help` at 999.
+pub const LAST: usize = 998;
+pub const CLOSING: &str = "\
+A SPEC names a variant by key=value pairs, such as ctk=q8_0,ctv=q4_0 (the KV cache's types),
+quant=q4_k_m, model=other.gguf, ram=900MiB or url=http://localhost:8080.
+The manual's page docs/choosing.md lists every key.
+
+Example:
+  refract demo";
 
 /// clap has one heading for all commands, so each group is rendered as a program of its own.
 pub fn grouped(root: Command) -> Command {

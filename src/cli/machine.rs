@@ -25,7 +25,7 @@ pub struct Runnable {
 #[derive(Args, Clone, Default)]
 #[command(next_help_heading = "Machine")]
 pub struct Machine {
-    /// Threads [default: the physical cores]
+    /// Threads [default: the physical cores, shared among any --jobs]
     #[arg(short, long, value_name = "N", value_parser = whole::<1, 1024>)]
     pub threads: Option<usize>,
     /// Page the weights within this much memory, such as 900MiB
@@ -106,7 +106,7 @@ pub struct Offloading {
 
 #[derive(Args, Clone)]
 pub struct Runtime {
-    #[arg(short, long, value_name = "MODEL", help = MODEL_HELP)]
+    #[arg(short, long, value_name = "MODEL", help = MODEL_HELP, display_order = 0)]
     pub model: Option<String>,
     /// The variant to run, such as ctk=q8_0,ctv=q8_0
     #[arg(long, value_name = "SPEC")]

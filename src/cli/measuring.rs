@@ -46,9 +46,11 @@ pub struct Measuring {
     pub choices: Choices,
     /// Neither read nor write stored results
     #[arg(long)]
+    #[arg(help_heading = "Running")]
     pub no_cache: bool,
     /// Workers side by side, each with one GPU or a share of the cores [default: 1]
     #[arg(short, long, value_name = "N", value_parser = whole::<1, 256>)]
+    #[arg(help_heading = "Running")]
     pub jobs: Option<usize>,
     #[command(flatten)]
     pub backends: Backends,

@@ -53,11 +53,11 @@ const SINGLE_DASH_FLAGS: [&str; 7] = ["-ngl", "-ub", "-ot", "-ts", "-ncmoe", "-c
     name = "refract",
     version,
     max_term_width = help::MOST_WIDTH,
-    after_help = "Example:\n  refract demo"
+    after_help = help::CLOSING
 )]
 struct Cli {
     /// Show llama.cpp's log
-    #[arg(short, long, global = true)]
+    #[arg(short, long, global = true, display_order = help::LAST)]
     verbose: bool,
     #[command(flatten)]
     importing: importing::Importing,
@@ -93,7 +93,7 @@ enum Command {
         after_help = "Examples:\n  refract gate -m model.gguf --candidate ctk=q8_0,ctv=q8_0 \
                       --max-kld 0.005\n  refract gate new/run.json --baseline old/run.json \
                       --max-regression 10%\n\nExit codes: 0 pass, 1 fail, 2 bad input, 3 \
-                      inconclusive, 4 the run broke"
+                      inconclusive, 4 the run broke, 130 interrupted"
     )]
     Gate(Box<gate::Gate>),
     /// Write the best GGUF that fits a size, by measuring where bits matter
@@ -162,7 +162,10 @@ enum Command {
     Ternary(Box<ternary::Ternary>),
     /// Print a script of shell completions
     #[command(after_help = "Example:\n  source <(refract completions bash)")]
-    Completions { shell: clap_complete::Shell },
+    Completions {
+        /// The shell that will read it
+        shell: clap_complete::Shell,
+    },
     /// Print the JSON Schema of run.json
     #[command(after_help = "Example:\n  refract schema > run.schema.json")]
     Schema,

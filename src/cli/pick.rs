@@ -17,21 +17,26 @@ use clap::Args;
 pub struct Pick {
     /// Choose the smallest variant whose mean KLD is surely at most this
     #[arg(long, value_name = "X", value_parser = quantity::non_negative)]
+    #[arg(help_heading = "Goal")]
     max_kld: Option<f64>,
     /// Choose among the variants that take at most this at --at-ctx, on the host and GPUs together
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
+    #[arg(help_heading = "Goal")]
     max_memory: Option<u64>,
     /// Choose among those that take at most this on the GPUs; their driver's own share comes on top
     #[arg(long, value_name = "SIZE", value_parser = quantity::size)]
+    #[arg(help_heading = "Goal")]
     max_vram: Option<u64>,
     /// Choose the variant with which the longest context fits that memory
     #[arg(long, conflicts_with = "at_ctx")]
+    #[arg(help_heading = "Goal")]
     longest_context: bool,
     /// Do not measure the choice again at the depth of a long context
     #[arg(long)]
     no_depth_check: bool,
     /// Keep to what this program can set, and print its settings
     #[arg(long = "for", value_name = "PROGRAM", default_value = "llama.cpp")]
+    #[arg(help_heading = "Goal")]
     program: Program,
     #[command(flatten)]
     stopping: Stopping,

@@ -33,24 +33,30 @@ pub struct Quantize {
     /// The best file of at most this size, such as 4.5G; a list gives a file for each
     #[arg(long, group = "goal", value_name = "SIZE", value_delimiter = ',')]
     #[arg(value_parser = quantity::size)]
+    #[arg(help_heading = "Goal")]
     size: Vec<u64>,
     /// The best file with at most this many bits for each weight
     #[arg(long, group = "goal", value_name = "N", value_delimiter = ',', value_parser = bits)]
+    #[arg(help_heading = "Goal")]
     bits: Vec<f64>,
     /// The best file that is no larger than this stock quant, such as q4_k_m
     #[arg(long, group = "goal", value_name = "PRESET", value_delimiter = ',')]
+    #[arg(help_heading = "Goal")]
     like: Vec<String>,
     /// The smallest file whose mean KLD is surely under this
     #[arg(long, group = "goal", value_name = "X", value_parser = kld_limit)]
     #[arg(conflicts_with_all = ["size", "bits", "like", "reference", "reference_file"])]
+    #[arg(help_heading = "Goal")]
     max_kld: Option<f64>,
     /// A stock quant, as llama-quantize makes it
     #[arg(long, group = "goal", value_name = "PRESET", value_delimiter = ',')]
     #[arg(conflicts_with_all = SEARCHED_GOALS)]
+    #[arg(help_heading = "Goal")]
     quant: Vec<String>,
     /// The types in this file, as llama-quantize's --tensor-type-file reads it
     #[arg(long, group = "goal", alias = "tensor-type-file", value_name = "FILE")]
     #[arg(value_parser = path, conflicts_with_all = SEARCHED_GOALS)]
+    #[arg(help_heading = "Goal")]
     recipe: Option<PathBuf>,
     /// An importance matrix, or auto [default: auto; with --quant or --recipe, none]
     #[arg(long, value_name = "FILE", value_parser = path)]

@@ -28,7 +28,7 @@ impl Report {
 
 #[derive(Args)]
 pub struct Compare {
-    /// Our records, or the Python REFRACT's reports. The others are paired with the first
+    /// Saved runs, or refract-llm's reports. The others are paired with the first
     #[arg(value_name = "RUN.json", value_parser = path, required = true)]
     runs: Vec<PathBuf>,
     #[command(flatten)]

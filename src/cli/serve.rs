@@ -45,7 +45,7 @@ pub struct Serve {
         default_value = "2MiB"
     )]
     max_body: u64,
-    /// Let web pages from this origin call the server, or from any with '*'; repeatable
+    /// Let web pages from this origin call the server, or from any if none is named; repeatable
     #[arg(
         long,
         alias = "cors-origins",

@@ -7,7 +7,7 @@ use clap::Args;
 
 #[derive(Args)]
 pub struct Stopping {
-    /// Measure all that was planned, even once the outcome is sure, and predict nothing
+    /// Measure all that was planned, even once the outcome is sure
     #[arg(long)]
     pub no_early_stop: bool,
     /// Decide at the first look with at least this many chunks [default: 4]

@@ -35,12 +35,15 @@ pub struct Ternary {
     /// Convert this share of the MoE layers, those that cost least first
     #[arg(long, value_name = "PCT")]
     #[arg(value_parser = quantity::percent_up_to_100, conflicts_with_all = ["max_size", "layers"])]
+    #[arg(help_heading = "Which layers")]
     share: Option<f64>,
     /// Convert as few layers as bring the file to this size
     #[arg(long, value_name = "SIZE", value_parser = quantity::size, conflicts_with = "layers")]
+    #[arg(help_heading = "Which layers")]
     max_size: Option<u64>,
     /// Convert these layers, such as 4,8-11
     #[arg(long, value_name = "N,N-N", value_delimiter = ',', value_parser = layer_range)]
+    #[arg(help_heading = "Which layers")]
     layers: Vec<RangeInclusive<usize>>,
     /// Text to calibrate on [default: embedded]
     #[arg(long, value_name = "FILE", value_parser = path)]

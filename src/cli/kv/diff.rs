@@ -19,7 +19,7 @@ pub struct Diff {
     /// The same as --kv
     #[arg(long, value_name = "SPEC", value_parser = spec, conflicts_with = "kv")]
     candidate: Option<Variant>,
-    /// [default: ctk=f16,ctv=f16]
+    /// The variant whose cache it is compared with [default: ctk=f16,ctv=f16]
     #[arg(long, value_name = "SPEC", value_parser = spec)]
     reference: Option<Variant>,
     /// Also rank the layers by the KLD that rounding each alone would cause (simulated)

@@ -15,6 +15,7 @@ pub const EXAMPLE: &str = "Example:\n  refract kv export manual.kv -o manual.saf
 
 #[derive(Args)]
 pub struct Export {
+    /// A file that kv save wrote
     #[arg(value_parser = path)]
     state: PathBuf,
     /// The file to write

@@ -25,8 +25,9 @@ pub enum Kv {
     /// Prefill a prompt and save the cache
     #[command(after_help = save::EXAMPLE)]
     Save(save::Save),
-    /// Continue from a saved cache. A prompt that starts as the saved one does is the whole prompt;
-    /// any other is appended
+    /// Continue from a saved cache
+    ///
+    /// A prompt that starts as the saved one does is the whole prompt; any other is appended
     #[command(after_help = restore::EXAMPLE)]
     Restore(restore::Restore),
     /// Show the cache's shape and its bytes for each token, for a model or a state

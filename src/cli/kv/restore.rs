@@ -20,6 +20,7 @@ pub const EXAMPLE: &str =
 
 #[derive(Args)]
 pub struct Restore {
+    /// A file that kv save wrote
     #[arg(value_parser = path)]
     state: PathBuf,
     /// The prompt is the whole prompt, however little of it was saved
