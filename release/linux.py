@@ -10,7 +10,7 @@ from systems import LLAMA_LIBRARIES, System
 
 # That of the toolchain in `scripts/dist`.
 OLDEST_GLIBC = (2, 28)
-# The calls that `build.rs` wraps in the program. The libraries' calls go to the same wrappers.
+# The calls that `build/main.rs` wraps in the program. The libraries' calls go to the same wrappers.
 WRAPPED = ["mmap", "munmap", "getenv"]
 COMPILER_LIBRARIES = ["libstdc++.so.6", "libgomp.so.1", "libgcc_s.so.1"]
 GLIBC_LIBRARY = re.compile(r"(libc|libm|libdl|libpthread|librt|libutil|ld-linux.*)\.so")

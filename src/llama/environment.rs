@@ -63,7 +63,7 @@ fn set_switch_for_process(value: Option<&CStr>) -> Result<()> {
     }
 }
 
-/// `build.rs` has the linker send llama.cpp's `getenv` here.
+/// `build/main.rs` has the linker send llama.cpp's `getenv` here.
 #[cfg(target_os = "linux")]
 mod wrap {
     use super::{CStr, ROTATION_OVERRIDE, ROTATION_SWITCH};

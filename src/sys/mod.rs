@@ -22,7 +22,7 @@ pub use platform::process::{
 pub use signals::raise_on_stop_signal;
 pub use status::FileStatus;
 
-/// Whether `build.rs` has the linker send some of llama.cpp's calls to this crate's wrappers.
+/// Whether `build/main.rs` has the linker send some of llama.cpp's calls to this crate's wrappers.
 pub const HAS_LINKER_WRAPS: bool = cfg!(target_os = "linux");
 
 /// The physical cores, as far as this process may use them. llama.cpp's threads wait for the

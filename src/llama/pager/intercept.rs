@@ -1,6 +1,6 @@
 //! Hands llama.cpp empty memory in place of its file mappings, while a model loads.
 //!
-//! On Linux, `build.rs` has the linker send `mmap` and `munmap` here. Elsewhere nothing changes.
+//! On Linux, `build/main.rs` has the linker send `mmap` and `munmap` here. Elsewhere nothing changes.
 
 use anyhow::{Result, ensure};
 use std::cell::RefCell;
