@@ -32,7 +32,7 @@ jobs:
       - name: Install the build tools
         run: |
           sudo apt-get update
-          sudo apt-get install -y cmake g++ libclang-dev
+          sudo apt-get install -y cmake g++ clang libclang-dev
           rustup toolchain install stable --profile minimal
           rustup default stable
 
