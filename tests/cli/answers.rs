@@ -176,7 +176,7 @@ fn picks_command_keeps_the_template_and_outlives_the_cache() {
         "bin/llama-server",
         r#"printf '%s\n' "$@" > arguments; cp "$2" served.gguf"#,
     );
-    std::os::unix::fs::symlink(env!("CARGO_BIN_EXE_refract"), sandbox.path("bin/refract")).unwrap();
+    refract::internals::sys::symlink(&sandbox.program, sandbox.path("bin/refract")).unwrap();
     let mut shell = Command::new("sh");
     shell.args(["-c", record["verdict"]["settings"].as_str().unwrap()]);
     shell

@@ -2,7 +2,7 @@
 
 use crate::sandbox::*;
 use refract::internals::input::corpus::embedded_text;
-use std::os::unix::fs::symlink;
+use refract::internals::sys::symlink;
 use std::path::PathBuf;
 
 /// Commands with these need the network, a cluster or a second terminal. Other tests cover them.
@@ -91,7 +91,11 @@ fn readers_folder() -> Sandbox {
     ];
     sandbox.write_lines("chats.jsonl", chats);
     sandbox.write_lines("quiz.jsonl", crate::tasks::questions(8));
-    symlink(project("configs"), sandbox.path("configs")).unwrap();
+    for entry in project("configs").read_dir().unwrap() {
+        let entry = entry.unwrap();
+        let name = format!("configs/{}", entry.file_name().display());
+        sandbox.write(&name, std::fs::read(entry.path()).unwrap());
+    }
     sandbox
 }
 

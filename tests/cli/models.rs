@@ -6,7 +6,6 @@ use refract::internals::input::data::layouts;
 use refract::internals::input::template::Template;
 use refract::internals::model::hub::Snapshot;
 use serde_json::{Value, json};
-use std::os::unix::net::UnixListener;
 
 pub const SMOL: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 /// Flags for two short needle trials.
@@ -137,11 +136,12 @@ fn needles_that_are_all_found_claim_nothing_else() {
     assert_never_says(&ran.stdout, "exactly");
 }
 
+#[cfg(unix)]
 #[test]
 fn no_output_replaces_a_model_or_a_device() {
     let sandbox = Sandbox::new();
     sandbox.succeeds("kv save -m m.gguf -t 1 -p hello -o a.kv");
-    UnixListener::bind(sandbox.path("socket")).unwrap();
+    std::os::unix::net::UnixListener::bind(sandbox.path("socket")).unwrap();
     let score = format!("score {SHORT} --candidate {Q4}");
     let lines_that_await_a_path = [
         &format!("{score} --save-reference"),

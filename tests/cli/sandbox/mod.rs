@@ -19,8 +19,6 @@ pub use records::*;
 use refract::internals::disk;
 use serde_json::Value;
 use std::ffi::OsStr;
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 use std::process::Command;
 
@@ -87,7 +85,7 @@ impl Sandbox {
         // could still hold it open, and running it would fail as busy.
         self.write("script.txt", format!("#!/bin/sh\n{body}\n"));
         assert_succeeds(Command::new("cp").arg(self.path("script.txt")).arg(&path));
-        std::fs::set_permissions(path, Permissions::from_mode(0o755)).unwrap();
+        assert_succeeds(Command::new("chmod").arg("755").arg(&path));
     }
 
     pub fn bytes(&self, name: &str) -> Vec<u8> {
