@@ -1,6 +1,6 @@
 //! SHA-256 of values and files, in hexadecimal.
 
-use crate::sys::{self, FileStatus};
+use crate::sys::FileStatus;
 use crate::{interrupt, notice, wording};
 use anyhow::{Context, Result};
 use indicatif::ProgressBar;
@@ -45,11 +45,6 @@ pub fn of_tokens(tokens: &[u32]) -> String {
         .collect();
     let hash = of_bytes(bytes);
     hash[..TOKEN_HASH_DIGITS].into()
-}
-
-/// The hash of the running executable.
-pub fn of_this_program() -> Result<String> {
-    of_file(&sys::this_program()?)
 }
 
 /// The hash of a file's whole contents, remembered by size, inode and change time.

@@ -37,7 +37,7 @@ pub use devices::{IS_BUILT_FOR_GPU, devices, hardware, has_gpu};
 pub use load_report::LoadReport;
 pub use long_rope::LongRope;
 pub use model::{Load, Model};
-pub use modules::code_files;
+pub use modules::{code_files, code_hash};
 pub use vocab::{Vocab, likeliest_allowed};
 
 use crate::failure::OrBroke;

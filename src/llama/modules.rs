@@ -2,9 +2,10 @@
 //! of kernels for each kind of processor. Any other build has them all within it.
 
 use super::ffi;
+use crate::disk::{digest, pinned};
 use crate::sys;
 use anyhow::{Context, Result, ensure};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 const ARE_SEPARATE: bool = cfg!(feature = "portable");
 
@@ -43,13 +44,30 @@ pub(super) fn load() -> Result<()> {
 pub fn code_files() -> Result<Vec<PathBuf>> {
     let mut files = vec![sys::this_program()?];
     if ARE_SEPARATE {
-        let library_name = crate::pattern!(r"^(lib)?(llama|ggml)\b");
-        for entry in folder()?.read_dir()? {
-            let entry = entry?;
-            if library_name.is_match(&entry.file_name().to_string_lossy()) {
-                files.push(entry.path());
-            }
-        }
+        files.extend(libraries()?);
     }
     Ok(files)
+}
+
+/// One hash of the [`code_files`]. For a single executable, it is that file's own.
+pub fn code_hash() -> Result<String> {
+    let files = code_files()?;
+    let paths: Vec<&Path> = files.iter().map(PathBuf::as_path).collect();
+    let hashes = digest::of_files(&paths)?;
+    let hashes: Vec<&str> = hashes.iter().map(String::as_str).collect();
+    Ok(pinned::joined(&hashes))
+}
+
+/// In the order of their names.
+fn libraries() -> Result<Vec<PathBuf>> {
+    let library_name = crate::pattern!(r"^(lib)?(llama|ggml)\b.*\.(so|dylib|dll)(\.\d+)?$");
+    let mut libraries = Vec::new();
+    for entry in folder()?.read_dir()? {
+        let entry = entry?;
+        if library_name.is_match(&entry.file_name().to_string_lossy()) {
+            libraries.push(entry.path());
+        }
+    }
+    libraries.sort();
+    Ok(libraries)
 }

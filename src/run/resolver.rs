@@ -10,7 +10,7 @@ use crate::disk::pinned::PinnedFile;
 use crate::failure::SavedError;
 use crate::input::corpus::Corpus;
 use crate::interrupt;
-use crate::llama::compatibility::check_same_vocabulary;
+use crate::llama::{self, compatibility::check_same_vocabulary};
 use crate::model::tokenizer_settings::{TokenizerSettings, warning_of_missing_splitter};
 use crate::model::{self, Awaited, ModelFile};
 use crate::spec::{Kernels, Placement, Recipe, Variant};
@@ -118,7 +118,7 @@ struct Source {
 impl Resolver {
     pub fn new(request: &Request, scratch: &Path) -> Result<Self> {
         let common_key = digest::of_value(&(
-            digest::of_this_program()?,
+            llama::code_hash()?,
             request.executor.device_choice()?,
             request.settings.threads,
             environment::kept(),
@@ -214,7 +214,7 @@ impl Resolver {
             installation,
             timeout: request.timeout,
             passed_files,
-            program_sha256: digest::of_this_program()?,
+            program_sha256: llama::code_hash()?,
             key,
         })
     }

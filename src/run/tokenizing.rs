@@ -9,6 +9,7 @@ use crate::disk::{digest, pinned};
 use crate::failure::Broke;
 use crate::input::corpus::Corpus;
 use crate::input::{Census, usable_bytes};
+use crate::llama;
 use crate::model::ModelFile;
 use anyhow::{Result, anyhow};
 use serde::Serialize;
@@ -53,7 +54,7 @@ pub fn prepared(texts: Texts) -> Result<Prepared> {
         .corpus
         .truncate_single_document(usable_bytes(model, &settings.chunking()));
     let census_key = digest::of_value(&(
-        digest::of_this_program()?,
+        llama::code_hash()?,
         model.hash()?,
         &inputs.corpus,
         &inputs.chat_template,

@@ -6,10 +6,11 @@ use super::{forecast, offloading, tokenizing, trial_load};
 use crate::backend::{
     Backend, Batching, Content, Description, Launch, Loaded, Progress, Recorder, Sample,
 };
+use crate::disk;
 use crate::disk::container::Writer;
 use crate::disk::pinned::{self, PinnedFile};
-use crate::disk::{self, digest};
 use crate::failure::{Broke, SavedError, Unsupported};
+use crate::llama;
 use crate::model::Outline;
 use crate::stats::NonFiniteLogit;
 use crate::weights::ternary::Ternary;
@@ -114,7 +115,7 @@ pub(super) fn measure(
     send: &dyn Fn(Message),
 ) -> Result<()> {
     ensure!(
-        digest::of_this_program()? == job.variant.program_sha256,
+        llama::code_hash()? == job.variant.program_sha256,
         Broke("refract itself was replaced during the run; run the command again".into())
     );
     let mut outline = None;

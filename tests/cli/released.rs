@@ -97,6 +97,18 @@ fn each_processor_gets_the_best_kernels_that_it_can_run() {
 
 #[test]
 #[ignore = "needs a release; run make test-dist"]
+fn results_are_not_reused_once_a_library_has_changed() {
+    let sandbox = with_archive(Tiny::default());
+    let passes = || chunk_passes(&sandbox.json(&format!("score {KLD} --candidate {Q4}")));
+    assert_eq!(passes(), 4);
+    assert_eq!(passes(), 0);
+    let library = "release/libllama.so.0";
+    sandbox.write(library, [sandbox.bytes(library), vec![0]].concat());
+    assert_eq!(passes(), 4);
+}
+
+#[test]
+#[ignore = "needs a release; run make test-dist"]
 fn it_loads_no_code_from_elsewhere() {
     let mut sandbox = with_archive(Tiny::default());
     sandbox.write("other/libllama.so.0", "another build's library");

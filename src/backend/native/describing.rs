@@ -4,7 +4,6 @@ use super::parts::Divider;
 use super::{Native, shapes};
 use crate::backend::description::Observed;
 use crate::backend::{Demand, Description, Effective};
-use crate::disk::digest;
 use crate::failure::Unsupported;
 use crate::llama::memory::Simulation;
 use crate::llama::readback::Readback;
@@ -46,7 +45,7 @@ impl Native {
                 cpu_features: llama::cpu_features()?,
                 threads: self.threads,
                 build: llama::version(),
-                build_sha256: digest::of_this_program()?,
+                build_sha256: llama::code_hash()?,
                 ..Effective::default()
             },
             host_devices: host_devices()?,

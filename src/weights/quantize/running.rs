@@ -156,7 +156,7 @@ impl Job<'_> {
         let matrix = self.sizing.packaging.matrix.as_ref();
         let has_feedback = options.has_feedback();
         let moments = has_feedback.then_some(self.identity_of_moments(texts)?);
-        let program = digest::of_this_program()?;
+        let program = llama::code_hash()?;
         let rounding_identity = digest::of_value(&(program, source.hash()?, matrix, moments));
         let store = TensorStore::open(encoder, &rounding_identity)?;
         let placement = options.placed.runtime_keys();
