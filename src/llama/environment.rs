@@ -39,21 +39,26 @@ pub fn set_for_process(name: &str, value: &str) -> Result<()> {
 
 /// Runs `work` with llama.cpp's rotation switch set. `None` leaves it as it was inherited.
 pub fn with_rotation_disabled<T>(disabled: Option<bool>, work: impl FnOnce() -> T) -> Result<T> {
-    let value = disabled.map(|disabled| if disabled { c"1" } else { c"0" });
-    if !sys::HAS_LINKER_WRAPS {
-        set_switch_for_process(value)?;
-    }
-    ROTATION_OVERRIDE.set(value);
+    prepare_rotation_switch(disabled)?;
+    ROTATION_OVERRIDE.set(disabled.map(switch_value));
     let result = work();
     ROTATION_OVERRIDE.set(None);
     Ok(result)
 }
 
-/// `None` puts back what the switch was before its first change, if it has been changed.
-fn set_switch_for_process(value: Option<&CStr>) -> Result<()> {
+fn switch_value(disabled: bool) -> &'static CStr {
+    if disabled { c"1" } else { c"0" }
+}
+
+/// Where `getenv` is not wrapped, sets the switch for the whole process, which on macOS must be
+/// done before threads start. `None` puts back what it was before its first change.
+pub fn prepare_rotation_switch(disabled: Option<bool>) -> Result<()> {
     static INHERITED: OnceLock<String> = OnceLock::new();
+    if sys::HAS_LINKER_WRAPS {
+        return Ok(());
+    }
     let name = ROTATION_SWITCH.to_str()?;
-    match (value, INHERITED.get()) {
+    match (disabled.map(switch_value), INHERITED.get()) {
         (Some(value), _) => {
             INHERITED.get_or_init(|| std::env::var(name).unwrap_or("0".into()));
             set_for_process(name, value.to_str()?)

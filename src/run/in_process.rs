@@ -24,6 +24,7 @@ pub fn prepare(source: ModelFile, variant: &Variant, threads: usize) -> Result<M
     for (name, value) in &placement.env {
         llama::environment::set_for_process(name, value)?;
     }
+    llama::environment::prepare_rotation_switch(variant.cache.rotation_disabled)?;
     compatibility::check_native(&source, variant)?;
     trial_load::check(&source, variant)?;
     let warnings = [
