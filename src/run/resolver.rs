@@ -188,6 +188,10 @@ impl Resolver {
                     driver.devices(&installation, &environment)
                 })?,
         };
+        let misses_gpu = driver.is_built_for_gpu() == Some(true) && !hardware.has_gpu;
+        if misses_gpu && !variant.placement.shuns_gpus() {
+            self.warn_of_missing_gpu();
+        }
         let kernels = Kernels::of_gpu_if(hardware.has_gpu && !variant.placement.shuns_gpus());
         let mut lone_gpus = None;
         if request.jobs > 1 && kernels == Kernels::Gpu {
@@ -233,6 +237,14 @@ impl Resolver {
             model: source_model(&mut self.models, variant, request)?,
             awaited: None,
         })
+    }
+
+    fn warn_of_missing_gpu(&mut self) {
+        let warning = "this refract was built for a GPU but finds none, so the figures are the \
+                       CPU's; install the GPU's driver and libraries, or pass -ngl 0";
+        if !self.warnings.iter().any(|given| given == warning) {
+            self.warnings.push(warning.into());
+        }
     }
 
     fn weights_of(
