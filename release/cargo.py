@@ -34,7 +34,15 @@ def output_of(command: list[str], environment: dict[str, str] | None = None) -> 
     return subprocess.check_output(command, cwd=PROJECT, env=variables, encoding="utf-8")
 
 
+def remove_dangling_links() -> None:
+    """llama-cpp-sys-2 leaves some, and its next build panics when it finds them."""
+    for link in (TARGET_FOLDER / "release").glob("**/lib*"):
+        if link.is_symlink() and not link.exists():
+            link.unlink()
+
+
 def build(features: list[str], environment: dict[str, str], link_arguments: list[str]) -> Built:
+    remove_dangling_links()
     command = ["cargo", "rustc", "--release", "--locked", "--bin", "refract"]
     command += ["--features", ",".join(features), "--target-dir", str(TARGET_FOLDER)]
     command += ["--message-format", "json-render-diagnostics"]

@@ -47,10 +47,8 @@ class Linux(System):
         for name in LLAMA_LIBRARIES:
             [library] = llama_folder.glob(f"lib*/lib{name}.so.0")
             libraries.append(library)
-        for name in COMPILER_LIBRARIES:
-            path = cargo.output_of([self.tool("g++"), f"-print-file-name={name}"])
-            libraries.append(Path(path.strip()))
-        return libraries
+        # These are newer than the compiler's own. A GPU's driver gets them too, and may need that.
+        return libraries + [self.toolchain / "lib" / name for name in COMPILER_LIBRARIES]
 
     def runtime_notices(self) -> list[Notice]:
         terms = (
