@@ -31,8 +31,10 @@ outputs:
 runs:
   using: composite
   steps:
-    - name: Keep the release
-      uses: actions/cache@v4
+    # Caches are restored and saved apart, since actions/cache saves nothing once a gate fails.
+    - name: Restore the release
+      id: release
+      uses: actions/cache/restore@v4
       with:
         path: ${{ runner.temp }}/refract/archive.tar.gz
         key: refract-release-${{ inputs.sha256 }}
@@ -48,9 +50,17 @@ runs:
         sh "$GITHUB_ACTION_PATH/scripts/install-release" "$RELEASES" "$VERSION" "$SHA256" "$RUNNER_TEMP/refract" "$GPU"
         echo "$RUNNER_TEMP/refract/bin" >> "$GITHUB_PATH"
 
-    - name: Keep the model
+    - name: Save the release
+      if: steps.release.outputs.cache-hit != 'true'
+      uses: actions/cache/save@v4
+      with:
+        path: ${{ runner.temp }}/refract/archive.tar.gz
+        key: ${{ steps.release.outputs.cache-primary-key }}
+
+    - name: Restore the model
+      id: model
       if: startsWith(inputs.model, 'hf:')
-      uses: actions/cache@v4
+      uses: actions/cache/restore@v4
       with:
         path: ~/.cache/huggingface/hub
         key: refract-model-${{ inputs.model }}
@@ -64,3 +74,13 @@ runs:
         ARGS: ${{ inputs.args }}
         OUT: ${{ inputs.out }}
       run: sh "$GITHUB_ACTION_PATH/scripts/action-gate"
+
+    # A gate that reached a verdict has fetched all of the model.
+    - name: Save the model
+      if: >-
+        !cancelled() && startsWith(inputs.model, 'hf:') && steps.model.outputs.cache-hit != 'true'
+        && contains(fromJSON('["0", "1", "3"]'), steps.gate.outputs.exit-code)
+      uses: actions/cache/save@v4
+      with:
+        path: ~/.cache/huggingface/hub
+        key: ${{ steps.model.outputs.cache-primary-key }}

@@ -56,10 +56,13 @@ jobs:
         run: scripts/dist "$GPU"
 
       - name: Try the archive
+        env:
+          GPU: ${{ matrix.gpu }}
         run: |
           mkdir unpacked
           tar -xzf dist/*.tar.gz -C unpacked --strip-components 1
           unpacked/refract selftest
+          [ -z "$GPU" ] || test -f "unpacked/libggml-$GPU.so"
 
       - name: Try the wheel
         if: matrix.gpu == ''
