@@ -19,6 +19,7 @@ class Package:
     description: str
     licence: str
     authors: list[str]
+    repository: str | None
     folder: Path
 
 
@@ -67,6 +68,7 @@ def packages(*flags: str) -> list[Package]:
             description=entry["description"] or "",
             licence=entry["license"] or "see its files",
             authors=entry["authors"],
+            repository=entry["repository"],
             folder=Path(entry["manifest_path"]).parent,
         )
         for entry in json.loads(text)["packages"]

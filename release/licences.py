@@ -29,11 +29,20 @@ def standard_text(identifier: str) -> Path:
 
 
 def is_licence(path: Path) -> bool:
-    return bool(LICENCE_FILE.match(path.name)) and path.suffix not in SOURCE_SUFFIXES
+    is_named_so = LICENCE_FILE.match(path.name) is not None
+    return is_named_so and path.suffix not in SOURCE_SUFFIXES and path.is_file()
 
 
-def standard_texts(package: cargo.Package) -> list[Path]:
-    """For a crate that names its licence, and was published without the text."""
+def top_texts(package: cargo.Package) -> list[Path]:
+    return sorted(filter(is_licence, package.folder.iterdir()))
+
+
+def borrowed_texts(package: cargo.Package, others: list[cargo.Package]) -> list[Path]:
+    """For a crate that was published without its text: its repository's, or the standard one."""
+    for other in others:
+        is_sibling = (other.repository, other.licence) == (package.repository, package.licence)
+        if package.repository and is_sibling and top_texts(other):
+            return top_texts(other)
     texts = [standard_text(word) for word in re.findall(r"[\w.-]+", package.licence)]
     found = [text for text in texts if text.exists()]
     if not found:
@@ -41,13 +50,11 @@ def standard_texts(package: cargo.Package) -> list[Path]:
     return found
 
 
-def of_package(package: cargo.Package) -> Notice:
+def of_package(package: cargo.Package, others: list[cargo.Package]) -> Notice:
     # Subfolders hold the terms of what a crate vendors, such as llama.cpp, zstd and a font.
-    files = sorted(
-        path for path in package.folder.rglob("*") if is_licence(path) and path.is_file()
-    )
-    if not any(file.parent == package.folder for file in files):
-        files += standard_texts(package)
+    files = sorted(filter(is_licence, package.folder.rglob("*")))
+    if not top_texts(package):
+        files += borrowed_texts(package, others)
     terms = package.licence
     if package.authors:
         terms += f", by {', '.join(package.authors)}"
@@ -61,7 +68,8 @@ def of_all(features: list[str], runtime_notices: list[Notice]) -> str:
         [standard_text("MIT"), standard_text("Apache-2.0")],
     )
     notices = [standard_library, *runtime_notices]
-    notices += [of_package(package) for package in cargo.linked_packages(features)]
+    packages = cargo.linked_packages(features)
+    notices += [of_package(package, packages) for package in packages]
 
     names_by_text = defaultdict(list)
     for notice in notices:
