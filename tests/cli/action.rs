@@ -63,7 +63,7 @@ fn the_gate_takes_its_inputs_as_text_and_passes_its_exit_code_on() {
     let model = "my $(touch ran) model.gguf";
     std::fs::rename(sandbox.path("m.gguf"), sandbox.path(model)).unwrap();
     let program_folder = sandbox.program.parent().map(Path::display).unwrap();
-    let flags = format!("-t 1 -c 128 --chunks 2\n--candidate {Q4},label=$(id) --max-kld 1e-9");
+    let flags = format!("-t 1 -c 128 --chunks 2\n--candidate {Q4},name=$(id) --max-kld 1e-9");
 
     let mut command = Command::new(project("scripts/action-gate"));
     command.current_dir(sandbox.path("."));

@@ -109,12 +109,10 @@ fn memory_is_not_set_against_that_of_a_reference_file() {
     let live = sandbox.succeeds(&format!(
         "{score} -c 64 --chunks 2 --at-ctx 256 --save-reference a.ref"
     ));
-    assert_says(live.stdout.replace('\n', " "), ", against the reference's");
+    assert_says(live.stdout, "MiB), against the reference's");
     let saved = sandbox.succeeds(&format!("{score} --at-ctx 1024 --reference-file a.ref"));
-    let said = saved.stdout.replace('\n', " ");
-    let (_, from_memory_on) = said.split_once("Memory at 1,024").unwrap();
-    let (memory, _) = from_memory_on.split_once("B.").unwrap();
-    assert_never_says(memory, "reference");
+    assert_says(&saved.stdout, "Memory at 1024 tokens");
+    assert_never_says(saved.stdout, "MiB), against the reference's");
 }
 
 #[test]

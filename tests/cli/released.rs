@@ -61,8 +61,8 @@ fn its_libraries_call_the_wrappers() {
     let diff = sandbox.succeeds(&format!(
         "kv diff -m m.gguf -t 1 -p 'a big house' --reference {Q4},attn_rot_disable=1 --kv {Q4} -v"
     ));
-    assert_says(&diff.stderr, "attn_rot_k = 0");
-    assert_says(&diff.stderr, "attn_rot_k = 1");
+    assert_says(&diff.stderr, "attention rotation force disabled");
+    assert_says(&diff.stderr, "n_rot_k = 64");
 }
 
 #[test]
