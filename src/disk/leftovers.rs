@@ -120,7 +120,7 @@ fn with_machine_tag(prefix: &str) -> String {
 /// False if a sweep removed the file before it was locked.
 fn lock_new_file(file: &File, path: &Path) -> bool {
     // Where the file system has no locks, sweeps cannot take them either, and go by age.
-    let _ = file.lock();
+    let _ = sys::lock(file);
     path.exists()
 }
 
@@ -173,7 +173,7 @@ fn remove_scratch_if_abandoned(folder: &Path) {
 /// Takes `lock` if it can, so that nobody starts to use what is about to be removed.
 fn is_abandoned(path: &Path, prefix: &str, lock: &File, life: Duration) -> bool {
     let is_from_here = wording::file_name(path).starts_with(&with_machine_tag(prefix));
-    match lock.try_lock() {
+    match sys::try_lock(lock) {
         Ok(()) if is_from_here => true,
         Err(TryLockError::WouldBlock) => false,
         _ => idle_time(path) > life,

@@ -13,7 +13,9 @@ mod signals;
 mod status;
 
 pub use mapping::{map, map_whole};
-pub use platform::files::{bytes_on_disk, c_path, is_device_fault, leave_to_umask, symlink};
+pub use platform::files::{
+    bytes_on_disk, c_path, is_device_fault, leave_to_umask, lock, symlink, try_lock,
+};
 pub use platform::memory::{limit_own_memory, page_size};
 pub use platform::process::{
     TEMPORARY_FOLDER_VARIABLE, exit_now, isolate, kill_group, lead_own_group, set_program_name,

@@ -112,7 +112,7 @@ impl Download<'_> {
             .append(true)
             .open(partial_path)?;
         // Not every file system has locks.
-        let _ = partial.lock();
+        let _ = crate::sys::lock(&partial);
         Ok(partial)
     }
 

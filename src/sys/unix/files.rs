@@ -48,6 +48,16 @@ pub fn symlink(target: impl AsRef<Path>, link: impl AsRef<Path>) -> io::Result<(
     std::os::unix::fs::symlink(target, link)
 }
 
+/// Locks a file until it is closed, and waits for that if need be.
+pub fn lock(file: &File) -> io::Result<()> {
+    file.lock()
+}
+
+/// As [`lock`], without waiting.
+pub fn try_lock(file: &File) -> Result<(), std::fs::TryLockError> {
+    file.try_lock()
+}
+
 /// Lets the umask decide who may read a temporary file, as for any other file.
 /// Otherwise only its owner may.
 pub fn leave_to_umask(builder: &mut tempfile::Builder) {

@@ -2,17 +2,18 @@
 
 use crate::sys::FileStatus;
 use std::ffi::CString;
-use std::fs::File;
+use std::fs::{File, TryLockError};
 use std::io::{self, ErrorKind};
 use std::os::windows::fs::OpenOptionsExt;
 use std::os::windows::io::AsRawHandle;
 use std::path::{Path, PathBuf};
-use windows_sys::Win32::Foundation::{ERROR_CRC, ERROR_IO_DEVICE};
+use windows_sys::Win32::Foundation::{ERROR_CRC, ERROR_IO_DEVICE, ERROR_LOCK_VIOLATION};
 use windows_sys::Win32::Storage::FileSystem::{
     BY_HANDLE_FILE_INFORMATION, FILE_BASIC_INFO, FILE_FLAG_BACKUP_SEMANTICS,
     FILE_FLAG_OPEN_REPARSE_POINT, FILE_READ_ATTRIBUTES, FileBasicInfo, GetFileInformationByHandle,
-    GetFileInformationByHandleEx,
+    GetFileInformationByHandleEx, LOCKFILE_EXCLUSIVE_LOCK, LOCKFILE_FAIL_IMMEDIATELY, LockFileEx,
 };
+use windows_sys::Win32::System::IO::OVERLAPPED;
 
 /// Windows counts time in ticks since 1601.
 const TICKS_A_SECOND: i64 = 10_000_000;
@@ -96,6 +97,36 @@ pub fn c_path(path: &Path) -> io::Result<CString> {
         )
     };
     Ok(CString::new(path.to_str().ok_or_else(not_unicode)?)?)
+}
+
+/// Locks a file until it is closed, and waits for that if need be.
+pub fn lock(file: &File) -> io::Result<()> {
+    lock_far_byte(file, LOCKFILE_EXCLUSIVE_LOCK)
+}
+
+/// As [`lock`], without waiting.
+pub fn try_lock(file: &File) -> Result<(), TryLockError> {
+    let flags = LOCKFILE_EXCLUSIVE_LOCK | LOCKFILE_FAIL_IMMEDIATELY;
+    lock_far_byte(file, flags).map_err(|error| {
+        if error.raw_os_error() == Some(ERROR_LOCK_VIOLATION.cast_signed()) {
+            TryLockError::WouldBlock
+        } else {
+            TryLockError::Error(error)
+        }
+    })
+}
+
+/// Windows keeps every other handle, such as llama.cpp's, from the bytes that are locked. So the
+/// lock is on a byte that no file has.
+fn lock_far_byte(file: &File, flags: u32) -> io::Result<()> {
+    let mut place = OVERLAPPED::default();
+    place.Anonymous.Anonymous.OffsetHigh = 1 << 30;
+    // SAFETY: the handle is open and synchronous, so the call is done with `place` when it returns.
+    let is_locked = unsafe { LockFileEx(file.as_raw_handle(), flags, 0, 1, 0, &mut place) } != 0;
+    if !is_locked {
+        return Err(io::Error::last_os_error());
+    }
+    Ok(())
 }
 
 /// Whether the disk or its driver failed. The standard library has no error kind for that.
