@@ -237,7 +237,9 @@ fn link_blob(blob: &Path, path: &Path, depth: usize) -> std::io::Result<()> {
     let to_root = "../".repeat(2 + depth);
     let blob_name = blob.file_name().unwrap_or_default();
     let target = Path::new(&to_root).join("blobs").join(blob_name);
-    if crate::sys::symlink(target, path).is_ok() || path.is_file() {
+    // What counts is that a link leads to the blob, be it this one or another process's.
+    let _ = crate::sys::symlink(target, path);
+    if path.is_file() {
         return Ok(());
     }
     // Some file systems have no symbolic links, and some no links at all.
