@@ -5,13 +5,16 @@ use super::tensors::{self, Layer};
 use crate::disk;
 use crate::model::Side;
 use anyhow::Result;
-use std::borrow::Cow;
+use safetensors::tensor::{Dtype, Metadata, TensorInfo};
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
 use std::path::Path;
 
 /// llama.cpp's converter interleaves the two halves of each K head for these architectures.
 const INTERLEAVED: &[&str] = &["llama", "granite", "granitemoe", "granitehybrid"];
+
+/// In bytes, so that readers can map the values where they lie.
+const DATA_ALIGNMENT: usize = 8;
 
 /// The order of the values within a head of K.
 #[derive(Clone, Copy, PartialEq, strum::Display)]
@@ -163,33 +166,34 @@ fn undo_interleaving(head: &mut [f32]) {
     head.copy_from_slice(&halves);
 }
 
-impl safetensors::View for &Stack {
-    fn dtype(&self) -> safetensors::Dtype {
-        safetensors::Dtype::F32
+/// The JSON that describes the stacks, if they follow it in their order.
+fn header_of(stacks: &[Stack], metadata: HashMap<String, String>) -> Result<Vec<u8>> {
+    let mut tensors = Vec::new();
+    let mut start = 0;
+    for stack in stacks {
+        let end = start + stack.data.len();
+        let description = TensorInfo {
+            dtype: Dtype::F32,
+            shape: stack.tensor.shape.into(),
+            data_offsets: (start, end),
+        };
+        tensors.push((stack.tensor.name.clone(), description));
+        start = end;
     }
-
-    fn shape(&self) -> &[usize] {
-        &self.tensor.shape
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        Cow::Borrowed(&self.data)
-    }
-
-    fn data_len(&self) -> usize {
-        self.data.len()
-    }
+    let mut header = serde_json::to_vec(&Metadata::new(Some(metadata), tensors)?)?;
+    header.resize(header.len().next_multiple_of(DATA_ALIGNMENT), b' ');
+    Ok(header)
 }
 
-/// Replaces `path` only once the whole file is on disk.
+/// The library's own writer renames a file over its target, which Windows refuses for an open one.
 fn write_file(stacks: &[Stack], metadata: HashMap<String, String>, path: &Path) -> Result<()> {
-    let (_lock, partial) = disk::partial_beside(path)?.into_parts();
-    let permissions = std::fs::metadata(&partial)?.permissions();
-    let named = stacks.iter().map(|stack| (&stack.tensor.name, stack));
-    safetensors::serialize_to_file(named, Some(metadata), &partial)?;
-
-    // The library puts a private, unsynced file of its own in that place.
-    let file = std::fs::File::open(&partial)?;
-    file.set_permissions(permissions)?;
-    disk::commit(tempfile::NamedTempFile::from_parts(file, partial), path)
+    let header = header_of(stacks, metadata)?;
+    disk::write_with(path, |out| {
+        out.write_all(&(header.len() as u64).to_le_bytes())?;
+        out.write_all(&header)?;
+        for stack in stacks {
+            out.write_all(&stack.data)?;
+        }
+        Ok(())
+    })
 }

@@ -302,6 +302,8 @@ fn forget_fields(sandbox: &Sandbox, name: &str, fields: &[&str]) {
     for frame in 1..3 {
         writer.push_bytes(&reader.bytes(frame).unwrap()).unwrap();
     }
+    // Windows does not replace a file that is open.
+    drop(reader);
     writer.finish().unwrap();
 }
 
