@@ -2,7 +2,7 @@
 BUILDS := 6191 7423 9222
 
 .PHONY: demo test test-gpu samples goldens lint bench fuzz setup llama-builds emulator
-.PHONY: dist test-dist check-platforms browser slurm slurm-start slurm-stop schema
+.PHONY: dist test-dist test-wine check-platforms browser slurm slurm-start slurm-stop schema
 
 demo: setup
 	cargo run --release --locked -- demo
@@ -42,7 +42,7 @@ lint: setup
 	cargo fmt --check
 	cargo clippy --release --locked --all-targets -- -D warnings
 	cargo clippy --release --locked -- -D warnings
-	.tools/lint/bin/shellcheck $(filter-out %.py,$(wildcard scripts/*)) .ci/run
+	.tools/lint/bin/shellcheck $$(grep -rl '^#!/bin/sh' scripts .ci)
 	.tools/lint/bin/ruff format --no-cache --line-length 100 --check scripts release
 	.tools/lint/bin/ruff check --no-cache --line-length 100 --select E,F,I,B,UP,ANN scripts release
 	.tools/lint/bin/mypy --cache-dir /dev/null --strict --ignore-missing-imports scripts/*.py release
@@ -54,6 +54,11 @@ lint: setup
 # Type-checks the program for macOS and Windows, from Linux. Nothing is linked or run.
 check-platforms: setup
 	scripts/check-platforms
+
+# make test-wine [TESTS=FILTER]
+# Builds for Windows with MinGW, and runs the offline tests under Wine.
+test-wine: setup
+	scripts/wine/cargo test --no-fail-fast $(TESTS)
 
 # make bench [ROWS="score kld"] [CORPUS=FILE] [TASK=FILE]
 bench: setup llama-builds $(if $(filter dist,$(or $(ROWS),dist)),dist)

@@ -165,6 +165,7 @@ fn worst_tokens_have_both_chances_and_no_lost_bytes() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn picks_command_keeps_the_template_and_outlives_the_cache() {
     let sandbox = Sandbox::new();
     sandbox.write("my template.jinja", "{{ messages[0].content }}");

@@ -52,6 +52,7 @@ fn a_tensor_that_the_importance_matrix_lacks_is_named() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_killed_tokenizer_is_not_blamed_on_the_text() {
     let sandbox = Sandbox::new();
     sandbox.write("big.txt", prose(40_000).repeat(500));
@@ -88,6 +89,7 @@ fn run_on_full_disk(sandbox: &Sandbox, line: &str) -> Ran {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_write_that_finds_no_room_is_a_breakage() {
     let sandbox = Sandbox::with(Tiny {
         width: 256,

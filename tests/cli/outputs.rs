@@ -59,6 +59,7 @@ fn files_are_written_though_stdout_is_full() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_models_name_stays_inside_its_comment() {
     let sandbox = Sandbox::new();
     let settings_for = |name: &str| {
@@ -76,6 +77,7 @@ fn a_models_name_stays_inside_its_comment() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn the_next_run_removes_what_a_killed_one_left() {
     let sandbox = Sandbox::new();
     let mut killed = sandbox.spawn(&format!("score -m m.gguf -t 1 --candidate {Q4} --axes kld"));

@@ -54,6 +54,7 @@ fn with_cluster(sbatch: &str) -> Sandbox {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_far_cluster_with_limits_a_banner_and_slow_files_gives_the_same_figures() {
     let sandbox = with_cluster(SBATCH);
     // This key is a variable for llama.cpp, so a task that lacked it would give other figures.
@@ -67,6 +68,7 @@ fn a_far_cluster_with_limits_a_banner_and_slow_files_gives_the_same_figures() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn tasks_give_the_same_figures_on_a_cluster() {
     let sandbox = with_cluster(SBATCH);
     sandbox.write_lines("quiz.jsonl", crate::tasks::questions(40));
@@ -79,6 +81,7 @@ fn tasks_give_the_same_figures_on_a_cluster() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_refusal_that_waiting_cannot_cure_ends_the_run_at_once() {
     let limit = "QOSMaxWallDurationPerJobLimit";
     let sbatch = format!("echo '{limit}: violates policy (job submit limit)' >&2; exit 1");

@@ -39,6 +39,7 @@ fn assert_nothing_is_cached(sandbox: &Sandbox) {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn it_runs_once_for_the_same_bytes_and_again_for_others() {
     let sandbox = with_converter(CONVERTS);
     assert_gives_the_model(&sandbox, FETCH);
@@ -72,6 +73,7 @@ fn it_runs_once_for_the_same_bytes_and_again_for_others() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_config_or_a_variable_can_name_it() {
     let mut sandbox = with_converter(CONVERTS);
     let config = "model = '../folder'\nconverter = '../convert.py'";
@@ -88,6 +90,7 @@ fn a_config_or_a_variable_can_name_it() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_script_that_is_not_executable_is_given_to_python() {
     let mut sandbox = with_converter("");
     sandbox.write("convert.py", CONVERTS);
@@ -102,6 +105,7 @@ fn a_script_that_is_not_executable_is_given_to_python() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_failure_shows_the_command_and_the_last_output_and_caches_nothing() {
     let fails = r#"cp m.gguf "$3"; echo first; seq 9000; echo "No module torch" >&2; exit 3"#;
     let sandbox = with_converter(fails);
@@ -114,6 +118,7 @@ fn a_failure_shows_the_command_and_the_last_output_and_caches_nothing() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_script_that_leaves_no_whole_model_fails() {
     for writes in ["true", r#"head -c 100000 m.gguf > "$3""#, r#"rm "$3""#] {
         let sandbox = with_converter(&format!("{writes}; echo done"));
@@ -127,6 +132,7 @@ fn a_script_that_leaves_no_whole_model_fails() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_model_that_changes_meanwhile_is_not_cached() {
     let sandbox = with_converter(&format!(r#"{CONVERTS}; echo >> "$1/model.safetensors""#));
     let stderr = sandbox.exits(exit::BROKE, FETCH).stderr;
@@ -135,6 +141,7 @@ fn a_model_that_changes_meanwhile_is_not_cached() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn ctrl_c_stops_the_script_and_its_children() {
     let sandbox = with_converter(r#"tail -f "$1/config.json" & touch started; wait"#);
     let child = sandbox.spawn(FETCH);
@@ -146,6 +153,7 @@ fn ctrl_c_stops_the_script_and_its_children() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_download_brings_the_tokenizer_but_no_code() {
     let mut sandbox = with_converter(&format!(r#"ls "$1" > seen.txt; {CONVERTS}"#));
     let names = [

@@ -295,6 +295,7 @@ fn assert_a_crowd_is_queued_or_turned_away(server: &Server) {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn bad_and_many_clients_leave_it_healthy() {
     let sandbox = Sandbox::new();
     let mut server = Server::start(&sandbox, "-c 8000 --queue 4 --max-body 40KiB");

@@ -94,6 +94,7 @@ fn a_run_that_cannot_fit_is_refused_before_any_inference() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_crash_of_the_reference_on_one_axis_keeps_the_other() {
     let sandbox = Sandbox::new();
     sandbox.write("long.txt", prose(40_000).repeat(20));

@@ -66,6 +66,7 @@ fn stop_sweep_after(sandbox: &Sandbox, entries: usize, signal_name: &str) -> Opt
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "needs a POSIX shell")]
 fn a_sweep_that_is_killed_or_shared_gives_the_same_figures() {
     let sandbox = Sandbox::new();
     let sweep = sweep_of_grid();
