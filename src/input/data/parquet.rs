@@ -59,6 +59,7 @@ fn read_rows(file: File, limit: u64) -> Result<Rows> {
         too_large(limit)
     );
 
+    check_dictionaries(&reader).context(DAMAGED)?;
     let rows = reader.get_row_iter(None).context(DAMAGED)?;
     let mut items = Vec::new();
     let mut bytes = 0;
@@ -73,6 +74,23 @@ fn read_rows(file: File, limit: u64) -> Result<Rows> {
         });
     }
     Ok(Rows { items, bytes })
+}
+
+/// The reader makes room for all the values that a dictionary claims, and aborts if there is none.
+fn check_dictionaries(reader: &SerializedFileReader<File>) -> Result<()> {
+    for index in 0..reader.num_row_groups() {
+        let group = reader.get_row_group(index)?;
+        for column in 0..group.num_columns() {
+            for page in group.get_column_page_reader(column)? {
+                let page = page?;
+                ensure!(
+                    !page.is_dictionary_page() || page.num_values() as usize <= page.buffer().len(),
+                    "a dictionary claims more values than it has bytes"
+                );
+            }
+        }
+    }
+    Ok(())
 }
 
 fn too_large(limit: u64) -> String {

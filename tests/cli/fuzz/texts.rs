@@ -83,6 +83,24 @@ fn parquet() {
     });
 }
 
+#[test]
+fn parquet_with_a_dictionary_that_claims_billions() {
+    // In Thrift: the dictionary's own header opens, and its first field is the count.
+    const BEFORE_COUNT: [u8; 2] = [0x4c, 0x15];
+    const LARGEST_COUNT: [u8; 5] = [0xfe, 0xff, 0xff, 0xff, 0x0f];
+    let mut bytes = fixture("layouts/plain-alpaca.parquet");
+    let opening = bytes.windows(2).position(|pair| pair == BEFORE_COUNT);
+    let count = opening.unwrap() + BEFORE_COUNT.len();
+    bytes.splice(count..=count, LARGEST_COUNT);
+
+    let sandbox = Sandbox::new();
+    sandbox.write("a.parquet", bytes);
+    sandbox.refuses(
+        "score -m m.gguf --candidate ctk=q8_0 --corpus a.parquet",
+        "claims more values",
+    );
+}
+
 /// Uses what refract adds to Jinja. Templates run here without their bounds, so it has no number
 /// that a mutation could turn into a huge width or count.
 const TEMPLATE_WITH_FILTERS: &str = "\
