@@ -48,6 +48,7 @@ fn a_download_that_gives_up_names_the_limit_and_is_resumed_later() {
 }
 
 #[test]
+#[cfg_attr(windows, ignore = "HOME does not name the home folder there")]
 fn the_variables_of_hugging_faces_own_tools_are_read() {
     let mut sandbox = Sandbox::new();
     Hub::with_one_model(&mut sandbox);
